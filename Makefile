@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PACKAGES := cli cluster core features models search
+SOURCES := $(sort $(shell find $(PACKAGES) -type f -not -path '*/__pycache__/*'))
+
+.PHONY: demo test check install
+
+demo: install
+	$(BIN)/privtune reproduce mlp-grid --data demo --out runs/demo
+
+test: install
+	$(BIN)/pytest $(ARGS)
+
+check: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	MYPYPATH=$$(echo build/__editable__*) $(BIN)/mypy -p privtune
+
+# A strict editable install links each file, so it is repeated when the list of files changes.
+install: .venv/dependencies
+	@echo '$(SOURCES)' | cmp -s - build/sources || { \
+		$(BIN)/pip install -q --no-deps -e . --config-settings editable_mode=strict && \
+		echo '$(SOURCES)' > build/sources; }
+
+.venv/dependencies: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install -e '.[dev]' --config-settings editable_mode=strict
+	echo '$(SOURCES)' > build/sources
+	touch $@

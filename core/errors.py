@@ -1,0 +1,19 @@
+"""The errors that reach a user as one plain message."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class PrivtuneError(Exception):
+    """The work could not be done. The message says why and what to do (exit status 1)."""
+
+
+class InputError(PrivtuneError, ValueError):
+    """A file, spec or argument is wrong. The message names it and the cause (exit status 2)."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """Return a sentence that names the closest known word, or all of them if none is close."""
+    known = sorted(known)
+    close = difflib.get_close_matches(word.casefold(), known, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(known)}."

@@ -1,0 +1,68 @@
+"""Reading users' text files, and writing ours so that none is ever half there."""
+
+import json
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+
+from privtune.core.errors import InputError
+
+MIB = 2**20
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    """Return the text of a user's file in UTF-8, UTF-16 or Windows-1252."""
+    try:
+        too_large = path.stat().st_size > max_bytes
+        if not too_large:
+            with path.open("rb") as file:  # a pipe has no size until it is read
+                data = file.read(max_bytes + 1)
+            too_large = len(data) > max_bytes
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+    if too_large:
+        raise InputError(f"{path}: larger than the limit of {max_bytes // MIB:,} MiB.")
+    match = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if match is None:
+        raise InputError(f"{path}: not a text file. Save it as UTF-8 text.")
+    return str(match)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` once the block has succeeded."""
+    scratch = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write UTF-8 text, all or nothing."""
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def read_manifest(path: Path, kind: str, newest: int) -> dict[str, Any]:
+    """Return the JSON manifest of a stored `kind` of thing, refusing a newer format."""
+    try:
+        manifest: dict[str, Any] = json.loads(path.read_bytes())
+        found, version = manifest["format"], int(manifest["format_version"])
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(f"{path.parent}: not a privtune {kind}: it has no {path.name}.") from None
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        raise InputError(f"{path}: damaged, or not the manifest of a privtune {kind}.") from None
+    if found != f"privtune-{kind}":
+        raise InputError(f"{path}: not the manifest of a privtune {kind}.")
+    if version > newest:
+        raise InputError(
+            f"{path}: this {kind} has format version {version}, and this release reads up to "
+            f"{newest}. Upgrade privtune."
+        )
+    return manifest

@@ -1,0 +1,101 @@
+"""A dataset in memory: images with their labels, splits, detected entities and vectors."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+SPLITS = ("train", "val", "test")
+SCENES = "scenes"
+
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Detections:
+    """A row per detected instance, by image, then entity, then falling confidence."""
+
+    image: NDArray[np.int32]
+    """Positions in `Dataset.images`."""
+    entity: NDArray[np.int32]
+    """Positions in `Dataset.entities`."""
+    confidence: Floats | None = None
+
+    @classmethod
+    def ordered(cls, image: Any, entity: Any, confidence: Any = None) -> Self:
+        """Build from array-likes in any order, so that the order never shows in a result."""
+        image, entity = np.asarray(image, np.int32), np.asarray(entity, np.int32)
+        if confidence is None:
+            order = np.lexsort((entity, image))
+            return cls(image[order], entity[order])
+        confidence = np.asarray(confidence, np.float32)
+        order = np.lexsort((-confidence, entity, image))
+        return cls(image[order], entity[order], confidence[order])
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """A float32 matrix that is read in blocks of rows, so that it need not fit in memory."""
+
+    width: int
+    blocks: Callable[[], Iterator[Floats]]
+
+    @classmethod
+    def of(cls, matrix: NDArray[Any]) -> Self:
+        return cls(matrix.shape[1], lambda: iter([matrix.astype(np.float32, copy=False)]))
+
+    def array(self) -> Floats:
+        return np.concatenate([np.empty((0, self.width), np.float32), *self.blocks()])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Images described by what is in them. Get one from `open_dataset` or `import_tables`.
+
+    The public attributes are `name`, `images`, `classes`, `entities`, `scenes`, `synthetic`,
+    `provenance` and `fingerprint`.
+    """
+
+    name: str
+    images: Sequence[str]
+    classes: tuple[str, str]
+    """The negative class, then the positive one."""
+    labels: NDArray[np.int8]
+    """Positions in `classes`."""
+    splits: NDArray[np.int8]
+    """Positions in `SPLITS`."""
+    entities: Sequence[str]
+    detections: Detections
+    scenes: Sequence[str] = ()
+    vectors: Mapping[str, Vectors] = field(default_factory=dict)
+    """Matrices with a row per image. `scenes` has a column per name in `scenes`."""
+    synthetic: bool = False
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+    """How the features were made."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the content. The name, the provenance and the file layout play no part."""
+        text = [self.images, self.classes, self.entities, self.scenes, self.synthetic]
+        digest = hashlib.sha256(json.dumps(text).encode())
+        columns = {"labels": self.labels, "splits": self.splits, **vars(self.detections)}
+        for name, column in columns.items():
+            if column is not None:
+                digest.update(f"{name}:{len(column)}".encode())
+                digest.update(column.tobytes())
+        for name, vectors in sorted(self.vectors.items()):
+            digest.update(f"{name}:{vectors.width}".encode())
+            for block in vectors.blocks():
+                digest.update(block.tobytes())
+        return digest.hexdigest()[:16]
+
+    def __repr__(self) -> str:
+        return (
+            f"<Dataset {self.name!r}{' (synthetic)' * self.synthetic}: {len(self.images):,} "
+            f"images, {len(self.entities):,} entities, {len(self.scenes):,} scenes>"
+        )
