@@ -1,0 +1,101 @@
+"""The training protocol as one would write it in ordinary PyTorch, with tensors in memory.
+
+It is the baseline of the benchmarks, and the tests hold the packed trainer to its results.
+"""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+from torch import nn
+
+from privtune.models.config import Run
+from privtune.models.inputs import Inputs
+from privtune.models.randomness import batch_order
+
+
+@dataclass
+class PlainResult:
+    best_epoch: int = 0
+    weights: dict = field(default_factory=dict)
+    test_balanced_accuracy: float = 0
+    curves: dict = field(
+        default_factory=lambda: {
+            name: [] for name in ("train_loss", "val_loss", "val_balanced_accuracy", "lr")
+        }
+    )
+
+    @property
+    def epochs(self):
+        return len(self.curves["lr"])
+
+
+def tensors(inputs: Inputs, device="cpu", dtype=torch.float32):
+    """Return (x, y) for the training, the validation and the test split."""
+    return [
+        (
+            torch.from_numpy(inputs.rows[split.rows]).to(device, dtype),
+            torch.from_numpy(split.labels).to(device, torch.int64),
+        )
+        for split in (inputs.train, inputs.val, inputs.test)
+    ]
+
+
+def balanced_accuracy(logits, y):
+    right = logits.argmax(1) == y
+    return sum(right[y == c].sum().item() / (y == c).sum().item() for c in (0, 1)) / 2
+
+
+def train_plain(
+    model: nn.Module,
+    run: Run,
+    data,
+    on_batch: Callable[[int, slice], None] | None = None,
+    on_epoch: Callable[[dict], None] | None = None,
+) -> PlainResult:
+    config, result = run.config, PlainResult()
+    (x, y), (x_val, y_val), (x_test, y_test) = data
+    weight = 1 - y.bincount().to(x.dtype) / len(y) if config.weighted_loss else None
+    criterion = nn.CrossEntropyLoss(weight)
+    optimizer = torch.optim.Adam(model.parameters(), config.lr, weight_decay=config.weight_decay)
+    plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, "max", factor=0.5, patience=10)
+    best = -1.0
+    for epoch in range(1, config.max_epochs + 1):
+        model.train()
+        order = torch.from_numpy(batch_order(run.seed, epoch, len(y))).to(x.device)
+        losses = []
+        for start in range(0, len(y) - config.smallest_batch + 1, config.batch_size):
+            positions = slice(start, start + config.batch_size)
+            if on_batch:
+                on_batch(epoch, positions)
+            images = order[positions]
+            optimizer.zero_grad()
+            loss = criterion(model(x[images]), y[images])
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.detach())
+        model.eval()
+        with torch.no_grad():
+            logits = model(x_val)
+        lr = optimizer.param_groups[0]["lr"]
+        point = {
+            "train_loss": torch.stack(losses).mean().item(),
+            "val_loss": criterion(logits, y_val).item(),
+            "val_balanced_accuracy": (score := balanced_accuracy(logits, y_val)),
+            "lr": lr,
+        }
+        for name, value in point.items():
+            result.curves[name].append(value)
+        if on_epoch:
+            on_epoch(point)
+        if score > best:
+            best, result.best_epoch = score, epoch
+            result.weights = copy.deepcopy(model.state_dict())
+        plateau.step(score)
+        if optimizer.param_groups[0]["lr"] < min(lr, 1e-5):
+            break
+    model.load_state_dict(result.weights)
+    with torch.no_grad():
+        result.test_balanced_accuracy = balanced_accuracy(model(x_test), y_test)
+    return result

@@ -1,0 +1,1 @@
+"""A file per model family. The registry finds them all."""

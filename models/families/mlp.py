@@ -1,0 +1,60 @@
+"""The MLP on the counts, and optionally the confidences, of an image's entities."""
+
+import math
+from dataclasses import dataclass
+
+from torch import nn
+
+from privtune.models.config import Config, Stacking, key
+from privtune.models.examples import Examples
+from privtune.models.inputs import Encoder
+from privtune.models.nodes import NodeFeatures
+from privtune.models.perceptron import Perceptron, StackedPerceptron
+from privtune.models.registry import register
+from privtune.models.stack import pad
+
+_MERGE_FROM = 3000
+"""Multiply-adds of the first two layers. Below this a step is mostly call overhead, so a pack of
+many seeds gains more than merged rows do."""
+_STEP_OVERHEAD = 600
+"""What a layer costs besides its arithmetic, in multiply-adds for one image."""
+
+
+@register("mlp")
+@dataclass(frozen=True)
+class MLP(Config):
+    depth: int = key(3, ge=1, le=100)
+    width: int = key(16, ge=1, le=8192)
+    confidence: bool = False
+    batch_norm: bool = False
+    dropout: float = key(0.0, ge=0, lt=1)
+
+    def features(self) -> NodeFeatures:
+        return NodeFeatures(self.confidence, self.normalize, self.top_entities)
+
+    def build(self, encoder: Encoder) -> nn.Module:
+        sizes = [math.prod(encoder.shape), *[self.width] * self.depth]
+        return Perceptron(sizes, batch_norm=self.batch_norm, dropout=self.dropout)
+
+    def cost(self, examples: Examples) -> float:
+        return self._weights(examples, self.depth) + _STEP_OVERHEAD * self.depth
+
+    def stacking(self, examples: Examples) -> Stacking:
+        return Stacking(
+            StackedPerceptron,
+            key=(pad(self.width), self.batch_norm, self.dropout > 0),
+            # With dropout each image has its own mask, so no two rows are equal.
+            merge=self._weights(examples, 2) >= _MERGE_FROM and not self.dropout,
+            floats=4 * self._weights(examples, self.depth)
+            + self.batch_size * (self._inputs(examples) + self.depth * pad(self.width)),
+        )
+
+    @property
+    def smallest_batch(self) -> int:
+        return 1 + self.batch_norm
+
+    def _inputs(self, examples: Examples) -> int:
+        return math.prod(self.features().shape(examples))
+
+    def _weights(self, examples: Examples, depth: int) -> int:
+        return pad(self.width) * (self._inputs(examples) + (depth - 1) * pad(self.width))

@@ -1,0 +1,116 @@
+"""Node features: two privacy nodes, then a node per entity, with its count and confidence."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+
+from privtune.models.examples import TRAIN, Examples, Floats, Indices
+
+Normalization = Literal["none", "zscore", "pooled"]
+
+PRIVACY_NODES = 2
+_PRIVACY_FEATURES = (0.0, 0.5)
+"""A privacy node's count and confidence."""
+
+
+@dataclass(frozen=True)
+class NodeFeatures:
+    confidence: bool
+    normalize: Normalization
+    top_entities: int | None
+
+    def lacking(self, examples: Examples) -> str | None:
+        if not examples.entities:
+            return "the dataset has no entities: import it with --entities"
+        if self.confidence and examples.confidence is None:
+            return "the dataset has no confidences: import entities with a confidence column"
+        return None
+
+    def shape(self, examples: Examples) -> tuple[int, ...]:
+        kept = min(len(examples.entities), self.top_entities or len(examples.entities))
+        return PRIVACY_NODES + kept, 1 + self.confidence
+
+    def fit(self, examples: Examples) -> "NodeEncoder":
+        entities = most_frequent(examples, self.top_entities)
+        nodes, features = self.shape(examples)
+        shift, scale = np.zeros((nodes, features)), np.ones((nodes, features))
+        if self.normalize != "none":
+            shift, variance = _moments(examples, entities, features)
+            if self.normalize == "pooled":
+                variance[:] = variance.mean(axis=0) + shift.var(axis=0)
+                shift[:] = shift.mean(axis=0)
+            scale = np.where(variance > 0, np.sqrt(variance), 1)
+        return NodeEncoder(entities, shift.astype(np.float32), scale.astype(np.float32))
+
+
+@dataclass(frozen=True, eq=False)
+class NodeEncoder:
+    entities: list[str]
+    shift: Floats
+    """`[nodes, features]`, as is `scale`."""
+    scale: Floats
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.shift.shape
+
+    def encode(self, examples: Examples) -> tuple[Floats, Indices]:
+        features = self.shape[1]
+        image, node, values = _entries(examples, self.entities, features)
+        bounds = np.searchsorted(image, np.arange(len(examples.labels) + 1)).tolist()
+        seen: dict[bytes, int] = {}
+        row_of = np.array(
+            [
+                seen.setdefault(node[start:end].tobytes() + values[start:end].tobytes(), len(seen))
+                for start, end in pairwise(bounds)
+            ]
+        )
+        rows = np.zeros((len(seen), *self.shape), np.float32)
+        rows[:, :PRIVACY_NODES] = _PRIVACY_FEATURES[:features]
+        rows[row_of[image], node] = values
+        rows -= self.shift
+        rows /= self.scale
+        return rows, row_of
+
+
+def most_frequent(examples: Examples, top: int | None) -> list[str]:
+    """Return the `top` entities by training images, ties by name, in the vocabulary's order."""
+    names = examples.entities
+    training = examples.entity[examples.splits[examples.image] == TRAIN]
+    images = np.bincount(training, minlength=len(names))
+    ranked = sorted(range(len(names)), key=lambda entity: (-images[entity], names[entity]))
+    return [names[entity] for entity in sorted(ranked[:top])]
+
+
+def _entries(
+    examples: Examples, entities: list[str], features: int
+) -> tuple[Indices, Indices, Floats]:
+    """Return the image, the node and the `[entries, features]` values wherever a count is not 0."""
+    nodes = {name: node for node, name in enumerate(entities, PRIVACY_NODES)}
+    node = np.array([nodes.get(name, -1) for name in examples.entities])[examples.entity]
+    columns = [examples.count]
+    if features == 2:
+        assert examples.confidence is not None, "`lacking` rules this out"
+        columns.append(examples.confidence)
+    kept = node >= 0
+    return examples.image[kept], node[kept], np.stack(columns, axis=1)[kept]
+
+
+def _moments(
+    examples: Examples, entities: list[str], features: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each node's mean and variance over the training images, `[nodes, features]`."""
+    image, node, values = _entries(examples, entities, features)
+    training = examples.splits[image] == TRAIN
+    node, values = node[training], values[training]
+    images, nodes = len(examples.within(TRAIN)), PRIVACY_NODES + len(entities)
+    mean, squares = np.zeros((2, nodes, features))
+    np.add.at(mean, node, values)
+    mean /= images
+    np.add.at(squares, node, (values - mean[node]) ** 2)
+    absent = images - np.bincount(node, minlength=nodes)
+    variance = (squares + absent[:, None] * mean**2) / images
+    mean[:PRIVACY_NODES] = _PRIVACY_FEATURES[:features]
+    return mean, variance

@@ -1,0 +1,37 @@
+"""Which runs train together."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+
+from privtune.models.config import Run
+from privtune.models.examples import Examples
+from privtune.models.pack import pack_key
+
+CPU_FLOATS = 2_500_000
+"""The most that a pack works on in a step. Past this it would fall out of a core's cache."""
+GPU_FLOATS = 250_000_000
+
+
+def plan_packs(
+    runs: Iterable[Run], examples: Examples, workers: int = 1, gpu: bool = False
+) -> list[list[Run]]:
+    """Divide `runs` into packs, the costliest first so that the workers end together.
+
+    No pack is more than a worker's share of the work, unless it is a single run.
+    """
+    groups: dict[Hashable, list[Run]] = defaultdict(list)
+    costs = {}
+    for run in runs:
+        groups[pack_key(run, examples)].append(run)
+        costs[run] = run.config.cost(examples)
+    share = sum(costs.values()) / workers
+    packs = []
+    for group in groups.values():
+        floats = sum(s.floats for run in group if (s := run.config.stacking(examples)))
+        by_size = floats / (GPU_FLOATS if gpu else CPU_FLOATS)
+        by_share = round(sum(costs[run] for run in group) / share, 6)
+        parts = min(len(group), math.ceil(max(1, by_size, by_share)))
+        group.sort(key=costs.__getitem__, reverse=True)
+        packs += [group[part::parts] for part in range(parts)]
+    return sorted(packs, key=lambda pack: -sum(costs[run] for run in pack))

@@ -1,0 +1,64 @@
+"""All that is random in a run, as functions of its seed. None of it keeps state."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from privtune.models.examples import Indices
+
+_ORDER, _IMAGES, _UNITS, _TORCH = range(4)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
+    """Seed torch's generators for the block, and give the caller's state back after it."""
+    gpus = [device] if device is not None and device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus):
+        torch.default_generator.manual_seed(seed)
+        if gpus:
+            torch.cuda.manual_seed(seed)
+        yield
+
+
+def epoch_seed(seed: int, epoch: int) -> int:
+    """Return the seed of torch's generators in one epoch of a module that trains on its own."""
+    return int(np.random.default_rng([seed, _TORCH, epoch]).integers(2**62))
+
+
+def batch_order(seed: int, epoch: int, images: int) -> Indices:
+    """Return the order of the training images in an epoch."""
+    return np.random.default_rng([seed, _ORDER, epoch]).permutation(images)
+
+
+def image_keys(seed: int, epoch: int, images: int) -> NDArray[np.int32]:
+    """Return a dropout key for each position in an epoch's order."""
+    return _keys([seed, _IMAGES, epoch], images)
+
+
+def unit_keys(seed: int, site: int, units: int) -> NDArray[np.int32]:
+    """Return a dropout key for each unit of a model's dropout layer number `site`."""
+    return _keys([seed, _UNITS, site], units)
+
+
+def dropout_cut(probability: float) -> int:
+    """Return the 32-bit integer below which a hash falls with `probability`."""
+    return int(probability * 2**32) - 2**31
+
+
+def kept(images: Tensor, units: Tensor, cut: Tensor | int) -> Tensor:
+    """Return which units dropout keeps for which images. The int32 arguments broadcast.
+
+    A hash of the two keys replaces a generator per member: one pass serves a whole pack, and
+    every device gets the same mask.
+    """
+    mixed = (images ^ units).mul_(0x2C1B3C6D)
+    mixed ^= mixed >> 15
+    return mixed.mul_(0x297A2D39) >= cut
+
+
+def _keys(entropy: list[int], count: int) -> NDArray[np.int32]:
+    return np.random.default_rng(entropy).integers(-(2**31), 2**31, count, np.int32)

@@ -1,0 +1,92 @@
+"""A pack whose members are batched tensors."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from privtune.models.batches import Batch, Epoch
+from privtune.models.config import Run, Stacking
+from privtune.models.examples import Floats, Indices
+from privtune.models.inputs import Inputs
+from privtune.models.pack import EVAL_ROWS, cross_entropy, initial_module
+from privtune.models.stack import Stack, Weights, pad
+
+
+class StackedNet(ABC):
+    """The arithmetic of one architecture over a `Stack`. It holds no state of its own.
+
+    A member's bits must not depend on its neighbours, so a net uses only batched products,
+    sums over the last axis, and element-wise operations that round the same everywhere in a
+    tensor. That rules out `sigmoid`, `addcmul`, `lerp` and any `alpha=`.
+    """
+
+    @abstractmethod
+    def __init__(self, stack: Stack, runs: Sequence[Run]) -> None: ...
+
+    @staticmethod
+    @abstractmethod
+    def padded(name: str, shape: torch.Size) -> tuple[int, ...]:
+        """Return the shape that a member's tensor takes in the stack."""
+
+    @staticmethod
+    @abstractmethod
+    def table(rows: Floats) -> Floats:
+        """Lay the distinct inputs out as `forward` wants them, `[rows, size]`."""
+
+    @abstractmethod
+    def forward(self, x: Tensor, batch: Batch | None) -> Tensor:
+        """Map `[members or 1, slots, size]` to margins `[members, slots]`.
+
+        With a `batch` the net is in training.
+        """
+
+    @abstractmethod
+    def backward(self, grad: Tensor) -> None:
+        """Fill `Stack.grads` from the gradient of the margins that `forward` returned last."""
+
+
+class StackedPack:
+    def __init__(
+        self,
+        runs: Sequence[Run],
+        stacking: Stacking,
+        inputs: Inputs,
+        device: torch.device,
+        dtype: torch.dtype,
+    ) -> None:
+        modules = {run: initial_module(run, inputs) for run in runs}
+        self.runs = sorted(runs, key=lambda run: -len(modules[run].state_dict()))
+        self._stacking, self._train = stacking, inputs.train
+        self._stack = Stack([modules[run] for run in self.runs], stacking.net.padded, device, dtype)
+        self._net = stacking.net(self._stack, self.runs)
+        self._table = torch.from_numpy(stacking.net.table(inputs.rows)).to(device, dtype)
+
+    @torch.inference_mode()
+    def train_epoch(self, epoch: int, rates: Sequence[float]) -> Tensor:
+        self._stack.configure(rates, [run.config.weight_decay for run in self.runs])
+        batches = Epoch(self.runs, epoch, self._train, self._stacking.merge, self._table)
+        margins = []
+        for batch in batches:
+            margin = self._net.forward(torch.embedding(self._table, batch.rows), batch)
+            margins.append(margin)
+            odds_against = margin.neg().exp_()
+            self._net.backward((batch.mass / odds_against.add_(1)).sub_(batch.target))
+            self._stack.step()
+        return cross_entropy(torch.cat(margins, 1), batches.mass, batches.target) / len(batches)
+
+    @torch.inference_mode()
+    def margins(self, rows: Indices) -> Tensor:
+        padded = torch.from_numpy(np.resize(rows, pad(len(rows)))).to(self._table.device)
+        chunks = (torch.embedding(self._table, part) for part in padded[None].split(EVAL_ROWS, 1))
+        return torch.cat([self._net.forward(x, None) for x in chunks], 1)[:, : len(rows)]
+
+    def weights(self, member: int) -> Weights:
+        return self._stack.weights(member)
+
+    def keep(self, members: Sequence[int]) -> None:
+        self.runs = [self.runs[member] for member in members]
+        self._stack.keep(members)
+        self._net = self._stacking.net(self._stack, self.runs)
