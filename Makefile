@@ -25,5 +25,5 @@ install: .venv/dependencies
 .venv/dependencies: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install -e '.[dev]' --config-settings editable_mode=strict
-	echo '$(SOURCES)' > build/sources
-	touch $@
+	@echo '$(SOURCES)' > build/sources
+	@touch $@

@@ -1,0 +1,33 @@
+"""The `privtune` command. Each command imports what it needs when it runs, so help is instant."""
+
+import sys
+
+import typer
+
+from privtune.cli import data, search
+from privtune.core.errors import InputError, PrivtuneError
+
+app = typer.Typer(
+    help="Hyperparameter search, with error bars, for image privacy models.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.add_typer(data.app, name="data")
+for command in (search.run, search.reproduce, search.report, search.ui):
+    app.command()(command)
+
+
+def main() -> None:
+    """Exit with 0 when done, 2 on bad input and 1 on anything else."""
+    try:
+        app()
+    except SystemExit as stop:
+        sys.exit(1 if stop.code == 130 else stop.code)  # Typer's status for Ctrl-C
+    except (PrivtuneError, OSError) as error:
+        from privtune.cli.terminal import complain
+
+        complain(f"Error: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,94 @@
+"""`privtune run`, `reproduce`, `report` and `ui`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Data = Annotated[str, typer.Option("--data", metavar="DATA", help="A dataset folder, or 'demo'.")]
+Out = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The search folder.  [default: runs/NAME]")
+]
+Seeds = Annotated[int | None, typer.Option(metavar="N", help="How many seeds, from 789 up.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Set a key of the space to a YAML value."),
+]
+Workers = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="The most packs at a time.  [default: one per GPU or core]"),
+]
+
+
+def run(
+    spec: Annotated[Path, typer.Argument(help="A YAML file.")],
+    data: Data,
+    out: Out = None,
+    seeds: Seeds = None,
+    settings: Settings = None,
+    workers: Workers = None,
+) -> None:
+    """Run a search from a spec, or resume it."""
+    from privtune import search
+    from privtune.cli.live import live_progress
+    from privtune.cli.results import print_search
+    from privtune.cli.terminal import complain
+    from privtune.search.spec import parse_overrides
+
+    overrides = parse_overrides(settings or [])
+    try:
+        with live_progress() as show:
+            result = search.run(
+                spec,
+                data=data,
+                out=out,
+                seeds=seeds,
+                overrides=overrides,
+                workers=workers,
+                on_progress=show,
+            )
+    except KeyboardInterrupt:
+        complain("Stopped. Finished runs are kept, and the same command trains the rest.")
+        raise
+    print_search(result)
+
+
+def reproduce(
+    recipe: Annotated[str, typer.Argument(help="A built-in spec, such as mlp-grid.")],
+    data: Data,
+    out: Out = None,
+    seeds: Seeds = None,
+    settings: Settings = None,
+    workers: Workers = None,
+) -> None:
+    """Run one of the paper's experiments, or resume it."""
+    from privtune.search.recipes import recipe_path
+
+    run(recipe_path(recipe), data, out, seeds, settings, workers)
+
+
+def report(out: Annotated[Path, typer.Argument(help="A search folder.")]) -> None:
+    """Rebuild a search's tables, report and MLflow runs."""
+    from privtune import search
+    from privtune.cli.results import print_search
+
+    print_search(search.report(out))
+
+
+def ui(
+    port: Annotated[
+        int | None, typer.Option(metavar="N", help="The port.  [default: 5000, or a free one]")
+    ] = None,
+) -> None:
+    """Serve the MLflow UI on this machine."""
+    import contextlib
+    import signal
+
+    from privtune.cli.terminal import say
+    from privtune.search import serve_ui
+
+    for number in (signal.SIGTERM, signal.SIGHUP):  # so that the server ends with this command
+        signal.signal(number, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt), serve_ui(port) as address:
+        say(f"MLflow is at {address}  (Ctrl-C stops it)")
+        signal.pause()

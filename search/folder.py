@@ -1,0 +1,101 @@
+"""OUT, the folder that is the record of a search. docs/formats.md describes it."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from pydantic import TypeAdapter, ValidationError
+
+from privtune.core.errors import InputError
+from privtune.core.files import read_manifest, write_text
+from privtune.search.records import Record
+
+FORMAT_VERSION = 1
+_LOCK = ".lock"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """What stays the same for the life of a search."""
+
+    id: str
+    name: str
+    objective: str
+    keys: list[str]
+    """The keys that the space names."""
+    dataset: dict[str, Any]
+    """What `privtune data stats --json` says of it."""
+
+
+_MANIFEST, _RECORD = TypeAdapter(Manifest), TypeAdapter(Record)
+
+
+class SearchFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.manifest_file = self.path / "search.json"
+        self.spec_file = self.path / "spec.yaml"
+        self.runs_file = self.path / "runs.parquet"
+        self.summary_file = self.path / "summary.csv"
+        self.report_file = self.path / "report.html"
+        self._records = self.path / "records"
+
+    def is_vacant(self) -> bool:
+        """Return whether a new search can start here."""
+        if not self.path.is_dir():
+            return not self.path.exists()
+        return all(entry.name.startswith(".") for entry in self.path.iterdir())
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Create the folder, and keep other processes from writing to it during the block."""
+        lock = FileLock(self.path / _LOCK, blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"{self.path}: another search is running in this folder.") from None
+        except OSError as error:
+            raise InputError(f"{self.path}: cannot be written: {error.strerror}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def manifest(self) -> Manifest:
+        try:
+            stored = read_manifest(self.manifest_file, "search", FORMAT_VERSION)
+            return _MANIFEST.validate_python(stored)
+        except ValidationError:
+            raise InputError(f"{self.manifest_file}: damaged.") from None
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        header = {"format": "privtune-search", "format_version": FORMAT_VERSION}
+        write_text(self.manifest_file, json.dumps(header | vars(manifest), indent=1) + "\n")
+
+    def add(self, record: Record, curves: Mapping[str, list[float]]) -> None:
+        """Store a run. Its file is named after it, so no run is ever there twice."""
+        self._records.mkdir(exist_ok=True)
+        stored = dataclasses.asdict(record) | {"curves": curves}
+        write_text(self._records / f"{record.id}.json", json.dumps(stored))
+
+    def records(self, ids: Iterable[str] | None = None) -> dict[str, Record]:
+        """Return the stored runs by id. A file that was cut short counts as a run still to do."""
+        if ids is None:
+            ids = sorted(file.stem for file in self._records.glob("*.json"))
+        records = {}
+        for id_ in ids:
+            try:
+                records[id_] = _RECORD.validate_json((self._records / f"{id_}.json").read_bytes())
+            except ValidationError:
+                continue
+        return records
+
+    def curves(self, record: Record) -> dict[str, list[float]]:
+        """Return a run's values at each epoch. They stay on disk, so that memory stays flat."""
+        return dict(json.loads((self._records / f"{record.id}.json").read_bytes())["curves"])

@@ -1,0 +1,16 @@
+"""The built-in specs. Each is an ordinary YAML file whose first comment says what it does."""
+
+from pathlib import Path
+
+from privtune.core.errors import InputError, suggest
+
+
+def recipes() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
+
+
+def recipe_path(name: str) -> Path:
+    known, name = recipes(), name.casefold().replace("_", "-")
+    if name not in known:
+        raise InputError(f"{name}: no such recipe. {suggest(name, known)}")
+    return known[name]

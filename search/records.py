@@ -1,0 +1,53 @@
+"""The record of one run, as a search folder keeps it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from privtune.models.measures import MEASURES, Confusion
+
+Status = Literal["finished", "failed", "skipped"]
+
+METRICS = [f"{split}_{measure}" for split in ("val", "test") for measure in MEASURES]
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    config_id: str
+    name: str
+    """Of the configuration."""
+    config: dict[str, Any]
+    seed: int
+    fold: int
+    repeat: int
+    status: Status
+    started_at: float
+    """Seconds since the Unix epoch, as is `finished_at`."""
+    finished_at: float
+    error: str | None = None
+    epochs: int = 0
+    best_epoch: int | None = None
+    parameters: int | None = None
+    val: Confusion | None = None
+    test: Confusion | None = None
+    environment: dict[str, str] = field(default_factory=dict)
+    """The device, and the versions that trained the run."""
+
+    @property
+    def id(self) -> str:
+        return run_id(self.config_id, self.seed, self.fold, self.repeat)
+
+    @property
+    def collapsed(self) -> bool:
+        """Whether the model gives every validation image the same class."""
+        return self.val is not None and self.val.collapsed
+
+    def metrics(self) -> dict[str, float]:
+        """Return `METRICS`, or nothing for a run that did not finish."""
+        if self.val is None or self.test is None:
+            return {}
+        values = [*self.val.measures().values(), *self.test.measures().values()]
+        return dict(zip(METRICS, values, strict=True))
+
+
+def run_id(config_id: str, seed: int, fold: int, repeat: int) -> str:
+    return f"{config_id}-{seed}-{fold}-{repeat}"

@@ -1,0 +1,101 @@
+"""The figures of a depth and width grid."""
+
+import base64
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000", "#888888")
+_STYLE = {
+    "text.parse_math": False,  # a class may be called $x$
+    "svg.fonttype": "none",
+    "svg.hashsalt": "privtune",
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+
+
+@dataclass
+class Picture:
+    """A figure as a data URI."""
+
+    uri: str = ""
+
+
+def depth_curves(grid: pd.DataFrame, positive: str, note: str) -> str:
+    """Figure 9 of the paper: three test measures against depth, with a line per width."""
+    titles = {
+        "test_recall": f"Recall on {positive}",
+        "test_balanced_accuracy": "Balanced accuracy",
+        "test_accuracy": "Accuracy",
+    }
+    depths = sorted(grid["depth"].unique())
+    with _drawing(11, 3.8, note) as (figure, picture):
+        for axes, (metric, title) in zip(figure.subplots(1, 3), titles.items(), strict=True):
+            for number, (width, line) in enumerate(grid.sort_values("depth").groupby("width")):
+                colour = _COLOURS[number % len(_COLOURS)]
+                depth = line["depth"].to_numpy(float)
+                mean, std = (100 * line[f"{metric}_{part}"].to_numpy() for part in ("mean", "std"))
+                axes.plot(depth, mean, "o-", color=colour, markersize=4, label=f"width {width}")
+                low, high = np.clip([mean - std, mean + std], 0, 100)
+                axes.fill_between(depth, low, high, color=colour, alpha=0.15, linewidth=0)
+                collapsed = line["collapsed"].to_numpy() > 0
+                axes.plot(depth[collapsed], mean[collapsed], "kx", markersize=9)
+            axes.set(title=f"{title} (test, %)", xlabel="hidden layers", xticks=depths)
+            axes.grid(alpha=0.25)
+        figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
+    return picture.uri
+
+
+def heat_maps(grid: pd.DataFrame, objective: str, note: str) -> str:
+    """The objective and its counterpart on the test split, for each depth and width."""
+    measure = objective.removeprefix("val_")
+
+    def cells(column: str) -> pd.DataFrame:
+        return grid.pivot(index="depth", columns="width", values=column).astype(float)
+
+    collapsed = cells("collapsed").to_numpy()
+    rows, columns = collapsed.shape
+    with _drawing(11, 1.3 + 0.5 * rows, note) as (figure, picture):
+        for axes, split in zip(figure.subplots(1, 2), ("val", "test"), strict=True):
+            table = 100 * cells(f"{split}_{measure}_mean")
+            mean, std = table.to_numpy(), 100 * cells(f"{split}_{measure}_std").to_numpy()
+            # Collapsed cells would take up the whole scale and leave the others one colour.
+            sound = mean[collapsed == 0] if np.any(collapsed == 0) else mean[~np.isnan(mean)]
+            low, high = sound.min(), max(sound.max(), sound.min() + 0.1)
+            axes.pcolormesh(mean, cmap="YlGnBu", vmin=low, vmax=high, edgecolors="white")
+            for row, column in np.argwhere(~np.isnan(mean)) if columns <= 12 else ():
+                value, spread = mean[row, column], std[row, column]
+                text = f"{value:.1f}" + " ×" * bool(collapsed[row, column])
+                text += "" if np.isnan(spread) else f"\n± {spread:.1f}"
+                colour = "white" if value > low + 0.55 * (high - low) else "black"
+                axes.text(
+                    column + 0.5, row + 0.5, text, ha="center", va="center", color=colour, size=9
+                )
+            name = {"val": "validation", "test": "test"}[split]
+            title = f"{measure.replace('_', ' ').capitalize()} ({name}, %)"
+            axes.set(title=title, xlabel="width", ylabel="hidden layers", frame_on=False)
+            axes.set_xticks(np.arange(columns) + 0.5, map(str, table.columns))
+            axes.set_yticks(np.arange(rows) + 0.5, map(str, table.index))
+            axes.invert_yaxis()
+    return picture.uri
+
+
+@contextmanager
+def _drawing(width: float, height: float, note: str) -> Iterator[tuple[Figure, Picture]]:
+    """Yield an empty figure, and the picture that it becomes at the end of the block."""
+    with mpl.rc_context(_STYLE):
+        figure, picture = Figure((width, height), layout="constrained"), Picture()
+        if note:
+            figure.suptitle(note, x=0.005, ha="left", size=10, color="#9a3412")
+        yield figure, picture
+        svg = io.BytesIO()
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+    picture.uri = "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -1,0 +1,68 @@
+"""Filling the report's template."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+
+from privtune.core.files import write_text
+from privtune.search.folder import Manifest, SearchFolder
+from privtune.search.records import Record
+from privtune.search.reporting.figures import depth_curves, heat_maps
+from privtune.search.reporting.text import percent, shown_metrics, with_spread
+
+MAX_ROWS = 500
+MAX_GRIDS = 6
+
+
+def write_report(
+    folder: SearchFolder, records: Sequence[Record], runs: pd.DataFrame, summary: pd.DataFrame
+) -> None:
+    manifest = folder.manifest()
+    shown = summary.head(MAX_ROWS)
+    by_name = runs[runs["configuration"].isin(shown["configuration"])].groupby("configuration")
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = templates.get_template("report.html.j2").render(
+        search=manifest,
+        dataset=manifest.dataset,
+        spec=folder.spec_file.read_text(encoding="utf-8"),
+        statuses=Counter(record.status for record in records),
+        configurations=len(summary),
+        ranking=shown.to_dict("records"),
+        runs={name: group.to_dict("records") for name, group in by_name},
+        metrics=shown_metrics(manifest.objective),
+        grids=list(_grids(manifest, summary)),
+        problems=Counter((r.name, r.status, r.error) for r in records if r.error),
+        environments=sorted({tuple(r.environment.items()) for r in records if r.environment}),
+        last_finished=runs["finished_at"].max() if records else None,
+        percent=percent,
+        with_spread=with_spread,
+    )
+    write_text(folder.report_file, page)
+
+
+def _grids(manifest: Manifest, summary: pd.DataFrame) -> Iterator[dict[str, Any]]:
+    """Yield the figures for each setting of the other keys at which depth or width varies."""
+    if not {"depth", "width"} <= set(manifest.keys):
+        return
+    scored = summary[summary["n"] > 0].dropna(subset=["depth", "width"])
+    others = [key for key in manifest.keys if key not in ("depth", "width")]
+    varying = [key for key in others if scored[key].nunique(dropna=False) > 1]
+    grids = [grid for _, grid in scored.groupby(others, dropna=False, sort=False) if len(grid) > 1]
+    note = "Synthetic data" if manifest.dataset["synthetic"] else ""
+    for grid in grids[:MAX_GRIDS]:
+        yield {
+            "setting": ", ".join(f"{key} = {grid[key].iloc[0]}" for key in varying),
+            "of": len(grids),
+            "curves": depth_curves(grid, manifest.dataset["positive"], note),
+            "heat_maps": heat_maps(grid, manifest.objective, note),
+        }

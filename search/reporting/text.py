@@ -1,0 +1,20 @@
+"""How the report and the terminal write a result."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+
+def shown_metrics(objective: str) -> list[str]:
+    """Return the objective, then the paper's three test measures."""
+    return [objective, "test_balanced_accuracy", "test_recall", "test_accuracy"]
+
+
+def percent(value: float) -> str:
+    return "–" if math.isnan(value) else f"{100 * value:.1f}"
+
+
+def with_spread(row: Mapping[Any, Any], metric: str) -> str:
+    """Return a summary row's mean ± deviation. One run has no deviation."""
+    mean, std = row[f"{metric}_mean"], row[f"{metric}_std"]
+    return percent(mean) + ("" if math.isnan(std) else f" ± {percent(std)}")

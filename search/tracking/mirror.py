@@ -1,0 +1,153 @@
+"""A search's runs in MLflow: one per configuration, its seeds nested under it, and a summary."""
+
+import hashlib
+import json
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from mlflow.entities import Dataset, DatasetInput, Metric, Param, Run, RunTag
+
+from privtune.search.folder import SearchFolder
+from privtune.search.records import METRICS, Record
+from privtune.search.tracking.experiments import experiment_of, open_client
+
+_ID, _KIND, _STATE = "privtune.id", "privtune.kind", "privtune.state"
+_STATUS = {"finished": "FINISHED", "failed": "FAILED", "skipped": "KILLED"}
+
+
+class Mirror:
+    """Brings an experiment up to date, from any state that an earlier attempt left it in.
+
+    Each run carries its id and, once all of it is logged, a digest of what it shows. So a run is
+    created once, and logged again only if it is incomplete or out of date.
+    """
+
+    def __init__(self, folder: SearchFolder, runs_per_config: int) -> None:
+        self._folder, self._manifest = folder, folder.manifest()
+        self._runs_per_config = runs_per_config
+        self._client = open_client()
+        self.experiment = experiment_of(self._client, self._manifest)
+        self._run_ids: dict[str, str] = {}
+        self._states: dict[str, str | None] = {}
+        self._records: dict[str, dict[str, Record]] = defaultdict(dict)
+        for run in self._existing():
+            if id_ := run.data.tags.get(_ID):
+                self._run_ids[id_] = run.info.run_id
+                ended = run.info.status != "RUNNING"
+                self._states[id_] = run.data.tags.get(_STATE) if ended else None
+
+    def add(self, record: Record) -> None:
+        """Log a run and, if it is the last of its configuration, their means."""
+        siblings = self._records[record.config_id]
+        siblings[record.id] = record
+        if self._states.get(record.id) != (state := _digest(record.finished_at)):
+            parent = self._configuration(record)
+            tags = {"mlflow.parentRunId": parent, "status": record.status}
+            tags |= {"collapsed": str(record.collapsed).lower(), **record.environment}
+            if record.error:
+                tags["error"] = record.error
+            name = f"{record.name} seed={record.seed}"
+            self._open(record.id, "seed", name, record.started_at, tags)
+            counts = {
+                name: getattr(record, name) for name in ("epochs", "best_epoch", "parameters")
+            }
+            self._close(
+                record.id,
+                state,
+                record.config | {"seed": record.seed, "fold": record.fold, "repeat": record.repeat},
+                [*_points(record.metrics() | counts, record.finished_at), *self._curves(record)],
+                _STATUS[record.status],
+                record.finished_at,
+            )
+        if len(siblings) >= self._runs_per_config:
+            self._summarise(list(siblings.values()))
+
+    def finish(self) -> None:
+        """Log the means of configurations that lack seeds, and the summary run."""
+        for siblings in self._records.values():
+            self._summarise(list(siblings.values()))
+        folder = self._folder
+        files = [folder.report_file, folder.summary_file, folder.runs_file, folder.spec_file]
+        files = [file for file in files if file.exists()]
+        state = _digest([hashlib.sha256(file.read_bytes()).hexdigest() for file in files])
+        if self._states.get("summary") != state:
+            run_id = self._open("summary", "summary", "summary", time.time(), {})
+            for file in files:
+                self._client.log_artifact(run_id, str(file))
+            self._close("summary", state, {}, [], "FINISHED", time.time())
+
+    def _configuration(self, record: Record) -> str:
+        return self._open(record.config_id, "configuration", record.name, time.time(), {})
+
+    def _summarise(self, records: list[Record]) -> None:
+        first = records[0]
+        state = _digest(sorted((record.id, record.finished_at) for record in records))
+        if self._states.get(first.config_id) == state:
+            return
+        finished = [record.metrics() for record in records if record.status == "finished"]
+        values: dict[str, float | None] = {
+            "n": len(finished),
+            "collapsed": sum(record.collapsed for record in records),
+            "parameters": first.parameters,
+        }
+        for metric in METRICS if finished else ():
+            scores = [metrics[metric] for metrics in finished]
+            values[f"{metric}_mean"] = statistics.fmean(scores)
+            values[f"{metric}_std"] = statistics.stdev(scores) if len(scores) > 1 else None
+        self._configuration(first)
+        status = _STATUS["finished" if finished else first.status]
+        now = time.time()
+        self._close(first.config_id, state, first.config, _points(values, now), status, now)
+
+    def _open(self, id_: str, kind: str, name: str, start: float, tags: dict[str, str]) -> str:
+        """Return MLflow's id of a run, which is created if it is not there."""
+        if id_ not in self._run_ids:
+            dataset = self._manifest.dataset
+            tags = tags | {_ID: id_, _KIND: kind, "synthetic": str(dataset["synthetic"]).lower()}
+            run = self._client.create_run(self.experiment.id, int(start * 1000), tags, name)
+            self._run_ids[id_] = run.info.run_id
+        return self._run_ids[id_]
+
+    def _close(
+        self,
+        id_: str,
+        state: str,
+        params: Mapping[str, Any],
+        metrics: Iterable[Metric],
+        status: str,
+        end: float,
+    ) -> None:
+        run_id, dataset = self._run_ids[id_], self._manifest.dataset
+        source = Dataset(
+            dataset["name"], dataset["fingerprint"], "local", json.dumps({"uri": dataset["name"]})
+        )
+        self._client.log_inputs(run_id, [DatasetInput(source)])
+        params = {**params, "dataset_fingerprint": dataset["fingerprint"]}
+        self._client.log_batch(run_id, list(metrics), [Param(k, str(v)) for k, v in params.items()])
+        self._client.log_batch(run_id, tags=[RunTag(_STATE, state)])
+        self._client.set_terminated(run_id, status, int(end * 1000))
+        self._states[id_] = state
+
+    def _curves(self, record: Record) -> Iterator[Metric]:
+        for name, values in self._folder.curves(record).items():
+            for epoch, value in enumerate(values, 1):
+                yield Metric(f"curves/{name}", value, int(record.finished_at * 1000), epoch)
+
+    def _existing(self) -> Iterator[Run]:
+        token = None
+        while True:
+            page = self._client.search_runs([self.experiment.id], page_token=token)
+            yield from page
+            if not (token := page.token):
+                return
+
+
+def _points(values: Mapping[str, float | None], at: float) -> list[Metric]:
+    return [Metric(k, value, int(at * 1000), 0) for k, value in values.items() if value is not None]
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:12]

@@ -1,0 +1,74 @@
+"""The search's end of the process that fills MLflow in."""
+
+import json
+import queue
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from typing import Self
+
+from privtune.search.folder import SearchFolder
+from privtune.search.records import Record
+from privtune.search.tracking.settings import mlflow_environment
+
+
+class Tracker:
+    """Mirrors a search folder into MLflow for the length of a block, and waits for it at the end.
+
+    MLflow runs in a process of its own, so that neither its slow start nor an outage ever holds
+    the training up. That process ends by itself if this one is killed.
+
+    Attributes:
+        experiment: the experiment's name, once the mirror is complete.
+        error: why it is not.
+    """
+
+    def __init__(self, folder: SearchFolder, runs_per_config: int) -> None:
+        self._arguments = [str(folder.path.absolute()), str(runs_per_config)]
+        self._ids: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self.experiment: str | None = None
+        self.error: str | None = None
+
+    def __enter__(self) -> Self:
+        self._process = subprocess.Popen(
+            # -P keeps the user's own modules off the path.
+            [sys.executable, "-P", "-m", "privtune.search.tracking.follow", *self._arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=mlflow_environment(),
+            start_new_session=True,  # Ctrl-C is for the search; the mirror finishes its backlog
+        )
+        # Through a thread, because a write to a full pipe would block.
+        self._feeder = threading.Thread(target=self._feed, daemon=True)
+        self._feeder.start()
+        return self
+
+    def add(self, record: Record) -> None:
+        """Say that the folder has a new record."""
+        self._ids.put(record.id)
+
+    def __exit__(self, *_: object) -> None:
+        assert self._process.stdout is not None
+        self._ids.put(None)
+        try:
+            last_line = self._process.stdout.read().splitlines()[-1:]
+        except BaseException:
+            self._process.kill()
+            raise
+        finally:
+            self._process.wait()
+            self._process.stdout.close()
+        if self._process.returncode == 0:
+            outcome = json.loads(last_line[0])
+            self.experiment, self.error = outcome.get("experiment"), outcome.get("error")
+        else:
+            self.error = f"its process ended with status {self._process.returncode}"
+
+    def _feed(self) -> None:
+        assert self._process.stdin is not None
+        with suppress(BrokenPipeError), self._process.stdin as pipe:
+            for id_ in iter(self._ids.get, None):
+                pipe.write(f"{id_}\n".encode())
+                pipe.flush()
