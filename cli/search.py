@@ -89,6 +89,10 @@ def ui(
 
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that the server ends with this command
         signal.signal(number, signal.default_int_handler)
-    with contextlib.suppress(KeyboardInterrupt), serve_ui(port) as address:
-        say(f"MLflow is at {address}  (Ctrl-C stops it)")
+    with contextlib.suppress(KeyboardInterrupt), serve_ui(port) as served:
+        say(f"MLflow is at {served.address}  (Ctrl-C stops it)")
+        if served.latest:
+            say(f"The latest search is “{served.latest}”:")
+        for view, link in served.links.items():
+            say(f"  {view + ':':9}{link}")
         signal.pause()

@@ -28,6 +28,8 @@ class Manifest:
     objective: str
     keys: list[str]
     """The keys that the space names."""
+    varying: list[str]
+    """Those that tell configurations apart."""
     dataset: dict[str, Any]
     """What `privtune data stats --json` says of it."""
 

@@ -36,9 +36,8 @@ def begin(folder: SearchFolder, spec: Spec, dataset: Dataset) -> Spec:
     spec = continued(folder, spec, dataset)
     if not folder.manifest_file.exists():
         stats = dataset_stats(dataset) | {"provenance": dataset.provenance}
-        folder.write_manifest(
-            Manifest(uuid.uuid4().hex, spec.name, spec.objective, spec.space.keys, stats)
-        )
+        keys = spec.space.keys, spec.space.varying
+        folder.write_manifest(Manifest(uuid.uuid4().hex, spec.name, spec.objective, *keys, stats))
     kind = "synthetic dataset" if dataset.synthetic else "dataset"
     write_text(folder.spec_file, f"# Run on the {kind} {dataset.fingerprint}.\n{spec.to_yaml()}")
     return spec

@@ -9,8 +9,7 @@ from mlflow.exceptions import MlflowException
 
 from privtune.search.folder import Manifest
 from privtune.search.tracking.settings import sqlite_file, tracking_uri
-
-_SEARCH_TAG = "privtune.search"
+from privtune.search.tracking.views import SEARCH_TAG, view_tags
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ def open_client() -> MlflowClient:
 def experiment_of(client: MlflowClient, manifest: Manifest) -> Experiment:
     """Return the search's experiment. Where another one has its name, it gets a number."""
     for found in client.search_experiments(
-        ViewType.ACTIVE_ONLY, filter_string=f"tags.`{_SEARCH_TAG}` = '{manifest.id}'"
+        ViewType.ACTIVE_ONLY, filter_string=f"tags.`{SEARCH_TAG}` = '{manifest.id}'"
     ):
         return Experiment(found.experiment_id, found.name)
 
@@ -42,9 +41,10 @@ def experiment_of(client: MlflowClient, manifest: Manifest) -> Experiment:
     base = f"{manifest.name} on {dataset['name']}" + " (synthetic data)" * dataset["synthetic"]
     artifacts = file and (file.parent / "mlflow-artifacts" / manifest.id).as_uri()
     tags = {
-        _SEARCH_TAG: manifest.id,
+        SEARCH_TAG: manifest.id,
         # Otherwise the UI opens the experiment in its views for language models.
         "mlflow.experimentKind": "custom_model_development",
+        **view_tags(manifest),
     }
     number = 1
     while True:

@@ -13,8 +13,9 @@ from mlflow.entities import Dataset, DatasetInput, Metric, Param, Run, RunTag
 from privtune.search.folder import SearchFolder
 from privtune.search.records import METRICS, Record
 from privtune.search.tracking.experiments import experiment_of, open_client
+from privtune.search.tracking.views import KIND_TAG
 
-_ID, _KIND, _STATE = "privtune.id", "privtune.kind", "privtune.state"
+_ID, _STATE = "privtune.id", "privtune.state"
 _STATUS = {"finished": "FINISHED", "failed": "FAILED", "skipped": "KILLED"}
 
 
@@ -106,7 +107,7 @@ class Mirror:
         """Return MLflow's id of a run, which is created if it is not there."""
         if id_ not in self._run_ids:
             dataset = self._manifest.dataset
-            tags = tags | {_ID: id_, _KIND: kind, "synthetic": str(dataset["synthetic"]).lower()}
+            tags = tags | {_ID: id_, KIND_TAG: kind, "synthetic": str(dataset["synthetic"]).lower()}
             run = self._client.create_run(self.experiment.id, int(start * 1000), tags, name)
             self._run_ids[id_] = run.info.run_id
         return self._run_ids[id_]

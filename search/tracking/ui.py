@@ -1,6 +1,7 @@
 """The MLflow UI on loopback."""
 
 import http.client
+import json
 import os
 import signal
 import socket
@@ -10,17 +11,30 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlencode
 
 from privtune.core.errors import InputError, PrivtuneError
 from privtune.search.tracking.settings import mlflow_environment, sqlite_file, tracking_uri
+from privtune.search.tracking.views import SEARCH_TAG, view_path
 
 _HOST = "127.0.0.1"
 _START_SECONDS = 120
 
 
+@dataclass(frozen=True)
+class ServedUI:
+    address: str
+    latest: str | None
+    """The name of the newest search's experiment."""
+    links: dict[str, str]
+    """The addresses of its `ranking` and its `chart`."""
+
+
 @contextmanager
-def serve_ui(port: int | None = None) -> Iterator[str]:
-    """Serve the MLflow store on loopback for the length of the block, and yield its address.
+def serve_ui(port: int | None = None) -> Iterator[ServedUI]:
+    """Serve the MLflow store on loopback for the length of the block.
 
     Args:
         port: by default 5000, or any free one if that is taken.
@@ -47,13 +61,19 @@ def serve_ui(port: int | None = None) -> Iterator[str]:
         )
         try:
             deadline = time.monotonic() + _START_SECONDS
-            while not _answers(port):
+            while (latest := _latest_search(port)) is None:
                 if server.poll() is not None or time.monotonic() > deadline:
                     log.seek(0)
                     cause = "".join(log.readlines()[-1:]).strip()
                     raise PrivtuneError(f"The MLflow UI did not start. {cause}")
                 time.sleep(0.2)
-            yield f"http://{_HOST}:{port}"
+            address = f"http://{_HOST}:{port}"
+            links = {
+                view: address + view_path(experiment["experiment_id"], view)
+                for experiment in latest
+                for view in ("ranking", "chart")
+            }
+            yield ServedUI(address, latest[0]["name"] if latest else None, links)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(server.pid, signal.SIGTERM)
@@ -67,8 +87,11 @@ def _free_port(wanted: int | None) -> int:
     raise InputError(f"--port {wanted}: in use, or not allowed. Choose another.")
 
 
-def _answers(port: int) -> bool:
-    with suppress(OSError), closing(http.client.HTTPConnection(_HOST, port, timeout=5)) as client:
-        client.request("GET", "/health")
-        return client.getresponse().status == 200
-    return False
+def _latest_search(port: int) -> list[dict[str, Any]] | None:
+    """Return the newest experiment of ours in a list, or None while the server does not answer."""
+    query = {"max_results": 1, "filter": f"tags.`{SEARCH_TAG}` LIKE '%'"}
+    with suppress(OSError), closing(http.client.HTTPConnection(_HOST, port, timeout=30)) as client:
+        client.request("GET", f"/api/2.0/mlflow/experiments/search?{urlencode(query)}")
+        if (response := client.getresponse()).status == 200:
+            return list(json.load(response).get("experiments", []))
+    return None

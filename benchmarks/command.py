@@ -1,0 +1,88 @@
+"""The whole `privtune reproduce mlp-grid` against stock Ray Tune, in finished runs per minute.
+
+    unshare --net sh -c 'ip link set lo up && .venv/bin/python benchmarks/command.py'
+
+Each side is a new process in an empty folder, so start-up, a new MLflow database and our report
+all count. Memory is the peak over all of a side's processes, sampled every two seconds.
+"""
+
+import argparse
+import os
+import socket
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+import psutil
+from common import describe, hardware, verdict
+
+from privtune.features import open_dataset
+
+SPEED_TARGET = 15
+MEMORY_TARGET_GB = 4
+
+
+def measure(command, folder):
+    """Run a command to its end. Return its seconds and its peak summed RSS in GB."""
+    environment = os.environ | {
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "PYTHONPATH": str(Path(__file__).resolve().parent),
+    }
+    for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
+        environment.pop(name, None)
+    log = folder / "log"
+    started, peak = time.perf_counter(), 0
+    with log.open("w") as file:
+        process = psutil.Popen(command, cwd=folder, env=environment, stdout=file, stderr=file)
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_info().rss for member in family))
+            with suppress(psutil.TimeoutExpired):
+                process.wait(2)
+    if process.returncode:
+        sys.exit(log.read_text()[-3000:])
+    return time.perf_counter() - started, peak / 1e9
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", default="demo")
+    parser.add_argument("--seeds", default="5")
+    parser.add_argument("--stock-seeds", default="1")
+    args = parser.parse_args()
+    if [name for _, name in socket.if_nameindex() if psutil.net_if_stats()[name].isup] != ["lo"]:
+        parser.error("stock Ray probes the network: run this with loopback alone, as --help shows")
+
+    data = args.data if args.data == "demo" else str(Path(args.data).resolve())
+    ours = [Path(sys.executable).with_name("privtune"), "reproduce", "mlp-grid"]
+    stock = [sys.executable, Path(__file__).resolve().with_name("stock.py")]
+    print(f"MLP grid on {describe(open_dataset(data))}; {hardware()}")
+    rates, peaks = {}, {}
+    for name, command, seeds in (
+        ("privtune", ours, args.seeds),
+        ("stock", stock, args.stock_seeds),
+    ):
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            seconds, peaks[name] = measure([*command, "--data", data, "--seeds", seeds], folder)
+            if name == "stock":
+                runs = int((folder / "finished").read_text())
+            else:
+                statuses = pd.read_parquet(folder / "runs/mlp-grid/runs.parquet")["status"]
+                runs = (statuses == "finished").sum()
+        rates[name] = 60 * runs / seconds
+        print(f"{name:9}{runs:4} runs {seconds:6.1f} s {rates[name]:6.1f} per minute", end="")
+        print(f" {peaks[name]:5.2f} GB", flush=True)
+    ratio, peak = rates["privtune"] / rates["stock"], peaks["privtune"]
+    print(f"ratio {ratio:.1f}{verdict(ratio, SPEED_TARGET)}")
+    print(f"memory {peak:.2f} GB{verdict(peak, MEMORY_TARGET_GB, at_most=True)}")
+
+
+if __name__ == "__main__":
+    main()
