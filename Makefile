@@ -24,6 +24,6 @@ install: .venv/dependencies
 
 .venv/dependencies: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install -e '.[dev]' --config-settings editable_mode=strict
+	$(BIN)/pip install -q -e '.[dev]' --config-settings editable_mode=strict
 	@echo '$(SOURCES)' > build/sources
 	@touch $@

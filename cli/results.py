@@ -48,8 +48,8 @@ def print_search(result: "SearchResult") -> None:
     out.print(table)
     if collapsed := runs["collapsed"].sum():
         say(f"× {collapsed} of the runs collapsed to one class. The report marks them.")
-    for (status, error), count in runs[["status", "error"]].value_counts().head(3).items():  # type: ignore[misc]
-        say(f"{count} {status}: {error}.")
+    for problem, count in (runs["status"] + ": " + runs["error"]).value_counts().head(3).items():
+        say(f"{count} {problem}.")
     say(f"Report:  {result.out / 'report.html'}")
     say(f"Tables:  {result.out / 'summary.csv'}, {result.out / 'runs.parquet'}")
     if result.experiment:

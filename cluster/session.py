@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 import ray
 from ray._private import node, ray_constants
-from ray._raylet import AuthenticationTokenLoader
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from privtune.core.environment import environment
 from privtune.core.errors import PrivtuneError

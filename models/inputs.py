@@ -23,6 +23,8 @@ class Encoder(Protocol):
 class Features(Protocol):
     """A choice of inputs. It is hashable: runs with equal `Features` can share a pack."""
 
+    def __hash__(self) -> int: ...
+
     def lacking(self, examples: Examples) -> str | None:
         """Say what the dataset lacks for these features, and how to supply it."""
 

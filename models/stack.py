@@ -40,6 +40,8 @@ class Stack:
         grads: where a net leaves the gradients for `step`.
     """
 
+    _configured: tuple[Sequence[float], Sequence[float]] | None
+
     def __init__(
         self,
         modules: Sequence[nn.Module],
@@ -113,7 +115,7 @@ class Stack:
 
     def _allocate(self) -> None:
         self._blocks: dict[str, _Block] = {}
-        self._configured: tuple[Sequence[float], Sequence[float]] | None = None
+        self._configured = None
         self.tensors: Weights = {}
         size = 0
         for name, shape in self._shapes.items():
@@ -131,7 +133,7 @@ class Stack:
 
     def _views(self, member: int) -> Weights:
         return {
-            name: self.tensors[name][(member, *map(slice, tensor.shape))]
+            name: self.tensors[name][member][tuple(map(slice, tensor.shape))]
             for name, tensor in self._initial[member].items()
             if name in self.tensors
         }

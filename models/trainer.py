@@ -125,7 +125,7 @@ def train(
 ) -> list[Result]:
     """Train one pack to its end, and return the results in the order of `runs`."""
     training = Training(runs, examples, device, dtype)
-    results = {}
+    results: dict[Run, Result] = {}
     while training.schedules:
         results |= {result.run: result for result in training.epoch()}
     return [results[run] for run in runs]

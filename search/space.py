@@ -85,7 +85,7 @@ def config_id(config: Config) -> str:
 
 def parse_space(written: object, overrides: Mapping[str, Any], source: str) -> Space:
     """Check a spec's `space`. An override goes to every block with a model that has its key."""
-    raw = written if isinstance(written, list) else [written]
+    raw: list[Any] = written if isinstance(written, list) else [written]
     if not raw or not all(isinstance(block, Mapping) for block in raw):
         raise InputError(f"{source}: space must be keys with their values, or a list of such.")
     overrides = {fold(key): value for key, value in overrides.items()}

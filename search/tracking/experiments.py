@@ -39,7 +39,7 @@ def experiment_of(client: MlflowClient, manifest: Manifest) -> Experiment:
 
     dataset, file = manifest.dataset, sqlite_file(tracking_uri())
     base = f"{manifest.name} on {dataset['name']}" + " (synthetic data)" * dataset["synthetic"]
-    artifacts = file and (file.parent / "mlflow-artifacts" / manifest.id).as_uri()
+    artifacts = (file.parent / "mlflow-artifacts" / manifest.id).as_uri() if file else None
     tags = {
         SEARCH_TAG: manifest.id,
         # Otherwise the UI opens the experiment in its views for language models.

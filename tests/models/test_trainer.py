@@ -1,0 +1,217 @@
+"""The packed trainer against plain PyTorch, and against itself in other packs."""
+
+import dataclasses
+import itertools
+import subprocess
+import sys
+
+import pytest
+import torch
+from plain import tensors, train_plain
+from torch import nn
+
+from privtune.features import demo_dataset, import_tables
+from privtune.models import randomness
+from privtune.models.config import Run
+from privtune.models.examples import TEST, Examples
+from privtune.models.families.mlp import MLP
+from privtune.models.inputs import prepare
+from privtune.models.packing import plan_packs
+from privtune.models.trainer import train
+
+from support import ROOT, real_data, small_dataset
+
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
+]
+EXAMPLES = Examples.of(small_dataset())
+"""161 training images, so that the last batch of 40 has one."""
+
+
+class KeyedDropout(nn.Module):
+    """Dropout with the masks that the seed decides."""
+
+    def __init__(self, run, site, batch):
+        super().__init__()
+        self.run, self.site, self.batch = run, site, batch
+
+    def forward(self, x):
+        if not self.training:
+            return x
+        p = self.run.config.dropout
+        images = randomness.image_keys(self.run.seed, self.batch["epoch"], 161)[self.batch["at"]]
+        units = randomness.unit_keys(self.run.seed, self.site, x.shape[1])
+        keys = torch.from_numpy(images)[:, None], torch.from_numpy(units)
+        return x * randomness.kept(*keys, randomness.dropout_cut(p)) / (1 - p)
+
+
+def train_alone(run):
+    """Train the paper's MLP, written out with torch.nn."""
+    config, batch = run.config, {}
+    inputs = prepare(config.features(), EXAMPLES)
+    torch.manual_seed(run.seed)
+    layers, size = [nn.Flatten(), KeyedDropout(run, 0, batch)], inputs.rows[0].size
+    for layer in range(config.depth):
+        layers += [nn.Linear(size, config.width)]
+        layers += [nn.BatchNorm1d(config.width)] * config.batch_norm
+        layers += [nn.ReLU(), KeyedDropout(run, layer + 1, batch)]
+        size = config.width
+    model = nn.Sequential(*layers, nn.Linear(size, 2)).double()
+    data = tensors(inputs, dtype=torch.float64)
+    return train_plain(model, run, data, lambda epoch, at: batch.update(epoch=epoch, at=at))
+
+
+def mixed_pack(seeds=(1, 2), widths=(5, 8), **common):
+    """Members that differ in all that a pack allows."""
+    dropouts = (0.1, 0.4) if common.pop("dropout", False) else (0, 0)
+    members = [
+        {"depth": 1, "width": widths[0], "lr": 0.01, "dropout": dropouts[0]},
+        {"depth": 4, "width": widths[1], "weighted_loss": True, "dropout": dropouts[1]},
+        {"depth": 2, "width": widths[0], "lr": 1e-4, "weight_decay": 0.01, "dropout": dropouts[1]},
+        {"depth": 2, "width": widths[1], "max_epochs": 7, "dropout": dropouts[0]},
+    ]
+    return [
+        Run(MLP(**{"batch_size": 40} | member | common), seed)
+        for member, seed in zip(members, itertools.cycle(seeds))
+    ]
+
+
+PACKS = {
+    "narrow": mixed_pack(),
+    "merged rows": mixed_pack(seeds=[3], widths=(60, 64)),
+    "batch norm": mixed_pack(batch_norm=True, normalize="none"),
+    "merged batch norm": mixed_pack(seeds=[3], widths=(60, 64), batch_norm=True, confidence=True),
+    "dropout": mixed_pack(dropout=True, confidence=True, normalize="pooled"),
+    "dropout and batch norm": mixed_pack(dropout=True, batch_norm=True, top_entities=4),
+}
+
+
+def assert_same_training(result, plain):
+    assert (result.epochs, result.best_epoch) == (plain.epochs, plain.best_epoch)
+    assert result.curves["lr"] == plain.curves["lr"]
+    for name, curve in plain.curves.items():
+        assert result.curves[name] == pytest.approx(curve, abs=1e-8)
+    assert result.test.balanced_accuracy == pytest.approx(plain.test_balanced_accuracy)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", PACKS)
+def test_each_member_trains_as_it_would_alone(name, device):
+    runs = PACKS[name]
+    assert runs[0].config.stacking(EXAMPLES).merge == ("merged" in name)
+    results = train(runs, EXAMPLES, device, torch.float64)
+    for run, result in zip(runs, results, strict=True):
+        plain = train_alone(run)
+        assert_same_training(result, plain)
+        for part in ("weight", "bias", "running_mean", "running_var"):
+            ours = [n for n in result.weights if n.endswith(part)]
+            ours.sort(key=lambda n: (n.startswith("head"), n.split(".")[1]))
+            expected = [tensor for n, tensor in plain.weights.items() if n.endswith(part)]
+            actual = [result.weights[n].cpu() for n in ours]
+            torch.testing.assert_close(actual, expected, rtol=0, atol=1e-8)
+    assert len({result.epochs for result in results}) >= 3
+
+
+class UnpackedMLP(MLP):
+    def stacking(self, examples):
+        return None
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_module_with_no_packed_form_follows_the_same_protocol(device):
+    run = Run(UnpackedMLP(batch_size=40, batch_norm=True, weighted_loss=True, weight_decay=0.01), 5)
+    (result,) = train([run], EXAMPLES, device, torch.float64)
+    assert_same_training(result, train_alone(run))
+
+
+def test_the_seed_decides_the_dropout_of_an_unpacked_module():
+    runs = [Run(UnpackedMLP(dropout=0.5, max_epochs=3), 5)]
+    first = train(runs, EXAMPLES)
+    torch.manual_seed(0)
+    assert_same_bits(first[0], train(runs, EXAMPLES)[0])
+
+
+def assert_same_bits(one, other):
+    assert (one.curves, one.val, one.test) == (other.curves, other.val, other.test)
+    torch.testing.assert_close(one.weights, other.weights, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", PACKS)
+def test_a_run_has_the_same_bits_in_any_pack(name):
+    runs = PACKS[name]
+    together = train(runs, EXAMPLES)
+    for others in ([0], [1], [2], [3], [3, 2, 0]):
+        for at, result in zip(others, train([runs[at] for at in others], EXAMPLES), strict=True):
+            assert_same_bits(result, together[at])
+
+
+def test_the_grid_has_the_same_bits_however_it_is_divided():
+    examples = Examples.of(demo_dataset())
+    grid = itertools.product((1, 3, 10), (4, 8, 16, 32, 128), (789, 790, 791))
+    runs = [Run(MLP(depth=depth, width=width, max_epochs=2), seed) for depth, width, seed in grid]
+    few, many = (plan_packs(runs, examples, workers) for workers in (1, 1000))
+    assert len(few) < len(many)
+    first = {result.run: result for pack in few for result in train(pack, examples)}
+    for pack in many:
+        for result in train(pack, examples):
+            assert_same_bits(result, first[result.run])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_member_that_diverges_fails_alone(device):
+    sound = [Run(MLP(depth=depth, max_epochs=5), 1) for depth in (5, 1)]
+    first, wild, last = train([sound[0], Run(MLP(lr=1e30), 1), sound[1]], EXAMPLES, device)
+    assert wild.error.startswith("diverged in epoch 1")
+    assert wild.val is wild.test is None
+    for result, alone in zip((first, last), train(sound, EXAMPLES, device), strict=True):
+        assert result.error is None
+        tolerance = 0 if device == "cpu" else 1e-4
+        torch.testing.assert_close(result.weights, alone.weights, rtol=0, atol=tolerance)
+
+
+def test_the_test_split_changes_nothing_but_the_test_measures():
+    in_test = EXAMPLES.splits == TEST
+    altered = dataclasses.replace(
+        EXAMPLES,
+        labels=EXAMPLES.labels ^ in_test,
+        count=EXAMPLES.count * (1 + 5 * in_test[EXAMPLES.image]).astype("float32"),
+    )
+    runs = [Run(MLP(top_entities=4, weighted_loss=True, max_epochs=20), 1)]
+    (one,), (other,) = train(runs, EXAMPLES), train(runs, altered)
+    assert one.test != other.test
+    assert_same_bits(one, dataclasses.replace(other, test=one.test))
+
+
+def test_training_stops_at_the_time_limit():
+    class Hurried(MLP):
+        max_hours = 0
+
+    (result,) = train([Run(Hurried(), 1)], EXAMPLES)
+    assert (result.epochs, result.error) == (1, None)
+
+
+def test_runs_that_differ_in_their_batches_are_refused():
+    with pytest.raises(ValueError, match="cannot share a pack"):
+        train([Run(MLP(batch_size=size), 1) for size in (10, 20)], EXAMPLES)
+
+
+def test_the_papers_mlp_on_picalert_tags():
+    folder = real_data("picalert-tags")
+    dataset = import_tables(folder / "labels.csv", entities=folder / "entities.csv", out="data")
+    runs = [Run(MLP(depth=3, width=16, top_entities=80), seed) for seed in range(789, 794)]
+    results = train(runs, Examples.of(dataset))
+    assert {result.parameters for result in results} == {1906}
+    mean = sum(result.test.balanced_accuracy for result in results) / 5
+    assert mean == pytest.approx(0.735, abs=0.025)
+
+
+def test_the_trainer_and_its_benchmark_need_no_search_library():
+    code = (
+        "import sys; sys.modules.update(ray=None, optuna=None, mlflow=None, pydantic=None);"
+        "sys.argv[1:] = '--seeds 1 --max-epochs 1'.split(); import trainer; trainer.main()"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=ROOT / "benchmarks", capture_output=True, text=True
+    )
+    assert "ratio" in done.stdout, done.stderr
