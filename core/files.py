@@ -1,13 +1,12 @@
 """Reading users' text files, and writing ours so that none is ever half there."""
 
 import json
+import unicodedata
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-
-import charset_normalizer
 
 from privtune.core.errors import InputError
 
@@ -15,7 +14,9 @@ MIB = 2**20
 
 
 def read_text(path: Path, max_bytes: int) -> str:
-    """Return the text of a user's file in UTF-8, UTF-16 or Windows-1252."""
+    """Return the text of a user's file in UTF-8, UTF-16 or Windows-1252, with accents composed."""
+    from bs4.dammit import UnicodeDammit  # here, so that stored datasets open without it
+
     try:
         too_large = path.stat().st_size > max_bytes
         if not too_large:
@@ -26,10 +27,10 @@ def read_text(path: Path, max_bytes: int) -> str:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
     if too_large:
         raise InputError(f"{path}: larger than the limit of {max_bytes // MIB:,} MiB.")
-    match = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if match is None:
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    if "\0" in text:
         raise InputError(f"{path}: not a text file. Save it as UTF-8 text.")
-    return str(match)
+    return unicodedata.normalize("NFC", text)
 
 
 @contextmanager

@@ -34,7 +34,7 @@ def parse(text: str, source: str) -> Any:
     """Return nested dicts and lists of `Text`, or None for an empty document."""
     loader = None
     try:
-        loader = _Loader(text.expandtabs(4), source)
+        loader = _Loader(text.expandtabs(4).replace("\xa0", " "), source)
         root = loader.get_single_node()
     except yaml.MarkedYAMLError as error:
         where = loader.where(error.problem_mark) if loader else source

@@ -63,6 +63,7 @@ def lines(change):
 
 AS_SAVED = {
     "semicolons and decimal commas": lambda t: t.replace(",", ";").replace(".", ","),
+    "decomposed accents": lambda t: t.replace("é", "e\u0301"),
     "tabs": lambda t: t.replace(",", "\t"),
     "crlf": lambda t: t.replace("\n", "\r\n"),
     "spaces": lambda t: t.replace(",", " , "),
@@ -87,6 +88,10 @@ def test_a_table_as_people_save_it_gives_the_same_dataset(change):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_encodings(encoding):
     assert load("a", encoding).fingerprint == load("b").fingerprint
+
+
+def test_utf_8_is_never_taken_for_another_encoding():
+    assert "兢抄痪唤" in load(entities=ENTITIES + "e,兢抄痪唤,1\n").entities
 
 
 @pytest.mark.parametrize(
