@@ -7,47 +7,19 @@ all count. Memory is the peak over all of a side's processes, sampled every two 
 """
 
 import argparse
-import os
 import socket
 import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
 import psutil
-from common import describe, hardware, verdict
+from common import describe, hardware, measure, verdict
 
 from privtune.features import open_dataset
 
 SPEED_TARGET = 15
 MEMORY_TARGET_GB = 4
-
-
-def measure(command, folder):
-    """Run a command to its end. Return its seconds and its peak summed RSS in GB."""
-    environment = os.environ | {
-        "MLFLOW_DISABLE_TELEMETRY": "true",
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "PYTHONPATH": str(Path(__file__).resolve().parent),
-    }
-    for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
-        environment.pop(name, None)
-    log = folder / "log"
-    started, peak = time.perf_counter(), 0
-    with log.open("w") as file:
-        process = psutil.Popen(command, cwd=folder, env=environment, stdout=file, stderr=file)
-        while process.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                family = [process, *process.children(recursive=True)]
-                peak = max(peak, sum(member.memory_info().rss for member in family))
-            with suppress(psutil.TimeoutExpired):
-                process.wait(2)
-    if process.returncode:
-        sys.exit(log.read_text()[-3000:])
-    return time.perf_counter() - started, peak / 1e9
 
 
 def main():

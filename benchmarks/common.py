@@ -2,8 +2,12 @@
 
 import os
 import platform
+import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import torch
 
 DEPTHS = (1, 2, 3, 5, 7, 10)
@@ -30,3 +34,28 @@ def verdict(value, target, at_most=False):
         return ""
     met = value <= target if at_most else value >= target
     return f" (target {target:g}: {'met' if met else 'MISSED'})"
+
+
+def measure(command, folder):
+    """Run a command to its end. Return its seconds and its peak summed RSS in GB."""
+    environment = os.environ | {
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "PYTHONPATH": str(Path(__file__).resolve().parent),
+    }
+    for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
+        environment.pop(name, None)
+    log = folder / "log"
+    started, peak = time.perf_counter(), 0
+    with log.open("w") as file:
+        process = psutil.Popen(command, cwd=folder, env=environment, stdout=file, stderr=file)
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_info().rss for member in family))
+            with suppress(psutil.TimeoutExpired):
+                process.wait(2)
+    if process.returncode:
+        sys.exit(log.read_text()[-3000:])
+    return time.perf_counter() - started, peak / 1e9

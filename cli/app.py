@@ -1,10 +1,11 @@
 """The `privtune` command. Each command imports what it needs when it runs, so help is instant."""
 
+import logging
 import sys
 
 import typer
 
-from privtune.cli import data, search
+from privtune.cli import data, extract, search
 from privtune.core.errors import InputError, PrivtuneError
 
 app = typer.Typer(
@@ -16,12 +17,23 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.add_typer(data.app, name="data")
-for command in (search.run, search.reproduce, search.report, search.ui):
+for command in (extract.extract, search.run, search.reproduce, search.report, search.ui):
     app.command()(command)
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from privtune.cli.terminal import complain
+
+        complain("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage())
 
 
 def main() -> None:
     """Exit with 0 when done, 2 on bad input and 1 on anything else."""
+    log = logging.getLogger("privtune")
+    log.setLevel(logging.INFO)
+    log.addHandler(_Notices())
+    log.propagate = False
     try:
         app()
     except SystemExit as stop:

@@ -29,7 +29,7 @@ def import_(
     positive: Positive = None,
 ) -> None:
     """Make a dataset from tables."""
-    from privtune.cli.results import print_dataset
+    from privtune.cli.dataset_output import print_dataset
     from privtune.features import dataset_stats, import_tables
 
     dataset = import_tables(labels, out=out, entities=entities, scenes=scenes, positive=positive)
@@ -44,7 +44,7 @@ def demo(
     ] = "privacyalert",
 ) -> None:
     """Make a synthetic dataset."""
-    from privtune.cli.results import print_dataset
+    from privtune.cli.dataset_output import print_dataset
     from privtune.features import dataset_stats, demo_dataset, save_dataset
 
     dataset = demo_dataset(size)
@@ -52,15 +52,44 @@ def demo(
 
 
 @app.command()
-def stats(
-    data: Annotated[str, typer.Argument(help="A dataset folder, or 'demo'.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+def fetch(
+    name: Annotated[str, typer.Argument(metavar="privacyalert|ipd")],
+    out: Out,
+    source: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="FOLDER", help="The archives, zipped or unpacked."),
+    ] = None,
+    min_confidence: Annotated[
+        float | None,
+        typer.Option(metavar="X", help="Count detections from here up, not the authors' counts."),
+    ] = None,
 ) -> None:
-    """Describe a dataset."""
-    from privtune.cli.results import print_dataset
-    from privtune.features import dataset_stats
+    """Import one of the paper's data sets from its published features."""
+    from privtune.cli.dataset_output import print_dataset
+    from privtune.features import dataset_stats, fetch_dataset
 
+    dataset = fetch_dataset(name, out=out, source=source, min_confidence=min_confidence)
+    print_dataset(dataset_stats(dataset), out)
+
+
+@app.command()
+def stats(
+    data: Annotated[str, typer.Argument(help="A dataset folder, demo, privacyalert or ipd.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    figure: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also save the charts as PNG, SVG or PDF.")
+    ] = None,
+) -> None:
+    """Describe a dataset, with the paper's Figures 3 and 4."""
+    from privtune.cli.dataset_output import print_charts, print_dataset
+    from privtune.features import dataset_stats, draw_stats, open_dataset
+
+    dataset = open_dataset(data)
+    if figure:
+        draw_stats(dataset, figure)
+    figures = dataset_stats(dataset)
     if as_json:
-        print(json.dumps(dataset_stats(data), indent=2))
+        print(json.dumps(figures, indent=2))
     else:
-        print_dataset(dataset_stats(data))
+        print_dataset(figures)
+        print_charts(figures)

@@ -1,54 +1,58 @@
-"""The progress display of a running search."""
+"""The progress display of a long command."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from rich.console import Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 
 from privtune.cli.terminal import complain, err
-from privtune.search.progress import Progress
 
-_LOG_SECONDS = 10
+_T = TypeVar("_T")
 
 
 @contextmanager
-def live_progress() -> Iterator[Callable[[Progress], None]]:
-    """Yield a function that redraws a terminal, or adds a line to a log every ten seconds."""
-    last_line = -float(_LOG_SECONDS)
+def live_progress(
+    describe: Callable[[_T], tuple[list[str], float]], units: str
+) -> Iterator[Callable[[_T], None]]:
+    """Yield a function that redraws a terminal, or adds a line to a log every ten seconds.
 
-    def log(progress: Progress) -> None:
-        nonlocal last_line
-        if time.monotonic() - last_line >= _LOG_SECONDS:
-            last_line = time.monotonic()
-            complain("  ".join(_lines(progress)))
+    Args:
+        describe: gives the lines for a moment, and the fraction done.
+        units: what is kept if the user stops the command.
+    """
+    last = -math.inf
 
-    def draw(progress: Progress) -> None:
-        bar = ProgressBar(1, progress.fraction, width=60)
-        live.update(Group(*_lines(progress), bar), refresh=True)
+    def show(moment: _T) -> None:
+        nonlocal last
+        lines, fraction = describe(moment)
+        if err.is_interactive:
+            live.update(Group(*lines, ProgressBar(1, fraction, width=60)))
+        elif time.monotonic() - last >= 10:
+            last = time.monotonic()
+            complain("  ".join(lines))
 
-    if not err.is_interactive:
-        yield log
-        return
-    with Live(console=err, transient=True, auto_refresh=False) as live:
-        yield draw
+    live = Live(console=err, transient=True)
+    try:
+        if err.is_interactive:
+            live.start()
+        yield show
+    except KeyboardInterrupt:
+        complain(f"Stopped. Finished {units} are kept, and the same command does the rest.")
+        raise
+    finally:
+        live.stop()
 
 
-def _lines(progress: Progress) -> list[str]:
-    count = f"{progress.runs_done}/{progress.runs_total} runs"
-    count += " on synthetic data" * progress.synthetic
-    if progress.runs_done == progress.runs_total:
-        state = "writing the report"
-    elif progress.seconds_left is None:
-        state = "starting"
-    else:
-        minutes, seconds = divmod(round(progress.seconds_left), 60)
-        state = f"{progress.fraction:.0%} of the work, about {minutes}:{seconds:02} left"
-    lines = [f"{count}, {state}."]
-    if progress.best_mean is not None:
-        seeds = f"{progress.best_seeds} seed" + "s" * (progress.best_seeds > 1)
-        score = f"{progress.objective} {progress.best_mean:.1%}"
-        lines.append(f"Best so far: {progress.best}, {score} over {seeds}.")
-    return lines
+def time_left(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return (
+        f"about {hours}:{minutes:02}:{seconds:02} left"
+        if hours
+        else f"about {minutes}:{seconds:02} left"
+    )

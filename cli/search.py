@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
-Data = Annotated[str, typer.Option("--data", metavar="DATA", help="A dataset folder, or 'demo'.")]
+Data = Annotated[
+    str, typer.Option("--data", metavar="DATA", help="A dataset folder, demo, privacyalert or ipd.")
+]
 Out = Annotated[
     Path | None, typer.Option(metavar="DIR", help="The search folder.  [default: runs/NAME]")
 ]
@@ -31,25 +33,20 @@ def run(
     """Run a search from a spec, or resume it."""
     from privtune import search
     from privtune.cli.live import live_progress
-    from privtune.cli.results import print_search
-    from privtune.cli.terminal import complain
+    from privtune.cli.search_output import print_search, search_status
     from privtune.search.spec import parse_overrides
 
     overrides = parse_overrides(settings or [])
-    try:
-        with live_progress() as show:
-            result = search.run(
-                spec,
-                data=data,
-                out=out,
-                seeds=seeds,
-                overrides=overrides,
-                workers=workers,
-                on_progress=show,
-            )
-    except KeyboardInterrupt:
-        complain("Stopped. Finished runs are kept, and the same command trains the rest.")
-        raise
+    with live_progress(search_status, "runs") as show:
+        result = search.run(
+            spec,
+            data=data,
+            out=out,
+            seeds=seeds,
+            overrides=overrides,
+            workers=workers,
+            on_progress=show,
+        )
     print_search(result)
 
 
@@ -70,7 +67,7 @@ def reproduce(
 def report(out: Annotated[Path, typer.Argument(help="A search folder.")]) -> None:
     """Rebuild a search's tables, report and MLflow runs."""
     from privtune import search
-    from privtune.cli.results import print_search
+    from privtune.cli.search_output import print_search
 
     print_search(search.report(out))
 

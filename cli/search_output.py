@@ -1,39 +1,31 @@
-"""What the commands print at their end."""
+"""What the commands that run a search print."""
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from rich import box
-from rich.table import Column, Table
-
-from privtune.cli.terminal import complain, literal, out, say
+from privtune.cli.live import time_left
+from privtune.cli.terminal import complain, out, say, table
+from privtune.search import Progress, SearchResult
 from privtune.search.reporting.text import shown_metrics, with_spread
-
-if TYPE_CHECKING:
-    from privtune.search import SearchResult
 
 _TOP_ROWS = 5
 
 
-def print_dataset(stats: Mapping[str, Any], written_to: Path | None = None) -> None:
-    say(
-        f"{stats['name']}{' (synthetic data)' * stats['synthetic']}: {stats['images']:,} images, "
-        f"{stats['entities']:,} entities, {stats['scenes']:,} scenes. "
-        f"The positive class is {stats['positive']}."
-    )
-    table = _table("split", *stats["splits"]["train"], "no entity", "one kind", "several")
-    for split, classes in stats["splits"].items():
-        kinds = stats["entity_kinds"][split].values()
-        shares = (f"{count / sum(kinds):.0%}" for count in kinds)
-        table.add_row(split, *(f"{count:,}" for count in classes.values()), *shares)
-    out.print(table)
-    say(f"Fingerprint: {stats['fingerprint']}")
-    if written_to:
-        say(f"Written to:  {written_to}")
+def search_status(progress: Progress) -> tuple[list[str], float]:
+    count = f"{progress.runs_done}/{progress.runs_total} runs"
+    count += " on synthetic data" * progress.synthetic
+    if progress.runs_done == progress.runs_total:
+        state = "writing the report"
+    elif progress.seconds_left is None:
+        state = "starting"
+    else:
+        state = f"{progress.fraction:.0%} of the work, {time_left(progress.seconds_left)}"
+    lines = [f"{count}, {state}."]
+    if progress.best_mean is not None:
+        seeds = f"{progress.best_seeds} seed" + "s" * (progress.best_seeds > 1)
+        score = f"{progress.objective} {progress.best_mean:.1%}"
+        lines.append(f"Best so far: {progress.best}, {score} over {seeds}.")
+    return lines, progress.fraction
 
 
-def print_search(result: "SearchResult") -> None:
+def print_search(result: SearchResult) -> None:
     runs, summary = result.runs, result.summary
     statuses = ", ".join(f"{n} {status}" for status, n in runs["status"].value_counts().items())
     say(
@@ -41,11 +33,11 @@ def print_search(result: "SearchResult") -> None:
         f"({result.trained} trained now). The best on validation, in % ± deviation over seeds:"
     )
     metrics = shown_metrics(result.objective)[:3]
-    table = _table("configuration", "n", *(metric.replace("_", " ") for metric in metrics))
+    top = table("configuration", "n", *(metric.replace("_", " ") for metric in metrics))
     for row in summary.head(_TOP_ROWS).to_dict("records"):
         name = row["configuration"] + " ×" * bool(row["collapsed"])
-        table.add_row(name, str(row["n"]), *(with_spread(row, metric) for metric in metrics))
-    out.print(table)
+        top.add_row(name, str(row["n"]), *(with_spread(row, metric) for metric in metrics))
+    out.print(top)
     if collapsed := runs["collapsed"].sum():
         say(f"× {collapsed} of the runs collapsed to one class. The report marks them.")
     for problem, count in (runs["status"] + ": " + runs["error"]).value_counts().head(3).items():
@@ -59,8 +51,3 @@ def print_search(result: "SearchResult") -> None:
             f"MLflow is not up to date: {result.tracking_error}\n"
             f"Nothing is lost: `privtune report {result.out}` fills it in later."
         )
-
-
-def _table(first: str, *others: str) -> Table:
-    columns = (Column(literal(name), justify="right", max_width=14) for name in others)
-    return Table(Column(first, overflow="fold"), *columns, box=box.SIMPLE_HEAD)

@@ -2,7 +2,9 @@
 
 import re
 
+from rich import box
 from rich.console import Console
+from rich.table import Column, Table
 
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
@@ -19,3 +21,9 @@ def say(text: str = "") -> None:
 
 def complain(text: str) -> None:
     err.print(literal(text), soft_wrap=True)
+
+
+def table(first: str, *others: str) -> Table:
+    """Return an empty table with a column of names, then columns of figures."""
+    columns = (Column(literal(name), justify="right", max_width=14) for name in others)
+    return Table(Column(first, overflow="fold"), *columns, box=box.SIMPLE_HEAD)

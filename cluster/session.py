@@ -34,9 +34,19 @@ def ray_session() -> Iterator[Capacity]:
     with ExitStack() as stack:
         if not ray.is_initialized():
             address = os.environ.get("RAY_ADDRESS", "local") or "local"
-            stack.enter_context(_private() if address == "local" else _joined(address))
+            stack.enter_context(
+                private_ray(*_this_machine()) if address == "local" else _joined(address)
+            )
         resources = ray.cluster_resources()
         yield Capacity(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
+
+
+def _this_machine() -> tuple[int | None, int]:
+    """Ray sees neither a CPU affinity, as Slurm leaves it, nor whether torch can use the GPUs."""
+    import torch
+
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+    return allowed if allowed != os.cpu_count() else None, torch.cuda.device_count()
 
 
 @contextmanager
@@ -52,13 +62,8 @@ def _joined(address: str) -> Iterator[None]:
 
 
 @contextmanager
-def _private() -> Iterator[None]:
+def private_ray(cpus: int | None, gpus: int) -> Iterator[None]:
     """Start a Ray that listens on loopback alone, wants a token, and contacts nothing."""
-    import torch
-
-    # Ray sees neither a CPU affinity, as Slurm and taskset leave it, nor whether torch has CUDA.
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
-    cpus = allowed if allowed != os.cpu_count() else None
     with (
         environment(
             # Otherwise Ray finds an outside address by a UDP connect to a public DNS server.
@@ -75,7 +80,6 @@ def _private() -> Iterator[None]:
         tokens = AuthenticationTokenLoader.instance()
         tokens.reset_cache()
         try:
-            gpus = torch.cuda.device_count()
             ray.init("local", num_cpus=cpus, num_gpus=gpus, include_dashboard=False, **_QUIET)
             yield
         finally:

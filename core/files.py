@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from privtune.core.errors import InputError
 
 MIB = 2**20
@@ -48,6 +50,35 @@ def write_text(path: Path, text: str) -> None:
     """Write UTF-8 text, all or nothing."""
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+def is_vacant(folder: Path) -> bool:
+    """Return whether `folder` is new, or holds nothing but hidden files."""
+    if not folder.is_dir():
+        return not folder.exists()
+    return all(entry.name.startswith(".") for entry in folder.iterdir())
+
+
+@contextmanager
+def locked(folder: Path, job: str) -> Iterator[None]:
+    """Create `folder`, and keep any other `job` from writing to it during the block."""
+    lock = FileLock(folder / ".lock", blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"{folder}: another {job} is running in this folder.") from None
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be written: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def spreadsheet_text(text: str) -> str:
+    """Return `text` as a CSV cell that no spreadsheet takes for a formula."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
 
 
 def read_manifest(path: Path, kind: str, newest: int) -> dict[str, Any]:

@@ -1,7 +1,10 @@
-"""Tables in, a dataset out."""
+"""Photos and tables in, a dataset out."""
 
 from privtune.features.dataset import Dataset
 from privtune.features.demo import demo_dataset
+from privtune.features.extraction.api import Extraction, ExtractionProgress, extract
+from privtune.features.fetch import fetch_dataset
+from privtune.features.figures import draw_stats
 from privtune.features.importer import import_tables
 from privtune.features.sources import open_dataset
 from privtune.features.stats import dataset_stats
@@ -9,8 +12,13 @@ from privtune.features.store import save_dataset
 
 __all__ = [
     "Dataset",
+    "Extraction",
+    "ExtractionProgress",
     "dataset_stats",
     "demo_dataset",
+    "draw_stats",
+    "extract",
+    "fetch_dataset",
     "import_tables",
     "open_dataset",
     "save_dataset",

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -25,9 +26,11 @@ class Detections:
     entity: NDArray[np.int32]
     """Positions in `Dataset.entities`."""
     confidence: Floats | None = None
+    box: Floats | None = None
+    """Left, top, width and height, in pixels of the upright photo."""
 
     @classmethod
-    def ordered(cls, image: Any, entity: Any, confidence: Any = None) -> Self:
+    def ordered(cls, image: Any, entity: Any, confidence: Any = None, box: Any = None) -> Self:
         """Build from array-likes in any order, so that the order never shows in a result."""
         image, entity = np.asarray(image, np.int32), np.asarray(entity, np.int32)
         if confidence is None:
@@ -35,7 +38,19 @@ class Detections:
             return cls(image[order], entity[order])
         confidence = np.asarray(confidence, np.float32)
         order = np.lexsort((-confidence, entity, image))
-        return cls(image[order], entity[order], confidence[order])
+        box = None if box is None else np.asarray(box, np.float32).reshape(-1, 4)[order]
+        return cls(image[order], entity[order], confidence[order], box)
+
+
+@dataclass(frozen=True)
+class Photos:
+    """The way back to each image's pixels."""
+
+    root: str
+    files: Sequence[str]
+    """Relative to `root`."""
+    digests: Sequence[str]
+    """The SHA-256 of each file."""
 
 
 @dataclass(frozen=True)
@@ -63,8 +78,8 @@ class Dataset:
 
     name: str
     images: Sequence[str]
-    classes: tuple[str, str]
-    """The negative class, then the positive one."""
+    classes: tuple[str, str] | None
+    """The negative class, then the positive one. Without them, `labels` and `splits` are -1."""
     labels: NDArray[np.int8]
     """Positions in `classes`."""
     splits: NDArray[np.int8]
@@ -73,7 +88,9 @@ class Dataset:
     detections: Detections
     scenes: Sequence[str] = ()
     vectors: Mapping[str, Vectors] = field(default_factory=dict)
-    """Matrices with a row per image. `scenes` has a column per name in `scenes`."""
+    """Matrices with a row per image, but for `regions`, which has one per detection. `scenes` has
+    a column per name in `scenes`."""
+    photos: Photos | None = None
     synthetic: bool = False
     provenance: Mapping[str, Any] = field(default_factory=dict)
     """How the features were made."""
@@ -81,7 +98,8 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the content. The name, the provenance and the file layout play no part."""
-        text = [self.images, self.classes, self.entities, self.scenes, self.synthetic]
+        text: list[object] = [self.images, self.classes, self.entities, self.scenes, self.synthetic]
+        text += [self.photos.digests] if self.photos else []
         digest = hashlib.sha256(json.dumps(text).encode())
         columns = {"labels": self.labels, "splits": self.splits, **vars(self.detections)}
         for name, column in columns.items():
@@ -99,3 +117,13 @@ class Dataset:
             f"<Dataset {self.name!r}{' (synthetic)' * self.synthetic}: {len(self.images):,} "
             f"images, {len(self.entities):,} entities, {len(self.scenes):,} scenes>"
         )
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """Number the second and later uses of a name, so that it can serve as a vocabulary."""
+    seen: Counter[str] = Counter()
+    numbered = []
+    for name in names:
+        seen[name] += 1
+        numbered.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return numbered

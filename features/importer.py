@@ -8,7 +8,7 @@ import numpy as np
 
 from privtune.core.errors import InputError
 from privtune.features.dataset import SCENES, Dataset, Detections, Floats, Vectors
-from privtune.features.labels import read_labels
+from privtune.features.labels import encode_labels, read_labels
 from privtune.features.store import save_dataset
 from privtune.features.tables import Table
 
@@ -30,7 +30,7 @@ def import_tables(
         scenes: a table of `image` and a numeric column per scene, with a row per image.
         positive: the class whose recall matters. `private` needs no naming.
     """
-    known = read_labels(Path(labels), positive)
+    known = encode_labels(Path(labels), *read_labels(Path(labels)), positive)
     positions = {image: position for position, image in enumerate(known.images)}
     vocabulary, detections = (
         _read_entities(Path(entities), positions) if entities else ([], Detections.ordered([], []))

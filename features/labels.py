@@ -13,7 +13,7 @@ from privtune.core.errors import InputError
 from privtune.features.dataset import SPLITS
 from privtune.features.tables import Table
 
-_SPLIT_SPELLINGS = {
+SPLIT_SPELLINGS = {
     **dict.fromkeys(("train", "training"), 0),
     **dict.fromkeys(("val", "valid", "validation", "dev"), 1),
     **dict.fromkeys(("test", "testing"), 2),
@@ -27,13 +27,13 @@ class Labels:
     """The fields of a `Dataset` with these names, for images in the order of their names."""
 
     images: list[str]
-    classes: tuple[str, str]
+    classes: tuple[str, str] | None
     labels: NDArray[np.int8]
     splits: NDArray[np.int8]
 
 
-def read_labels(path: Path, positive: str | None) -> Labels:
-    """Read a table with the columns `image`, `label` and, optionally, `split`."""
+def read_labels(path: Path) -> tuple[dict[str, str], dict[str, int]]:
+    """Return each image's label and split from a table. Without a `split` column, no splits."""
     table = Table(path, ("image", "label"))
     image_at, label_at = table.required_column("image"), table.required_column("label")
     split_at = table.column("split")
@@ -52,7 +52,7 @@ def read_labels(path: Path, positive: str | None) -> Labels:
                 f"image {image!r} is labelled {label!r} here and {labels[image]!r} on line {first}."
             )
         if split_at is not None:
-            split = _SPLIT_SPELLINGS.get(cells[split_at].casefold())
+            split = SPLIT_SPELLINGS.get(cells[split_at].casefold())
             if split is None:
                 raise table.error(f"the split is {cells[split_at]!r}, not train, val or test.")
             if splits.setdefault(image, split) != split:
@@ -66,7 +66,7 @@ def read_labels(path: Path, positive: str | None) -> Labels:
             f"{path}, line {label_lines[third]}: a third label, {third!r}, besides {one!r} and "
             f"{two!r}. A dataset has two classes."
         )
-    return encode_labels(path, labels, splits, positive)
+    return labels, splits
 
 
 def encode_labels(

@@ -18,3 +18,6 @@ SPLIT_SIZES = {
     "ipd": {"train": (12662, 5928), "val": (6081, 2979), "test": (4608, 2304)},
 }
 """Table 2: the public and the private images of each split."""
+
+RECORD_URL = "https://zenodo.org/records/15348506/files"
+"""Where the authors' features are."""

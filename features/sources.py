@@ -2,32 +2,51 @@
 
 from pathlib import Path
 
+from filelock import FileLock
+
 from privtune.core.errors import InputError
 from privtune.features.dataset import Dataset
 from privtune.features.demo import demo_dataset
+from privtune.features.downloads import cache_folder
+from privtune.features.fetch import RELEASES, fetch_dataset
 from privtune.features.store import MANIFEST, load_dataset
+
+NAMES = ("demo", *RELEASES)
 
 
 def open_dataset(data: str | Path | Dataset) -> Dataset:
-    """Return the dataset in the folder `data`, or the synthetic one for the name `demo`.
+    """Return the dataset in the folder `data`, or `demo`, `privacyalert` or `ipd`.
 
-    One never stands in for another: where `demo` is also a folder with other data, the name
-    is refused. A `Path` is always a folder.
+    The last two are downloaded at their first use. One never stands in for another: a folder with
+    such a name is used if it holds that very data, and refused if not. A `Path` is always a folder.
     """
     if isinstance(data, Dataset):
         return data
     folder = Path(data)
-    if data == "demo":
-        demo = demo_dataset()
-        if (folder / MANIFEST).is_file() and load_dataset(folder).fingerprint != demo.fingerprint:
+    if isinstance(data, Path) or data.casefold() not in NAMES:
+        if not folder.exists():
             raise InputError(
-                "demo: both the built-in data and a folder here with other data. "
-                "Write ./demo for the folder, or rename it."
+                f"{data}: no such dataset folder. Make one with `privtune data import` or "
+                f"`privtune extract`, or use one of {', '.join(NAMES)}."
             )
-        return demo
-    if not folder.exists():
+        return load_dataset(folder)
+
+    name = data.casefold()
+    if not (folder / MANIFEST).is_file():
+        return demo_dataset() if name == "demo" else _published(name)
+    local = load_dataset(folder)
+    if local.provenance.get("source" if name == "demo" else "published") != name:
         raise InputError(
-            f"{data}: no such dataset folder. Make one with `privtune data import`, "
-            "or use `demo` for synthetic data."
+            f"{data}: both a built-in name and a folder here with other data. "
+            f"Write ./{data} for the folder, or rename it."
         )
-    return load_dataset(folder)
+    return local
+
+
+def _published(name: str) -> Dataset:
+    folder = cache_folder() / "datasets" / name
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        if (folder / MANIFEST).is_file():
+            return load_dataset(folder)
+        return fetch_dataset(name, out=folder)

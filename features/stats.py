@@ -14,13 +14,17 @@ def dataset_stats(data: str | Path | Dataset) -> dict[str, Any]:
     """Return what `privtune data stats --json` prints. docs/data.md lists the keys."""
     dataset = open_dataset(data)
     kinds = kinds_per_image(dataset)
-    splits, entity_kinds = {}, {}
-    for position, split in enumerate(SPLITS):
-        within = dataset.splits == position
-        counts = np.bincount(dataset.labels[within], minlength=2).tolist()
-        splits[split] = {dataset.classes[label]: counts[label] for label in (1, 0)}
-        by_kinds = np.bincount(np.minimum(kinds[within], 2), minlength=3).tolist()
-        entity_kinds[split] = dict(zip(("none", "one", "several"), by_kinds, strict=True))
+    classes = list(enumerate(dataset.classes or ()))[::-1]
+    parts = {name: dataset.splits == at for at, name in enumerate(SPLITS)} if classes else {}
+
+    def by_class(images: NDArray[np.bool_]) -> dict[str, int]:
+        return {name: int(np.sum(dataset.labels[images] == label)) for label, name in classes}
+
+    def by_kinds(images: NDArray[np.bool_]) -> dict[str, int]:
+        counts = np.bincount(np.minimum(kinds[images], 2), minlength=3).tolist()
+        return dict(zip(("none", "one", "several"), counts, strict=True))
+
+    training = parts.get("train", np.zeros(len(kinds), bool))
     return {
         "name": dataset.name,
         "synthetic": dataset.synthetic,
@@ -30,9 +34,17 @@ def dataset_stats(data: str | Path | Dataset) -> dict[str, Any]:
         "scenes": len(dataset.scenes),
         "detections": len(dataset.detections.image),
         "confidences": dataset.detections.confidence is not None,
-        "positive": dataset.classes[1],
-        "splits": splits,
-        "entity_kinds": entity_kinds,
+        "vectors": {name: vectors.width for name, vectors in dataset.vectors.items()},
+        "pixels": dataset.photos is not None,
+        "positive": dataset.classes[1] if dataset.classes else None,
+        "splits": {name: by_class(images) for name, images in parts.items()},
+        "entity_kinds": {
+            name: by_kinds(images) for name, images in (parts or {"all": ~training}).items()
+        },
+        "classes_by_kinds": {
+            str(count): by_class(training & (kinds == count))
+            for count in np.unique(kinds[training])
+        },
     }
 
 

@@ -15,12 +15,13 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from privtune.core.errors import InputError
-from privtune.core.files import read_manifest
-from privtune.features.dataset import SPLITS, Dataset, Detections, Floats, Vectors
+from privtune.core.files import is_vacant, read_manifest
+from privtune.features.dataset import SPLITS, Dataset, Detections, Floats, Photos, Vectors
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 _BLOCK_ROWS = 512
+_BOX = ("left", "top", "width", "height")
 
 
 def save_dataset(dataset: Dataset, out: str | Path) -> Path:
@@ -29,25 +30,44 @@ def save_dataset(dataset: Dataset, out: str | Path) -> Path:
     A folder that already holds this very dataset is left as it is. Any other content is refused.
     """
     out = Path(out)
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        if (out / MANIFEST).is_file() and load_dataset(out).fingerprint == dataset.fingerprint:
-            return out
-        raise InputError(f"{out}: already holds something else. Choose another --out.")
-    target = out.resolve()
-    scratch = target.with_name(f".{uuid.uuid4().hex}.part")
+    check_usable(out)
+    if is_vacant(out):
+        replace_dataset(dataset, out)
+    elif load_dataset(out).fingerprint != dataset.fingerprint:
+        raise occupied(out)
+    return out
+
+
+def check_usable(out: Path) -> None:
+    """Refuse, before any long work, a folder that `save_dataset` could never take."""
+    if not is_vacant(out) and not (out / MANIFEST).is_file():
+        raise occupied(out)
+
+
+def occupied(out: Path) -> InputError:
+    return InputError(f"{out}: already holds something else. Choose another --out.")
+
+
+def replace_dataset(dataset: Dataset, out: Path) -> None:
+    """Write `dataset` to `out`, in place of any dataset there. Other files stay."""
+    scratch = out / f".{uuid.uuid4().hex}.part"
     try:
         scratch.mkdir(parents=True)
     except OSError as error:
         raise InputError(f"{out}: cannot be created: {error.strerror}.") from None
     try:
         _write(dataset, scratch)
-        target.mkdir(exist_ok=True)
-        # The manifest goes last: a folder without one is not a dataset.
+        # A folder without a manifest is not a dataset, so it goes first and comes last.
+        if (out / MANIFEST).exists():
+            old = read_manifest(out / MANIFEST, "dataset", FORMAT_VERSION)["vectors"]
+            (out / MANIFEST).unlink()
+            for file in out.glob("*.parquet"):
+                if file.stem in old:
+                    file.unlink()
         for file in sorted(scratch.iterdir(), key=lambda file: file.name == MANIFEST):
-            shutil.move(file, target / file.name)
+            file.replace(out / file.name)
     finally:
         shutil.rmtree(scratch)
-    return out
 
 
 def load_dataset(folder: Path) -> Dataset:
@@ -69,9 +89,12 @@ def load_dataset(folder: Path) -> Dataset:
 def _write(dataset: Dataset, folder: Path) -> None:
     images = {
         "image": pa.array(dataset.images, pa.string()),
-        "label": _names(dataset.labels, dataset.classes),
+        "label": _names(dataset.labels, dataset.classes or ()),
         "split": _names(dataset.splits, SPLITS),
     }
+    if dataset.photos:
+        images["file"] = pa.array(dataset.photos.files, pa.string())
+        images["sha256"] = pa.array(dataset.photos.digests, pa.string())
     pq.write_table(pa.table(images), folder / "images.parquet")
 
     found = dataset.detections
@@ -81,6 +104,8 @@ def _write(dataset: Dataset, folder: Path) -> None:
     }
     if found.confidence is not None:
         entities["confidence"] = pa.array(found.confidence)
+    if found.box is not None:
+        entities |= dict(zip(_BOX, map(pa.array, found.box.T), strict=True))
     pq.write_table(pa.table(entities), folder / "entities.parquet")
 
     for name, vectors in dataset.vectors.items():
@@ -94,6 +119,7 @@ def _write(dataset: Dataset, folder: Path) -> None:
         "synthetic": dataset.synthetic,
         "classes": dataset.classes,
         "provenance": dataset.provenance,
+        "photos": dataset.photos.root if dataset.photos else None,
         "vectors": {name: vectors.width for name, vectors in dataset.vectors.items()},
         "entities": dataset.entities,
         "scenes": dataset.scenes,
@@ -105,31 +131,34 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Dataset:
     images = pq.ParquetFile(folder / "images.parquet").read()
     found = pq.ParquetFile(folder / "entities.parquet").read()
     names = images["image"].to_pylist()
-    negative, positive = manifest["classes"]
+    classes, root = manifest["classes"], manifest["photos"]
+    has_boxes = _BOX[0] in found.column_names
     return Dataset(
         name=manifest["name"],
         images=names,
-        classes=(negative, positive),
-        labels=_positions(images["label"], manifest["classes"], np.int8),
+        classes=(classes[0], classes[1]) if classes else None,
+        labels=_positions(images["label"], classes or (), np.int8),
         splits=_positions(images["split"], SPLITS, np.int8),
         entities=manifest["entities"],
         detections=Detections(
             _positions(found["image"], names, np.int32),
             _positions(found["entity"], manifest["entities"], np.int32),
             found["confidence"].to_numpy() if "confidence" in found.column_names else None,
+            np.stack([found[side].to_numpy() for side in _BOX], axis=1) if has_boxes else None,
         ),
         scenes=manifest["scenes"],
         vectors={
             name: Vectors(width, partial(_read_vectors, folder.resolve() / f"{name}.parquet"))
             for name, width in manifest["vectors"].items()
         },
+        photos=root and Photos(root, images["file"].to_pylist(), images["sha256"].to_pylist()),
         synthetic=manifest["synthetic"],
         provenance=manifest["provenance"],
     )
 
 
 def _names(positions: NDArray[Any], vocabulary: Sequence[str]) -> Any:
-    return pa.array(vocabulary, pa.string()).take(positions)
+    return pa.array(vocabulary, pa.string()).take(pa.array(positions, mask=positions < 0))
 
 
 def _positions(column: Any, vocabulary: Sequence[str], dtype: type[Any]) -> NDArray[Any]:

@@ -23,7 +23,7 @@ class NodeFeatures:
 
     def lacking(self, examples: Examples) -> str | None:
         if not examples.entities:
-            return "the dataset has no entities: import it with --entities"
+            return "the dataset has no entities: use --entities or a --detector when you make it"
         if self.confidence and examples.confidence is None:
             return "the dataset has no confidences: import entities with a confidence column"
         return None

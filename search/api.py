@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from privtune.core.errors import InputError
+from privtune.core.files import locked
 from privtune.features import Dataset, open_dataset
 from privtune.models.examples import Examples
 from privtune.search.driver import Driver
@@ -69,6 +70,8 @@ def run(
     if workers is not None and workers < 1:
         raise InputError(f"--workers {workers}: it should be at least 1.")
     checked, dataset = load_spec(spec, seeds, overrides), open_dataset(data)
+    if dataset.classes is None:
+        raise InputError(f"{dataset.name}: has no labels, so nothing can be trained on it.")
     examples = Examples.of(dataset)
     lacking = [config.features().lacking(examples) for config in checked.space.configs.values()]
     if all(lacking):
@@ -76,7 +79,7 @@ def run(
     folder = SearchFolder(out or Path("runs", re.sub(r"^\.|[^\w.-]+", "_", checked.name)))
     continued(folder, checked, dataset)
 
-    with folder.locked():
+    with locked(folder.path, "search"):
         checked = begin(folder, checked, dataset)
         with Tracker(folder, len(checked.seeds)) as tracker:
             driver = Driver(checked, examples, folder, tracker.add, on_progress or (lambda _: None))
@@ -114,7 +117,7 @@ def report(out: str | Path) -> SearchResult:
     folder = SearchFolder(out)
     folder.manifest()
     seeds = len(load_spec(folder.spec_file).seeds)
-    with folder.locked(), Tracker(folder, seeds) as tracker:
+    with locked(folder.path, "search"), Tracker(folder, seeds) as tracker:
         tables = _write_views(folder)
     return _result(folder, tables, 0, tracker)
 

@@ -2,13 +2,11 @@
 
 import dataclasses
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from pydantic import TypeAdapter, ValidationError
 
 from privtune.core.errors import InputError
@@ -16,7 +14,6 @@ from privtune.core.files import read_manifest, write_text
 from privtune.search.records import Record
 
 FORMAT_VERSION = 1
-_LOCK = ".lock"
 
 
 @dataclass(frozen=True)
@@ -46,28 +43,6 @@ class SearchFolder:
         self.summary_file = self.path / "summary.csv"
         self.report_file = self.path / "report.html"
         self._records = self.path / "records"
-
-    def is_vacant(self) -> bool:
-        """Return whether a new search can start here."""
-        if not self.path.is_dir():
-            return not self.path.exists()
-        return all(entry.name.startswith(".") for entry in self.path.iterdir())
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Create the folder, and keep other processes from writing to it during the block."""
-        lock = FileLock(self.path / _LOCK, blocking=False)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except Timeout:
-            raise InputError(f"{self.path}: another search is running in this folder.") from None
-        except OSError as error:
-            raise InputError(f"{self.path}: cannot be written: {error.strerror}.") from None
-        try:
-            yield
-        finally:
-            lock.release()
 
     def manifest(self) -> Manifest:
         try:

@@ -4,7 +4,7 @@ import dataclasses
 import uuid
 
 from privtune.core.errors import InputError
-from privtune.core.files import write_text
+from privtune.core.files import is_vacant, write_text
 from privtune.features import Dataset, dataset_stats
 from privtune.search.folder import Manifest, SearchFolder
 from privtune.search.spec import Spec, load_spec
@@ -16,7 +16,7 @@ def continued(folder: SearchFolder, spec: Spec, dataset: Dataset) -> Spec:
     Raises:
         InputError: the folder holds anything but this search on this dataset.
     """
-    if folder.is_vacant():
+    if is_vacant(folder.path):
         return spec
     if not folder.manifest_file.is_file():
         raise InputError(

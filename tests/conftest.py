@@ -26,6 +26,21 @@ def _one_mlflow_store(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PRIVTUNE_CACHE", str(tmp_path / ".cache"))
+
+
+@pytest.fixture(scope="session")
+def seeded_models(tmp_path_factory):
+    """Options of `extract` for YOLOv8n and a Places365 ResNet-50 with seeded weights."""
+    import seeded
+
+    folder = tmp_path_factory.mktemp("weights")
+    return {
+        "detector": str(seeded.yolo(folder / "yolo.pt")),
+        "detector_size": 128,
+        "scene_model": str(seeded.places365(folder / "places.pth.tar")),
+        "scene_size": 64,
+    }
 
 
 @pytest.fixture(scope="module")

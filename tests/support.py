@@ -4,11 +4,16 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 import time
+from contextlib import contextmanager
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from privtune.features.dataset import SCENES, Dataset, Detections, Vectors
 
@@ -58,6 +63,51 @@ def small_dataset(train=161, held_out=60, entities=9, seed=0):
         vectors={SCENES: Vectors.of(scenes)},
         synthetic=True,
     )
+
+
+def picture(seed, size=(96, 64)):
+    """A smooth random RGB image."""
+    coarse = np.random.default_rng(seed).integers(0, 256, (5, 5, 3), np.uint8)
+    return Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC)
+
+
+def write_photos(folder, names, first_seed=0):
+    """Write a different photo under each name, in three shapes."""
+    for seed, name in enumerate(names, first_seed):
+        path = Path(folder, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        picture(seed, [(192, 128), (128, 192), (150, 140)][seed % 3]).save(path)
+    return Path(folder)
+
+
+@contextmanager
+def serving(folder, faults=()):
+    """Serve a folder on loopback. Yield its address and the list of paths that were asked for.
+
+    The first requests each meet one of `faults`: "503", "cut" or "page".
+    """
+    requests, faults = [], list(faults)
+
+    class Handler(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            requests.append(self.path)
+            fault = faults.pop(0) if faults else None
+            if fault is None:
+                return super().do_GET()
+            self.send_response(503 if fault == "503" else 200)
+            self.send_header("Content-Length", "1000" if fault == "cut" else "6")
+            self.end_headers()
+            return self.wfile.write(b"<html>")
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", requests
+        finally:
+            server.shutdown()
 
 
 def privtune(*arguments, check=True, **options):

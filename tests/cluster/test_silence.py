@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from support import PRIVTUNE, program, require
+from support import PRIVTUNE, program, require, write_photos
 
 # The namespace has an outside: a second interface with a default route that leads nowhere. With
 # loopback alone, a program that binds to "the machine's address" would pass by accident.
@@ -69,4 +69,16 @@ def test_a_search_and_the_ui_stay_on_loopback(monkeypatch):
     grid = f"{PRIVTUNE} reproduce mlp-grid --data demo --seeds 1 --set max_epochs=2"
     named = traced(f"{grid}\n{python(visit)}")
     assert {"bind", "connect"} <= {call for call, _, _ in named}
+    assert beyond_loopback(named) == set()
+
+
+def test_an_extraction_stays_on_loopback(seeded_models, monkeypatch):
+    for name in ("CI", "PYTEST_CURRENT_TEST", "YOLO_OFFLINE", "YOLO_AUTOINSTALL"):
+        monkeypatch.delenv(name, raising=False)
+    folder = write_photos("photos", ["a.jpg"])
+    (folder / "broken.jpg").write_bytes(b"this would make Ultralytics run pip")
+    options = [f"--{name.replace('_', '-')}={value}" for name, value in seeded_models.items()]
+    named = traced(shlex.join([PRIVTUNE, "extract", "photos", "--out", "out", *options]))
+    assert Path("out/manifest.json").exists()
+    assert named
     assert beyond_loopback(named) == set()

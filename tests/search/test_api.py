@@ -13,6 +13,7 @@ from mlflow import MlflowClient
 
 from privtune import search
 from privtune.core import InputError, PrivtuneError
+from privtune.core.files import locked
 from privtune.features.dataset import Detections
 from privtune.models.config import Run
 from privtune.models.examples import Examples
@@ -163,7 +164,7 @@ def test_a_different_search_is_refused_and_nothing_is_touched(result, change, me
 
 
 def test_a_folder_in_use_is_refused(result):
-    with SearchFolder(result.out).locked(), pytest.raises(InputError, match="another search"):
+    with locked(result.out, "search"), pytest.raises(InputError, match="another search"):
         search.run(SPEC, data=DATA, out=result.out)
 
 

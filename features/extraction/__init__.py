@@ -1,0 +1,1 @@
+"""From photos to features. Only the workers import the networks."""

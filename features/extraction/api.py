@@ -1,0 +1,107 @@
+"""The function behind `privtune extract`."""
+
+import csv
+from collections.abc import Callable, Collection
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from privtune.core.errors import InputError
+from privtune.core.files import is_vacant, locked, replacing, spreadsheet_text
+from privtune.features.dataset import Dataset
+from privtune.features.extraction.assembly import assemble
+from privtune.features.extraction.cache import CACHE_FILE, Cache
+from privtune.features.extraction.job import ExtractionProgress as ExtractionProgress
+from privtune.features.extraction.job import Job
+from privtune.features.extraction.photos import Skipped
+from privtune.features.extraction.selection import select
+from privtune.features.extraction.stages import plan_stages
+from privtune.features.store import load_dataset, occupied, replace_dataset
+
+SKIPPED_FILE = "skipped.csv"
+
+
+@dataclass(frozen=True)
+class Extraction:
+    dataset: Dataset
+    skipped: list[Skipped]
+    """Each `image` that is not in the dataset, with the `reason`."""
+    computed: dict[str, int]
+    """By stage, how many photos this call sent through its network."""
+
+
+def extract(
+    photos: str | Path,
+    *,
+    out: str | Path,
+    labels: str | Path | Dataset | None = None,
+    positive: str | None = None,
+    detector: str = "yolov8x",
+    detector_size: int = 416,
+    confidence: float = 0.6,
+    nms: float = 0.4,
+    max_objects: int = 50,
+    scene_model: str = "resnet50-places365",
+    scene_size: int = 448,
+    extras: Collection[str] = (),
+    image_model: str = "timm:resnet101.tv_in1k",
+    region_model: str = "timm:vgg16.tv_in1k",
+    precision: str = "float32",
+    workers: int | None = None,
+    gpus_per_worker: float = 1,
+    batch_size: int | None = None,
+    on_progress: Callable[[ExtractionProgress], None] | None = None,
+) -> Extraction:
+    """Make a dataset in `out` from a folder of photos, or bring the one there up to date.
+
+    The arguments are the options of `privtune extract`, which docs/extraction.md describes.
+    `extras` is `--with`.
+
+    Raises:
+        InputError: a setting, the labels or the weights are wrong.
+        PrivtuneError: the weights cannot be downloaded, or workers keep dying. Like
+            `KeyboardInterrupt`, it keeps the photos that are done.
+    """
+    out = Path(out)
+    for flag, count in (("--workers", workers), ("--batch-size", batch_size)):
+        if count is not None and count < 1:
+            raise InputError(f"{flag} {count}: it should be at least 1.")
+    if not 0.01 <= gpus_per_worker <= 1:
+        raise InputError(f"--gpus-per-worker {gpus_per_worker}: it should be from 0.01 to 1.")
+    if not is_vacant(out) and not (out / CACHE_FILE).is_file():
+        raise occupied(out)
+    extras = {word.strip().lower() for extra in extras for word in extra.split(",")}
+    selection = select(Path(photos), labels, positive, out)
+    stages = plan_stages(
+        detector=detector,
+        detector_size=detector_size,
+        confidence=confidence,
+        nms=nms,
+        max_objects=max_objects,
+        scene_model=scene_model,
+        scene_size=scene_size,
+        extras=extras,
+        image_model=image_model,
+        region_model=region_model,
+        precision=precision.lower(),
+    )
+
+    with locked(out, "extraction"), closing(Cache(out)) as cache:
+        job = Job(selection, stages, cache, on_progress or (lambda _: None))
+        job.run(workers, gpus_per_worker, batch_size)
+        skipped = sorted([*selection.skipped, *map(Skipped._make, job.failures.items())])
+        _write_skipped(out / SKIPPED_FILE, skipped)
+        if not job.digests:
+            image, reason = next(iter(job.failures.items()))
+            raise InputError(f"{photos}: no photo could be used. The first is {image}: {reason}.")
+        name = out.resolve().name
+        replace_dataset(
+            assemble(name, selection, job.digests, stages, cache, "pixels" in extras), out
+        )
+    return Extraction(load_dataset(out), skipped, job.computed)
+
+
+def _write_skipped(path: Path, skipped: list[Skipped]) -> None:
+    with replacing(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
+        rows = ([spreadsheet_text(image), reason] for image, reason in skipped)
+        csv.writer(file).writerows([Skipped._fields, *rows])

@@ -1,0 +1,41 @@
+"""What a worker asks of a stage's network."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from privtune.features.dataset import Floats
+from privtune.features.extraction.stages import Output
+
+_T = TypeVar("_T")
+
+
+class Network(Protocol):
+    output: Output
+
+    def prepare(self, image: Image.Image) -> Any:
+        """Make the input for one photo. It runs beside inference, on the CPU."""
+
+    def infer(self, prepared: Sequence[Any]) -> list[Floats]:
+        """Return the rows for each photo."""
+
+
+def by_shape(
+    tensors: Sequence[Tensor], run: Callable[[Tensor, list[int]], Sequence[_T]]
+) -> list[_T]:
+    """Call `run` on batches of one shape, with their positions, and return the results in order.
+
+    Padding to a common shape would make a photo's result depend on its batch.
+    """
+    groups = defaultdict(list)
+    for position, tensor in enumerate(tensors):
+        groups[tensor.shape].append(position)
+    results: dict[int, _T] = {}
+    for positions in groups.values():
+        batch = torch.cat([tensors[position] for position in positions])
+        results.update(zip(positions, run(batch, positions), strict=True))
+    return [results[position] for position in range(len(tensors))]

@@ -1,0 +1,239 @@
+"""Extraction on a real Ray. The weights are seeded, except in the tests on COCO's photos."""
+
+import csv
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import ray
+import seeded
+import timm
+import torch
+import torchvision
+from PIL import Image
+from torchvision import transforms
+
+from privtune import search
+from privtune.core import InputError
+from privtune.features import dataset_stats, extract, open_dataset, save_dataset
+
+from support import real_data, small_dataset, snapshot, write_photos
+
+pytestmark = pytest.mark.usefixtures("ray_cluster")
+
+NAMES = [f"{kind}/{number}.jpg" for kind in ("private", "public") for number in range(4)]
+
+
+def prepared(image, size):
+    normalize = transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    return normalize(transforms.ToTensor()(transforms.Resize((size, size))(image)))[None]
+
+
+def objects_of(dataset, position):
+    """Return rows of entity, confidence, left, top, right and bottom."""
+    found = dataset.detections
+    corners = np.hstack([found.box[:, :2], found.box[:, :2] + found.box[:, 2:]])
+    return np.column_stack([found.entity, found.confidence, corners])[found.image == position]
+
+
+def assert_same_objects(ours, entities, confidences, corners):
+    theirs = np.column_stack([entities, confidences, corners])
+    theirs = theirs[np.lexsort((-theirs[:, 1], theirs[:, 0]))]
+    np.testing.assert_allclose(ours[:, :2], theirs[:, :2], atol=1e-3)
+    np.testing.assert_allclose(ours[:, 2:], theirs[:, 2:], atol=0.1)
+
+
+@pytest.fixture(scope="module")
+def first(ray_cluster, seeded_models, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("first")
+    photos = write_photos(folder / "photos", NAMES)
+    (photos / "public/empty.jpg").touch()
+    (photos / "public/cut.jpg").write_bytes((photos / NAMES[0]).read_bytes()[:900])
+    (photos / "=1+1.jpg").touch()
+    return folder, extract(photos, out=folder / "out", batch_size=4, **seeded_models)
+
+
+@pytest.fixture
+def again(first, seeded_models):
+    """Extract in a copy of the first photos and their dataset."""
+    shutil.copytree(first[0], ".", dirs_exist_ok=True)
+    return lambda **options: extract(
+        "photos", out="out", **{"workers": 1} | seeded_models | options
+    )
+
+
+def test_the_features_are_those_of_the_libraries(first, seeded_models):
+    from ultralytics import YOLO
+
+    folder, dataset = first[0], first[1].dataset
+    assert (dataset.images, dataset.labels.tolist()) == (NAMES, [1] * 4 + [0] * 4)
+    assert (len(dataset.entities), len(dataset.scenes), dataset.entities[0]) == (80, 365, "person")
+    assert len(set(np.bincount(dataset.detections.image))) > 1
+
+    detector, scenes = YOLO(seeded_models["detector"]), torchvision.models.resnet50(num_classes=365)
+    state = torch.load(seeded_models["scene_model"], weights_only=True)["state_dict"]
+    torch.nn.DataParallel(scenes).load_state_dict(state)
+    for position, name in enumerate(NAMES):
+        path = folder / "photos" / name
+        (result,) = detector.predict(path, imgsz=128, conf=0.6, iou=0.4, max_det=50, device="cpu")
+        boxes = result.boxes
+        assert_same_objects(objects_of(dataset, position), boxes.cls, boxes.conf, boxes.xyxy)
+        logits = scenes.eval()(prepared(Image.open(path), 64)).detach()[0]
+        np.testing.assert_allclose(dataset.vectors["scenes"].array()[position], logits, atol=1e-3)
+
+
+def test_bad_files_are_listed_and_never_stored(first):
+    folder, extraction = first
+    with (folder / "out/skipped.csv").open(newline="") as file:
+        listed = {image: reason.split(":")[0] for image, reason in csv.reader(file)}
+    assert listed == {
+        "image": "reason",
+        "'=1+1.jpg": "not in exactly one class folder",
+        "public/cut.jpg": "truncated or damaged",
+        "public/empty.jpg": "the file is empty",
+    }
+    assert len(extraction.skipped) == 3
+    assert extraction.computed == {"objects": 8, "scenes": 8}
+
+
+def test_only_new_photos_and_changed_stages_are_computed(first, again):
+    moments = []
+    unchanged = again(on_progress=moments.append)
+    assert (unchanged.dataset.fingerprint, moments) == (first[1].dataset.fingerprint, [])
+    assert unchanged.skipped == first[1].skipped
+
+    write_photos("photos", ["public/new.png", "public/0.jpg"], first_seed=100)
+    Path("photos/public/1.jpg").rename("photos/public/moved.jpg")
+    grown = again()
+    assert (grown.computed, len(grown.dataset.images)) == ({"objects": 2, "scenes": 2}, 9)
+    assert again(scene_size=96).computed == {"objects": 0, "scenes": 9}
+    assert again(scene_model="none").dataset.vectors == {}
+    assert not Path("out/scenes.parquet").exists()
+
+
+def test_extras_for_the_later_models(first, again, tmp_path):
+    folder = seeded.timm_folder(tmp_path / "resnet", "resnet10t")
+    models = dict.fromkeys(("image_model", "region_model"), f"timm:{folder}")
+    extraction = again(extras=["imagenet,image", "Regions", "pixels"], **models)
+    assert extraction.computed == {
+        "objects": 0,
+        "scenes": 0,
+        "imagenet": 8,
+        "image": 8,
+        "regions": 8,
+    }
+
+    dataset, model = open_dataset("out"), timm.create_model(f"local-dir:{folder}", pretrained=True)
+    found, vectors = dataset.detections, {k: v.array() for k, v in dataset.vectors.items()}
+    assert vectors["regions"].shape == (len(found.image), 512)
+    position = found.image[-1]
+    image = Image.open(Path(dataset.photos.root, dataset.photos.files[position]))
+    left, top, width, height = found.box[-1]
+    region = image.crop((*np.floor([left, top]), *np.ceil([left + width, top + height])))
+    with torch.no_grad():
+        logits = model.eval()(prepared(image, 224))[0]
+        model.reset_classifier(0)
+        whole, part = model(prepared(image, 448))[0], model(prepared(region, 224))[0]
+    np.testing.assert_allclose(vectors["imagenet"][position], logits, atol=1e-4)
+    np.testing.assert_allclose(vectors["image"][position], whole, atol=1e-4)
+    np.testing.assert_allclose(vectors["regions"][-1], part, atol=1e-4)
+
+
+def test_a_lost_actor_or_a_stop_costs_only_the_photos_under_way(first, seeded_models):
+    def kill_then_stop(progress):
+        if progress.photos_done == 1:
+            for actor in ray._private.state.actors().values():
+                if actor["State"] == "ALIVE":
+                    os.kill(actor["Pid"], 9)
+        if progress.photos_done == 4:
+            raise KeyboardInterrupt
+
+    options = {"out": "out", "workers": 1} | seeded_models
+    with pytest.raises(KeyboardInterrupt):
+        extract(first[0] / "photos", on_progress=kill_then_stop, **options)
+    rest = extract(first[0] / "photos", **options)
+    assert rest.computed == {"objects": 4, "scenes": 4}
+    # These came one by one on one actor, and the first ones in batches on two.
+    for position in range(8):
+        theirs = objects_of(first[1].dataset, position)
+        assert_same_objects(objects_of(rest.dataset, position), *theirs.T[:2], theirs[:, 2:])
+
+
+@pytest.mark.parametrize("precision", ["int8", "bfloat16"])
+def test_reduced_precision_stays_close(first, again, precision):
+    if precision == "int8" and torch.cuda.is_available():
+        pytest.skip("int8 is for CPUs")
+    exact, reduced = first[1].dataset, again(precision=precision).dataset
+    assert reduced.provenance["scenes"]["precision"] == precision
+    logits = [dataset.vectors["scenes"].array() for dataset in (exact, reduced)]
+    assert 0.95 < np.corrcoef(*((x - x.mean(0)).ravel() for x in logits))[0, 1] < 1
+    assert len(reduced.detections.image) == pytest.approx(len(exact.detections.image), rel=0.25)
+
+
+def test_photos_without_labels_make_a_dataset_that_no_search_takes(again):
+    for kind in ("private", "public"):
+        Path("photos", kind).rename(f"photos/{kind}-trip")
+    stats = dataset_stats(again().dataset)
+    assert (stats["images"], stats["positive"], stats["splits"]) == (8, None, {})
+    with pytest.raises(InputError, match="has no labels"):
+        search.reproduce("mlp-grid", data="out")
+
+
+class Hostile:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+@pytest.mark.parametrize("option", ["detector", "scene_model"])
+def test_a_checkpoint_is_never_run_as_a_pickle(again, option, tmp_path):
+    torch.save({"model": Hostile(str(tmp_path / "ran"))}, "bad.pt")
+    with pytest.raises(InputError, match=r"bad\.pt: cannot be loaded"):
+        again(**{"detector": "none", "scene_model": "none", option: "bad.pt"})
+    assert not Path("ran").exists()
+    assert len(open_dataset("out").images) == 8
+
+
+def test_another_dataset_is_never_replaced(first, seeded_models):
+    before = snapshot(save_dataset(small_dataset(), "out"))
+    with pytest.raises(InputError, match="out: already holds something else"):
+        extract(first[0] / "photos", out="out", **seeded_models)
+    assert snapshot("out") == before
+
+
+def test_real_weights_find_the_people_in_cocos_photos():
+    from transformers import AutoImageProcessor, AutoModelForObjectDetection
+
+    folder, detr = real_data("coco-photos"), "facebook/detr-resnet-50"
+    dataset = extract(
+        folder / "photos",
+        labels=folder / "labels.csv",
+        positive="people",
+        detector=f"hf:{detr}",
+        scene_model="timm:resnet18.a1_in1k",
+        out="coco",
+    ).dataset
+    found = pd.read_parquet("coco/entities.parquet")
+    has_person = np.isin(dataset.images, found["image"][found["entity"] == "person"])
+    assert len(has_person) == 100
+    assert np.sum(has_person == dataset.labels) >= 90
+
+    image = Image.open(folder / "photos" / dataset.images[0])
+    processor = AutoImageProcessor.from_pretrained(detr)
+    model = AutoModelForObjectDetection.from_pretrained(detr)
+    size = {"shortest_edge": 416, "longest_edge": 1333}
+    with torch.no_grad():
+        raw = model(**processor(images=image, size=size, return_tensors="pt"))
+        logits = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()(prepared(image, 448))
+    (theirs,) = processor.post_process_object_detection(raw, 0.6, [image.size[::-1]])
+    entities = [dataset.entities.index(model.config.id2label[int(i)]) for i in theirs["labels"]]
+    assert_same_objects(objects_of(dataset, 0), entities, theirs["scores"], theirs["boxes"])
+    np.testing.assert_allclose(dataset.vectors["scenes"].array()[0], logits[0], atol=1e-3)
+
+    result = search.run({"seeds": 2, "space": {"lr": 0.01, "normalize": "none"}}, data="coco")
+    assert result.summary["val_balanced_accuracy_mean"][0] > 0.7
