@@ -48,7 +48,7 @@ class UltralyticsDetector:
             device,
             settings["precision"],
         )
-        convert(self._predictor.model, self._precision, device)
+        convert(self._predictor.model.backend.model, self._precision, device)
         self.output = Output(
             _ROW, distinct_names([model.names[i] for i in range(len(model.names))])
         )

@@ -171,6 +171,7 @@ def test_reduced_precision_stays_close(first, again, precision):
     logits = [dataset.vectors["scenes"].array() for dataset in (exact, reduced)]
     assert 0.95 < np.corrcoef(*((x - x.mean(0)).ravel() for x in logits))[0, 1] < 1
     assert len(reduced.detections.image) == pytest.approx(len(exact.detections.image), rel=0.25)
+    assert abs(reduced.detections.confidence.sum() - exact.detections.confidence.sum()) > 1e-3
 
 
 def test_photos_without_labels_make_a_dataset_that_no_search_takes(again):
