@@ -59,8 +59,11 @@ def train_plain(
     weight = 1 - y.bincount().to(x.dtype) / len(y) if config.weighted_loss else None
     criterion = nn.CrossEntropyLoss(weight)
     optimizer = torch.optim.Adam(model.parameters(), config.lr, weight_decay=config.weight_decay)
-    plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, "max", factor=0.5, patience=10)
+    mode = "min" if config.released else "max"
+    plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, mode, factor=0.5, patience=10)
     best = -1.0
+    # A graph model's activations for a whole split would fall out of the cache.
+    rows_at_once = len(x_val) if config.model in ("mlp", "s2p") else config.eval_rows
     for epoch in range(1, config.max_epochs + 1):
         model.train()
         order = torch.from_numpy(batch_order(run.seed, epoch, len(y))).to(x.device)
@@ -77,7 +80,7 @@ def train_plain(
             losses.append(loss.detach())
         model.eval()
         with torch.no_grad():
-            logits = model(x_val)
+            logits = torch.cat([model(part) for part in x_val.split(rows_at_once)])
         lr = optimizer.param_groups[0]["lr"]
         point = {
             "train_loss": torch.stack(losses).mean().item(),
@@ -89,10 +92,10 @@ def train_plain(
             result.curves[name].append(value)
         if on_epoch:
             on_epoch(point)
-        if score > best:
+        if score > best or (config.released and score == best):
             best, result.best_epoch = score, epoch
             result.weights = copy.deepcopy(model.state_dict())
-        plateau.step(score)
+        plateau.step(point["val_loss"] if config.released else score)
         if optimizer.param_groups[0]["lr"] < min(lr, 1e-5):
             break
     model.load_state_dict(result.weights)

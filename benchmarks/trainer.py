@@ -1,22 +1,24 @@
 """The packed trainer against a plain PyTorch loop, on one core or one GPU.
 
-    python benchmarks/trainer.py --data demo --target 7
+    python benchmarks/trainer.py mlp-grid --data demo --target 7
 
-Both sides train the MLP grid to the end of the protocol. They take turns pack by pack, so that a
+Both sides train the same runs to the end of the protocol. They take turns pack by pack, so that a
 drift in the machine's speed falls on both. Needs no Ray, Optuna or MLflow.
 """
 
 import argparse
+import dataclasses
+import functools
 import time
 
 import torch
-from common import DEPTHS, FIRST_SEED, WIDTHS, describe, hardware, verdict
+from common import FIRST_SEED, describe, hardware, verdict
 from plain import tensors, train_plain
+from workloads import WORK
 
 from privtune.features import open_dataset
 from privtune.models.config import Run
 from privtune.models.examples import Examples
-from privtune.models.families.mlp import MLP
 from privtune.models.inputs import prepare
 from privtune.models.pack import initial_module
 from privtune.models.packing import plan_packs
@@ -46,6 +48,7 @@ class Side:
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", nargs="?", choices=WORK, default="mlp-grid")
     parser.add_argument("--data", default="demo")
     parser.add_argument("--top-entities", type=int)
     parser.add_argument("--seeds", type=int, default=5)
@@ -58,15 +61,20 @@ def main():
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     dataset = open_dataset(args.data)
-    examples = Examples.of(dataset)
-    configs = [
-        MLP(depth=depth, width=width, top_entities=args.top_entities, max_epochs=args.max_epochs)
-        for depth in DEPTHS
-        for width in WIDTHS
-    ]
+    examples = Examples.of(dataset, ["scenes"])
+    common = {"top_entities": args.top_entities, "max_epochs": args.max_epochs}
+    configs = [dataclasses.replace(config, **common) for config in WORK[args.work]]
     runs = [Run(config, FIRST_SEED + seed) for config in configs for seed in range(args.seeds)]
-    inputs = prepare(configs[0].features(), examples)
-    data = tensors(inputs, args.device)
+    inputs = functools.cache(lambda features: prepare(features, examples))
+    data = functools.cache(lambda features: tensors(inputs(features), args.device))
+
+    def train_alone(run):
+        features = run.config.features()
+        module = initial_module(run, inputs(features)).to(args.device)
+        if first := run.config.prerequisite():
+            run.config.adopt(module, train_alone(Run(first, run.seed)).weights)
+        return train_plain(module, run, data(features))
+
     torch.optim.Adam([torch.zeros(1)])  # its first use imports for seconds
 
     packed, plain = Side("packed"), Side("plain")
@@ -78,12 +86,13 @@ def main():
         torch.set_flush_denormal(True)  # the plain loop gets this advantage too
         for run in pack:
             if run.seed < FIRST_SEED + (args.plain_seeds or args.seeds):
+                data(run.config.features())  # its tensors are in memory before its time starts
                 started = time.perf_counter()
-                result = train_plain(initial_module(run, inputs).to(args.device), run, data)
+                result = train_alone(run)
                 plain.add(started, result.epochs, [result.test_balanced_accuracy])
 
     ratio = packed.rate / plain.rate
-    print(f"MLP grid on {describe(dataset)}; {hardware(args.device)}", packed, plain, sep="\n")
+    print(f"{args.work} on {describe(dataset)}; {hardware(args.device)}", packed, plain, sep="\n")
     print(f"ratio {ratio:.1f}{verdict(ratio, args.target)}")
 
 

@@ -5,9 +5,7 @@ from typing import Annotated
 
 import typer
 
-Data = Annotated[
-    str, typer.Option("--data", metavar="DATA", help="A dataset folder, demo, privacyalert or ipd.")
-]
+_DATA = typer.Option("--data", metavar="DATA", help="A dataset folder, demo, privacyalert or ipd.")
 Out = Annotated[
     Path | None, typer.Option(metavar="DIR", help="The search folder.  [default: runs/NAME]")
 ]
@@ -24,7 +22,7 @@ Workers = Annotated[
 
 def run(
     spec: Annotated[Path, typer.Argument(help="A YAML file.")],
-    data: Data,
+    data: Annotated[str, _DATA],
     out: Out = None,
     seeds: Seeds = None,
     settings: Settings = None,
@@ -51,17 +49,30 @@ def run(
 
 
 def reproduce(
-    recipe: Annotated[str, typer.Argument(help="A built-in spec, such as mlp-grid.")],
-    data: Data,
+    recipe: Annotated[
+        str | None, typer.Argument(help="A built-in spec. Without one, they are listed.")
+    ] = None,
+    data: Annotated[str | None, _DATA] = None,
     out: Out = None,
     seeds: Seeds = None,
     settings: Settings = None,
     workers: Workers = None,
+    print_: Annotated[
+        bool, typer.Option("--print", help="Print the spec, to edit and run.")
+    ] = False,
 ) -> None:
-    """Run one of the paper's experiments, or resume it."""
-    from privtune.search.recipes import recipe_path
+    """Run one of the papers' experiments, or resume it."""
+    from privtune.core.errors import InputError
+    from privtune.search.recipes import describe, recipe_path, recipes
 
-    run(recipe_path(recipe), data, out, seeds, settings, workers)
+    if recipe is None:
+        print(*(f"{name:19}{describe(path)}" for name, path in recipes().items()), sep="\n")
+    elif print_:
+        print(recipe_path(recipe).read_text(encoding="utf-8"), end="")
+    elif data is None:
+        raise InputError(f"{recipe}: say what to run it on with --data, such as --data demo.")
+    else:
+        run(recipe_path(recipe), data, out, seeds, settings, workers)
 
 
 def report(out: Annotated[Path, typer.Argument(help="A search folder.")]) -> None:

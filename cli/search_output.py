@@ -34,13 +34,13 @@ def print_search(result: SearchResult) -> None:
     )
     metrics = shown_metrics(result.objective)[:3]
     top = table("configuration", "n", *(metric.replace("_", " ") for metric in metrics))
-    for row in summary.head(_TOP_ROWS).to_dict("records"):
+    for row in summary[summary["n"] > 0].head(_TOP_ROWS).to_dict("records"):
         name = row["configuration"] + " ×" * bool(row["collapsed"])
         top.add_row(name, str(row["n"]), *(with_spread(row, metric) for metric in metrics))
     out.print(top)
     if collapsed := runs["collapsed"].sum():
         say(f"× {collapsed} of the runs collapsed to one class. The report marks them.")
-    for problem, count in (runs["status"] + ": " + runs["error"]).value_counts().head(3).items():
+    for problem, count in (runs["status"] + ": " + runs["error"]).value_counts().head(6).items():
         say(f"{count} {problem}.")
     say(f"Report:  {result.out / 'report.html'}")
     say(f"Tables:  {result.out / 'summary.csv'}, {result.out / 'runs.parquet'}")

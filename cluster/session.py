@@ -23,6 +23,8 @@ _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False
 class Capacity:
     cpus: int
     gpus: int
+    memory: list[float]
+    """The bytes of each node that has a core."""
 
 
 @contextmanager
@@ -38,7 +40,10 @@ def ray_session() -> Iterator[Capacity]:
                 private_ray(*_this_machine()) if address == "local" else _joined(address)
             )
         resources = ray.cluster_resources()
-        yield Capacity(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        # Ray sets a third aside for its object store, of which a search uses little.
+        memory = [n["memory"] + n.get("object_store_memory", 0) for n in nodes if n.get("CPU")]
+        yield Capacity(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), memory)
 
 
 def _this_machine() -> tuple[int | None, int]:

@@ -6,10 +6,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from privtune.core.errors import InputError
 
 SPLITS = ("train", "val", "test")
 SCENES = "scenes"
@@ -51,6 +54,26 @@ class Photos:
     """Relative to `root`."""
     digests: Sequence[str]
     """The SHA-256 of each file."""
+
+    def missing(self) -> str | None:
+        """Return a file that is no longer there, if any."""
+        return self._missing
+
+    @cached_property
+    def _missing(self) -> str | None:
+        paths = (Path(self.root, file) for file in self.files)
+        return next((str(path) for path in paths if not path.is_file()), None)
+
+    def pixels(self, image: int, size: int, boxes: Sequence[Floats | None]) -> NDArray[np.uint8]:
+        """Return `[boxes, 3, size, size]`: squashed parts of an image. No box is all of it."""
+        from privtune.features.extraction.decoding import decode, square
+
+        data = (path := Path(self.root, self.files[image])).read_bytes()
+        if hashlib.sha256(data).hexdigest() != self.digests[image]:
+            raise InputError(f"{path}: changed since the dataset was made. Extract it again.")
+        photo = decode(data)
+        squares = np.array([square(photo, size, box) for box in boxes], np.uint8)
+        return np.ascontiguousarray(squares.reshape(-1, size, size, 3).transpose(0, 3, 1, 2))
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,8 @@ def open_dataset(data: str | Path | Dataset) -> Dataset:
     if not (folder / MANIFEST).is_file():
         return demo_dataset() if name == "demo" else _published(name)
     local = load_dataset(folder)
-    if local.provenance.get("source" if name == "demo" else "published") != name:
+    made = local.provenance.get("source"), local.provenance.get("published")
+    if made != (("demo", None) if name == "demo" else ("fetch", name)):
         raise InputError(
             f"{data}: both a built-in name and a folder here with other data. "
             f"Write ./{data} for the folder, or rename it."

@@ -1,17 +1,17 @@
 """A configuration: the keys that every family has, and what a family must provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar
 
 from torch import nn
 
 from privtune.models.examples import Examples
-from privtune.models.inputs import Encoder, Features
-from privtune.models.nodes import Normalization
+from privtune.models.inputs import Features, Inputs, Normalization
 
 if TYPE_CHECKING:
+    from privtune.models.stack import Weights
     from privtune.models.stacked_pack import StackedNet
 
 T = TypeVar("T")
@@ -23,17 +23,30 @@ def key(default: T, **limits: float) -> T:
 
 
 @dataclass(frozen=True)
+class Size:
+    """Estimates from a configuration's keys, without building it."""
+
+    weights: float
+    activations: float
+    """The floats that one image leaves for the backward pass."""
+    cost: float
+    """The time for one image, in multiply-adds. It orders the packs and gives the time left."""
+    inputs: float = 0
+    """The floats for each image that stay in memory."""
+
+
+@dataclass(frozen=True)
 class Stacking:
     """How a configuration trains beside others as batched tensors."""
 
     net: "type[StackedNet]"
     key: Hashable
     """Equal for the configurations that `net` can hold together."""
-    merge: bool
+    floats: float
+    """About how many numbers a member works on in a step. It limits the size of a pack."""
+    merge: bool = False
     """Whether the equal rows of a batch are computed once. Their number depends on the seed, and
     the shape of a product can change its bits, so such runs pack with their own seed only."""
-    floats: int
-    """About how many numbers a member works on in a step. It limits the size of a pack."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +55,8 @@ class Config(ABC):
 
     model: ClassVar[str]
     max_hours: ClassVar[float] = 12
+    released_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Where the defaults of the authors' code are not those of their text."""
 
     lr: float = key(1e-3, ge=1e-7)
     batch_size: int = key(100, ge=1, le=1_000_000)
@@ -50,35 +65,80 @@ class Config(ABC):
     weighted_loss: bool = False
     normalize: Normalization = "zscore"
     top_entities: int | None = key(None, ge=1, le=1_000_000_000)
+    protocol: Literal["text", "released"] = "text"
 
     def __post_init__(self) -> None:
         if self.batch_size < self.smallest_batch:
-            raise ValueError(f"batch_norm needs a batch_size of at least {self.smallest_batch}")
+            raise ValueError(f"batch norm needs a batch_size of at least {self.smallest_batch}")
+
+    @classmethod
+    def of(cls, **given: Any) -> Self:
+        """Return the configuration with these keys, and its protocol's defaults for the rest."""
+        defaults = cls.released_defaults if given.get("protocol") == "released" else {}
+        return cls(**{**defaults, **given})
 
     @abstractmethod
     def features(self) -> Features:
         """Return the inputs that the model takes."""
 
     @abstractmethod
-    def build(self, encoder: Encoder) -> nn.Module:
-        """Return a new module that maps `[images, *encoder.shape]` to `[images, 2]` logits."""
+    def build(self, encoder: Any) -> nn.Module:
+        """Return a new module that maps inputs to `[images, 2]` logits, the negative class first.
+
+        Args:
+            encoder: what `features().fit` returned.
+        """
 
     @abstractmethod
-    def cost(self, examples: Examples) -> float:
-        """Estimate the multiply-adds for one image. It orders the packs and the time left."""
+    def size(self, examples: Examples) -> Size: ...
 
     def stacking(self, examples: Examples) -> Stacking | None:
         """Say how the model is packed. Without an answer, its module is trained on its own."""
         return None
+
+    def prerequisite(self) -> "Config | None":
+        """Return a configuration to train first, with the same seed, for `adopt`."""
+        return None
+
+    def adopt(self, module: nn.Module, weights: "Weights") -> None:
+        """Put the weights of the `prerequisite` into a new module."""
+        raise NotImplementedError
+
+    @property
+    def released(self) -> bool:
+        return self.protocol == "released"
 
     @property
     def smallest_batch(self) -> int:
         """A last batch with fewer images than this is left out of its epoch."""
         return 1
 
+    @property
+    def eval_rows(self) -> int:
+        """Rows in one forward pass outside training. Bits depend on it."""
+        return 256
+
+    def memory(self, examples: Examples) -> float:
+        """Estimate the bytes that training takes.
+
+        A weight is there five times: itself, its gradient, Adam's two moments and its best epoch.
+        """
+        size, images = self.size(examples), len(examples.labels)
+        batch = min(self.batch_size, images)
+        return 4 * (5 * size.weights + batch * size.activations + images * size.inputs)
+
     def values(self) -> dict[str, Any]:
         """Return every key's value."""
         return {"model": self.model} | {key.name: getattr(self, key.name) for key in fields(self)}
+
+
+@dataclass(frozen=True)
+class DirectConfig(Config):
+    """A family with no epochs: a rule, or a model that a solver fits."""
+
+    def fit(self, module: nn.Module, inputs: Inputs, seed: int) -> dict[str, Any]:
+        """Set the module's buffers from `inputs.train`, and return any choices made on the way."""
+        return {}
 
 
 @dataclass(frozen=True)

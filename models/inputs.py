@@ -1,36 +1,70 @@
 """The contract between a family's features and the trainer."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from privtune.models.examples import Examples, Floats, Indices
+from privtune.models.examples import Examples, Indices
+
+Normalization = Literal["none", "zscore", "pooled"]
+
+_EXTRACT = "`privtune extract PHOTOS --labels DATA {}--out DIR`"
+_SUPPLIED_BY = {
+    "entities": _EXTRACT.format("") + " or `privtune data import --entities`",
+    "confidences": _EXTRACT.format("") + " or a confidence column in `data import --entities`",
+    "person category": _EXTRACT.format("--detector yolov8x "),
+    "scene logits": _EXTRACT.format("") + " or `privtune data import --scenes`",
+    "ImageNet logits": _EXTRACT.format("--with imagenet "),
+    "region features": _EXTRACT.format("--with regions "),
+    "image features": _EXTRACT.format("--with image "),
+    "pixels": _EXTRACT.format("--with pixels "),
+    "pixels with a scene model": _EXTRACT.format("--with pixels "),
+    "pixels with a region model": _EXTRACT.format("--with pixels,regions "),
+    "pixels with an image model": _EXTRACT.format("--with pixels,image "),
+}
+
+
+def needs(what: str) -> str:
+    """Return the reason for a skipped run, with the command that would supply `what`."""
+    return f"the dataset has no {what}: use {_SUPPLIED_BY[what]}"
+
+
+class Rows(Protocol):
+    """Inputs by position: an array, or something that loads them when they are asked for."""
+
+    def __getitem__(self, rows: Indices, /) -> NDArray[Any] | tuple[NDArray[Any], ...]:
+        """Return the argument, or the arguments, of the module."""
 
 
 class Encoder(Protocol):
     """Preprocessing that was fitted on the training split."""
 
+    def encode(self, examples: Examples) -> tuple[Rows, Indices]:
+        """Return the distinct inputs, and each image's row among them."""
+
+
+@dataclass(frozen=True)
+class Features(ABC):
+    """A choice of inputs. Runs with equal `Features` can share a pack."""
+
     @property
-    def shape(self) -> tuple[int, ...]:
-        """Of the input for one image."""
+    def vectors(self) -> tuple[str, ...]:
+        """Those of the dataset that it reads."""
+        return ()
 
-    def encode(self, examples: Examples) -> tuple[Floats, Indices]:
-        """Return the distinct inputs `[rows, *shape]`, and each image's row among them."""
+    @property
+    def trunks(self) -> tuple[str, ...]:
+        """The vectors whose pretrained networks it fine-tunes."""
+        return ()
 
-
-class Features(Protocol):
-    """A choice of inputs. It is hashable: runs with equal `Features` can share a pack."""
-
-    def __hash__(self) -> int: ...
-
+    @abstractmethod
     def lacking(self, examples: Examples) -> str | None:
         """Say what the dataset lacks for these features, and how to supply it."""
 
-    def shape(self, examples: Examples) -> tuple[int, ...]:
-        """Return the shape of the input for one image, without fitting anything."""
-
+    @abstractmethod
     def fit(self, examples: Examples) -> Encoder:
         """Fit the preprocessing on the training split."""
 
@@ -44,10 +78,10 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """A dataset as one choice of features sees it. Equal images share a row."""
+    """A dataset as one choice of features sees it. Equal images may share a row."""
 
     encoder: Encoder
-    rows: Floats
+    rows: Rows
     train: Split
     val: Split
     test: Split

@@ -7,19 +7,18 @@ from torch import Tensor, nn
 
 from privtune.models.batches import epoch_order
 from privtune.models.config import Run
-from privtune.models.examples import Floats, Indices
-from privtune.models.inputs import Inputs
-from privtune.models.pack import EVAL_ROWS, initial_module
+from privtune.models.examples import Indices
+from privtune.models.inputs import Inputs, Rows
 from privtune.models.protocol import class_weights
 from privtune.models.randomness import epoch_seed, seeded
 from privtune.models.stack import Weights
 
 
 class ModulePack:
-    def __init__(self, run: Run, inputs: Inputs, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, run: Run, module: nn.Module, inputs: Inputs, like: Tensor) -> None:
         self.runs = [run]
-        self._inputs, self._like = inputs, torch.empty(0, device=device, dtype=dtype)
-        self._module = initial_module(run, inputs).to(self._like)
+        self._inputs, self._like = inputs, like
+        self._module = module.to(like)
         self._optimizer = torch.optim.Adam(
             self._module.parameters(), weight_decay=run.config.weight_decay, fused=True
         )
@@ -35,17 +34,19 @@ class ModulePack:
         with seeded(epoch_seed(run.seed, epoch), self._like.device):
             for start in range(0, len(order), size):
                 images = order[start : start + size]
-                x = torch.from_numpy(self._inputs.rows[train.rows[images]]).to(self._like)
-                labels = torch.from_numpy(train.labels[images]).to(x.device, torch.int64)
+                x = arguments(self._inputs.rows, train.rows[images], self._like)
+                labels = torch.from_numpy(train.labels[images]).to(self._like.device, torch.int64)
                 self._optimizer.zero_grad()
-                loss = self._loss(self._module(x), labels)
+                loss = self._loss(self._module(*x), labels)
                 loss.backward()
                 self._optimizer.step()
                 losses.append(loss.detach())
         return torch.stack(losses).mean()[None]
 
     def margins(self, rows: Indices) -> Tensor:
-        return module_margins(self._module, self._inputs.rows, rows, self._like)[None]
+        return module_margins(
+            self._module, self._inputs.rows, rows, self.runs[0].config.eval_rows, self._like
+        )[None]
 
     def weights(self, member: int) -> Weights:
         return {name: tensor.clone() for name, tensor in self._module.state_dict().items()}
@@ -54,10 +55,19 @@ class ModulePack:
         """The one member stays."""
 
 
+def arguments(table: Rows, rows: Indices, like: Tensor) -> list[Tensor]:
+    """Return what a module is called with for some rows. Positions stay integers."""
+    taken = table[rows]
+    tensors = map(torch.from_numpy, taken if isinstance(taken, tuple) else (taken,))
+    return [x.to(like.device) if x.dtype == torch.int64 else x.to(like) for x in tensors]
+
+
 @torch.no_grad()
-def module_margins(module: nn.Module, table: Floats, rows: Indices, like: Tensor) -> Tensor:
+def module_margins(
+    module: nn.Module, table: Rows, rows: Indices, chunk: int, like: Tensor
+) -> Tensor:
     """Return the positive logit minus the negative one for `table[rows]`, outside training."""
     module.eval()
-    chunks = (table[rows[start : start + EVAL_ROWS]] for start in range(0, len(rows), EVAL_ROWS))
-    logits = torch.cat([module(torch.from_numpy(chunk).to(like)) for chunk in chunks])
+    parts = (rows[start : start + chunk] for start in range(0, len(rows), chunk))
+    logits = torch.cat([module(*arguments(table, part, like)) for part in parts])
     return logits[:, 1] - logits[:, 0]

@@ -1,42 +1,55 @@
 """Node features: two privacy nodes, then a node per entity, with its count and confidence."""
 
+import math
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal
 
 import numpy as np
 
 from privtune.models.examples import TRAIN, Examples, Floats, Indices
-
-Normalization = Literal["none", "zscore", "pooled"]
+from privtune.models.inputs import Features, Normalization, needs
 
 PRIVACY_NODES = 2
 _PRIVACY_FEATURES = (0.0, 0.5)
 """A privacy node's count and confidence."""
+_RELEASED = {
+    "privacyalert": ((0.5590, 0.1805), (0.4189, 0.2410)),
+    "ipd": ((0.5302, 0.1883), (0.4115, 0.2428)),
+}
+"""The shift and the scale of the count, and of the confidence."""
 
 
 @dataclass(frozen=True)
-class NodeFeatures:
+class NodeFeatures(Features):
     confidence: bool
     normalize: Normalization
     top_entities: int | None
+    released: bool = False
+    """Whether any normalisation uses the constants of the authors' code."""
 
     def lacking(self, examples: Examples) -> str | None:
         if not examples.entities:
-            return "the dataset has no entities: use --entities or a --detector when you make it"
+            return needs("entities")
         if self.confidence and examples.confidence is None:
-            return "the dataset has no confidences: import entities with a confidence column"
+            return needs("confidences")
         return None
 
-    def shape(self, examples: Examples) -> tuple[int, ...]:
+    def shape(self, examples: Examples) -> tuple[int, int]:
+        """Return the numbers of nodes and of features, without fitting anything."""
         kept = min(len(examples.entities), self.top_entities or len(examples.entities))
         return PRIVACY_NODES + kept, 1 + self.confidence
+
+    def width(self, examples: Examples) -> int:
+        return math.prod(self.shape(examples))
 
     def fit(self, examples: Examples) -> "NodeEncoder":
         entities = most_frequent(examples, self.top_entities)
         nodes, features = self.shape(examples)
         shift, scale = np.zeros((nodes, features)), np.ones((nodes, features))
-        if self.normalize != "none":
+        if self.normalize != "none" and self.released:
+            constants = _RELEASED["ipd" if examples.published == "ipd" else "privacyalert"]
+            shift[:], scale[:] = np.transpose(constants[:features])
+        elif self.normalize != "none":
             shift, variance = _moments(examples, entities, features)
             if self.normalize == "pooled":
                 variance[:] = variance.mean(axis=0) + shift.var(axis=0)
@@ -58,7 +71,7 @@ class NodeEncoder:
 
     def encode(self, examples: Examples) -> tuple[Floats, Indices]:
         features = self.shape[1]
-        image, node, values = _entries(examples, self.entities, features)
+        image, node, values = entries(examples, self.entities, features)
         bounds = np.searchsorted(image, np.arange(len(examples.labels) + 1)).tolist()
         seen: dict[bytes, int] = {}
         row_of = np.array(
@@ -84,13 +97,17 @@ def most_frequent(examples: Examples, top: int | None) -> list[str]:
     return [names[entity] for entity in sorted(ranked[:top])]
 
 
-def _entries(
+def node_of(examples: Examples, entities: list[str]) -> Indices:
+    """Return the node for each row of `examples.entity`, or -1 where it is not in `entities`."""
+    nodes = {name: node for node, name in enumerate(entities, PRIVACY_NODES)}
+    return np.array([nodes.get(name, -1) for name in examples.entities])[examples.entity]
+
+
+def entries(
     examples: Examples, entities: list[str], features: int
 ) -> tuple[Indices, Indices, Floats]:
     """Return the image, the node and the `[entries, features]` values wherever a count is not 0."""
-    nodes = {name: node for node, name in enumerate(entities, PRIVACY_NODES)}
-    node = np.array([nodes.get(name, -1) for name in examples.entities])[examples.entity]
-    columns = [examples.count]
+    node, columns = node_of(examples, entities), [examples.count]
     if features == 2:
         assert examples.confidence is not None, "`lacking` rules this out"
         columns.append(examples.confidence)
@@ -102,7 +119,7 @@ def _moments(
     examples: Examples, entities: list[str], features: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each node's mean and variance over the training images, `[nodes, features]`."""
-    image, node, values = _entries(examples, entities, features)
+    image, node, values = entries(examples, entities, features)
     training = examples.splits[image] == TRAIN
     node, values = node[training], values[training]
     images, nodes = len(examples.within(TRAIN)), PRIVACY_NODES + len(entities)

@@ -12,9 +12,6 @@ from privtune.models.inputs import Inputs
 from privtune.models.randomness import seeded
 from privtune.models.stack import Weights
 
-EVAL_ROWS = 256
-"""Rows in one forward pass outside training. It is fixed, because bits depend on it."""
-
 
 class Pack(Protocol):
     """Members that take their steps together. The protocol itself is the trainer's."""
@@ -41,7 +38,9 @@ def pack_key(run: Run, examples: Examples) -> Hashable:
     if stacking is None:
         return run
     seed = run.seed if stacking.merge else None
-    return config.model, config.features(), config.batch_size, run.fold, stacking.key, seed
+    batches = config.features(), config.batch_size, run.fold, seed
+    # A repeat is there to show that a training repeats, so it shares nothing with the first.
+    return config.model, stacking.key, batches, run.repeat
 
 
 def initial_module(run: Run, inputs: Inputs) -> nn.Module:

@@ -24,7 +24,7 @@ def plan_packs(
     costs = {}
     for run in runs:
         groups[pack_key(run, examples)].append(run)
-        costs[run] = run.config.cost(examples)
+        costs[run] = run.config.size(examples).cost
     share = sum(costs.values()) / workers
     packs = []
     for group in groups.values():

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from privtune.models.stack import Stack, pad
 from privtune.models.stacked_layers import BatchNorm, Dropout, Linear
 from privtune.models.stacked_pack import StackedNet
 
+_M = TypeVar("_M", bound=nn.Module)
 _relu_backward = torch.ops.aten.threshold_backward.default
 
 
@@ -38,6 +40,24 @@ class Perceptron(nn.Module):
             x = self.dropout(norm(linear(x)).relu())
         logits: Tensor = self.head(x)
         return logits
+
+
+def halving(inputs: int, depth: int) -> list[int]:
+    """Return the sizes of a `Perceptron` in which each hidden layer halves the one before."""
+    return [max(1, inputs >> layer) for layer in range(depth + 1)]
+
+
+def weights_of(sizes: Sequence[int]) -> int:
+    return sum(inputs * outputs for inputs, outputs in itertools.pairwise([*sizes, 2]))
+
+
+def xavier(module: _M) -> _M:
+    """Start every linear layer of `module` from Xavier's uniform weights and zero biases."""
+    for layer in module.modules():
+        if isinstance(layer, nn.Linear):
+            nn.init.xavier_uniform_(layer.weight)
+            nn.init.zeros_(layer.bias)
+    return module
 
 
 @dataclass
@@ -96,9 +116,9 @@ class StackedPerceptron(StackedNet):
         return (*logits, *map(pad, shape[len(logits) :]))
 
     @staticmethod
-    def table(rows: Floats) -> Floats:
+    def lay_out(rows: Floats) -> tuple[Floats, ...]:
         flat = rows.reshape(len(rows), -1)
-        return np.pad(flat, ((0, 0), (0, pad(flat.shape[1]) - flat.shape[1])))
+        return (np.pad(flat, ((0, 0), (0, pad(flat.shape[1]) - flat.shape[1]))),)
 
     def forward(self, x: Tensor, batch: Batch | None) -> Tensor:
         members = self._head.members

@@ -19,6 +19,8 @@ class Schedule:
 
     lr: float
     max_epochs: int
+    released: bool = False
+    """Whether to follow the authors' code: it watches the loss, and keeps the last best epoch."""
     epochs: int = 0
     best_epoch: int = 0
     stopped: bool = False
@@ -26,18 +28,19 @@ class Schedule:
     _plateau: float = -math.inf
     _stale: int = 0
 
-    def observe(self, balanced_accuracy: float) -> bool:
-        """Take an epoch's validation score, and return whether it is the best so far."""
+    def observe(self, balanced_accuracy: float, loss: float) -> bool:
+        """Take an epoch's validation scores, and return whether it is the best so far."""
         self.epochs += 1
-        if balanced_accuracy > self._plateau * (1 + THRESHOLD):
-            self._plateau, self._stale = balanced_accuracy, 0
+        watched, margin = (-loss, -THRESHOLD) if self.released else (balanced_accuracy, THRESHOLD)
+        if watched > self._plateau * (1 + margin):
+            self._plateau, self._stale = watched, 0
         else:
             self._stale += 1
         if self._stale > PATIENCE:
             self.lr, self._stale = self.lr / 2, 0
             self.stopped = self.lr < MIN_LR
         self.stopped |= self.epochs >= self.max_epochs
-        if balanced_accuracy > self._best:
+        if balanced_accuracy > self._best or (self.released and balanced_accuracy == self._best):
             self._best, self.best_epoch = balanced_accuracy, self.epochs
         return self.best_epoch == self.epochs
 

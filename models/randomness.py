@@ -10,7 +10,7 @@ from torch import Tensor
 
 from privtune.models.examples import Indices
 
-_ORDER, _IMAGES, _UNITS, _TORCH = range(4)
+_ORDER, _IMAGES, _UNITS, _TORCH, _FIXED = range(5)
 
 
 @contextmanager
@@ -55,9 +55,28 @@ def kept(images: Tensor, units: Tensor, cut: Tensor | int) -> Tensor:
     A hash of the two keys replaces a generator per member: one pass serves a whole pack, and
     every device gets the same mask.
     """
-    mixed = (images ^ units).mul_(0x2C1B3C6D)
+    return _hash(images, units) >= cut
+
+
+def float_keys(count: int) -> NDArray[np.float32]:
+    """Return a fixed key for each image, as a whole number that a float32 input holds exactly."""
+    return (_keys([_FIXED], count) >> 8).astype(np.float32)
+
+
+def salts(count: int) -> Tensor:
+    """Draw keys like `float_keys` from torch's generator, for a module to keep as a buffer."""
+    return torch.randint(2**23, (count,)).float()
+
+
+def uniform(keys: Tensor, salts: Tensor) -> Tensor:
+    """Return a number in [0, 1) that is always the same for a key and a salt. They broadcast."""
+    return (_hash(keys.int(), salts.int()) >> 8).to(keys.dtype) / 2**24 + 0.5
+
+
+def _hash(one: Tensor, other: Tensor) -> Tensor:
+    mixed = (one ^ other).mul_(0x2C1B3C6D)
     mixed ^= mixed >> 15
-    return mixed.mul_(0x297A2D39) >= cut
+    return mixed.mul_(0x297A2D39)
 
 
 def _keys(entropy: list[int], count: int) -> NDArray[np.int32]:

@@ -90,6 +90,9 @@ class Dropout:
         self.scale = torch.tensor(scales, dtype=stack.dtype, device=stack.device)
 
     def forward(self, x: Tensor, batch: Batch) -> Tensor:
+        return self.mask(batch, x.dtype).mul_(x)  # the mask leads, so the result has its layout
+
+    def mask(self, batch: Batch, dtype: torch.dtype) -> Tensor:
+        """Return `[members, units, slots]`: 0 for a dropped unit, and `scale` for a kept one."""
         kept = randomness.kept(batch.keys[: len(self._keys)], self._keys, self._cuts)
-        # Through bytes, the cast is vectorised. The mask leads, so the result has its layout.
-        return kept.view(torch.uint8).to(x.dtype).mul_(self.scale).mul_(x)
+        return kept.view(torch.uint8).to(dtype).mul_(self.scale)  # from bytes, a cast is fast

@@ -1,17 +1,18 @@
 """A pack whose members are batched tensors."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from privtune.models.batches import Batch, Epoch
 from privtune.models.config import Run, Stacking
 from privtune.models.examples import Floats, Indices
 from privtune.models.inputs import Inputs
-from privtune.models.pack import EVAL_ROWS, cross_entropy, initial_module
+from privtune.models.pack import cross_entropy
 from privtune.models.stack import Stack, Weights, pad
 
 
@@ -19,12 +20,15 @@ class StackedNet(ABC):
     """The arithmetic of one architecture over a `Stack`. It holds no state of its own.
 
     A member's bits must not depend on its neighbours, so a net uses only batched products,
-    sums over the last axis, and element-wise operations that round the same everywhere in a
-    tensor. That rules out `sigmoid`, `addcmul`, `lerp` and any `alpha=`.
+    sums within a member, and element-wise operations that round the same everywhere in a tensor.
+    Others, such as `sigmoid`, `lerp` and the gradient of `tanh`, round differently in a tensor's
+    tail, and are safe only where each member has a multiple of 32 elements.
     """
 
+    uses_autograd: ClassVar[bool] = False
+
     @abstractmethod
-    def __init__(self, stack: Stack, runs: Sequence[Run]) -> None: ...
+    def __init__(self, stack: Stack, runs: Sequence[Run], *constants: Tensor) -> None: ...
 
     @staticmethod
     @abstractmethod
@@ -33,8 +37,9 @@ class StackedNet(ABC):
 
     @staticmethod
     @abstractmethod
-    def table(rows: Floats) -> Floats:
-        """Lay the distinct inputs out as `forward` wants them, `[rows, size]`."""
+    def lay_out(rows: Floats) -> tuple[Floats, ...]:
+        """Return the distinct inputs as `forward` wants them, `[rows, size]`, then any
+        `constants` that the net needs to read them."""
 
     @abstractmethod
     def forward(self, x: Tensor, batch: Batch | None) -> Tensor:
@@ -51,22 +56,26 @@ class StackedNet(ABC):
 class StackedPack:
     def __init__(
         self,
-        runs: Sequence[Run],
+        modules: Mapping[Run, nn.Module],
         stacking: Stacking,
         inputs: Inputs,
         device: torch.device,
         dtype: torch.dtype,
     ) -> None:
-        modules = {run: initial_module(run, inputs) for run in runs}
-        self.runs = sorted(runs, key=lambda run: -len(modules[run].state_dict()))
+        assert isinstance(inputs.rows, np.ndarray), "a packed family has its inputs in memory"
+        self.runs = sorted(modules, key=lambda run: -len(modules[run].state_dict()))
         self._stacking, self._train = stacking, inputs.train
         self._stack = Stack([modules[run] for run in self.runs], stacking.net.padded, device, dtype)
-        self._net = stacking.net(self._stack, self.runs)
-        self._table = torch.from_numpy(stacking.net.table(inputs.rows)).to(device, dtype)
+        laid_out = stacking.net.lay_out(inputs.rows)
+        self._table, *self._constants = (torch.from_numpy(a).to(device, dtype) for a in laid_out)
+        self._net = stacking.net(self._stack, self.runs, *self._constants)
 
-    @torch.inference_mode()
     def train_epoch(self, epoch: int, rates: Sequence[float]) -> Tensor:
         self._stack.configure(rates, [run.config.weight_decay for run in self.runs])
+        with torch.inference_mode(not self._net.uses_autograd):
+            return self._train_epoch(epoch)
+
+    def _train_epoch(self, epoch: int) -> Tensor:
         batches = Epoch(self.runs, epoch, self._train, self._stacking.merge, self._table)
         margins = []
         for batch in batches:
@@ -80,7 +89,8 @@ class StackedPack:
     @torch.inference_mode()
     def margins(self, rows: Indices) -> Tensor:
         padded = torch.from_numpy(np.resize(rows, pad(len(rows)))).to(self._table.device)
-        chunks = (torch.embedding(self._table, part) for part in padded[None].split(EVAL_ROWS, 1))
+        parts = padded[None].split(self.runs[0].config.eval_rows, 1)
+        chunks = (torch.embedding(self._table, part) for part in parts)
         return torch.cat([self._net.forward(x, None) for x in chunks], 1)[:, : len(rows)]
 
     def weights(self, member: int) -> Weights:
@@ -89,4 +99,4 @@ class StackedPack:
     def keep(self, members: Sequence[int]) -> None:
         self.runs = [self.runs[member] for member in members]
         self._stack.keep(members)
-        self._net = self._stacking.net(self._stack, self.runs)
+        self._net = self._stacking.net(self._stack, self.runs, *self._constants)

@@ -2,40 +2,22 @@
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 
-import numpy as np
 import torch
+from torch import nn
 
-from privtune.models.config import Run
+from privtune.models.config import Config, DirectConfig, Run
 from privtune.models.examples import Examples
-from privtune.models.inputs import Inputs, Split, prepare
-from privtune.models.measures import Confusion
-from privtune.models.module_pack import ModulePack, module_margins
-from privtune.models.pack import Pack, cross_entropy, initial_module, pack_key
-from privtune.models.protocol import Schedule, class_weights
-from privtune.models.stack import Weights
+from privtune.models.inputs import prepare
+from privtune.models.module_pack import ModulePack
+from privtune.models.pack import Pack, initial_module, pack_key
+from privtune.models.protocol import Schedule
+from privtune.models.results import CURVES, Result
 from privtune.models.stacked_pack import StackedPack
-
-CURVES = ("train_loss", "val_loss", "val_balanced_accuracy", "lr")
-
-
-@dataclass
-class Result:
-    """What a run ended with. One that failed has an `error` and no confusions."""
-
-    run: Run
-    epochs: int = 0
-    best_epoch: int | None = None
-    parameters: int | None = None
-    curves: dict[str, list[float]] = field(default_factory=lambda: {name: [] for name in CURVES})
-    val: Confusion | None = None
-    test: Confusion | None = None
-    error: str | None = None
-    weights: Weights = field(default_factory=dict)
-    """At the best epoch."""
+from privtune.models.validation import Validation
 
 
 class Training:
@@ -43,6 +25,9 @@ class Training:
 
     Args:
         runs: runs with one `pack_key`.
+
+    Attributes:
+        schedules: of the runs that have not ended.
     """
 
     def __init__(
@@ -57,64 +42,83 @@ class Training:
         config, device = runs[0].config, torch.device(device)
         self._like = torch.empty(0, device=device, dtype=dtype)
         self._inputs = prepare(config.features(), examples)
-        stacking = config.stacking(examples)
-        with _repeatable():
-            self._pack: Pack = (
-                StackedPack(runs, stacking, self._inputs, device, dtype)
-                if stacking
-                else ModulePack(runs[0], self._inputs, device, dtype)
-            )
-        self._validation = _Validation(self._inputs, self._like)
+        self._validation = Validation(self._inputs, self._like)
         self._results = {run: Result(run) for run in runs}
         self._deadline = time.monotonic() + 3600 * config.max_hours
         self._epoch = 0
-        self.schedules = {run: Schedule(run.config.lr, run.config.max_epochs) for run in runs}
-        """Of the runs that are still training."""
+        self.schedules = {
+            run: Schedule(run.config.lr, run.config.max_epochs, run.config.released) for run in runs
+        }
+
+        with _repeatable(device):
+            self._modules = {run: initial_module(run, self._inputs) for run in runs}
+        self._pretrain(examples)
+        self._pack: Pack | None = None
+        if stacking := config.stacking(examples):
+            self._pack = StackedPack(self._modules, stacking, self._inputs, device, dtype)
+        elif not isinstance(config, DirectConfig):
+            self._pack = ModulePack(runs[0], self._modules[runs[0]], self._inputs, self._like)
 
     def epoch(self) -> list[Result]:
         """Train one more epoch, and return the runs that ended with it."""
-        self._epoch += 1
-        runs, ended = self._pack.runs, []
-        with _repeatable():
-            rates = [self.schedules[run].lr for run in runs]
-            losses = self._pack.train_epoch(self._epoch, rates).tolist()
-            scores = self._validation.score(self._pack)
-            for member, run in enumerate(runs):
-                if self._observe(member, run, losses[member], *scores[member]):
-                    ended.append(self._conclude(run))
+        with _repeatable(self._like.device):
+            if self._pack is None:
+                return [self._fit(run, module) for run, module in self._modules.items()]
+            self._epoch += 1
+            pack, runs, ended = self._pack, self._pack.runs, []
+            losses = pack.train_epoch(
+                self._epoch, [self.schedules[run].lr for run in runs]
+            ).tolist()
+            for member, (val_loss, score) in enumerate(self._validation.score(pack)):
+                if self._observe(pack, member, losses[member], val_loss, score):
+                    ended.append(self._conclude(runs[member]))
             if ended and self.schedules:
-                self._pack.keep([at for at, run in enumerate(runs) if run in self.schedules])
-        return ended
+                pack.keep([member for member, run in enumerate(runs) if run in self.schedules])
+            return ended
 
-    def _observe(self, member: int, run: Run, loss: float, val_loss: float, score: float) -> bool:
+    def _pretrain(self, examples: Examples) -> None:
+        """Train each run's prerequisite with its seed, and hand the weights over."""
+        waiting: dict[Config, list[Run]] = defaultdict(list)
+        for run in self._modules:
+            if prerequisite := run.config.prerequisite():
+                waiting[prerequisite].append(run)
+        for config, runs in waiting.items():
+            firsts = [Run(config, seed) for seed in dict.fromkeys(run.seed for run in runs)]
+            results = train(firsts, examples, self._like.device, self._like.dtype)
+            by_seed = {result.run.seed: result for result in results}
+            for run in runs:
+                if error := by_seed[run.seed].error:
+                    self._results[run].error = f"its {config.model} {error}"
+                else:
+                    run.config.adopt(self._modules[run], by_seed[run.seed].weights)
+
+    def _observe(self, pack: Pack, member: int, loss: float, val_loss: float, score: float) -> bool:
         """Record a member's epoch, and return whether it was its last."""
-        result, schedule = self._results[run], self.schedules[run]
+        result, schedule = self._results[pack.runs[member]], self.schedules[pack.runs[member]]
         result.epochs = self._epoch
         if not math.isfinite(loss + val_loss):
             result.error = f"diverged in epoch {self._epoch}: the loss is not finite"
+        if result.error:
+            result.best_epoch = None
             return True
         for name, value in zip(CURVES, (loss, val_loss, score, schedule.lr), strict=True):
             result.curves[name].append(value)
-        if schedule.observe(score):
-            result.weights = self._pack.weights(member)
+        if schedule.observe(score, val_loss):
+            result.weights.clear()  # first, so that a large model is never there twice
+            result.weights, result.best_epoch = pack.weights(member), self._epoch
         return schedule.stopped or time.monotonic() > self._deadline
 
-    def _conclude(self, run: Run) -> Result:
-        result, schedule = self._results.pop(run), self.schedules.pop(run)
-        module = initial_module(run, self._inputs).to(self._like)
-        result.parameters = sum(p.numel() for p in module.parameters())
-        if result.error is None:
-            # The measures come from the plain module, as anyone would get them from the weights.
-            module.load_state_dict(result.weights)
-            result.best_epoch = schedule.best_epoch
-            result.val = self._confusion(module, self._inputs.val)
-            result.test = self._confusion(module, self._inputs.test)
-        return result
+    def _fit(self, run: Run, module: nn.Module) -> Result:
+        assert isinstance(run.config, DirectConfig)
+        self._results[run].chosen = run.config.fit(module, self._inputs, run.seed)
+        self._results[run].weights = module.state_dict()
+        return self._conclude(run)
 
-    def _confusion(self, module: torch.nn.Module, split: Split) -> Confusion:
-        rows, row_of = np.unique(split.rows, return_inverse=True)
-        positive = module_margins(module, self._inputs.rows, rows, self._like) > 0
-        return Confusion.of(split.labels, positive.cpu().numpy()[row_of])
+    def _conclude(self, run: Run) -> Result:
+        del self.schedules[run]
+        result = self._results.pop(run)
+        result.measure(self._modules[run], self._inputs, self._like)
+        return result
 
 
 def train(
@@ -131,41 +135,20 @@ def train(
     return [results[run] for run in runs]
 
 
-class _Validation:
-    """Scores members on the distinct rows of the validation split."""
-
-    def __init__(self, inputs: Inputs, like: torch.Tensor) -> None:
-        self._rows, row_of = np.unique(inputs.val.rows, return_inverse=True)
-        counts = np.zeros((2, len(self._rows)))
-        np.add.at(counts, (inputs.val.labels, row_of), 1)
-        self._totals = counts.sum(axis=1).astype(int).tolist()
-        self._counts = torch.from_numpy(counts).to(like.device)
-        weights = np.array([class_weights(inputs.train.labels, flag) for flag in (False, True)])
-        masses = weights[:, :, None] * counts
-        self._masses = torch.from_numpy(masses / masses.sum(axis=(1, 2), keepdims=True)).to(like)
-
-    def score(self, pack: Pack) -> list[tuple[float, float]]:
-        """Return each member's loss and balanced accuracy."""
-        margins = pack.margins(self._rows)
-        masses = self._masses[[int(run.config.weighted_loss) for run in pack.runs]]
-        losses = cross_entropy(margins, masses[:, 0] + masses[:, 1], masses[:, 1]).tolist()
-        flagged = ((margins > 0).double() @ self._counts.T).long().tolist()
-        negatives, positives = self._totals
-        return [
-            (loss, Confusion(hit, positives - hit, wrong, negatives - wrong).balanced_accuracy)
-            for loss, (wrong, hit) in zip(losses, flagged, strict=True)
-        ]
-
-
 @contextmanager
-def _repeatable() -> Iterator[None]:
-    """One thread, so that no sum depends on the cores, and no denormals, which are slow and which
-    Adam's moments of a dead unit decay into."""
+def _repeatable(device: torch.device) -> Iterator[None]:
+    """One thread, so that no sum depends on the cores; no denormals, which are slow and which
+    Adam's moments of a dead unit decay into; and on a GPU, no sums in a random order."""
     threads = torch.get_num_threads()
+    orders_sums = device.type == "cuda" and not torch.are_deterministic_algorithms_enabled()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
+    if orders_sums:
+        torch.use_deterministic_algorithms(True, warn_only=True)
     try:
         yield
     finally:
+        if orders_sums:
+            torch.use_deterministic_algorithms(False)
         torch.set_flush_denormal(False)
         torch.set_num_threads(threads)

@@ -11,9 +11,9 @@ import pandas as pd
 from privtune.core.errors import InputError
 from privtune.core.files import locked
 from privtune.features import Dataset, open_dataset
-from privtune.models.examples import Examples
 from privtune.search.driver import Driver
 from privtune.search.folder import SearchFolder
+from privtune.search.preflight import check_this_machine, examples_for, largest_need
 from privtune.search.progress import Progress
 from privtune.search.recipes import recipe_path
 from privtune.search.reporting.page import write_report
@@ -70,18 +70,14 @@ def run(
     if workers is not None and workers < 1:
         raise InputError(f"--workers {workers}: it should be at least 1.")
     checked, dataset = load_spec(spec, seeds, overrides), open_dataset(data)
-    if dataset.classes is None:
-        raise InputError(f"{dataset.name}: has no labels, so nothing can be trained on it.")
-    examples = Examples.of(dataset)
-    lacking = [config.features().lacking(examples) for config in checked.space.configs.values()]
-    if all(lacking):
-        raise InputError(f"{dataset.name}: nothing in this search can run, because {lacking[0]}.")
+    examples = examples_for(checked, dataset)
+    check_this_machine(largest_need(checked, examples))
     folder = SearchFolder(out or Path("runs", re.sub(r"^\.|[^\w.-]+", "_", checked.name)))
     continued(folder, checked, dataset)
 
     with locked(folder.path, "search"):
         checked = begin(folder, checked, dataset)
-        with Tracker(folder, len(checked.seeds)) as tracker:
+        with Tracker(folder, len(checked.draws)) as tracker:
             driver = Driver(checked, examples, folder, tracker.add, on_progress or (lambda _: None))
             try:
                 driver.run(workers)
@@ -116,8 +112,8 @@ def report(out: str | Path) -> SearchResult:
     """Rebuild a search's tables and report from its records, and bring MLflow up to date."""
     folder = SearchFolder(out)
     folder.manifest()
-    seeds = len(load_spec(folder.spec_file).seeds)
-    with locked(folder.path, "search"), Tracker(folder, seeds) as tracker:
+    draws = len(load_spec(folder.spec_file).draws)
+    with locked(folder.path, "search"), Tracker(folder, draws) as tracker:
         tables = _write_views(folder)
     return _result(folder, tables, 0, tracker)
 

@@ -10,6 +10,7 @@ from privtune.models.config import Run
 from privtune.models.examples import Examples
 from privtune.models.packing import plan_packs
 from privtune.search.folder import SearchFolder
+from privtune.search.preflight import check_memory, largest_need
 from privtune.search.progress import Forecast, Progress
 from privtune.search.records import Record, Status, run_id
 from privtune.search.space import config_id
@@ -46,7 +47,7 @@ class Driver:
         runs = self._missing()
         if not runs:
             return
-        self._forecast = Forecast({run: run.config.cost(self._examples) for run in runs})
+        self._forecast = Forecast({run: run.config.size(self._examples).cost for run in runs})
         self._show()
 
         # Ray takes seconds to import, which a search with nothing left to train is spared.
@@ -58,6 +59,10 @@ class Driver:
             if not slots:
                 raise PrivtuneError("The Ray cluster has no CPU for a worker.")
             slots, gpu = min(slots, workers or slots), cluster.gpus > 0
+            if not gpu:
+                need = largest_need(self._spec, self._examples)
+                check_memory(need, max(cluster.memory), "the cluster's largest node")
+                slots = min(slots, sum(int(node // max(1, need[0])) for node in cluster.memory))
             packs = plan_packs(runs, self._examples, slots, gpu)
             run_packs(
                 packs, self._examples, workers=slots, gpu=gpu, on_report=self._take, stop=stop
@@ -67,8 +72,10 @@ class Driver:
         stored, missing = self._folder.records(), []
         for id_, config in self._study.ask():
             lacking = config.features().lacking(self._examples)
-            for run in (Run(config, seed) for seed in self._spec.seeds):
-                if record := stored.get(run_id(id_, run.seed, run.fold, run.repeat)):
+            for run in (Run(config, seed, repeat=repeat) for seed, repeat in self._spec.draws):
+                record = stored.get(run_id(id_, run.seed, run.fold, run.repeat))
+                # What a run was skipped for may be back, such as a folder of photos.
+                if record and (lacking or record.status != "skipped"):
                     self._count(record)
                 elif lacking:
                     self._store(run, "skipped", {}, started_at=time.time(), error=lacking)
@@ -90,6 +97,7 @@ class Driver:
                 parameters=result.parameters,
                 val=result.val,
                 test=result.test,
+                chosen=result.chosen,
             )
             self._forecast.advance(result.run, result.epochs, 0)
             self.trained += 1
@@ -125,7 +133,7 @@ class Driver:
         self._on_progress(
             Progress(
                 runs_done=self._done,
-                runs_total=len(self._spec.space.configs) * len(self._spec.seeds),
+                runs_total=len(self._spec.space.configs) * len(self._spec.draws),
                 fraction=fraction,
                 seconds_left=seconds_left,
                 best=leader.name if leader else None,

@@ -23,6 +23,7 @@ class Manifest:
     id: str
     name: str
     objective: str
+    table: str | None
     keys: list[str]
     """The keys that the space names."""
     varying: list[str]

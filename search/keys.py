@@ -33,7 +33,7 @@ class Key:
             if word not in options:
                 raise InputError(f"{problem}. {suggest(word, options)}")
             return word
-        if type(None) in options and word in (*_NOTHING, "all"):
+        if type(None) in options and word in (*_NOTHING, "all", "search"):
             return None
         try:
             return self._adapter.validate_python(word.replace("−", "-"))

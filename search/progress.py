@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from privtune.models.config import Run
+from privtune.models.config import DirectConfig, Run
 from privtune.models.protocol import Schedule
 
 _USUAL_GAINS = 25
@@ -41,7 +41,7 @@ class Forecast:
 
     def advance(self, run: Run, epochs: int, left: int) -> None:
         """Note that `run` has trained `epochs` and has at least `left` to go. 0 is its end."""
-        cost = self._costs[run]
+        cost, epochs = self._costs[run], max(1, epochs)  # a fit with no epochs counts as one
         if run not in self._running:
             self._waiting_work -= cost * _expected(run)
         self._done += cost * (epochs - self._running.get(run, (0, 0))[0])
@@ -68,6 +68,8 @@ class Forecast:
 
 def _expected(run: Run) -> int:
     config = run.config
+    if isinstance(config, DirectConfig):
+        return 1
     return min(
         config.max_epochs, Schedule(config.lr, config.max_epochs).epochs_left() + _USUAL_GAINS
     )

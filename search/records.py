@@ -29,6 +29,8 @@ class Record:
     parameters: int | None = None
     val: Confusion | None = None
     test: Confusion | None = None
+    chosen: dict[str, Any] = field(default_factory=dict)
+    """What the run settled by itself, such as an SVM's C."""
     environment: dict[str, str] = field(default_factory=dict)
     """The device, and the versions that trained the run."""
 

@@ -28,7 +28,8 @@ def continued(folder: SearchFolder, spec: Spec, dataset: Dataset) -> Spec:
         raise InputError(
             f"{folder.path}: holds a different search: {difference}. Choose another --out."
         )
-    return dataclasses.replace(stored, seeds=list(dict.fromkeys([*stored.seeds, *spec.seeds])))
+    seeds = list(dict.fromkeys([*stored.seeds, *spec.seeds]))
+    return dataclasses.replace(stored, seeds=seeds, repeats=max(stored.repeats, spec.repeats))
 
 
 def begin(folder: SearchFolder, spec: Spec, dataset: Dataset) -> Spec:
@@ -37,7 +38,9 @@ def begin(folder: SearchFolder, spec: Spec, dataset: Dataset) -> Spec:
     if not folder.manifest_file.exists():
         stats = dataset_stats(dataset) | {"provenance": dataset.provenance}
         keys = spec.space.keys, spec.space.varying
-        folder.write_manifest(Manifest(uuid.uuid4().hex, spec.name, spec.objective, *keys, stats))
+        folder.write_manifest(
+            Manifest(uuid.uuid4().hex, spec.name, spec.objective, spec.table, *keys, stats)
+        )
     kind = "synthetic dataset" if dataset.synthetic else "dataset"
     write_text(folder.spec_file, f"# Run on the {kind} {dataset.fingerprint}.\n{spec.to_yaml()}")
     return spec

@@ -69,7 +69,7 @@ class Space:
             own = {key: choices for key, choices in block.items() if key in keys_of(family)}
             for values in itertools.product(*own.values()):
                 try:
-                    yield family(**dict(zip(own, values, strict=True)))
+                    yield family.of(**dict(zip(own, values, strict=True)))
                 except ValueError as error:
                     raise InputError(f"{self.source}: {error}.") from None
 

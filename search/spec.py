@@ -11,6 +11,7 @@ from privtune.core.errors import InputError, suggest
 from privtune.core.files import MIB, read_text
 from privtune.models.measures import MEASURES
 from privtune.search.keys import Key
+from privtune.search.paper import table_names
 from privtune.search.space import Space, parse_space
 from privtune.search.yaml_text import fold, located, parse
 
@@ -18,10 +19,11 @@ FIRST_SEED = 789
 MAX_RUNS = 1_000_000
 MAX_BYTES = 1 * MIB
 
-_FIELDS = ("name", "sampler", "seeds", "objective", "space")
+_FIELDS = ("name", "sampler", "seeds", "repeats", "objective", "table", "space")
 _SAMPLER = Key("sampler", Literal["grid"])
 _SEED_COUNT = Key("seeds", int, {"ge": 1, "le": 10_000})
 _SEED = Key("a seed", int, {"ge": 0, "lt": 2**32})
+_REPEATS = Key("repeats", int, {"ge": 1, "le": 1000})
 _OBJECTIVES = [f"val_{measure}" for measure in MEASURES]
 
 
@@ -30,11 +32,24 @@ class Spec:
     name: str
     sampler: str
     seeds: Sequence[int]
+    repeats: int
+    """How many times the first seed is trained."""
     objective: str
+    table: str | None
+    """The paper's table that the report lays out."""
     space: Space
+
+    @property
+    def draws(self) -> list[tuple[int, int]]:
+        """The seed and the repeat of each run of a configuration."""
+        return [(seed, 0) for seed in self.seeds] + [
+            (self.seeds[0], n) for n in range(1, self.repeats)
+        ]
 
     def to_yaml(self) -> str:
         written = vars(self) | {"seeds": list(self.seeds), "space": self.space.written()}
+        if self.table is None:
+            del written["table"]
         return yaml.dump(written, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
@@ -64,10 +79,12 @@ def load_spec(
         name=_name(given.get("name", name), source),
         sampler=_SAMPLER.check(given.get("sampler", "grid"), source),
         seeds=_seeds(given.get("seeds", 5), source) if seeds is None else _seeds(seeds, "--seeds"),
+        repeats=_REPEATS.check(given.get("repeats", 1), source),
+        table=_table(given.get("table"), source),
         objective=_objective(given.get("objective", _OBJECTIVES[0]), source),
         space=parse_space(given["space"], overrides or {}, source),
     )
-    if (runs := len(loaded.space.configs) * len(loaded.seeds)) > MAX_RUNS:
+    if (runs := len(loaded.space.configs) * len(loaded.draws)) > MAX_RUNS:
         raise InputError(f"{source}: that makes {runs:,} runs, and the limit is {MAX_RUNS:,}.")
     return loaded
 
@@ -113,6 +130,15 @@ def _objective(value: object, source: str) -> str:
             f"{where}: unknown objective {objective!r}. {suggest(objective, _OBJECTIVES)}"
         )
     return objective
+
+
+def _table(value: object, source: str) -> str | None:
+    name = None if value is None else fold(value).replace("_", "-")
+    if name is not None and name not in table_names():
+        raise InputError(
+            f"{located(value, source)}: unknown table {name!r}. {suggest(name, table_names())}"
+        )
+    return name
 
 
 class _Dumper(yaml.SafeDumper):

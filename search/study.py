@@ -57,6 +57,8 @@ class Study:
 
     def tell(self, record: Record) -> None:
         """Take a run's outcome. With its configuration's last one, the trial ends."""
+        if record.repeat:
+            return
         scores = self._scores[record.config_id]
         scores.append(record.metrics().get(self._spec.objective))
         finished = [score for score in scores if score is not None]

@@ -43,8 +43,10 @@ _RUN_COLUMNS = {
 def summary_table(manifest: Manifest, runs: pd.DataFrame) -> pd.DataFrame:
     """Return a row per configuration, best mean objective first, the smaller model on a tie.
 
-    Only finished runs have metrics, so only they are averaged.
+    Only finished runs have metrics, so only they are averaged. The repeats of a seed are left out,
+    since they would pass for evidence that it has no spread.
     """
+    runs = runs[runs["repeat"] == 0]
     groups = runs.assign(n=runs["status"] == "finished", failed=runs["status"] == "failed").groupby(
         "configuration", sort=False
     )

@@ -11,7 +11,8 @@ from ray import tune
 
 from privtune.models.config import Run
 from privtune.models.examples import Examples
-from privtune.models.trainer import Result, Training
+from privtune.models.results import Result
+from privtune.models.trainer import Training
 
 _REPORT_SECONDS = 0.5
 

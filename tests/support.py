@@ -40,13 +40,13 @@ def program(name):
     return shutil.which(name)
 
 
-def small_dataset(train=161, held_out=60, entities=9, seed=0):
+def small_dataset(train=161, held_out=60, entities=9, seed=0, people=1.8):
     """A synthetic dataset in which entity 0 and scene 0 tell the class."""
     rng = np.random.default_rng(seed)
     splits = np.repeat([0, 1, 2], [train, held_out, held_out])
     labels = rng.random(len(splits)) < 0.35
     rates = np.full((len(splits), entities), 0.08)
-    rates[:, 0] = np.where(labels, 1.8, 0.15)
+    rates[:, 0] = np.where(labels, people, 0.15)
     counts = rng.poisson(rates)
     image, entity = np.repeat(np.nonzero(counts), counts[counts > 0], axis=1)
     scenes = rng.normal(size=(len(splits), 6))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from privtune.features.extraction.selection import Selection
 from privtune.features.extraction.stages import OBJECTS, Stage
 
 _BLOCK_PHOTOS = 256
+_SAME_DATA = 0.95
+"""The share of a published data set's photos from which results are compared with the paper's."""
 
 
 def assemble(
@@ -44,6 +47,14 @@ def assemble(
             vectors[stage.name] = Vectors(outputs[stage.name].width, partial(blocks, stage))
 
     files = [selection.photos[image].file for image in known.images]
+    provenance: dict[str, Any] = {"source": "extract"}
+    lender = selection.lender
+    if (
+        lender
+        and "published" in lender.provenance
+        and len(photos) >= _SAME_DATA * len(lender.images)
+    ):
+        provenance["published"] = lender.provenance["published"]
     return Dataset(
         name=name,
         **vars(known),
@@ -52,5 +63,5 @@ def assemble(
         scenes=outputs[SCENES].names if SCENES in outputs else [],
         vectors=vectors,
         photos=Photos(str(selection.root.resolve()), files, photos) if pixels else None,
-        provenance={"source": "extract"} | {stage.name: stage.provenance() for stage in stages},
+        provenance=provenance | {stage.name: stage.provenance() for stage in stages},
     )

@@ -1,7 +1,6 @@
 """Image classifiers, for their logits or for the features below them."""
 
 import json
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from privtune.features.dataset import Floats, distinct_names
+from privtune.features.extraction.decoding import square
 from privtune.features.extraction.precision import computing_in, convert
 from privtune.features.extraction.stages import Output
 from privtune.features.extraction.weights import PLACES_NAMES
@@ -30,6 +30,13 @@ class Backbone:
     names: list[str]
     statistics: tuple[Sequence[float], Sequence[float]] = _IMAGENET
     fixed_size: int | None = None
+
+    def headless(self) -> nn.Module:
+        """Return the module that gives `features`. The backbone gives no logits after this."""
+        if isinstance(self.module, nn.Sequential):
+            return self.module[0]
+        self.module.reset_classifier(0)  # type: ignore[operator]
+        return self.module
 
 
 def load_backbone(library: str, folder: Path, precision: str, device: torch.device) -> Backbone:
@@ -63,7 +70,7 @@ def _checkpoint(folder: Path) -> Backbone:
     """Load a torchvision ResNet as Places365 publishes it, or from its bare `state_dict`."""
     from torchvision import models
 
-    stored = torch.load(folder / "model.pth", "cpu", weights_only=True, encoding="latin1")
+    stored = torch.load(folder / "model.pth", "cpu", weights_only=True)
     state = {k.removeprefix("module."): v for k, v in stored.get("state_dict", stored).items()}
     architecture = stored.get("arch", "resnet50")
     if "fc.weight" not in state or architecture not in models.list_models(include="*res*"):
@@ -103,9 +110,8 @@ class ImageClassifier:
             else Output(self.rows([self.prepare(Image.new("RGB", (1, 1)))]).shape[1])
         )
 
-    def prepare(self, image: Image.Image) -> Tensor:
-        square = image.resize((self._size, self._size), Image.Resampling.BILINEAR)
-        return torch.from_numpy(np.array(square))
+    def prepare(self, image: Image.Image, box: Floats | None = None) -> Tensor:
+        return torch.from_numpy(square(image, self._size, box))
 
     def infer(self, prepared: Sequence[Tensor]) -> list[Floats]:
         return list(self.rows(prepared)[:, None])
@@ -131,17 +137,9 @@ class RegionClassifier:
     def infer(self, prepared: Sequence[tuple[Image.Image, Floats]]) -> list[Floats]:
         """Take each photo with the rows of its objects."""
         crops = [
-            self._classifier.prepare(crop(image, row[2:]))
+            self._classifier.prepare(image, row[2:])
             for image, objects in prepared
             for row in objects
         ]
         rows = self._classifier.rows(crops) if crops else np.empty((0, self.output.width), "f4")
         return np.split(rows, np.cumsum([len(objects) for _, objects in prepared])[:-1])
-
-
-def crop(image: Image.Image, box: Floats) -> Image.Image:
-    """Return the whole pixels under a box of left, top, width and height: at least one."""
-    left, top = (min(max(0, math.floor(box[at])), image.size[at] - 1) for at in (0, 1))
-    right = min(max(left + 1, math.ceil(box[0] + box[2])), image.width)
-    bottom = min(max(top + 1, math.ceil(box[1] + box[3])), image.height)
-    return image.crop((left, top, right, bottom))

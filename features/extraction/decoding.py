@@ -1,11 +1,15 @@
-"""A photo's bytes as the upright RGB image that a person sees."""
+"""A photo's bytes as the upright RGB image that a person sees, and squares of it."""
 
 import io
+import math
 import warnings
 
 import numpy as np
 import pillow_heif
+from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
+
+from privtune.features.dataset import Floats
 
 MAX_PIXELS = 120_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "BMP", "GIF", "TIFF")
@@ -43,3 +47,14 @@ def _rgb(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def square(image: Image.Image, size: int, box: Floats | None = None) -> NDArray[np.uint8]:
+    """Return `[size, size, 3]`: the image squashed, or the whole pixels under a box of left, top,
+    width and height, which are at least one."""
+    if box is not None:
+        left, top = (min(max(0, math.floor(box[at])), image.size[at] - 1) for at in (0, 1))
+        right = min(max(left + 1, math.ceil(box[0] + box[2])), image.width)
+        bottom = min(max(top + 1, math.ceil(box[1] + box[3])), image.height)
+        image = image.crop((left, top, right, bottom))
+    return np.array(image.resize((size, size), Image.Resampling.BILINEAR))

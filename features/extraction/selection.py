@@ -24,6 +24,8 @@ class Selection:
     """Empty where the photos have none."""
     splits: dict[str, int]
     positive: str | None
+    lender: Dataset | None
+    """The dataset whose labels these are."""
 
     def encode(self, images: Collection[str]) -> Labels:
         """Return the labels and splits of those `images` that made it into the dataset."""
@@ -39,6 +41,9 @@ def select(
 ) -> Selection:
     """Pair the photos in `root` with a label table, a dataset's labels, or their class folders."""
     photos, skipped = find_photos(root, ignored=out)
+    if isinstance(labels, str | Path) and (labels in NAMES or Path(labels).is_dir()):
+        labels = open_dataset(labels)
+    lender = labels if isinstance(labels, Dataset) else None
     if labels is None:
         known, splits = _from_folders(root, photos, positive)
         named = {photo.name: photo for photo in photos if photo.name in known or not known}
@@ -53,7 +58,7 @@ def select(
         no_label = "a photo with no label"
     used = set(named.values())
     skipped += [Skipped(photo.name, no_label) for photo in photos if photo not in used]
-    selection = Selection(root, named, skipped, known, splits, positive)
+    selection = Selection(root, named, skipped, known, splits, positive, lender)
     selection.encode(named)  # what is wrong with the labels is said before any work
     return selection
 
@@ -61,11 +66,11 @@ def select(
 def _from_source(
     labels: str | Path | Dataset, positive: str | None
 ) -> tuple[dict[str, str], dict[str, int], str | None]:
-    if not isinstance(labels, Dataset) and labels not in NAMES and not Path(labels).is_dir():
+    if not isinstance(labels, Dataset):
         known, splits = read_labels(Path(labels))
         encode_labels(Path(labels), known, splits, positive)  # so that an error names the table
         return known, splits, positive
-    dataset = open_dataset(labels)
+    dataset = labels
     if dataset.classes is None:
         raise InputError(f"{dataset.name}: has no labels.")
     names = (dataset.classes[label] for label in dataset.labels)

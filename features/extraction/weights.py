@@ -30,7 +30,7 @@ Library = Literal["ultralytics", "hf", "checkpoint", "timm"]
 @dataclass(frozen=True)
 class Weights:
     name: str
-    """As the user gave it."""
+    """What finds these weights again, from any folder."""
     library: Library
     files: dict[str, Path]
     """By the name under which the library looks for each."""
@@ -55,7 +55,7 @@ def detector_weights(name: str) -> Weights:
             f"--detector {name}: not a .pt file of Ultralytics weights, a name such as yolov8x, "
             "hf:ORG/NAME or none."
         )
-    return Weights(name, "ultralytics", {"model.pt": path})
+    return Weights(_lasting(name), "ultralytics", {"model.pt": path})
 
 
 def classifier_weights(name: str, flag: str) -> Weights:
@@ -73,8 +73,15 @@ def classifier_weights(name: str, flag: str) -> Weights:
         raise InputError(f"{flag} {name}: not a checkpoint file, resnet50-places365 or timm:NAME.")
     names = path.with_name(PLACES_NAMES)
     return Weights(
-        name, "checkpoint", {"model.pth": path} | ({names.name: names} if names.is_file() else {})
+        _lasting(name),
+        "checkpoint",
+        {"model.pth": path} | ({names.name: names} if names.is_file() else {}),
     )
+
+
+def _lasting(name: str) -> str:
+    path = Path(name).expanduser()
+    return str(path.resolve()) if path.exists() else name
 
 
 def _downloaded(url: str, flag: str) -> Path:
@@ -100,7 +107,9 @@ def _from_hub(name: str, library: Literal["hf", "timm"], model: str, flag: str) 
     if folder.is_dir():
         if absent := [file for file in wanted if not (folder / file).is_file()]:
             raise InputError(f"{flag} {name}: the folder has no {absent[0]}.")
-        return Weights(name, library, {file: folder / file for file in wanted})
+        return Weights(
+            f"{library}:{_lasting(model)}", library, {file: folder / file for file in wanted}
+        )
 
     repository = f"timm/{model}" if library == "timm" and "/" not in model else model
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repository):

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 from torch import nn
 
-from privtune.models.config import Config, Stacking, key
+from privtune.models.config import Config, Size, Stacking, key
 from privtune.models.examples import Examples
-from privtune.models.inputs import Encoder
-from privtune.models.nodes import NodeFeatures
+from privtune.models.nodes import NodeEncoder, NodeFeatures
 from privtune.models.perceptron import Perceptron, StackedPerceptron
 from privtune.models.registry import register
 from privtune.models.stack import pad
@@ -23,6 +23,8 @@ _STEP_OVERHEAD = 600
 @register("mlp")
 @dataclass(frozen=True)
 class MLP(Config):
+    released_defaults: ClassVar = {"batch_size": 64}
+
     depth: int = key(3, ge=1, le=100)
     width: int = key(16, ge=1, le=8192)
     confidence: bool = False
@@ -30,14 +32,16 @@ class MLP(Config):
     dropout: float = key(0.0, ge=0, lt=1)
 
     def features(self) -> NodeFeatures:
-        return NodeFeatures(self.confidence, self.normalize, self.top_entities)
+        return NodeFeatures(self.confidence, self.normalize, self.top_entities, self.released)
 
-    def build(self, encoder: Encoder) -> nn.Module:
+    def build(self, encoder: NodeEncoder) -> nn.Module:
         sizes = [math.prod(encoder.shape), *[self.width] * self.depth]
         return Perceptron(sizes, batch_norm=self.batch_norm, dropout=self.dropout)
 
-    def cost(self, examples: Examples) -> float:
-        return self._weights(examples, self.depth) + _STEP_OVERHEAD * self.depth
+    def size(self, examples: Examples) -> Size:
+        weights, inputs = self._weights(examples, self.depth), self.features().width(examples)
+        cost = weights + _STEP_OVERHEAD * self.depth
+        return Size(weights, inputs + 2 * self.depth * self.width, cost, 2 * inputs)
 
     def stacking(self, examples: Examples) -> Stacking:
         return Stacking(
@@ -46,15 +50,12 @@ class MLP(Config):
             # With dropout each image has its own mask, so no two rows are equal.
             merge=self._weights(examples, 2) >= _MERGE_FROM and not self.dropout,
             floats=4 * self._weights(examples, self.depth)
-            + self.batch_size * (self._inputs(examples) + self.depth * pad(self.width)),
+            + self.batch_size * (self.features().width(examples) + self.depth * pad(self.width)),
         )
 
     @property
     def smallest_batch(self) -> int:
         return 1 + self.batch_norm
 
-    def _inputs(self, examples: Examples) -> int:
-        return math.prod(self.features().shape(examples))
-
     def _weights(self, examples: Examples, depth: int) -> int:
-        return pad(self.width) * (self._inputs(examples) + (depth - 1) * pad(self.width))
+        return pad(self.width) * (self.features().width(examples) + (depth - 1) * pad(self.width))

@@ -9,6 +9,10 @@ def recipes() -> dict[str, Path]:
     return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
 
 
+def describe(path: Path) -> str:
+    return path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
+
+
 def recipe_path(name: str) -> Path:
     known, name = recipes(), name.casefold().replace("_", "-")
     if name not in known:

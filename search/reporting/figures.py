@@ -1,4 +1,4 @@
-"""The figures of a depth and width grid."""
+"""The report's figures."""
 
 import base64
 import io
@@ -11,8 +11,12 @@ import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from privtune.search.reporting.layout import Layout
 
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000", "#888888")
+_LEADERS = 30
 _STYLE: Any = {
     "text.parse_math": False,  # a class may be called $x$
     "svg.fonttype": "none",
@@ -86,6 +90,56 @@ def heat_maps(grid: pd.DataFrame, objective: str, note: str) -> str:
             axes.set_xticks(np.arange(columns) + 0.5, map(str, table.columns))
             axes.set_yticks(np.arange(rows) + 0.5, map(str, table.index))
             axes.invert_yaxis()
+    return picture.uri
+
+
+def leaders(summary: pd.DataFrame, objective: str, note: str) -> str:
+    """The objective and its counterpart on the test split, for the best configurations."""
+    best = summary[summary["n"] > 0].head(_LEADERS)
+    with _drawing(11, 1.2 + 0.26 * len(best), note) as (figure, picture):
+        axes, rows = figure.subplots(), np.arange(len(best))
+        splits = {"validation": objective, "test": objective.replace("val_", "test_", 1)}
+        for at, (split, metric) in enumerate(splits.items()):
+            mean, std = (100 * best[f"{metric}_{part}"] for part in ("mean", "std"))
+            axes.errorbar(
+                mean,
+                rows + 0.3 * at - 0.15,
+                xerr=std,
+                fmt="o",
+                ms=4,
+                color=_COLOURS[at],
+                label=split,
+            )
+        axes.set_yticks(rows, best["configuration"], size=8)
+        axes.set(xlabel=f"{objective[4:].replace('_', ' ')} (%)", ylim=(len(best) - 0.5, -0.5))
+        axes.grid(axis="x", alpha=0.25)
+        figure.legend(loc="outside upper right", ncols=2, frameon=False)
+    return picture.uri
+
+
+def comparison(layout: Layout, positive: str, note: str) -> str:
+    """Figures 5 and 6 of the paper: balanced accuracy against recall, and against parameters."""
+    recall_at, balanced_at = map(layout.table.measures.index, ("recall", "balanced_accuracy"))
+    with _drawing(11, 4.2, note) as (figure, picture):
+        by_recall, by_size = figure.subplots(1, 2, sharey=True)
+        by_recall.plot([0, 100], [0, 100], ":", color="#bbbbbb", scaley=False)
+        for at, line in enumerate(line for line in reversed(layout.lines) if line.n):
+            recall, balanced = line.cells[recall_at], line.cells[balanced_at]
+            marker = "o" if line.parameters else "^sDvP"[at % 5]
+            style = {"fmt": marker, "color": _COLOURS[at % len(_COLOURS)], "yerr": balanced.std}
+            by_recall.errorbar(
+                recall.mean, balanced.mean, xerr=recall.std, label=line.design[0], **style
+            )
+            if line.parameters:
+                by_size.errorbar(line.parameters, balanced.mean, **style)
+        by_recall.set(
+            xlabel=f"recall on {positive} (test, %)", ylabel="balanced accuracy (test, %)"
+        )
+        scores = [line.cells[balanced_at].mean for line in layout.lines if line.n]
+        by_recall.set_ylim(min(scores) - 5, max(scores) + 5)
+        by_size.set(xlabel="optimised parameters", xscale="log", xlim=(1e2, 1e9))
+        by_size.xaxis.set_major_formatter(EngFormatter(sep=""))
+        figure.legend(loc="outside right center", frameon=False)
     return picture.uri
 
 

@@ -11,7 +11,8 @@ import pandas as pd
 from privtune.core.files import write_text
 from privtune.search.folder import Manifest, SearchFolder
 from privtune.search.records import Record
-from privtune.search.reporting.figures import depth_curves, heat_maps
+from privtune.search.reporting.figures import comparison, depth_curves, heat_maps, leaders
+from privtune.search.reporting.layout import lay_out, references
 from privtune.search.reporting.text import percent, shown_metrics, with_spread
 
 MAX_ROWS = 500
@@ -31,6 +32,17 @@ def write_report(
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    layout = lay_out(manifest, records, runs, summary)
+    extras = layout.table.extras if layout else []
+    note = "Synthetic data" if manifest.dataset["synthetic"] else ""
+    grids = [] if layout else list(_grids(manifest, summary, note))
+    pictures = []
+    if layout and "figures" in extras and any(line.n for line in layout.lines):
+        caption = "Figures 5 and 6. Bars are one standard deviation over seeds."
+        pictures.append((comparison(layout, manifest.dataset["positive"], note), caption))
+    elif not layout and not grids and summary["n"].any():
+        caption = "The leading configurations. Bars are one standard deviation over seeds."
+        pictures.append((leaders(summary, manifest.objective, note), caption))
     page = templates.get_template("report.html.j2").render(
         search=manifest,
         dataset=manifest.dataset,
@@ -40,7 +52,11 @@ def write_report(
         ranking=shown.to_dict("records"),
         runs={name: group.to_dict("records") for name, group in by_name},
         metrics=shown_metrics(manifest.objective),
-        grids=list(_grids(manifest, summary)),
+        grids=grids,
+        layout=layout,
+        pictures=pictures,
+        references=references("table-8") if "table-8" in extras else None,
+        negative=list(manifest.dataset["splits"]["train"])[1],
         problems=Counter((r.name, r.status, r.error) for r in records if r.error),
         environments=sorted({tuple(r.environment.items()) for r in records if r.environment}),
         last_finished=runs["finished_at"].max() if records else None,
@@ -50,7 +66,7 @@ def write_report(
     write_text(folder.report_file, page)
 
 
-def _grids(manifest: Manifest, summary: pd.DataFrame) -> Iterator[dict[str, Any]]:
+def _grids(manifest: Manifest, summary: pd.DataFrame, note: str) -> Iterator[dict[str, Any]]:
     """Yield the figures for each setting of the other keys at which depth or width varies."""
     if not {"depth", "width"} <= set(manifest.keys):
         return
@@ -58,7 +74,8 @@ def _grids(manifest: Manifest, summary: pd.DataFrame) -> Iterator[dict[str, Any]
     others = [key for key in manifest.keys if key not in ("depth", "width")]
     varying = [key for key in others if scored[key].nunique(dropna=False) > 1]
     grids = [grid for _, grid in scored.groupby(others, dropna=False, sort=False) if len(grid) > 1]
-    note = "Synthetic data" if manifest.dataset["synthetic"] else ""
+    if 2 * sum(map(len, grids)) <= len(scored):  # depth and width are a side issue in this search
+        return
     for grid in grids[:MAX_GRIDS]:
         yield {
             "setting": ", ".join(f"{key} = {grid[key].iloc[0]}" for key in varying),

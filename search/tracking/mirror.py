@@ -48,9 +48,12 @@ class Mirror:
             parent = self._configuration(record)
             tags = {"mlflow.parentRunId": parent, "status": record.status}
             tags |= {"collapsed": str(record.collapsed).lower(), **record.environment}
+            tags |= {f"chosen.{name}": str(value) for name, value in record.chosen.items()}
             if record.error:
                 tags["error"] = record.error
-            name = f"{record.name} seed={record.seed}"
+            name = f"{record.name} seed={record.seed}" + f" repeat={record.repeat}" * bool(
+                record.repeat
+            )
             self._open(record.id, "seed", name, record.started_at, tags)
             counts = {
                 name: getattr(record, name) for name in ("epochs", "best_epoch", "parameters")
@@ -88,6 +91,7 @@ class Mirror:
         state = _digest(sorted((record.id, record.finished_at) for record in records))
         if self._states.get(first.config_id) == state:
             return
+        records = [record for record in records if not record.repeat]
         finished = [record.metrics() for record in records if record.status == "finished"]
         values: dict[str, float | None] = {
             "n": len(finished),

@@ -54,3 +54,14 @@ def test_top_entities_counts_training_images_and_breaks_ties_by_name():
     assert most_frequent(EXAMPLES, 1) == ["cat"]
     assert most_frequent(EXAMPLES, 2) == ["ant", "cat"]
     assert most_frequent(EXAMPLES, 99) == ["zebra", "ant", "cat", "unseen"]
+
+
+@pytest.mark.parametrize(
+    ("published", "shift", "scale"),
+    [(None, (0.5590, 0.4189), (0.1805, 0.2410)), ("ipd", (0.5302, 0.4115), (0.1883, 0.2428))],
+)
+def test_the_released_code_has_fixed_constants(published, shift, scale):
+    examples = dataclasses.replace(EXAMPLES, published=published)
+    inputs = prepare(NodeFeatures(True, "zscore", None, released=True), examples)
+    expected = (training_nodes("none") - shift) / scale
+    np.testing.assert_allclose(inputs.rows[inputs.train.rows], expected, atol=1e-5)

@@ -20,7 +20,7 @@ def test_each_run_is_in_one_pack_and_the_costliest_pack_is_first(workers):
     packs = plan_packs(RUNS, EXAMPLES, workers)
     assert Counter(run for pack in packs for run in pack) == Counter(RUNS)
     assert all(len({pack_key(run, EXAMPLES) for run in pack}) == 1 for pack in packs)
-    costs = [sum(run.config.cost(EXAMPLES) for run in pack) for pack in packs]
+    costs = [sum(run.config.size(EXAMPLES).cost for run in pack) for pack in packs]
     assert costs == sorted(costs, reverse=True)
     assert workers <= len(packs) < len(RUNS)
 

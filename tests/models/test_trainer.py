@@ -11,7 +11,6 @@ from plain import tensors, train_plain
 from torch import nn
 
 from privtune.features import demo_dataset, import_tables
-from privtune.models import randomness
 from privtune.models.config import Run
 from privtune.models.examples import TEST, Examples
 from privtune.models.families.mlp import MLP
@@ -20,30 +19,10 @@ from privtune.models.packing import plan_packs
 from privtune.models.trainer import train
 
 from support import ROOT, real_data, small_dataset
+from training_support import DEVICES, KeyedDropout, assert_same_bits, assert_same_training
 
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
-]
 EXAMPLES = Examples.of(small_dataset())
 """161 training images, so that the last batch of 40 has one."""
-
-
-class KeyedDropout(nn.Module):
-    """Dropout with the masks that the seed decides."""
-
-    def __init__(self, run, site, batch):
-        super().__init__()
-        self.run, self.site, self.batch = run, site, batch
-
-    def forward(self, x):
-        if not self.training:
-            return x
-        p = self.run.config.dropout
-        images = randomness.image_keys(self.run.seed, self.batch["epoch"], 161)[self.batch["at"]]
-        units = randomness.unit_keys(self.run.seed, self.site, x.shape[1])
-        keys = torch.from_numpy(images)[:, None], torch.from_numpy(units)
-        return x * randomness.kept(*keys, randomness.dropout_cut(p)) / (1 - p)
 
 
 def train_alone(run):
@@ -82,17 +61,10 @@ PACKS = {
     "merged rows": mixed_pack(seeds=[3], widths=(60, 64)),
     "batch norm": mixed_pack(batch_norm=True, normalize="none"),
     "merged batch norm": mixed_pack(seeds=[3], widths=(60, 64), batch_norm=True, confidence=True),
+    "released": mixed_pack(protocol="released", confidence=True),
     "dropout": mixed_pack(dropout=True, confidence=True, normalize="pooled"),
     "dropout and batch norm": mixed_pack(dropout=True, batch_norm=True, top_entities=4),
 }
-
-
-def assert_same_training(result, plain):
-    assert (result.epochs, result.best_epoch) == (plain.epochs, plain.best_epoch)
-    assert result.curves["lr"] == plain.curves["lr"]
-    for name, curve in plain.curves.items():
-        assert result.curves[name] == pytest.approx(curve, abs=1e-8)
-    assert result.test.balanced_accuracy == pytest.approx(plain.test_balanced_accuracy)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -130,11 +102,6 @@ def test_the_seed_decides_the_dropout_of_an_unpacked_module():
     first = train(runs, EXAMPLES)
     torch.manual_seed(0)
     assert_same_bits(first[0], train(runs, EXAMPLES)[0])
-
-
-def assert_same_bits(one, other):
-    assert (one.curves, one.val, one.test) == (other.curves, other.val, other.test)
-    torch.testing.assert_close(one.weights, other.weights, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("name", PACKS)

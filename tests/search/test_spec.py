@@ -40,6 +40,19 @@ def test_set_replaces_or_adds_a_key_in_every_block():
     assert configs(spec) == expected
 
 
+def test_the_released_protocol_brings_its_defaults_but_overrides_nothing():
+    space = "space: [{model: [mlp, ga-mlp, resnet-ft, gpa, gip]}, {model: ga-mlp, batch_size: 7}]"
+    released = configs(load(space, "protocol=released"))
+    assert [config.batch_size for config in released] == [64, 64, 30, 100, 2, 7]
+    assert (released[1].pooling, configs(load(space))[1].pooling) == ("mean", "sum")
+
+
+def test_a_key_goes_to_the_models_that_have_it():
+    spec = load("space: [{model: [mlp, s2p], width: [4, 8]}, {model: random}]", "depth=2")
+    names = [spec.space.name_of(config) for config in configs(spec)]
+    assert names == ["mlp width=4", "mlp width=8", "s2p", "random"]
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -75,6 +88,8 @@ THOUSAND = list(range(1, 1001))
         ("space: {model: mpl}", "unknown model 'mpl'"),
         ("space: {lr: {low: 1e-4, high: 1}}", "a grid needs a value or a list"),
         ("space: {batch_norm: true, batch_size: 1}", "batch_size of at least 2"),
+        ("table: table-99\nspace: {}", "unknown table 'table-99'"),
+        ("space: {model: s2p, width: 3}", "s2p has no key 'width'"),
         ("objective: test_accuracy\nspace: {}", "no choice reads the test"),
         ("seeds: 0\nspace: {}", "seeds cannot be '0'"),
         ("seeds: [1, 1]\nspace: {}", "a seed is listed twice"),

@@ -1,0 +1,90 @@
+"""The models of Table 5 that learn nothing: the person rules, the constants and chance."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor, nn
+
+from privtune.models import randomness
+from privtune.models.config import DirectConfig, Size, key
+from privtune.models.examples import Examples, Floats, Indices
+from privtune.models.inputs import Features, needs
+from privtune.models.registry import register
+from privtune.models.vectors import KeyFeatures
+
+
+class Rule(nn.Module):
+    """Predicts the positive class where `holds` is true of an image's one input and a salt."""
+
+    salts: Tensor
+
+    def __init__(self, holds: Callable[[Tensor, Tensor], Tensor]) -> None:
+        super().__init__()
+        self._holds = holds
+        self.register_buffer("salts", randomness.salts(1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return nn.functional.one_hot(self._holds(x[:, 0], self.salts).long(), 2).to(x.dtype)
+
+
+@dataclass(frozen=True)
+class _Baseline(DirectConfig):
+    def features(self) -> Features:
+        return KeyFeatures()
+
+    def size(self, examples: Examples) -> Size:
+        return Size(0, 1, 1)
+
+
+@register("all-private")
+@dataclass(frozen=True)
+class AllPrivate(_Baseline):
+    def build(self, encoder: object) -> nn.Module:
+        return Rule(lambda x, _: x.new_ones(len(x)))
+
+
+@register("all-public")
+@dataclass(frozen=True)
+class AllPublic(_Baseline):
+    def build(self, encoder: object) -> nn.Module:
+        return Rule(lambda x, _: x.new_zeros(len(x)))
+
+
+@register("random")
+@dataclass(frozen=True)
+class Chance(_Baseline):
+    def build(self, encoder: object) -> nn.Module:
+        return Rule(lambda keys, salts: randomness.uniform(keys, salts) < 0.5)
+
+
+@register("person-rule")
+@dataclass(frozen=True)
+class PersonRule(_Baseline):
+    """Private if there is a person (PCS2) and, with `max_people: 2`, no crowd (PCS3)."""
+
+    max_people: int | None = key(None, ge=1, le=1_000_000)
+
+    def features(self) -> Features:
+        return _People()
+
+    def build(self, encoder: object) -> nn.Module:
+        return Rule(lambda people, _: (people > 0) & (people <= (self.max_people or np.inf)))
+
+
+@dataclass(frozen=True)
+class _People(Features):
+    def lacking(self, examples: Examples) -> str | None:
+        return None if self._entities(examples) else needs("person category")
+
+    def fit(self, examples: Examples) -> "_People":
+        return self
+
+    def encode(self, examples: Examples) -> tuple[Floats, Indices]:
+        counts = examples.count * np.isin(examples.entity, self._entities(examples))
+        people = np.bincount(examples.image, counts, len(examples.labels))
+        return people.astype(np.float32)[:, None], np.arange(len(people))
+
+    @staticmethod
+    def _entities(examples: Examples) -> list[int]:
+        return [at for at, name in enumerate(examples.entities) if name.casefold() == "person"]

@@ -1,0 +1,79 @@
+"""GPA, the Graph Privacy Advisor, and the supplement's two hybrid models, which are forms of it."""
+
+import dataclasses
+from collections import OrderedDict
+from dataclasses import dataclass
+
+from torch import nn
+
+from privtune.models.config import Size, Stacking, key
+from privtune.models.examples import Examples
+from privtune.models.graph_nodes import GraphConfig, GraphEncoder, GraphNodes, PrivacyFeatures
+from privtune.models.grm import Design, GraphReasoning
+from privtune.models.inputs import Normalization
+from privtune.models.priors import Prior
+from privtune.models.registry import register
+from privtune.models.stacked_gpa import StackedGPA
+
+
+@register("gpa")
+@dataclass(frozen=True)
+class GPA(GraphConfig):
+    """The defaults are the best row of Table 4."""
+
+    normalize: Normalization = "none"
+    privacy_features: PrivacyFeatures = "pretrained"
+    prior: Prior = "bipartite"
+    reshape: bool = True
+    steps: int = key(3, ge=0, le=100)
+    output_width: int = key(2, ge=1, le=8192)
+    classifier_width: int = key(2, ge=1, le=65536)
+    attention: bool = True
+    dropout: float = key(0.5, ge=0, lt=1)
+
+    def design(self) -> Design:
+        return Design(
+            self.node_width,
+            self.output_width,
+            self.classifier_width,
+            self.steps,
+            self.attention,
+            self.reshape,
+            self.dropout,
+            shared_reset=self.released,
+        )
+
+    def build(self, encoder: GraphEncoder) -> nn.Module:
+        nodes = GraphNodes(self, encoder)
+        reasoning = GraphReasoning(self.design(), encoder.priors, self.prior)
+        return nn.Sequential(OrderedDict(nodes=nodes, reasoning=reasoning))
+
+    def size(self, examples: Examples) -> Size:
+        features = self.features()
+        size = self.design().size(features.nodes.shape(examples)[0])
+        return dataclasses.replace(size, inputs=features.width(examples))
+
+    def stacking(self, examples: Examples) -> Stacking:
+        design = dataclasses.replace(self.design(), dropout=0), self.privacy_features, self.flag
+        # Only a part of the activations is at work at any moment.
+        return Stacking(StackedGPA, design, self.batch_size * self.size(examples).activations / 3)
+
+
+@register("gpa-hybrid")
+@dataclass(frozen=True)
+class HybridGPA(GPA):
+    """GPA with no scene model, and with its co-occurrence graph in the right place."""
+
+    privacy_features: PrivacyFeatures = "random"
+    prior: Prior = "cooccurrence"
+    confidence: bool = True
+
+
+@register("gip-hybrid")
+@dataclass(frozen=True)
+class HybridGIP(GPA):
+    """GIP with counts and confidences in place of deep features, at GPA's widths."""
+
+    privacy_features: PrivacyFeatures = "zero"
+    reshape: bool = False
+    confidence: bool = True

@@ -1,0 +1,38 @@
+"""ResNet50-FT: the dataset's scene model with a new last layer, fine-tuned whole (Appendix B.2)."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torch import nn
+
+from privtune.models.config import Config, Size, key
+from privtune.models.examples import Examples
+from privtune.models.inputs import Normalization
+from privtune.models.perceptron import xavier
+from privtune.models.pixels import PixelEncoder, PixelFeatures
+from privtune.models.registry import register
+
+
+@register("resnet-ft")
+@dataclass(frozen=True)
+class FineTuned(Config):
+    released_defaults: ClassVar = {"batch_size": 30}
+
+    normalize: Normalization = "none"
+    image_size: int = key(448, ge=33, le=4096)
+
+    def features(self) -> PixelFeatures:
+        return PixelFeatures(self.image_size, trunk="scenes")
+
+    def build(self, encoder: PixelEncoder) -> nn.Module:
+        assert encoder.trunk is not None
+        return nn.Sequential(encoder.trunk.load(), xavier(nn.Linear(encoder.trunk.width, 2)))
+
+    def size(self, examples: Examples) -> Size:
+        trunk = examples.trunks["scenes"]
+        activations = self.image_size**2 * trunk.floats_per_pixel
+        return Size(trunk.parameters, activations, 200 * activations)
+
+    @property
+    def eval_rows(self) -> int:
+        return self.batch_size

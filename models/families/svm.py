@@ -1,0 +1,92 @@
+"""A linear SVM on logits, tags or entities (Appendix B.2)."""
+
+import itertools
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from privtune.models.config import DirectConfig, Size, key
+from privtune.models.examples import Examples
+from privtune.models.inputs import Inputs, Normalization
+from privtune.models.nodes import NodeEncoder, NodeFeatures
+from privtune.models.registry import register
+from privtune.models.vectors import LogitEncoder, LogitFeatures
+
+C_GRID = (0.1, 0.5, 1, 1.5, 2, 5, 10, 100, 1000)
+FOLDS = 5
+
+
+@register("svm")
+@dataclass(frozen=True)
+class SVM(DirectConfig):
+    normalize: Normalization = "none"
+    input: Literal["scenes", "scene_tags", "image_tags", "entities"] = "scenes"
+    top_k: int = key(10, ge=1, le=1_000_000)
+    c: float | None = key(None, gt=0)
+    """Without one, it is cross-validated."""
+    class_weights: Literal["search", "balanced", "none"] = "search"
+
+    def features(self) -> LogitFeatures | NodeFeatures:
+        if self.input == "entities":
+            return NodeFeatures(False, self.normalize, self.top_entities)
+        names = ("imagenet", "scenes") if self.input == "image_tags" else ("scenes",)
+        return LogitFeatures(names, self.normalize, None if self.input == "scenes" else self.top_k)
+
+    def build(self, encoder: LogitEncoder | NodeEncoder) -> nn.Module:
+        return Hyperplane(math.prod(encoder.shape))
+
+    def size(self, examples: Examples) -> Size:
+        width, fits = self.features().width(examples), len(self._candidates())
+        return Size(width, 0, 100 * width * (fits * FOLDS if fits > 1 else 1), 8 * width)
+
+    def fit(self, module: nn.Module, inputs: Inputs, seed: int) -> dict[str, Any]:
+        """Choose what the keys leave open by cross-validation within the training split."""
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.model_selection import GridSearchCV, StratifiedKFold
+        from sklearn.svm import LinearSVC
+        from threadpoolctl import threadpool_limits
+
+        labels, candidates = inputs.train.labels, self._candidates()
+        x = np.reshape(inputs.rows[inputs.train.rows], (len(labels), -1)).astype(np.float64)
+        svm, chosen = LinearSVC(random_state=seed), candidates[0]
+        folds = min(FOLDS, np.bincount(labels).min())
+        with warnings.catch_warnings(), threadpool_limits(1):
+            warnings.simplefilter("ignore", ConvergenceWarning)  # the largest Cs may not settle
+            if len(candidates) > 1 and folds > 1:
+                grid = [{name: [value] for name, value in point.items()} for point in candidates]
+                splits = StratifiedKFold(folds, shuffle=True, random_state=seed)
+                search = GridSearchCV(
+                    svm, grid, scoring="balanced_accuracy", cv=splits, refit=False
+                )
+                chosen = search.fit(x, labels).best_params_
+            svm.set_params(**chosen).fit(x, labels)
+        module.load_state_dict(
+            {"normal": torch.from_numpy(svm.coef_[0]), "offset": torch.from_numpy(svm.intercept_)}
+        )
+        return {"c": chosen["C"], "class_weights": chosen["class_weight"] or "none"}
+
+    def _candidates(self) -> list[dict[str, Any]]:
+        wanted = "balanced" if self.weighted_loss else self.class_weights
+        weights = {"search": (None, "balanced"), "balanced": ("balanced",), "none": (None,)}[wanted]
+        points = itertools.product((self.c,) if self.c else C_GRID, weights)
+        return [{"C": c, "class_weight": weight} for c, weight in points]
+
+
+class Hyperplane(nn.Module):
+    """Its coefficients are buffers, since the paper does not count them as parameters."""
+
+    normal: Tensor
+    offset: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("normal", torch.zeros(width))
+        self.register_buffer("offset", torch.zeros(1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return nn.functional.pad((x.flatten(1) @ self.normal + self.offset)[:, None], (1, 0))

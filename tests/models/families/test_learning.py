@@ -1,0 +1,187 @@
+"""Each family finds a signal that is planted where it can see it."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import seeded
+import torch
+from PIL import Image
+from sklearn.svm import LinearSVC
+from torch_geometric.nn import GatedGraphConv
+
+from privtune import search
+from privtune.features import extract
+from privtune.features.dataset import Vectors
+from privtune.features.extraction.trunks import Trunk
+from privtune.models.config import Run
+from privtune.models.examples import TEST, TRAIN, Examples
+from privtune.models.families.gnn import convolution
+from privtune.models.measures import Confusion
+from privtune.models.registry import families
+from privtune.models.trainer import train
+
+from support import picture, small_dataset
+
+SMALL_GIP = {"width": 8, "output_width": 4, "classifier_width": 16, "dropout": 0, "batch_size": 16}
+
+
+def with_deep_features(dataset):
+    rng, labels = np.random.default_rng(0), dataset.labels
+    signals = {"imagenet": labels, "image": labels, "regions": labels[dataset.detections.image]}
+    planted = {
+        name: Vectors.of(rng.normal(size=(len(signal), 12)) + 4 * np.outer(signal, np.eye(12)[0]))
+        for name, signal in signals.items()
+    }
+    return dataclasses.replace(dataset, vectors={**dataset.vectors, **planted})
+
+
+# Crowds, so that the models that cannot tell one entity from another see the signal too.
+DATASET = with_deep_features(small_dataset(400, 200, people=5))
+EXAMPLES = Examples.of(DATASET, DATASET.vectors)
+
+
+def result_of(model, examples=EXAMPLES, seed=789, **keys):
+    (result,) = train([Run(families()[model](**keys), seed)], examples)
+    return result
+
+
+@pytest.mark.parametrize(
+    ("model", "keys"),
+    [
+        ("mlp", {}),
+        ("ga-mlp", {}),
+        ("ga-mlp", {"batch_norm": False, "transform": True}),
+        ("s2p", {}),
+        ("s2p", {"depth": 1}),
+        ("gpa", {"privacy_features": "trained", "classifier_width": 8}),
+        ("gpa", {"max_epochs": 80, "classifier_width": 8}),
+        ("gpa-hybrid", {"prior": "bipartite", "privacy_features": "zero", "classifier_width": 8}),
+        ("gip-hybrid", {"classifier_width": 8}),
+        ("gip", SMALL_GIP),
+        ("gip", SMALL_GIP | {"object_features": "zero", "privacy_features": "fixed"}),
+        *(("gnn", {"conv": conv}) for conv in ("gcn", "gat", "sage", "gin", "gated")),
+        ("gnn", {"prior": "cooccurrence", "pooling": "sum", "residual": True}),
+        ("gnn", {"prior": "none", "pooling": "mean", "batch_norm": True, "dropout": 0.1}),
+        ("gnn", {"pooling": "privacy"}),
+        ("gnn", {"prior": "none", "pooling": "privacy", "privacy_features": "trained"}),
+        ("svm", {}),
+        ("svm", {"input": "scene_tags", "top_k": 1}),
+        ("svm", {"input": "image_tags", "top_k": 1}),
+        ("svm", {"input": "entities"}),
+        ("person-rule", {}),
+    ],
+    ids=lambda value: "-".join(map(str, value.values())) if isinstance(value, dict) else value,
+)
+def test_a_family_learns(model, keys):
+    training = {"lr": 0.01, "max_epochs": 15, "batch_size": 25, "weighted_loss": True}
+    assert result_of(model, **training | keys).test.balanced_accuracy > 0.75
+
+
+def test_without_edges_the_privacy_nodes_see_nothing():
+    assert result_of("gnn", prior="none", pooling="privacy", max_epochs=3).val.collapsed
+
+
+def test_the_dense_gated_layer_is_pytorch_geometrics():
+    torch.manual_seed(0)
+    ours, theirs = convolution("gated", 4), GatedGraphConv(4, num_layers=1)
+    theirs.load_state_dict(ours.state_dict())
+    x, adjacency = torch.randn(3, 5, 4), torch.rand(5, 5) * (torch.rand(5, 5) > 0.5)
+    receivers, senders = adjacency.nonzero().T
+    edges = torch.stack([senders, receivers]), adjacency[receivers, senders]
+    expected = torch.stack([theirs(image, *edges) for image in x])
+    torch.testing.assert_close(ours(x, adjacency[None]), expected)
+
+
+def test_the_baselines():
+    labels = EXAMPLES.labels[EXAMPLES.within(TEST)]
+    found = DATASET.detections
+    people = np.bincount(found.image, found.entity == 0, len(DATASET.images))[EXAMPLES.within(TEST)]
+    assert result_of("all-private").test == Confusion.of(labels, labels >= 0)
+    assert result_of("all-public").test == Confusion.of(labels, labels < 0)
+    assert result_of("person-rule").test == Confusion.of(labels, people > 0)
+    assert result_of("person-rule", max_people=2).test == Confusion.of(
+        labels, np.isin(people, (1, 2))
+    )
+    draws = [result_of("random", seed=seed).test for seed in (*range(20), 0)]
+    assert draws[0] == draws[-1] != draws[1]
+    for measure in ("recall", "recall_negative"):
+        assert np.mean([draw.measures()[measure] for draw in draws]) == pytest.approx(0.5, abs=0.04)
+
+
+def test_the_svm_is_scikit_learns_and_chooses_within_the_training_split():
+    result = result_of("svm")
+    x, train_, test = EXAMPLES.vectors["scenes"], EXAMPLES.within(TRAIN), EXAMPLES.within(TEST)
+    weights = {"balanced": "balanced", "none": None}[result.chosen["class_weights"]]
+    svm = LinearSVC(C=result.chosen["c"], class_weight=weights).fit(
+        x[train_], EXAMPLES.labels[train_]
+    )
+    assert result.test == Confusion.of(EXAMPLES.labels[test], svm.predict(x[test]) == 1)
+
+    flipped = dataclasses.replace(EXAMPLES, labels=EXAMPLES.labels ^ (EXAMPLES.splits != TRAIN))
+    assert torch.equal(result_of("svm", flipped).weights["normal"], result.weights["normal"])
+
+
+@pytest.fixture(scope="module")
+def photographed(ray_cluster, seeded_models, tmp_path_factory):
+    """Photos of which the private ones are red, extracted with seeded networks."""
+    folder = tmp_path_factory.mktemp("photographed")
+    for number in range(40):
+        name, tint = (("public", "blue"), ("private", "red"))[number % 2]
+        (folder / "photos" / name).mkdir(parents=True, exist_ok=True)
+        photo = Image.blend(picture(number), Image.new("RGB", (96, 64), tint), 0.6)
+        photo.save(folder / "photos" / name / f"{number}.png")
+    small = f"timm:{seeded.timm_folder(folder / 'small', 'test_resnet')}"
+    options = seeded_models | {"max_objects": 2, "image_model": small, "region_model": small}
+    return extract(
+        folder / "photos", out=folder / "out", extras=["pixels,image,regions"], **options
+    ).dataset
+
+
+def examples_with_trunks(dataset):
+    trunks = {name: Trunk.of(dataset, name) for name in dataset.vectors}
+    return Examples.of(dataset, dataset.vectors, trunks)
+
+
+def test_the_mlp_on_pixels_learns(photographed):
+    result = result_of(
+        "mlp-image", Examples.of(photographed), image_size=8, batch_size=4, max_epochs=5
+    )
+    assert result.test.balanced_accuracy > 0.75
+
+
+def test_resnet_50_is_fine_tuned_whole(photographed):
+    examples = examples_with_trunks(photographed)
+    result = result_of("resnet-ft", examples, image_size=48, batch_size=8, max_epochs=5, lr=1e-4)
+    assert result.parameters == 23_512_130
+    assert result.test.balanced_accuracy > 0.75
+    before = examples.trunks["scenes"].load().state_dict()["network.conv1.weight"]
+    assert 0 < (result.weights["0.network.conv1.weight"] - before).abs().max() < 0.01
+
+
+def test_fine_tuning_starts_from_the_fixed_features(photographed):
+    examples = examples_with_trunks(photographed)
+    arguments = {}
+    for source in ("fixed", "finetuned"):
+        config = families()["gip"](object_features=source, privacy_features=source)
+        rows, _ = config.features().fit(examples).encode(examples)
+        arguments[source] = rows[np.unique(examples.image)[:3]]
+    for at, name in enumerate(("image", "regions")):
+        pixels = torch.from_numpy(arguments["finetuned"][at]).float()
+        features = examples.trunks[name].load().eval()(pixels).detach()
+        np.testing.assert_allclose(features, arguments["fixed"][at], atol=1e-4)
+
+
+def test_gip_fine_tunes_both_networks(photographed):
+    examples = examples_with_trunks(photographed)
+    sources = dict.fromkeys(("object_features", "privacy_features"), "finetuned")
+    result = result_of("gip", examples, max_epochs=1, **SMALL_GIP | sources)
+    for name in ("image", "regions"):
+        before = examples.trunks[name].load().state_dict()["network.conv1.0.weight"]
+        assert not torch.equal(result.weights[f"sources.{name}.0.network.conv1.0.weight"], before)
+
+
+def test_workers_train_on_pixels(photographed):
+    space = {"model": ["mlp-image", "resnet-ft"], "image_size": 40, "depth": 0, "max_epochs": 1}
+    result = search.run({"seeds": 1, "space": space}, data=photographed)
+    assert result.runs["status"].tolist() == ["finished"] * 2

@@ -1,0 +1,95 @@
+"""Each packed family against its plain module, and against itself in other packs."""
+
+import pytest
+import torch
+from plain import tensors, train_plain
+from torch import nn
+
+from privtune.models.config import Run
+from privtune.models.examples import Examples
+from privtune.models.families.ga_mlp import GAMLP
+from privtune.models.families.gpa import GPA, HybridGIP, HybridGPA
+from privtune.models.families.s2p import S2P
+from privtune.models.inputs import prepare
+from privtune.models.pack import initial_module
+from privtune.models.trainer import train
+
+from support import small_dataset
+from training_support import DEVICES, KeyedDropout, assert_same_bits, assert_same_training
+
+EXAMPLES = Examples.of(small_dataset(), ["scenes"])
+
+
+def pack(family, *own, **common):
+    """Three members that differ in their seed, their training and the keys in `own`."""
+    members = [
+        {"lr": 0.01, "max_epochs": 16},
+        {"lr": 0.003, "max_epochs": 4, "weighted_loss": True},
+        {"lr": 0.02, "max_epochs": 9, "weight_decay": 0.001},
+    ]
+    return [
+        Run(family(batch_size=48, **member | common | extra), seed)
+        for seed, (member, extra) in enumerate(zip(members, own or [{}] * 3, strict=True))
+    ]
+
+
+PRIORS = [{"prior": "bipartite"}, {"prior": "misplaced", "dropout": 0}, {"prior": "cooccurrence"}]
+PACKS = {
+    "s2p": pack(S2P),
+    "s2p with hidden layers": pack(S2P, depth=2, normalize="zscore"),
+    "ga-mlp": pack(GAMLP, {}, {"pooling": "mean"}, {}),
+    "ga-mlp without batch norm": pack(GAMLP, batch_norm=False, normalize="pooled", depth=1),
+    "ga-mlp with all": pack(GAMLP, confidence=True, transform=True, normalize="zscore", width=9),
+    "gpa": pack(GPA),
+    "gpa as first published": pack(GPA, *PRIORS, privacy_features="trained", flag=True),
+    "gpa released": pack(GPA, privacy_features="random", protocol="released", reshape=False),
+    "gpa wide": pack(GPA, attention=False, steps=1, output_width=3, top_entities=5),
+    "gpa-hybrid": pack(HybridGPA, *PRIORS, flag=True),
+    "gip-hybrid": pack(HybridGIP),
+}
+
+
+def train_alone(run):
+    inputs, batch = prepare(run.config.features(), EXAMPLES), {}
+    module = initial_module(run, inputs).double()
+    if first := run.config.prerequisite():
+        run.config.adopt(module, train_alone(Run(first, run.seed)).weights)
+    if isinstance(run.config, GPA):
+        layers = module.reasoning.classifier
+        sites = [at for at, layer in enumerate(layers) if isinstance(layer, nn.Dropout)]
+        for site, at in enumerate(sites):
+            layers[at] = KeyedDropout(run, site, batch)
+    data = tensors(inputs, dtype=torch.float64)
+    return train_plain(module, run, data, lambda epoch, at: batch.update(epoch=epoch, at=at))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", PACKS)
+def test_each_member_trains_as_its_plain_module_does(name, device):
+    for result in train(PACKS[name], EXAMPLES, device, torch.float64):
+        plain = train_alone(result.run)
+        assert_same_training(result, plain)
+        for tensor, expected in plain.weights.items():
+            # Both privacy nodes get GPA's last bias, so it cancels: its gradient is rounding noise.
+            if expected.is_floating_point() and tensor != "reasoning.classifier.4.bias":
+                actual = result.weights[tensor].cpu()
+                torch.testing.assert_close(actual, expected, rtol=0, atol=1e-7, msg=tensor)
+
+
+@pytest.mark.parametrize("name", PACKS)
+def test_a_run_has_the_same_bits_alone(name):
+    for result in train(PACKS[name], EXAMPLES):
+        assert_same_bits(result, *train([result.run], EXAMPLES))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_batch_norm_repeats_to_the_bit(device):
+    first, again = (
+        train([Run(GAMLP(max_epochs=9), 1, repeat=n)], EXAMPLES, device) for n in (0, 1)
+    )
+    assert_same_bits(*first, *again)
+
+
+def test_a_pretrained_s2p_is_that_seeds_own_and_stays_frozen():
+    (gpa,), (s2p,) = (train([Run(family(max_epochs=5), 7)], EXAMPLES) for family in (GPA, S2P))
+    assert torch.equal(gpa.weights["nodes.s2p.head.weight"], s2p.weights["head.weight"])

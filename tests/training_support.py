@@ -1,0 +1,45 @@
+"""Helpers for comparing one training with another."""
+
+import pytest
+import torch
+from torch import nn
+
+from privtune.models import randomness
+
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
+]
+
+
+class KeyedDropout(nn.Module):
+    """Dropout with the masks that the seed decides, for the 161 images of `small_dataset`."""
+
+    def __init__(self, run, site, batch):
+        super().__init__()
+        self.run, self.site, self.batch = run, site, batch
+
+    def forward(self, x):
+        if not self.training:
+            return x
+        # With a part for each privacy node, the two parts of a unit are next to each other.
+        by_unit = x.movedim(-1, 1)
+        p = self.run.config.dropout
+        images = randomness.image_keys(self.run.seed, self.batch["epoch"], 161)[self.batch["at"]]
+        units = randomness.unit_keys(self.run.seed, self.site, by_unit[0].numel())
+        keys = torch.from_numpy(images)[:, None], torch.from_numpy(units)
+        kept = randomness.kept(*keys, randomness.dropout_cut(p)).view(by_unit.shape)
+        return x * kept.movedim(1, -1) / (1 - p)
+
+
+def assert_same_training(result, plain):
+    assert (result.epochs, result.best_epoch) == (plain.epochs, plain.best_epoch)
+    assert result.curves["lr"] == plain.curves["lr"]
+    for name, curve in plain.curves.items():
+        assert result.curves[name] == pytest.approx(curve, abs=1e-8)
+    assert result.test.balanced_accuracy == pytest.approx(plain.test_balanced_accuracy)
+
+
+def assert_same_bits(one, other):
+    assert (one.curves, one.val, one.test) == (other.curves, other.val, other.test)
+    torch.testing.assert_close(one.weights, other.weights, rtol=0, atol=0)
