@@ -9,7 +9,7 @@ demo: install
 	$(BIN)/privtune reproduce mlp-grid --data demo --out runs/demo
 
 test: install
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 check: install
 	$(BIN)/ruff check .

@@ -114,6 +114,14 @@ class Config(ABC):
         return 1
 
     @property
+    def rows_are_independent(self) -> bool:
+        """Whether equal inputs get equal outputs in training, whatever else is in the batch.
+
+        A module that trains on its own then computes them once.
+        """
+        return False
+
+    @property
     def eval_rows(self) -> int:
         """Rows in one forward pass outside training. Bits depend on it."""
         return 256

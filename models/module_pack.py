@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -34,14 +35,20 @@ class ModulePack:
         with seeded(epoch_seed(run.seed, epoch), self._like.device):
             for start in range(0, len(order), size):
                 images = order[start : start + size]
-                x = arguments(self._inputs.rows, train.rows[images], self._like)
                 labels = torch.from_numpy(train.labels[images]).to(self._like.device, torch.int64)
                 self._optimizer.zero_grad()
-                loss = self._loss(self._module(*x), labels)
+                loss = self._loss(self._logits(train.rows[images]), labels)
                 loss.backward()
                 self._optimizer.step()
                 losses.append(loss.detach())
         return torch.stack(losses).mean()[None]
+
+    def _logits(self, rows: Indices) -> Tensor:
+        row_of = np.arange(len(rows))
+        if self.runs[0].config.rows_are_independent:
+            rows, row_of = np.unique(rows, return_inverse=True)
+        logits: Tensor = self._module(*arguments(self._inputs.rows, rows, self._like))
+        return logits[torch.from_numpy(row_of)]
 
     def margins(self, rows: Indices) -> Tensor:
         return module_margins(

@@ -31,6 +31,10 @@ class GNN(GraphConfig):
     def build(self, encoder: GraphEncoder) -> nn.Module:
         return GraphNetwork(self, encoder)
 
+    @property
+    def rows_are_independent(self) -> bool:
+        return not (self.batch_norm or self.dropout)
+
     def size(self, examples: Examples) -> Size:
         features = self.features()
         nodes = features.nodes.shape(examples)[0]

@@ -8,6 +8,7 @@ from torch import nn
 from privtune.models.config import Run
 from privtune.models.examples import Examples
 from privtune.models.families.ga_mlp import GAMLP
+from privtune.models.families.gnn import GNN
 from privtune.models.families.gpa import GPA, HybridGIP, HybridGPA
 from privtune.models.families.s2p import S2P
 from privtune.models.inputs import prepare
@@ -74,6 +75,13 @@ def test_each_member_trains_as_its_plain_module_does(name, device):
             if expected.is_floating_point() and tensor != "reasoning.classifier.4.bias":
                 actual = result.weights[tensor].cpu()
                 torch.testing.assert_close(actual, expected, rtol=0, atol=1e-7, msg=tensor)
+
+
+def test_a_graph_network_that_merges_equal_rows_trains_as_the_plain_loop_does():
+    (result,) = train(
+        [Run(GNN(max_epochs=5, weighted_loss=True), 1)], EXAMPLES, dtype=torch.float64
+    )
+    assert_same_training(result, train_alone(result.run))
 
 
 @pytest.mark.parametrize("name", PACKS)
