@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= $(shell python3.11 -V >/dev/null 2>&1 && echo python3.11 || echo python3)
 BIN := .venv/bin
 PACKAGES := cli cluster core features models search
 SOURCES := $(sort $(shell find $(PACKAGES) -type f -not -path '*/__pycache__/*'))

@@ -8,8 +8,11 @@ from torch import Tensor
 
 from privtune.models.batches import Batch
 from privtune.models.config import Run
-from privtune.models.stack import Stack
+from privtune.models.stack import Stack, pad
 from privtune.models.stacked_pack import StackedNet
+
+_CACHE_LINE = 16
+"""In floats."""
 
 
 class AutogradNet(StackedNet):
@@ -20,6 +23,7 @@ class AutogradNet(StackedNet):
     """
 
     uses_autograd = True
+    slot_multiple = _CACHE_LINE  # units are not padded here, so the slots alone align a member
 
     def __init__(self, stack: Stack, runs: Sequence[Run]) -> None:
         self.members = len(runs)
@@ -57,4 +61,8 @@ def add_product(offset: Tensor, weight: Tensor, x: Tensor) -> Tensor:
     if weight.shape[2] == 1:
         # Its gradient would be a matrix-vector product, whose bits differ in a pack of one.
         return (weight * x).add_(offset)
+    # The bits of a product can depend on where its operands start within a cache line.
+    size = weight.shape[1] * weight.shape[2]
+    if spare := pad(size, _CACHE_LINE) - size:
+        weight = torch.constant_pad_nd(weight.flatten(1), (0, spare))[:, :size].view_as(weight)
     return torch.baddbmm(offset, weight, x)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from privtune.models import randomness
-from privtune.models.config import Run
+from privtune.models.config import Run, Stacking
 from privtune.models.examples import Indices
 from privtune.models.inputs import Split
 from privtune.models.protocol import class_weights
@@ -30,11 +30,11 @@ def epoch_order(run: Run, epoch: int, images: int) -> Indices:
 class _Order:
     """One seed's batches, laid end to end in slots.
 
-    A slot holds one image or, if `merge`, all the images of its batch that have one input row.
+    A slot holds one image or, where rows are merged, all the images of its batch that have one input row.
     Each batch is padded with slots that hold none.
     """
 
-    def __init__(self, run: Run, epoch: int, split: Split, merge: bool) -> None:
+    def __init__(self, run: Run, epoch: int, split: Split, stacking: Stacking) -> None:
         self._seed, self._epoch, self._split = run.seed, epoch, split
         order = epoch_order(run, epoch, len(split.labels))
         rows, self._labels = split.rows[order], split.labels[order]
@@ -43,11 +43,11 @@ class _Order:
         self.images = np.bincount(self._batch)
 
         filled = self.images
-        if merge:
+        if stacking.merge:
             span = int(rows.max()) + 1
             distinct, position = np.unique(self._batch * span + rows, return_inverse=True)
             filled = np.bincount(distinct // span)
-        self.sizes = np.array([pad(size) for size in filled.tolist()])
+        self.sizes = np.array([pad(size, stacking.net.slot_multiple) for size in filled.tolist()])
         padding = self.sizes - filled
         self._slot = position + (np.cumsum(padding) - padding)[self._batch]
         self.rows = np.full(self.sizes.sum(), rows[0])
@@ -80,13 +80,15 @@ class Epoch:
     """
 
     def __init__(
-        self, runs: Sequence[Run], epoch: int, split: Split, merge: bool, like: Tensor
+        self, runs: Sequence[Run], epoch: int, split: Split, stacking: Stacking, like: Tensor
     ) -> None:
         self._like = like
         self._seeds = [run.seed for run in runs]
         by_seed = {run.seed: run for run in runs}
-        assert not merge or len(by_seed) == 1, "merged batches differ in size from seed to seed"
-        self._orders = {seed: _Order(run, epoch, split, merge) for seed, run in by_seed.items()}
+        assert not stacking.merge or len(by_seed) == 1, (
+            "merged batches differ in size from seed to seed"
+        )
+        self._orders = {seed: _Order(run, epoch, split, stacking) for seed, run in by_seed.items()}
         first = self._orders[runs[0].seed]
         self._sizes: list[int] = first.sizes.tolist()
         self.images: list[int] = first.images.tolist()

@@ -86,8 +86,8 @@ class _Hidden:
 
 
 class StackedPerceptron(StackedNet):
-    """`Perceptron`s of one padded width and any depths. The deepest come first, so each layer is
-    one batched product over the first members."""
+    """`Perceptron`s of one shape, or of one padded width and any depths. The deepest come first, so
+    each layer is one batched product over the first members."""
 
     def __init__(self, stack: Stack, runs: Sequence[Run]) -> None:
         seeds = [run.seed for run in runs]
@@ -143,9 +143,13 @@ class StackedPerceptron(StackedNet):
         if not self._hidden:
             return
         # A member's slice holds the gradient from the head until its own last layer comes up.
-        grads = self._head.input_grad(grad)
-        for layer in reversed(self._hidden):
-            outputs = grads[: layer.linear.members]
-            grad = layer.backward(outputs)
-            if layer is not self._hidden[0]:
-                layer.linear.input_grad(grad, out=outputs)
+        from_head = self._head.input_grad(grad)
+        grad = from_head[: self._hidden[-1].linear.members]
+        for layer, below in itertools.pairwise(reversed(self._hidden)):
+            grad, members = layer.backward(grad), layer.linear.members
+            if below.linear.members == members:
+                grad = layer.linear.input_grad(grad)
+            else:
+                layer.linear.input_grad(grad, out=from_head[:members])
+                grad = from_head[: below.linear.members]
+        self._hidden[0].backward(grad)

@@ -30,7 +30,7 @@ class StackedGAMLP(AutogradNet):
         super().__init__(stack, runs)
         self._config = cast("GAMLP", runs[0].config)
         self._nodes, self._features = usual.shape
-        positions = torch.arange(pad(self._nodes), device=usual.device)
+        positions = torch.arange(pad(self._nodes, self.slot_multiple), device=usual.device)
         self._usual_node = (positions % self._nodes).expand(self.members, 1, -1)
         self._is_node = (positions < self._nodes).to(usual.dtype)
         self._usual = usual[positions % self._nodes].T.expand(self.members, -1, -1)

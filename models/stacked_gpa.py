@@ -18,8 +18,8 @@ from privtune.models.stacked_layers import Dropout
 if TYPE_CHECKING:
     from privtune.models.families.gpa import GPA
 
-_NODE_LANES = 4
-"""With the slots a multiple of 8, this makes a member's elements a multiple of 32."""
+_NODE_LANES = 2
+"""With the slots a multiple of 16, this makes a member's elements a multiple of 32."""
 
 
 class StackedGPA(AutogradNet):
@@ -124,8 +124,8 @@ class StackedGPA(AutogradNet):
     def _attention(self, state: Tensor, slots: int) -> Tensor:
         """Return `[members, privacy node, nodes, slots]`."""
         entities = self.linear("reasoning.of_entity", state).tanh().unflatten(2, (1, -1, slots))
-        privacy = self.linear("reasoning.of_privacy", state[..., : _NODE_LANES * slots]).tanh()
+        privacy = self.linear("reasoning.of_privacy", state[..., : PRIVACY_NODES * slots]).tanh()
         privacy = privacy * self.weights["reasoning.score.weight"].mT
-        privacy = privacy.unflatten(2, (-1, 1, slots))[:, :, :PRIVACY_NODES]
+        privacy = privacy.unflatten(2, (-1, 1, slots))
         bias = self.weights["reasoning.score.bias"][..., None, None]
         return torch.sigmoid((entities * privacy).sum(1) + bias)

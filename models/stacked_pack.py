@@ -26,6 +26,7 @@ class StackedNet(ABC):
     """
 
     uses_autograd: ClassVar[bool] = False
+    slot_multiple: ClassVar[int] = 8
 
     @abstractmethod
     def __init__(self, stack: Stack, runs: Sequence[Run], *constants: Tensor) -> None: ...
@@ -76,7 +77,7 @@ class StackedPack:
             return self._train_epoch(epoch)
 
     def _train_epoch(self, epoch: int) -> Tensor:
-        batches = Epoch(self.runs, epoch, self._train, self._stacking.merge, self._table)
+        batches = Epoch(self.runs, epoch, self._train, self._stacking, self._table)
         margins = []
         for batch in batches:
             margin = self._net.forward(torch.embedding(self._table, batch.rows), batch)
@@ -88,7 +89,8 @@ class StackedPack:
 
     @torch.inference_mode()
     def margins(self, rows: Indices) -> Tensor:
-        padded = torch.from_numpy(np.resize(rows, pad(len(rows)))).to(self._table.device)
+        slots = pad(len(rows), self._net.slot_multiple)
+        padded = torch.from_numpy(np.resize(rows, slots)).to(self._table.device)
         parts = padded[None].split(self.runs[0].config.eval_rows, 1)
         chunks = (torch.embedding(self._table, part) for part in parts)
         return torch.cat([self._net.forward(x, None) for x in chunks], 1)[:, : len(rows)]

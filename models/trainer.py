@@ -51,7 +51,7 @@ class Training:
         }
 
         with _repeatable(device):
-            self._modules = {run: initial_module(run, self._inputs) for run in runs}
+            self._modules = {run: initial_module(run, self._inputs).to(dtype) for run in runs}
         self._pretrain(examples)
         self._pack: Pack | None = None
         if stacking := config.stacking(examples):

@@ -37,7 +37,8 @@ def begin(folder: SearchFolder, spec: Spec, dataset: Dataset) -> Spec:
     spec = continued(folder, spec, dataset)
     if not folder.manifest_file.exists():
         stats = dataset_stats(dataset) | {"provenance": dataset.provenance}
-        keys = spec.space.keys, spec.space.varying
+        several = len(spec.space.choices["model"]) > 1
+        keys = spec.space.keys, ["model"] * several + spec.space.varying
         folder.write_manifest(
             Manifest(uuid.uuid4().hex, spec.name, spec.objective, spec.table, *keys, stats)
         )

@@ -6,6 +6,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from ray import tune
@@ -37,6 +38,7 @@ def run_packs(
             TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
             TUNE_DISABLE_SIGINT_HANDLER="1",
             TUNE_DISABLE_STRICT_METRIC_CHECKING="1",
+            TUNE_FORCE_TRIAL_CLEANUP_S="1",  # Ctrl-C does not wait for the end of a long epoch
             TUNE_GLOBAL_CHECKPOINT_S="1000000",
         ),
     ):
@@ -91,8 +93,10 @@ class _Listener(tune.Callback):
         self._on_report(result["report"])
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        lines = str(trial.get_error() or "no cause given").splitlines()
-        self.errors.append(next(line for line in reversed(lines) if line.strip()))
+        # The file has a line about the time, and then a traceback or Ray's own account.
+        _, *lines = Path(trial.error_file).read_text(errors="replace").strip().splitlines()
+        is_traceback = any(line.lstrip().startswith("File ") for line in lines)
+        self.errors.append(lines[-1 if is_traceback else 0])
 
 
 class _Stopper(tune.Stopper):

@@ -1,10 +1,14 @@
 import os
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ.pop("RAY_ADDRESS", None)
+
+# Test files run side by side, and threads that spin for a busy core are many times slower.
+torch.set_num_threads(1)
 
 settings.register_profile(
     "quick",

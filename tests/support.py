@@ -40,7 +40,7 @@ def program(name):
     return shutil.which(name)
 
 
-def small_dataset(train=161, held_out=60, entities=9, seed=0, people=1.8):
+def small_dataset(train=161, held_out=60, entities=9, seed=0, people=1.8, scenes=6):
     """A synthetic dataset in which entity 0 and scene 0 tell the class."""
     rng = np.random.default_rng(seed)
     splits = np.repeat([0, 1, 2], [train, held_out, held_out])
@@ -49,8 +49,8 @@ def small_dataset(train=161, held_out=60, entities=9, seed=0, people=1.8):
     rates[:, 0] = np.where(labels, people, 0.15)
     counts = rng.poisson(rates)
     image, entity = np.repeat(np.nonzero(counts), counts[counts > 0], axis=1)
-    scenes = rng.normal(size=(len(splits), 6))
-    scenes[:, 0] += 3 * labels
+    logits = rng.normal(size=(len(splits), scenes))
+    logits[:, 0] += 3 * labels
     return Dataset(
         name="small",
         images=[f"image-{number:04}" for number in range(len(splits))],
@@ -59,8 +59,8 @@ def small_dataset(train=161, held_out=60, entities=9, seed=0, people=1.8):
         splits=splits.astype(np.int8),
         entities=["person", *(f"thing-{number}" for number in range(1, entities))],
         detections=Detections.ordered(image, entity, rng.choice([0.7, 0.9], len(image))),
-        scenes=[f"scene-{number}" for number in range(6)],
-        vectors={SCENES: Vectors.of(scenes)},
+        scenes=[f"scene-{number}" for number in range(scenes)],
+        vectors={SCENES: Vectors.of(logits)},
         synthetic=True,
     )
 

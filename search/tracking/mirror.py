@@ -51,9 +51,8 @@ class Mirror:
             tags |= {f"chosen.{name}": str(value) for name, value in record.chosen.items()}
             if record.error:
                 tags["error"] = record.error
-            name = f"{record.name} seed={record.seed}" + f" repeat={record.repeat}" * bool(
-                record.repeat
-            )
+            repeat = f" repeat={record.repeat}" if record.repeat else ""
+            name = f"{record.name} seed={record.seed}{repeat}"
             self._open(record.id, "seed", name, record.started_at, tags)
             counts = {
                 name: getattr(record, name) for name in ("epochs", "best_epoch", "parameters")

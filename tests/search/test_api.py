@@ -213,5 +213,5 @@ def test_a_killed_worker_is_a_plain_error(monkeypatch):
                 os.kill(actor["Pid"], 9)
 
     spec = {"seeds": 1, "space": {"batch_size": 1, "depth": 10}}
-    with pytest.raises(PrivtuneError, match="the same command trains the rest"):
+    with pytest.raises(PrivtuneError, match=r"(?s)actor died.*the same command trains the rest"):
         search.run(spec, data=DATA, on_progress=kill_workers)

@@ -1,6 +1,7 @@
 """Each family finds a signal that is planted where it can see it."""
 
 import dataclasses
+import shutil
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from sklearn.svm import LinearSVC
 from torch_geometric.nn import GatedGraphConv
 
 from privtune import search
+from privtune.core import InputError, PrivtuneError
 from privtune.features import extract
 from privtune.features.dataset import Vectors
 from privtune.features.extraction.trunks import Trunk
@@ -185,3 +187,19 @@ def test_workers_train_on_pixels(photographed):
     space = {"model": ["mlp-image", "resnet-ft"], "image_size": 40, "depth": 0, "max_epochs": 1}
     result = search.run({"seeds": 1, "space": space}, data=photographed)
     assert result.runs["status"].tolist() == ["finished"] * 2
+
+
+def test_a_photo_that_changed_or_is_gone_is_named(photographed, tmp_path):
+    root = shutil.copytree(photographed.photos.root, tmp_path / "photos")
+    spec = {"seeds": 1, "space": {"model": "mlp-image", "image_size": 4}}
+
+    def run():
+        photos = dataclasses.replace(photographed.photos, root=str(root))
+        search.run(spec, data=dataclasses.replace(photographed, photos=photos))
+
+    picture(99).save(root / "public/0.png")
+    with pytest.raises(PrivtuneError, match=r"public/0\.png: changed since the dataset was made"):
+        run()
+    (root / "public/0.png").unlink()
+    with pytest.raises(InputError, match=r"public/0\.png is gone"):
+        run()

@@ -18,7 +18,7 @@ from privtune.models.trainer import train
 from support import small_dataset
 from training_support import DEVICES, KeyedDropout, assert_same_bits, assert_same_training
 
-EXAMPLES = Examples.of(small_dataset(), ["scenes"])
+EXAMPLES = Examples.of(small_dataset(scenes=45), ["scenes"])
 
 
 def pack(family, *own, **common):
@@ -74,7 +74,7 @@ def test_each_member_trains_as_its_plain_module_does(name, device):
             # Both privacy nodes get GPA's last bias, so it cancels: its gradient is rounding noise.
             if expected.is_floating_point() and tensor != "reasoning.classifier.4.bias":
                 actual = result.weights[tensor].cpu()
-                torch.testing.assert_close(actual, expected, rtol=0, atol=1e-7, msg=tensor)
+                torch.testing.assert_close(actual, expected, rtol=0, atol=1e-9)
 
 
 def test_a_graph_network_that_merges_equal_rows_trains_as_the_plain_loop_does():
