@@ -30,8 +30,8 @@ def epoch_order(run: Run, epoch: int, images: int) -> Indices:
 class _Order:
     """One seed's batches, laid end to end in slots.
 
-    A slot holds one image or, where rows are merged, all the images of its batch that have one input row.
-    Each batch is padded with slots that hold none.
+    A slot holds one image or, where rows are merged, all the images of its batch that have one
+    input row. Each batch is padded with slots that hold none.
     """
 
     def __init__(self, run: Run, epoch: int, split: Split, stacking: Stacking) -> None:

@@ -66,7 +66,7 @@ class _OnPixels(nn.Module):
         super().__init__()
         # Contiguous, as the fused optimiser wants a parameter and its gradient laid out alike.
         self.network = backbone.headless()
-        self.network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        self.network.to(memory_format=torch.contiguous_format)
         self.register_buffer("statistics", torch.tensor(backbone.statistics)[..., None, None])
 
     def forward(self, pixels: Tensor) -> Tensor:
