@@ -135,6 +135,7 @@ def comparison(layout: Layout, positive: str, note: str) -> str:
         by_recall.set(
             xlabel=f"recall on {positive} (test, %)", ylabel="balanced accuracy (test, %)"
         )
+        by_recall.set_xlim(-3, 103)
         scores = [line.cells[balanced_at].mean for line in layout.lines if line.n]
         by_recall.set_ylim(min(scores) - 5, max(scores) + 5)
         by_size.set(xlabel="optimised parameters", xscale="log", xlim=(1e2, 1e9))
