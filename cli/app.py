@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from privtune.cli import data, extract, search
+from privtune.cli import data, extract, search, winner
 from privtune.core.errors import InputError, PrivtuneError
 
 app = typer.Typer(
@@ -17,7 +17,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.add_typer(data.app, name="data")
-for command in (extract.extract, search.run, search.reproduce, search.report, search.ui):
+for command in (
+    *(extract.extract, search.run, search.reproduce, search.report),
+    *(winner.predict, winner.explain, search.ui),
+):
     app.command()(command)
 
 

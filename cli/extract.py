@@ -13,7 +13,7 @@ def extract(
     out: Out,
     labels: Annotated[
         str | None,
-        Option(metavar="FILE", help="A label table or a dataset.  [default: class folders]"),
+        Option(metavar="FILE", help="A table, a dataset or none.  [default: class folders]"),
     ] = None,
     positive: Positive = None,
     detector: Annotated[

@@ -17,7 +17,7 @@ _T = TypeVar("_T")
 
 @contextmanager
 def live_progress(
-    describe: Callable[[_T], tuple[list[str], float]], units: str
+    describe: Callable[[_T], tuple[list[str], float]], units: str | None = None
 ) -> Iterator[Callable[[_T], None]]:
     """Yield a function that redraws a terminal, or adds a line to a log every ten seconds.
 
@@ -42,7 +42,8 @@ def live_progress(
             live.start()
         yield show
     except KeyboardInterrupt:
-        complain(f"Stopped. Finished {units} are kept, and the same command does the rest.")
+        kept = f" Finished {units} are kept, and the same command does the rest." if units else ""
+        complain(f"Stopped.{kept}")
         raise
     finally:
         live.stop()

@@ -1,7 +1,7 @@
 """`privtune run`, `reproduce`, `report` and `ui`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -14,9 +14,28 @@ Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Set a key of the space to a YAML value."),
 ]
+Trials = Annotated[
+    int | None, typer.Option(metavar="N", help="How many configurations tpe or random tries.")
+]
+Time = Annotated[
+    str | None, typer.Option("--time", metavar="TIME", help="A budget, such as 90s, 10m or 2h.")
+]
+Racing = Annotated[
+    bool | None,
+    typer.Option("--racing/--no-racing", help="Stop clearly worse configurations early."),
+]
+Folds = Annotated[int | None, typer.Option(metavar="K", help="Cross-validate over K folds.")]
 Workers = Annotated[
     int | None,
-    typer.Option(metavar="N", help="The most packs at a time.  [default: one per GPU or core]"),
+    typer.Option(metavar="N", help="The most packs at a time.  [default: all that fit]"),
+]
+Cpus = Annotated[float, typer.Option(metavar="X", help="A fraction shares a core.")]
+Gpus = Annotated[
+    float | None,
+    typer.Option(metavar="X", help="A fraction shares a GPU.  [default: 1 if there is any]"),
+]
+Register = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Put the best model in MLflow's registry.")
 ]
 
 
@@ -26,26 +45,17 @@ def run(
     out: Out = None,
     seeds: Seeds = None,
     settings: Settings = None,
+    trials: Trials = None,
+    time: Time = None,
+    racing: Racing = None,
+    folds: Folds = None,
     workers: Workers = None,
+    cpus_per_pack: Cpus = 1,
+    gpus_per_pack: Gpus = None,
+    register: Register = None,
 ) -> None:
     """Run a search from a spec, or resume it."""
-    from privtune import search
-    from privtune.cli.live import live_progress
-    from privtune.cli.search_output import print_search, search_status
-    from privtune.search.spec import parse_overrides
-
-    overrides = parse_overrides(settings or [])
-    with live_progress(search_status, "runs") as show:
-        result = search.run(
-            spec,
-            data=data,
-            out=out,
-            seeds=seeds,
-            overrides=overrides,
-            workers=workers,
-            on_progress=show,
-        )
-    print_search(result)
+    _search(**locals())
 
 
 def reproduce(
@@ -56,12 +66,20 @@ def reproduce(
     out: Out = None,
     seeds: Seeds = None,
     settings: Settings = None,
+    trials: Trials = None,
+    time: Time = None,
+    racing: Racing = None,
+    folds: Folds = None,
     workers: Workers = None,
+    cpus_per_pack: Cpus = 1,
+    gpus_per_pack: Gpus = None,
+    register: Register = None,
     print_: Annotated[
         bool, typer.Option("--print", help="Print the spec, to edit and run.")
     ] = False,
 ) -> None:
     """Run one of the papers' experiments, or resume it."""
+    options = {name: value for name, value in locals().items() if name not in ("recipe", "print_")}
     from privtune.core.errors import InputError
     from privtune.search.recipes import describe, recipe_path, recipes
 
@@ -72,15 +90,29 @@ def reproduce(
     elif data is None:
         raise InputError(f"{recipe}: say what to run it on with --data, such as --data demo.")
     else:
-        run(recipe_path(recipe), data, out, seeds, settings, workers)
+        _search(recipe_path(recipe), **options)
 
 
-def report(out: Annotated[Path, typer.Argument(help="A search folder.")]) -> None:
+def _search(spec: Path, settings: list[str] | None, **options: Any) -> None:
+    from privtune import search
+    from privtune.cli.live import live_progress
+    from privtune.cli.search_output import print_search, search_status
+    from privtune.search.spec import parse_overrides
+
+    overrides = parse_overrides(settings or [])
+    with live_progress(search_status, "runs") as show:
+        result = search.run(spec, overrides=overrides, on_progress=show, **options)
+    print_search(result)
+
+
+def report(
+    out: Annotated[Path, typer.Argument(help="A search folder.")], register: Register = None
+) -> None:
     """Rebuild a search's tables, report and MLflow runs."""
     from privtune import search
     from privtune.cli.search_output import print_search
 
-    print_search(search.report(out))
+    print_search(search.report(out, register=register))
 
 
 def ui(

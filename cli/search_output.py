@@ -1,8 +1,9 @@
 """What the commands that run a search print."""
 
 from privtune.cli.live import time_left
-from privtune.cli.terminal import complain, out, say, table
+from privtune.cli.terminal import complain, literal, out, say, table
 from privtune.search import Progress, SearchResult
+from privtune.search.reporting.findings import noise_findings, variance_shares
 from privtune.search.reporting.text import shown_metrics, with_spread
 
 _TOP_ROWS = 5
@@ -36,17 +37,24 @@ def print_search(result: SearchResult) -> None:
     top = table("configuration", "n", *(metric.replace("_", " ") for metric in metrics))
     for row in summary[summary["n"] > 0].head(_TOP_ROWS).to_dict("records"):
         name = row["configuration"] + " ×" * bool(row["collapsed"])
-        top.add_row(name, str(row["n"]), *(with_spread(row, metric) for metric in metrics))
+        top.add_row(literal(name), str(row["n"]), *(with_spread(row, metric) for metric in metrics))
     out.print(top)
+    for finding in noise_findings(summary, result.objective):
+        say(finding)
+    if (summary["n"] > 0).sum() > 1 and (shares := list(variance_shares(summary).items())[:4]):
+        say(f"Shares of the variance: {', '.join(f'{k} {share:.0%}' for k, share in shares)}.")
     if collapsed := runs["collapsed"].sum():
         say(f"× {collapsed} of the runs collapsed to one class. The report marks them.")
     for problem, count in (runs["status"] + ": " + runs["error"]).value_counts().head(6).items():
         say(f"{count} {problem}.")
     say(f"Report:  {result.out / 'report.html'}")
     say(f"Tables:  {result.out / 'summary.csv'}, {result.out / 'runs.parquet'}")
+    if (result.out / "model").is_dir():
+        uri = f", in MLflow {result.model_uri}" if result.model_uri else ""
+        say(f"Model:   {result.out / 'model'}{uri}")
     if result.experiment:
         say(f"MLflow:  `privtune ui`, experiment “{result.experiment}”")
-    else:
+    elif result.tracking_error:
         complain(
             f"MLflow is not up to date: {result.tracking_error}\n"
             f"Nothing is lost: `privtune report {result.out}` fills it in later."

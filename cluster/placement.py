@@ -3,8 +3,7 @@
 import math
 from dataclasses import dataclass
 
-import ray
-
+from privtune.cluster.capacity import nodes
 from privtune.core.errors import PrivtuneError
 
 _MOST_CPUS_PER_GPU_ACTOR = 8
@@ -13,21 +12,21 @@ _MOST_CPUS_PER_GPU_ACTOR = 8
 @dataclass(frozen=True)
 class Placement:
     actors: int
-    cpus: int
+    cpus: float
     """For each actor, as is `gpus`."""
     gpus: float
 
 
 def place(gpus_each: float, memory_each: float, most: int) -> Placement:
     """Fill the connected cluster's GPUs with at most `most` actors or, without any, its cores."""
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    with_gpus = [node for node in nodes if node.get("GPU")]
+    machines = nodes()
+    with_gpus = [node for node in machines if node.gpus]
     per_gpu = math.floor(1 / gpus_each + 1e-9)
     slots = []
-    for node in with_gpus or nodes:
-        cpus = int(node.get("CPU", 0))
-        fit = min(cpus, max(1, int(node.get("memory", math.inf) // memory_each)))
-        if count := min(fit, int(node["GPU"]) * per_gpu) if with_gpus else fit:
+    for node in with_gpus or machines:
+        cpus = int(node.cpus)
+        fit = int(min(cpus, max(1, node.memory / memory_each)))
+        if count := min(fit, int(node.gpus) * per_gpu) if with_gpus else fit:
             slots.append((count, cpus // count))
     if not slots:
         raise PrivtuneError("The Ray cluster has no CPU for a worker.")

@@ -5,7 +5,6 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
 
@@ -13,22 +12,15 @@ import ray
 from ray._private import node, ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
+from privtune.cluster.capacity import Node, nodes
 from privtune.core.environment import environment
 from privtune.core.errors import PrivtuneError
 
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 
-@dataclass(frozen=True)
-class Capacity:
-    cpus: int
-    gpus: int
-    memory: list[float]
-    """The bytes of each node that has a core."""
-
-
 @contextmanager
-def ray_session() -> Iterator[Capacity]:
+def ray_session() -> Iterator[list[Node]]:
     """Connect for the length of the block, and yield what the cluster has.
 
     A Ray that this process is already connected to is used and left running.
@@ -39,11 +31,7 @@ def ray_session() -> Iterator[Capacity]:
             stack.enter_context(
                 private_ray(*_this_machine()) if address == "local" else _joined(address)
             )
-        resources = ray.cluster_resources()
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        # Ray sets a third aside for its object store, of which a search uses little.
-        memory = [n["memory"] + n.get("object_store_memory", 0) for n in nodes if n.get("CPU")]
-        yield Capacity(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), memory)
+        yield nodes()
 
 
 def _this_machine() -> tuple[int | None, int]:

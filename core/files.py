@@ -52,6 +52,13 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
+def write_bytes(path: Path, data: bytes) -> None:
+    """Write a file, all or nothing, and create its folder if need be."""
+    path.parent.mkdir(exist_ok=True)
+    with replacing(path) as scratch:
+        scratch.write_bytes(data)
+
+
 def is_vacant(folder: Path) -> bool:
     """Return whether `folder` is new, or holds nothing but hidden files."""
     if not folder.is_dir():

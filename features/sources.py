@@ -44,6 +44,13 @@ def open_dataset(data: str | Path | Dataset) -> Dataset:
     return local
 
 
+def lasting_name(data: str | Path | Dataset) -> str | None:
+    """Return what opens the same dataset again from any folder, if anything does."""
+    if isinstance(data, Dataset):
+        return None
+    return str(Path(data).resolve()) if Path(data, MANIFEST).is_file() else str(data).casefold()
+
+
 def _published(name: str) -> Dataset:
     folder = cache_folder() / "datasets" / name
     folder.parent.mkdir(parents=True, exist_ok=True)

@@ -66,6 +66,7 @@ class Config(ABC):
     normalize: Normalization = "zscore"
     top_entities: int | None = key(None, ge=1, le=1_000_000_000)
     protocol: Literal["text", "released"] = "text"
+    tune_threshold: bool = False
 
     def __post_init__(self) -> None:
         if self.batch_size < self.smallest_batch:

@@ -1,7 +1,7 @@
 """What the models know of a dataset: plain arrays, which Ray shares without a copy."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -94,6 +94,20 @@ class Examples:
             trunks=trunks or {},
             published=dataset.provenance.get("published"),
         )
+
+    def in_fold(self, fold: int, folds: int) -> Self:
+        """Return the examples with one of `folds` stratified parts of train and val as val.
+
+        The parts are the same for every seed and configuration. One fold is the given split.
+        """
+        if folds == 1:
+            return self
+        pool = np.random.default_rng(folds).permutation(np.flatnonzero(self.splits != TEST))
+        pool = pool[np.argsort(self.labels[pool], kind="stable")]
+        splits = self.splits.copy()
+        splits[pool] = TRAIN
+        splits[pool[fold::folds]] = VAL
+        return replace(self, splits=splits)
 
     def within(self, split: int) -> Indices:
         """Return the positions of the images in a split."""

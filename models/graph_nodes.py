@@ -1,18 +1,19 @@
 """The input of the graph models that take counts (equation 6 of the paper)."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from privtune.models import randomness
 from privtune.models.config import Config
-from privtune.models.examples import Examples, Floats, Indices
+from privtune.models.examples import Examples, Floats, Indices, Trunk
 from privtune.models.families.s2p import S2P
-from privtune.models.inputs import Features
+from privtune.models.inputs import Features, State
+from privtune.models.joint import side_by_side
 from privtune.models.nodes import PRIVACY_NODES, NodeEncoder, NodeFeatures
 from privtune.models.perceptron import Perceptron, xavier
 from privtune.models.priors import Priors
@@ -25,6 +26,8 @@ PrivacyFeatures = Literal["trained", "pretrained", "random", "zero"]
 @dataclass(frozen=True)
 class GraphFeatures(Features):
     """A row is the node features, flat, and then what the privacy nodes are made from."""
+
+    reads_entities = True
 
     nodes: NodeFeatures
     privacy: LogitFeatures | KeyFeatures | None
@@ -42,6 +45,10 @@ class GraphFeatures(Features):
         privacy = self.privacy.fit(examples) if self.privacy else None
         return GraphEncoder(nodes, privacy, Priors.fit(examples, nodes.entities))
 
+    def restore(self, state: State, trunks: Mapping[str, Trunk]) -> "GraphEncoder":
+        privacy = self.privacy.restore(state, trunks) if self.privacy else None
+        return GraphEncoder(self.nodes.restore(state, trunks), privacy, Priors.restore(state))
+
     def width(self, examples: Examples) -> int:
         scenes = self.privacy.width(examples) if isinstance(self.privacy, LogitFeatures) else 1
         return self.nodes.width(examples) + scenes
@@ -54,12 +61,11 @@ class GraphEncoder:
     priors: Priors
 
     def encode(self, examples: Examples) -> tuple[Floats, Indices]:
-        rows, row_of = self.nodes.encode(examples)
-        rows = rows.reshape(len(rows), -1)
-        if self.privacy is None:
-            return rows, row_of
-        others, own_row = self.privacy.encode(examples)
-        return np.hstack([rows[row_of], others]), own_row
+        return side_by_side(self.nodes, self.privacy, examples)
+
+    def state(self) -> State:
+        privacy = self.privacy.state() if self.privacy else {}
+        return self.nodes.state() | privacy | self.priors.state()
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,18 @@
 """The contract between a family's features and the trainer."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from privtune.models.examples import Examples, Indices
+from privtune.models.examples import Examples, Indices, Trunk
 
 Normalization = Literal["none", "zscore", "pooled"]
+State = dict[str, Any]
+"""What an encoder learnt, by name: arrays, and values that JSON holds."""
 
 _EXTRACT = "`privtune extract PHOTOS --labels DATA {}--out DIR`"
 _SUPPLIED_BY = {
@@ -45,10 +48,15 @@ class Encoder(Protocol):
     def encode(self, examples: Examples) -> tuple[Rows, Indices]:
         """Return the distinct inputs, and each image's row among them."""
 
+    def state(self) -> State:
+        """Return what `Features.restore` needs. Stored models rely on its names."""
+
 
 @dataclass(frozen=True)
 class Features(ABC):
     """A choice of inputs. Runs with equal `Features` can share a pack."""
+
+    reads_entities: ClassVar[bool] = False
 
     @property
     def vectors(self) -> tuple[str, ...]:
@@ -60,6 +68,10 @@ class Features(ABC):
         """The vectors whose pretrained networks it fine-tunes."""
         return ()
 
+    @property
+    def reads_pixels(self) -> bool:
+        return bool(self.trunks)
+
     @abstractmethod
     def lacking(self, examples: Examples) -> str | None:
         """Say what the dataset lacks for these features, and how to supply it."""
@@ -67,6 +79,10 @@ class Features(ABC):
     @abstractmethod
     def fit(self, examples: Examples) -> Encoder:
         """Fit the preprocessing on the training split."""
+
+    @abstractmethod
+    def restore(self, state: State, trunks: Mapping[str, Trunk]) -> Encoder:
+        """Return the encoder that gave `state`."""
 
 
 @dataclass(frozen=True)

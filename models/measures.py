@@ -3,7 +3,7 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 MEASURES = (
     "balanced_accuracy",
@@ -48,6 +48,22 @@ class Confusion(NamedTuple):
             *_of_class(rejected, false_alarm, missed),
         )
         return dict(zip(MEASURES, values, strict=True))
+
+
+def best_cut(labels: NDArray[np.int8], margins: NDArray[np.float64]) -> float:
+    """Return the cut with the best balanced accuracy: 0, or else midway between two margins."""
+    distinct = np.unique(margins)
+    cuts = np.append(0, (distinct[1:] + distinct[:-1]) / 2)
+    negative, positive = (np.sort(margins[labels == label]) for label in (0, 1))
+    gain = np.searchsorted(negative, cuts, "right") * len(positive)
+    gain -= np.searchsorted(positive, cuts, "right") * len(negative)
+    best = cuts[gain == gain.max()]
+    return float(best[np.abs(best).argmin()])
+
+
+def probability(margins: ArrayLike) -> NDArray[np.float64]:
+    """Return the softmax's share for the positive class."""
+    return np.asarray(np.exp(-np.logaddexp(0, np.negative(margins))))
 
 
 def _of_class(hit: int, missed: int, false_alarm: int) -> tuple[float, float, float]:

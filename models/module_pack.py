@@ -1,5 +1,6 @@
 """A pack of one: any `nn.Module`, trained with autograd under the same protocol."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -57,6 +58,17 @@ class ModulePack:
 
     def weights(self, member: int) -> Weights:
         return {name: tensor.clone() for name, tensor in self._module.state_dict().items()}
+
+    def optimiser(self, member: int) -> Weights:
+        states = self._optimizer.state_dict()["state"].items()
+        return {f"{at}.{name}": t.clone() for at, state in states for name, t in state.items()}
+
+    def resume(self, member: int, optimiser: Weights) -> None:
+        states: dict[int, Weights] = defaultdict(dict)
+        for place, tensor in optimiser.items():
+            at, name = place.split(".")
+            states[int(at)][name] = tensor
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": states})
 
     def keep(self, members: Sequence[int]) -> None:
         """The one member stays."""

@@ -1,13 +1,14 @@
 """Node features: two privacy nodes, then a node per entity, with its count and confidence."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-from privtune.models.examples import TRAIN, Examples, Floats, Indices
-from privtune.models.inputs import Features, Normalization, needs
+from privtune.models.examples import TRAIN, Examples, Floats, Indices, Trunk
+from privtune.models.inputs import Features, Normalization, State, needs
 
 PRIVACY_NODES = 2
 _PRIVACY_FEATURES = (0.0, 0.5)
@@ -21,6 +22,8 @@ _RELEASED = {
 
 @dataclass(frozen=True)
 class NodeFeatures(Features):
+    reads_entities = True
+
     confidence: bool
     normalize: Normalization
     top_entities: int | None
@@ -57,6 +60,9 @@ class NodeFeatures(Features):
             scale = np.where(variance > 0, np.sqrt(variance), 1)
         return NodeEncoder(entities, shift.astype(np.float32), scale.astype(np.float32))
 
+    def restore(self, state: State, trunks: Mapping[str, Trunk]) -> "NodeEncoder":
+        return NodeEncoder(state["entities"], state["node_shift"], state["node_scale"])
+
 
 @dataclass(frozen=True, eq=False)
 class NodeEncoder:
@@ -87,6 +93,9 @@ class NodeEncoder:
         rows /= self.scale
         return rows, row_of
 
+    def state(self) -> State:
+        return {"entities": self.entities, "node_shift": self.shift, "node_scale": self.scale}
+
 
 def most_frequent(examples: Examples, top: int | None) -> list[str]:
     """Return the `top` entities by training images, ties by name, in the vocabulary's order."""
@@ -100,7 +109,7 @@ def most_frequent(examples: Examples, top: int | None) -> list[str]:
 def node_of(examples: Examples, entities: list[str]) -> Indices:
     """Return the node for each row of `examples.entity`, or -1 where it is not in `entities`."""
     nodes = {name: node for node, name in enumerate(entities, PRIVACY_NODES)}
-    return np.array([nodes.get(name, -1) for name in examples.entities])[examples.entity]
+    return np.array([nodes.get(name, -1) for name in examples.entities], np.int64)[examples.entity]
 
 
 def entries(

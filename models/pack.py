@@ -28,6 +28,12 @@ class Pack(Protocol):
     def weights(self, member: int) -> Weights:
         """Return a copy of a member's weights, as its plain module names them."""
 
+    def optimiser(self, member: int) -> Weights:
+        """Return a copy of what Adam knows of a member."""
+
+    def resume(self, member: int, optimiser: Weights) -> None:
+        """Give that back. All members must be at the same step."""
+
     def keep(self, members: Sequence[int]) -> None:
         """Go on with these members only. At least one stays."""
 

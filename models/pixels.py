@@ -1,5 +1,6 @@
 """Features for the models that train on photos."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from privtune.models.examples import Examples, Indices, Photos, Trunk
-from privtune.models.inputs import Features, needs
+from privtune.models.inputs import Features, State, needs
 
 KEPT_UP_TO = 128
 """Squares of up to this many pixels a side stay in memory. Larger ones are decoded each time."""
@@ -39,11 +40,18 @@ class PixelFeatures(Features):
     def trunks(self) -> tuple[str, ...]:
         return (self.trunk,) if self.trunk else ()
 
+    @property
+    def reads_pixels(self) -> bool:
+        return True
+
     def lacking(self, examples: Examples) -> str | None:
         return lacking_pixels(examples, self.trunk)
 
     def fit(self, examples: Examples) -> "PixelEncoder":
-        return PixelEncoder(self.size, examples.trunks[self.trunk] if self.trunk else None)
+        return self.restore({}, examples.trunks)
+
+    def restore(self, state: State, trunks: Mapping[str, Trunk]) -> "PixelEncoder":
+        return PixelEncoder(self.size, trunks[self.trunk] if self.trunk else None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +62,9 @@ class PixelEncoder:
     def encode(self, examples: Examples) -> tuple["Squares", Indices]:
         assert examples.photos is not None, "`lacking` rules this out"
         return Squares(examples.photos, self.size), np.arange(len(examples.labels))
+
+    def state(self) -> State:
+        return {}
 
 
 class Squares:

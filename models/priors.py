@@ -6,6 +6,7 @@ from typing import Literal, Self
 import numpy as np
 
 from privtune.models.examples import TRAIN, Examples, Floats
+from privtune.models.inputs import State
 from privtune.models.nodes import PRIVACY_NODES, entries
 
 Prior = Literal["bipartite", "cooccurrence", "misplaced"]
@@ -35,6 +36,13 @@ class Priors:
             together = image[:-distance] == image[distance:]
             cooccurrence[node[:-distance][together], node[distance:][together]] = 1
         return cls(bipartite + bipartite.T, np.maximum(cooccurrence, cooccurrence.T))
+
+    @classmethod
+    def restore(cls, state: State) -> Self:
+        return cls(state["bipartite"], state["cooccurrence"])
+
+    def state(self) -> State:
+        return {"bipartite": self.bipartite, "cooccurrence": self.cooccurrence}
 
     def directions(self, prior: Prior) -> Floats:
         """Return `[2, receivers, senders]`: the incoming and the outgoing edges.

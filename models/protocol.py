@@ -11,6 +11,8 @@ PATIENCE = 10
 THRESHOLD = 1e-4
 """The relative gain that counts as progress, as in torch's `ReduceLROnPlateau`."""
 MIN_LR = 1e-5
+STALL = 15
+"""Epochs without a better score, after which a run that is below its bar is pruned."""
 
 
 @dataclass
@@ -43,6 +45,10 @@ class Schedule:
         if balanced_accuracy > self._best or (self.released and balanced_accuracy == self._best):
             self._best, self.best_epoch = balanced_accuracy, self.epochs
         return self.best_epoch == self.epochs
+
+    def falls_short(self, bar: float) -> bool:
+        """Return whether the run has stopped improving at a balanced accuracy below `bar`."""
+        return not self.stopped and self.epochs - self.best_epoch >= STALL and self._best < bar
 
     def epochs_left(self) -> int:
         """Return how many more epochs the run takes if its score never improves again."""

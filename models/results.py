@@ -4,11 +4,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from privtune.models.config import Run
-from privtune.models.inputs import Inputs, Split
-from privtune.models.measures import Confusion
+from privtune.models.examples import Indices
+from privtune.models.inputs import Inputs, Rows
+from privtune.models.measures import Confusion, best_cut
 from privtune.models.module_pack import module_margins
 from privtune.models.stack import Weights
 
@@ -17,7 +19,7 @@ CURVES = ("train_loss", "val_loss", "val_balanced_accuracy", "lr")
 
 @dataclass
 class Result:
-    """One that failed has an `error` and no confusions."""
+    """One that was pruned, or failed with an `error`, has no confusions."""
 
     run: Run
     epochs: int = 0
@@ -31,16 +33,35 @@ class Result:
     """What the run settled by itself, such as an SVM's C."""
     weights: Weights = field(default_factory=dict)
     """At the best epoch."""
+    pruned: bool = False
+    cut: float = 0.0
+    """An image is positive if its margin is above this."""
+    right: bytes = b""
+    """A bit for each test image, the positive ones first: whether it got its class."""
 
     def measure(self, module: nn.Module, inputs: Inputs, like: Tensor) -> None:
         """Take the measures from the plain module, as anyone would get them from the weights."""
-
-        def confusion(split: Split) -> Confusion:
-            rows, row_of = np.unique(split.rows, return_inverse=True)
-            margins = module_margins(module, inputs.rows, rows, self.run.config.eval_rows, like)
-            return Confusion.of(split.labels, (margins > 0).cpu().numpy()[row_of])
-
         self.parameters = sum(parameter.numel() for parameter in module.parameters())
-        if self.error is None:
-            module.to(like).load_state_dict(self.weights)
-            self.val, self.test = confusion(inputs.val), confusion(inputs.test)
+        if self.error or self.pruned:
+            self.weights = {}
+            return
+        module.to(like).load_state_dict(self.weights)
+        val, test = (
+            image_margins(module, inputs.rows, split.rows, self.run.config.eval_rows, like)
+            for split in (inputs.val, inputs.test)
+        )
+        if self.run.config.tune_threshold:
+            self.cut = best_cut(inputs.val.labels, val)
+        labels = inputs.test.labels
+        self.val = Confusion.of(inputs.val.labels, val > self.cut)
+        self.test = Confusion.of(labels, test > self.cut)
+        right = (test > self.cut) == labels
+        self.right = np.packbits(right[np.argsort(-labels, kind="stable")]).tobytes()
+
+
+def image_margins(
+    module: nn.Module, table: Rows, rows: Indices, chunk: int, like: Tensor
+) -> NDArray[np.float64]:
+    """Return a margin for each of `rows`. The same rows always give the same bits."""
+    distinct, row_of = np.unique(rows, return_inverse=True)
+    return module_margins(module, table, distinct, chunk, like).double().cpu().numpy()[row_of]

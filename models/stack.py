@@ -70,6 +70,15 @@ class Stack:
         """Return a copy of one member's `state_dict`."""
         return self._initial[member] | {n: view.clone() for n, view in self._views(member).items()}
 
+    def optimiser(self, member: int) -> Weights:
+        """Return views of the step count and of one member's moments."""
+        return {"steps": self._steps} | {
+            f"{order}.{name}": block.within(moment)[member]
+            for order, moment in enumerate(self._moments)
+            for name, block in self._blocks.items()
+            if member < block.shape[0]
+        }
+
     def keep(self, members: Sequence[int]) -> None:
         """Drop all other members. Views of `tensors` and `grads` must be taken again."""
         tensors, blocks, moments = self.tensors, self._blocks, self._moments

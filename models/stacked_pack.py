@@ -98,6 +98,13 @@ class StackedPack:
     def weights(self, member: int) -> Weights:
         return self._stack.weights(member)
 
+    def optimiser(self, member: int) -> Weights:
+        return {name: view.clone() for name, view in self._stack.optimiser(member).items()}
+
+    def resume(self, member: int, optimiser: Weights) -> None:
+        for name, view in self._stack.optimiser(member).items():
+            view.copy_(optimiser[name])
+
     def keep(self, members: Sequence[int]) -> None:
         self.runs = [self.runs[member] for member in members]
         self._stack.keep(members)

@@ -3,12 +3,13 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import torch
 from torch import nn
 
+from privtune.models.checkpoint import Checkpoint
 from privtune.models.config import Config, DirectConfig, Run
 from privtune.models.examples import Examples
 from privtune.models.inputs import prepare
@@ -25,6 +26,8 @@ class Training:
 
     Args:
         runs: runs with one `pack_key`.
+        bars: the validation balanced accuracy that a run must reach, or else be pruned.
+        resumed: for no run or for all, checkpoints of one epoch.
 
     Attributes:
         schedules: of the runs that have not ended.
@@ -36,6 +39,9 @@ class Training:
         examples: Examples,
         device: str | torch.device = "cpu",
         dtype: torch.dtype = torch.float32,
+        *,
+        bars: Mapping[Run, float] | None = None,
+        resumed: Mapping[Run, Checkpoint] | None = None,
     ) -> None:
         if len({pack_key(run, examples) for run in runs}) != 1:
             raise ValueError("these runs cannot share a pack")
@@ -45,23 +51,40 @@ class Training:
         self._validation = Validation(self._inputs, self._like)
         self._results = {run: Result(run) for run in runs}
         self._deadline = time.monotonic() + 3600 * config.max_hours
-        self._epoch = 0
+        self._epoch, self._bars = 0, bars or {}
         self.schedules = {
             run: Schedule(run.config.lr, run.config.max_epochs, run.config.released) for run in runs
         }
 
-        with _repeatable(device):
+        with repeatable(device):
             self._modules = {run: initial_module(run, self._inputs).to(dtype) for run in runs}
-        self._pretrain(examples)
+        if not resumed:
+            self._pretrain(examples)
+        for run, saved in (resumed or {}).items():
+            self._modules[run].load_state_dict(saved.weights)
+            self.schedules[run], self._epoch = saved.schedule, saved.schedule.epochs
+            self._results[run] = Result(
+                run, self._epoch, saved.schedule.best_epoch, curves=saved.curves, weights=saved.best
+            )
         self._pack: Pack | None = None
         if stacking := config.stacking(examples):
             self._pack = StackedPack(self._modules, stacking, self._inputs, device, dtype)
         elif not isinstance(config, DirectConfig):
             self._pack = ModulePack(runs[0], self._modules[runs[0]], self._inputs, self._like)
+        if resumed and self._pack:
+            for member, run in enumerate(self._pack.runs):
+                self._pack.resume(member, resumed[run].optimiser)
+
+    def checkpoints(self) -> Iterator[tuple[Run, Checkpoint]]:
+        """Yield what each unfinished run needs to go on, in any pack, as if it never stopped."""
+        if (pack := self._pack) and self.schedules:
+            for member, run in enumerate(pack.runs):
+                result, now = self._results[run], (pack.weights(member), pack.optimiser(member))
+                yield run, Checkpoint(self.schedules[run], result.curves, result.weights, *now)
 
     def epoch(self) -> list[Result]:
         """Train one more epoch, and return the runs that ended with it."""
-        with _repeatable(self._like.device):
+        with repeatable(self._like.device):
             if self._pack is None:
                 return [self._fit(run, module) for run, module in self._modules.items()]
             self._epoch += 1
@@ -106,7 +129,8 @@ class Training:
         if schedule.observe(score, val_loss):
             result.weights.clear()  # first, so that a large model is never there twice
             result.weights, result.best_epoch = pack.weights(member), self._epoch
-        return schedule.stopped or time.monotonic() > self._deadline
+        result.pruned = schedule.falls_short(self._bars.get(result.run, 0))
+        return result.pruned or schedule.stopped or time.monotonic() > self._deadline
 
     def _fit(self, run: Run, module: nn.Module) -> Result:
         assert isinstance(run.config, DirectConfig)
@@ -136,7 +160,7 @@ def train(
 
 
 @contextmanager
-def _repeatable(device: torch.device) -> Iterator[None]:
+def repeatable(device: torch.device) -> Iterator[None]:
     """One thread, so that no sum depends on the cores; no denormals, which are slow and which
     Adam's moments of a dead unit decay into; and on a GPU, no sums in a random order."""
     threads = torch.get_num_threads()

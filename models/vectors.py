@@ -1,11 +1,14 @@
 """Features that are a plain vector for each image: logits, tags, or only a key."""
 
+from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from privtune.models.examples import TRAIN, Examples, Floats, Indices
-from privtune.models.inputs import Features, Normalization, needs
+from privtune.models.examples import TRAIN, Examples, Floats, Indices, Trunk
+from privtune.models.inputs import Features, Normalization, State, needs
 from privtune.models.randomness import float_keys
 
 _DESCRIPTIONS = {"scenes": "scene logits", "imagenet": "ImageNet logits"}
@@ -43,6 +46,9 @@ class LogitFeatures(Features):
             )
         return LogitEncoder(self, shift.astype(np.float32), scale.astype(np.float32))
 
+    def restore(self, state: State, trunks: Mapping[str, Trunk]) -> "LogitEncoder":
+        return LogitEncoder(self, state["logit_shift"], state["logit_scale"])
+
     def raw(self, examples: Examples) -> Floats:
         parts = [examples.vectors[name] for name in self.names]
         return np.hstack([_highest(part, self.tags) if self.tags else part for part in parts])
@@ -62,18 +68,35 @@ class LogitEncoder:
         rows = (self.features.raw(examples) - self.shift) / self.scale
         return rows, np.arange(len(rows))
 
+    def state(self) -> State:
+        return {"logit_shift": self.shift, "logit_scale": self.scale}
+
 
 @dataclass(frozen=True)
-class KeyFeatures(Features):
+class UnfittedFeatures(Features):
+    """Features with nothing to learn, which are their own encoder."""
+
+    @abstractmethod
+    def encode(self, examples: Examples) -> tuple[Floats, Indices]: ...
+
+    def fit(self, examples: Examples) -> Self:
+        return self
+
+    def restore(self, state: State, trunks: Mapping[str, Trunk]) -> Self:
+        return self
+
+    def state(self) -> State:
+        return {}
+
+
+@dataclass(frozen=True)
+class KeyFeatures(UnfittedFeatures):
     """Nothing about an image but a key, from which a model can draw numbers for it."""
 
     shape = (1,)
 
     def lacking(self, examples: Examples) -> None:
         return None
-
-    def fit(self, examples: Examples) -> "KeyFeatures":
-        return self
 
     def encode(self, examples: Examples) -> tuple[Floats, Indices]:
         return float_keys(len(examples.labels))[:, None], np.arange(len(examples.labels))

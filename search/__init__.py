@@ -7,9 +7,27 @@ if TYPE_CHECKING:
     from privtune.search.api import SearchResult, report, reproduce, run
     from privtune.search.progress import Progress
     from privtune.search.tracking.ui import serve_ui
+    from privtune.search.winner.explanation import Explanation, explain
+    from privtune.search.winner.prediction import predict
 
-__all__ = ["Progress", "SearchResult", "report", "reproduce", "run", "serve_ui"]
-_HOMES = {"Progress": "progress", "serve_ui": "tracking.ui"}
+__all__ = [
+    "Explanation",
+    "Progress",
+    "SearchResult",
+    "explain",
+    "predict",
+    "report",
+    "reproduce",
+    "run",
+    "serve_ui",
+]
+_HOMES = {
+    "Explanation": "winner.explanation",
+    "Progress": "progress",
+    "explain": "winner.explanation",
+    "predict": "winner.prediction",
+    "serve_ui": "tracking.ui",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -11,16 +11,19 @@ import pandas as pd
 from privtune.core.errors import InputError
 from privtune.core.files import locked
 from privtune.features import Dataset, open_dataset
+from privtune.features.sources import lasting_name
 from privtune.search.driver import Driver
 from privtune.search.folder import SearchFolder
 from privtune.search.preflight import check_this_machine, examples_for, largest_need
 from privtune.search.progress import Progress
 from privtune.search.recipes import recipe_path
-from privtune.search.reporting.page import write_report
+from privtune.search.resources import Request
 from privtune.search.resume import begin, continued
 from privtune.search.spec import load_spec
-from privtune.search.tables import runs_table, summary_table, write_tables
+from privtune.search.tracking.settings import is_tracking
 from privtune.search.tracking.tracker import Tracker
+from privtune.search.views import Views, write_views
+from privtune.search.winner.export import export
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +40,9 @@ class SearchResult:
     trained: int
     """How many runs this call trained. The others were stored already."""
     experiment: str | None
-    """The name in MLflow, or None where MLflow could not be brought up to date."""
+    """The name in MLflow, or None where that is off or could not be brought up to date."""
+    model_uri: str | None
+    """For `mlflow.pyfunc.load_model`."""
     tracking_error: str | None
 
 
@@ -48,7 +53,14 @@ def run(
     out: str | Path | None = None,
     seeds: int | Iterable[int] | None = None,
     overrides: Mapping[str, Any] | None = None,
+    trials: int | None = None,
+    time: float | str | None = None,
+    racing: bool | None = None,
+    folds: int | None = None,
     workers: int | None = None,
+    cpus_per_pack: float = 1,
+    gpus_per_pack: float | None = None,
+    register: str | None = None,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> SearchResult:
     """Run a search, or the part of it that `out` still lacks.
@@ -57,87 +69,80 @@ def run(
         spec: a YAML file, or its content.
         data: a dataset, its folder, or `demo`.
         out: the search folder, by default `runs/NAME`.
-        seeds: a count or a list, in place of the spec's.
+        seeds: a count or a list, in place of the spec's. So are `trials`, `time`, `racing` and
+            `folds`.
         overrides: values for keys of the space, as `--set` gives them.
-        workers: the most packs at a time. By default one per GPU, or else one per core.
+        workers: the most packs at a time. By default as many as the cluster holds.
+        gpus_per_pack: by default 1 if the cluster has any. A fraction shares a GPU.
+        register: the name under which the model goes into MLflow's registry.
         on_progress: called about twice a second for each worker.
 
     Raises:
-        InputError: before anything is started or written.
-        PrivtuneError: a worker failed. Like `KeyboardInterrupt`, it leaves the folder ready
+        InputError: before anything is trained.
+        PrivtuneError: workers cannot start. Like `KeyboardInterrupt`, it leaves the folder ready
             to resume.
     """
-    if workers is not None and workers < 1:
-        raise InputError(f"--workers {workers}: it should be at least 1.")
-    checked, dataset = load_spec(spec, seeds, overrides), open_dataset(data)
+    request = Request(workers, cpus_per_pack, gpus_per_pack)
+    _check_name(register)
+    checked = load_spec(
+        spec, seeds, overrides, trials=trials, time=time, racing=racing, folds=folds
+    )
+    dataset = open_dataset(data)
     examples = examples_for(checked, dataset)
     check_this_machine(largest_need(checked, examples))
-    folder = SearchFolder(out or Path("runs", re.sub(r"^\.|[^\w.-]+", "_", checked.name)))
+    folder = SearchFolder(out or default_out(checked.name))
     continued(folder, checked, dataset)
 
     with locked(folder.path, "search"):
         checked = begin(folder, checked, dataset)
-        with Tracker(folder, len(checked.draws)) as tracker:
+        with Tracker(folder, checked.runs_per_config, register) as tracker:
             driver = Driver(checked, examples, folder, tracker.add, on_progress or (lambda _: None))
             try:
-                driver.run(workers)
+                driver.run(request)
             finally:
-                tables = _write_views(folder)
-    return _result(folder, tables, driver.trained, tracker)
+                views = write_views(folder)
+                driver.write_study()
+                if views.best_run:
+                    export(folder, views.best_run, checked, dataset, examples, lasting_name(data))
+    return _result(folder, views, driver.trained, tracker)
 
 
-def reproduce(
-    recipe: str,
-    *,
-    data: str | Path | Dataset,
-    out: str | Path | None = None,
-    seeds: int | Iterable[int] | None = None,
-    overrides: Mapping[str, Any] | None = None,
-    workers: int | None = None,
-    on_progress: Callable[[Progress], None] | None = None,
-) -> SearchResult:
+def reproduce(recipe: str, *, data: str | Path | Dataset, **options: Any) -> SearchResult:
     """Run a built-in spec, such as `mlp-grid`. The other arguments are those of `run`."""
-    return run(
-        recipe_path(recipe),
-        data=data,
-        out=out,
-        seeds=seeds,
-        overrides=overrides,
-        workers=workers,
-        on_progress=on_progress,
-    )
+    return run(recipe_path(recipe), data=data, **options)
 
 
-def report(out: str | Path) -> SearchResult:
+def report(out: str | Path, *, register: str | None = None) -> SearchResult:
     """Rebuild a search's tables and report from its records, and bring MLflow up to date."""
+    _check_name(register)
     folder = SearchFolder(out)
     folder.manifest()
-    draws = len(load_spec(folder.spec_file).draws)
-    with locked(folder.path, "search"), Tracker(folder, draws) as tracker:
-        tables = _write_views(folder)
-    return _result(folder, tables, 0, tracker)
+    with locked(folder.path, "search"), Tracker(folder, 0, register) as tracker:
+        views = write_views(folder)
+    return _result(folder, views, 0, tracker)
 
 
-def _write_views(folder: SearchFolder) -> tuple[pd.DataFrame, pd.DataFrame]:
-    manifest, records = folder.manifest(), list(folder.records().values())
-    runs = runs_table(manifest, records)
-    summary = summary_table(manifest, runs)
-    write_tables(folder, runs, summary)
-    write_report(folder, records, runs, summary)
-    return runs, summary
+def default_out(name: str) -> Path:
+    return Path("runs", re.sub(r"^\.|[^\w.-]+", "_", name))
 
 
-def _result(
-    folder: SearchFolder, tables: tuple[pd.DataFrame, pd.DataFrame], trained: int, tracker: Tracker
-) -> SearchResult:
+def _check_name(register: str | None) -> None:
+    if register and not is_tracking():
+        raise InputError("--register needs MLflow, and MLFLOW_TRACKING_URI is none.")
+    if register is not None and not re.fullmatch(r"\w[\w.-]{0,99}", register):
+        raise InputError(f"--register {register}: use up to 100 letters, digits and - _ . in it.")
+
+
+def _result(folder: SearchFolder, views: Views, trained: int, tracker: Tracker) -> SearchResult:
     manifest = folder.manifest()
-    synthetic = manifest.dataset["synthetic"]
     return SearchResult(
-        folder.path,
-        *tables,
-        manifest.objective,
-        synthetic,
-        trained,
-        tracker.experiment,
-        tracker.error,
+        out=folder.path,
+        runs=views.runs,
+        summary=views.summary,
+        objective=manifest.objective,
+        synthetic=manifest.dataset["synthetic"],
+        trained=trained,
+        experiment=tracker.experiment,
+        model_uri=tracker.model_uri,
+        tracking_error=tracker.error,
     )

@@ -1,24 +1,24 @@
-"""Training the runs that a search still lacks, and recording each as it ends."""
+"""Training the runs that a search still lacks, round after round."""
 
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 
-from privtune.core.errors import PrivtuneError
 from privtune.core.interrupts import deferred_interrupt
 from privtune.models.config import Run
 from privtune.models.examples import Examples
 from privtune.models.packing import plan_packs
+from privtune.search.clock import Clock
+from privtune.search.dispatch import Dispatch
 from privtune.search.folder import SearchFolder
-from privtune.search.preflight import check_memory, largest_need
+from privtune.search.ledger import Ledger
+from privtune.search.orders import PackOrder, PackReport
+from privtune.search.plan import Plan, Round
+from privtune.search.preflight import largest_need
 from privtune.search.progress import Forecast, Progress
-from privtune.search.records import Record, Status, run_id
-from privtune.search.space import config_id
+from privtune.search.records import Record
+from privtune.search.resources import Request, place_packs
 from privtune.search.spec import Spec
-from privtune.search.study import Study
-
-if TYPE_CHECKING:
-    from privtune.search.trainable import PackReport
 
 
 class Driver:
@@ -37,103 +37,115 @@ class Driver:
         on_progress: Callable[[Progress], None],
     ) -> None:
         self._spec, self._examples, self._folder = spec, examples, folder
-        self._on_record, self._on_progress = on_record, on_progress
-        self._synthetic = folder.manifest().dataset["synthetic"]
-        self._study = Study(spec)
-        self._done = self.trained = 0
+        self._on_progress, self._synthetic = on_progress, folder.manifest().dataset["synthetic"]
+        self._ledger, self._clock = Ledger(spec, folder, on_record), Clock(folder, spec.time)
+        self._plan = Plan(spec, examples, folder, self._ledger.scores, self._clock)
+        self._rounds = self._plan.rounds()
+        self._open: Round = {}
+        self._began = time.monotonic()
+        self.trained = 0
 
-    def run(self, workers: int | None) -> None:
-        """Train what is missing, with at most `workers` packs at a time."""
-        runs = self._missing()
-        if not runs:
+    def run(self, request: Request) -> None:
+        """Train what is missing."""
+        self._advance()
+        if not self._open or not self._clock.left:
             return
-        self._forecast = Forecast({run: run.config.size(self._examples).cost for run in runs})
         self._show()
 
         # Ray takes seconds to import, which a search with nothing left to train is spared.
         from privtune.cluster.session import ray_session
         from privtune.search.tuning import run_packs
 
-        with ray_session() as cluster, deferred_interrupt() as stop:
-            slots = min(cluster.gpus or cluster.cpus, cluster.cpus)
-            if not slots:
-                raise PrivtuneError("The Ray cluster has no CPU for a worker.")
-            slots, gpu = min(slots, workers or slots), cluster.gpus > 0
-            if not gpu:
-                need = largest_need(self._spec, self._examples)
-                check_memory(need, max(cluster.memory), "the cluster's largest node")
-                slots = min(slots, sum(int(node // max(1, need[0])) for node in cluster.memory))
-            packs = plan_packs(runs, self._examples, slots, gpu)
+        with ray_session() as nodes, deferred_interrupt() as stop:
+            self._placement = place_packs(nodes, request, largest_need(self._spec, self._examples))
             run_packs(
-                packs, self._examples, workers=slots, gpu=gpu, on_report=self._take, stop=stop
+                Dispatch(self, self._placement.actors),
+                self._examples,
+                self._spec.folds,
+                self._placement,
+                lambda: stop.is_set() or not self._clock.left,
             )
+            self._clock.save()
 
-    def _missing(self) -> list[Run]:
-        stored, missing = self._folder.records(), []
-        for id_, config in self._study.ask():
-            lacking = config.features().lacking(self._examples)
-            for run in (Run(config, seed, repeat=repeat) for seed, repeat in self._spec.draws):
-                record = stored.get(run_id(id_, run.seed, run.fold, run.repeat))
-                # What a run was skipped for may be back, such as a folder of photos.
-                if record and (lacking or record.status != "skipped"):
-                    self._count(record)
-                elif lacking:
-                    self._store(run, "skipped", {}, started_at=time.time(), error=lacking)
-                else:
-                    missing.append(run)
-        return missing
+    def write_study(self) -> None:
+        self._plan.study.write(self._folder.study_file, self._plan.proposals)
 
-    def _take(self, report: "PackReport") -> None:
+    def next_packs(self) -> list[list[Run]]:
+        if not self._open:
+            self._advance()
+            self._show()
+        return self._packs(self._open, self._placement.actors)
+
+    def repack(self, runs: Iterable[Run]) -> list[list[Run]]:
+        return self._packs(runs, 1)
+
+    def order(self, pack: list[Run]) -> PackOrder:
+        resumed = pack if self._ledger.epochs_saved(pack[0]) else []
+        checkpoints = {run: self._ledger.checkpoint(run).read_bytes() for run in resumed}
+        return PackOrder(pack, {run: self._open[run] for run in pack}, checkpoints)
+
+    def take(self, report: PackReport) -> None:
+        self._ledger.take(report)
         for result in report.ended:
-            self._store(
-                result.run,
-                "failed" if result.error else "finished",
-                result.curves,
-                started_at=report.started_at,
-                environment=report.environment,
-                error=result.error,
-                epochs=result.epochs,
-                best_epoch=result.best_epoch,
-                parameters=result.parameters,
-                val=result.val,
-                test=result.test,
-                chosen=result.chosen,
-            )
-            self._forecast.advance(result.run, result.epochs, 0)
-            self.trained += 1
+            self._ended(result.run, result.epochs)
         for run, (epochs, left) in report.running.items():
             self._forecast.advance(run, epochs, left)
+        self._clock.save(every=2)
         self._show()
 
-    def _store(
-        self, run: Run, status: Status, curves: dict[str, list[float]], **outcome: Any
-    ) -> None:
-        record = Record(
-            config_id=config_id(run.config),
-            name=self._spec.space.name_of(run.config),
-            config=run.config.values(),
-            seed=run.seed,
-            fold=run.fold,
-            repeat=run.repeat,
-            status=status,
-            finished_at=time.time(),
-            **outcome,
-        )
-        self._folder.add(record, curves)
-        self._count(record)
-        self._on_record(record)
+    def fail(self, run: Run, error: str) -> None:
+        self._ledger.store(run, "failed", error=error)
+        self._ended(run, 0)
 
-    def _count(self, record: Record) -> None:
-        self._done += 1
-        self._study.tell(record)
+    def _ended(self, run: Run, epochs: int) -> None:
+        del self._open[run]
+        self._forecast.advance(run, epochs, 0)
+        self.trained += 1
+
+    def _advance(self) -> None:
+        """Go on to the next round that has runs to train, if there is one."""
+        for wanted in self._rounds:
+            for run, bar in wanted.items():
+                status = self._ledger.status(run)
+                lacking = run.config.features().lacking(self._examples)
+                if lacking and not status:
+                    self._ledger.store(run, "skipped", error=lacking)
+                # What a run was skipped for may be back, such as a folder of photos.
+                elif not lacking and status in (None, "skipped"):
+                    self._open[run] = bar
+                    self._ledger.reopen(run)
+            if self._open:
+                self._forecast = Forecast(
+                    {r: r.config.size(self._examples).cost for r in self._open}
+                )
+                return
+
+    def _packs(self, runs: Iterable[Run], workers: int) -> list[list[Run]]:
+        """The members of a pack are at one epoch. Those that are furthest on go first."""
+        by_epoch = defaultdict(list)
+        for run in runs:
+            by_epoch[self._ledger.epochs_saved(run)].append(run)
+        gpu = self._placement.gpus > 0
+        groups = (by_epoch[epoch] for epoch in sorted(by_epoch, reverse=True))
+        return [
+            pack for group in groups for pack in plan_packs(group, self._examples, workers, gpu)
+        ]
 
     def _show(self) -> None:
         fraction, seconds_left = self._forecast.estimate()
-        leader = self._study.leader
+        done, to_come = len(self._ledger.scores.statuses), self._plan.to_come
+        if to_come or self._spec.time:  # later rounds are taken to cost what the earlier ones did
+            spent, runs_left = time.monotonic() - self._began, len(self._open) + to_come
+            guess = spent / self.trained * runs_left if self.trained else None
+            if self._spec.time:
+                bounded = guess is not None and (self._spec.trials or not self._spec.space.sampled)
+                guess = min(guess or 0, self._clock.left) if bounded else self._clock.left
+            fraction, seconds_left = 0 if guess is None else spent / (spent + guess), guess
+        leader = self._ledger.scores.leader
         self._on_progress(
             Progress(
-                runs_done=self._done,
-                runs_total=len(self._spec.space.configs) * len(self._spec.draws),
+                runs_done=done,
+                runs_total=done + len(self._open) + to_come,
                 fraction=fraction,
                 seconds_left=seconds_left,
                 best=leader.name if leader else None,

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,10 @@ class Manifest:
 
     id: str
     name: str
-    objective: str
+    objectives: list[str]
+    sampler: str
+    racing: bool
+    folds: int
     table: str | None
     keys: list[str]
     """The keys that the space names."""
@@ -30,6 +33,11 @@ class Manifest:
     """Those that tell configurations apart."""
     dataset: dict[str, Any]
     """What `privtune data stats --json` says of it."""
+
+    @property
+    def objective(self) -> str:
+        """The one that ranks."""
+        return self.objectives[0]
 
 
 _MANIFEST, _RECORD = TypeAdapter(Manifest), TypeAdapter(Record)
@@ -43,7 +51,14 @@ class SearchFolder:
         self.runs_file = self.path / "runs.parquet"
         self.summary_file = self.path / "summary.csv"
         self.report_file = self.path / "report.html"
+        self.study_file = self.path / "study.log"
+        self.clock_file = self.path / "seconds.txt"
+        self.model = self.path / "model"
+        self.code = self.path / "code"
+        self.weights = self.path / "weights"
+        self.checkpoints = self.path / "checkpoints"
         self._records = self.path / "records"
+        self._rounds = self.path / "rounds"
 
     def manifest(self) -> Manifest:
         try:
@@ -56,24 +71,40 @@ class SearchFolder:
         header = {"format": "privtune-search", "format_version": FORMAT_VERSION}
         write_text(self.manifest_file, json.dumps(header | vars(manifest), indent=1) + "\n")
 
-    def add(self, record: Record, curves: Mapping[str, list[float]]) -> None:
+    def add(self, record: Record, curves: Mapping[str, list[float]], right: bytes) -> None:
         """Store a run. Its file is named after it, so no run is ever there twice."""
         self._records.mkdir(exist_ok=True)
-        stored = dataclasses.asdict(record) | {"curves": curves}
+        stored = dataclasses.asdict(record) | {"curves": curves, "right": right.hex()}
         write_text(self._records / f"{record.id}.json", json.dumps(stored))
 
-    def records(self, ids: Iterable[str] | None = None) -> dict[str, Record]:
-        """Return the stored runs by id. A file that was cut short counts as a run still to do."""
+    def records(self, ids: Iterable[str] | None = None) -> Iterator[Record]:
+        """Yield the stored runs. A file that was cut short counts as a run still to do."""
         if ids is None:
             ids = sorted(file.stem for file in self._records.glob("*.json"))
-        records = {}
         for id_ in ids:
             try:
-                records[id_] = _RECORD.validate_json((self._records / f"{id_}.json").read_bytes())
+                yield _RECORD.validate_json((self._records / f"{id_}.json").read_bytes())
             except ValidationError:
                 continue
-        return records
 
     def curves(self, record: Record) -> dict[str, list[float]]:
         """Return a run's values at each epoch. They stay on disk, so that memory stays flat."""
-        return dict(json.loads((self._records / f"{record.id}.json").read_bytes())["curves"])
+        return dict(self._whole(record)["curves"])
+
+    def right(self, record: Record) -> bytes:
+        """Return a bit per test image, the positive ones first: whether the run got it right."""
+        return bytes.fromhex(self._whole(record)["right"])
+
+    def add_round(self, number: int, proposals: list[dict[str, Any]]) -> None:
+        self._rounds.mkdir(exist_ok=True)
+        write_text(self._rounds / f"{number:06}.json", json.dumps(proposals))
+
+    def round(self, number: int) -> list[dict[str, Any]]:
+        """Return what a sampler proposed in a round. One that was cut short is drawn again."""
+        try:
+            return list(json.loads((self._rounds / f"{number:06}.json").read_bytes()))
+        except (FileNotFoundError, ValueError):
+            return []
+
+    def _whole(self, record: Record) -> Any:
+        return json.loads((self._records / f"{record.id}.json").read_bytes())

@@ -29,18 +29,28 @@ class Key:
         shown = repr(str(value)[:60]) if isinstance(value, str) else repr(value)[:60]
         problem = f"{located(value, source)}: {self.name} cannot be {shown}"
         if typing.get_origin(self.type) is Literal:
-            word = "none" if word in (*_NOTHING[1:], "no", "false", "off") else word
-            if word not in options:
-                raise InputError(f"{problem}. {suggest(word, options)}")
-            return word
+            words = {str(option).casefold(): option for option in options}
+            if word not in words and word in (*_NOTHING[1:], "no", "false", "off"):
+                word = "none"
+            if word not in words:
+                raise InputError(f"{problem}. {suggest(word, words)}")
+            return words[word]
         if type(None) in options and word in (*_NOTHING, "all", "search"):
             return None
+        if str in (self.type, *options):
+            return str(value)
         try:
             return self._adapter.validate_python(word.replace("−", "-"))
         except ValidationError as error:
             cause = error.errors()[0]["msg"].removeprefix("Input ").split(",")[0]
             hint = " Write a list as [1, 2], and decimals with a point." if "," in word else ""
             raise InputError(f"{problem}: it {cause}.{hint}") from None
+
+    @property
+    def number(self) -> type | None:
+        """`int` or `float`, if the key takes a range."""
+        kinds = (self.type, *typing.get_args(self.type))
+        return float if float in kinds else int if int in kinds else None
 
     @property
     def _adapter(self) -> TypeAdapter[Any]:

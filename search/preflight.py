@@ -3,13 +3,14 @@
 import os
 import sys
 
+import numpy as np
 import psutil
 import torch
 
 from privtune.core.errors import InputError
 from privtune.features import Dataset
 from privtune.features.extraction.trunks import Trunk
-from privtune.models.examples import Examples
+from privtune.models.examples import TEST, Examples
 from privtune.search.spec import Spec
 
 
@@ -21,6 +22,12 @@ def examples_for(spec: Spec, dataset: Dataset) -> Examples:
     names = {name for one in features for name in one.trunks}
     trunks = {name: trunk for name in names if (trunk := Trunk.of(dataset, name))}
     examples = Examples.of(dataset, {name for one in features for name in one.vectors}, trunks)
+    fewest = np.bincount(examples.labels[examples.splits != TEST], minlength=2).min()
+    if spec.folds > max(1, fewest):
+        raise InputError(
+            f"{dataset.name}: {spec.folds} folds need as many images of each class outside the "
+            f"test split, and one class has {fewest}."
+        )
     lacking = [one.lacking(examples) for one in features]
     # A paper's table is of use even with no row of ours: it says what each row needs.
     if all(lacking) and spec.table is None:

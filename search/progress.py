@@ -17,6 +17,7 @@ class Progress:
 
     runs_done: int
     runs_total: int
+    """An estimate while a race or a time budget leaves it open."""
     fraction: float
     """Of the training that this call has to do."""
     seconds_left: float | None

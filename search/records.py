@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from privtune.models.measures import MEASURES, Confusion
+from privtune.models.measures import MEASURES, Confusion, probability
 
-Status = Literal["finished", "failed", "skipped"]
+Status = Literal["finished", "pruned", "failed", "skipped"]
 
+PARAMETERS = "parameters"
+"""The one objective of which less is better."""
 METRICS = [f"{split}_{measure}" for split in ("val", "test") for measure in MEASURES]
 
 
@@ -29,6 +31,8 @@ class Record:
     parameters: int | None = None
     val: Confusion | None = None
     test: Confusion | None = None
+    cut: float | None = None
+    """An image is positive if its margin is above this."""
     chosen: dict[str, Any] = field(default_factory=dict)
     """What the run settled by itself, such as an SVM's C."""
     environment: dict[str, str] = field(default_factory=dict)
@@ -42,6 +46,11 @@ class Record:
     def collapsed(self) -> bool:
         """Whether the model gives every validation image the same class."""
         return self.val is not None and self.val.collapsed
+
+    @property
+    def threshold(self) -> float | None:
+        """The cut as a probability."""
+        return None if self.cut is None else float(probability(self.cut))
 
     def metrics(self) -> dict[str, float]:
         """Return `METRICS`, or nothing for a run that did not finish."""

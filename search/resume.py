@@ -2,16 +2,18 @@
 
 import dataclasses
 import uuid
+from collections.abc import Sequence
 
 from privtune.core.errors import InputError
 from privtune.core.files import is_vacant, write_text
 from privtune.features import Dataset, dataset_stats
+from privtune.models import user_code
 from privtune.search.folder import Manifest, SearchFolder
 from privtune.search.spec import Spec, load_spec
 
 
 def continued(folder: SearchFolder, spec: Spec, dataset: Dataset) -> Spec:
-    """Return `spec` with the seeds that the folder has already. It writes nothing.
+    """Return `spec` with the seeds and the budget that the folder has already. It writes nothing.
 
     Raises:
         InputError: the folder holds anything but this search on this dataset.
@@ -29,7 +31,14 @@ def continued(folder: SearchFolder, spec: Spec, dataset: Dataset) -> Spec:
             f"{folder.path}: holds a different search: {difference}. Choose another --out."
         )
     seeds = list(dict.fromkeys([*stored.seeds, *spec.seeds]))
-    return dataclasses.replace(stored, seeds=seeds, repeats=max(stored.repeats, spec.repeats))
+    return dataclasses.replace(
+        stored,
+        seeds=seeds,
+        repeats=max(stored.repeats, spec.repeats),
+        trials=spec.trials and max(stored.trials or 0, spec.trials),
+        time=spec.time,
+        round_size=spec.round_size,
+    )
 
 
 def begin(folder: SearchFolder, spec: Spec, dataset: Dataset) -> Spec:
@@ -37,11 +46,14 @@ def begin(folder: SearchFolder, spec: Spec, dataset: Dataset) -> Spec:
     spec = continued(folder, spec, dataset)
     if not folder.manifest_file.exists():
         stats = dataset_stats(dataset) | {"provenance": dataset.provenance}
-        several = len(spec.space.choices["model"]) > 1
+        several = len(spec.space.families) > 1
+        method = list(spec.objectives), spec.sampler, spec.racing, spec.folds
         keys = spec.space.keys, ["model"] * several + spec.space.varying
         folder.write_manifest(
-            Manifest(uuid.uuid4().hex, spec.name, spec.objective, spec.table, *keys, stats)
+            Manifest(uuid.uuid4().hex, spec.name, *method, spec.table, *keys, stats)
         )
+    if not folder.spec_file.exists():
+        user_code.write(spec.space.code, folder.code)
     kind = "synthetic dataset" if dataset.synthetic else "dataset"
     write_text(folder.spec_file, f"# Run on the {kind} {dataset.fingerprint}.\n{spec.to_yaml()}")
     return spec
@@ -54,8 +66,17 @@ def _difference(manifest: Manifest, stored: Spec, spec: Spec, dataset: Dataset) 
             f"its dataset is {there['name']} ({there['fingerprint']}), "
             f"not {dataset.name} ({dataset.fingerprint})"
         )
-    if stored.objective != spec.objective:
-        return f"its objective is {stored.objective}, not {spec.objective}"
+    if stored.objectives != spec.objectives:
+        return f"its objective is {_listed(stored.objectives)}, not {_listed(spec.objectives)}"
+    for name in ("sampler", "sampler_seed", "racing", "folds"):
+        if getattr(stored, name) != getattr(spec, name):
+            return f"it has {name} {getattr(stored, name)}, not {getattr(spec, name)}"
+    if stored.space.families.keys() == spec.space.families.keys():
+        for file, _ in sorted(set(stored.space.code) ^ set(spec.space.code)):
+            return f"{file} has changed since it began"
+    if spec.space.sampled:
+        same = list(stored.space.blocks) == list(spec.space.blocks)
+        return None if same else "its space is the other one in its spec.yaml"
     if stored.space.configs.keys() == spec.space.configs.keys():
         return None
     for key in dict.fromkeys([*stored.space.keys, *spec.space.keys]):
@@ -68,5 +89,5 @@ def _difference(manifest: Manifest, stored: Spec, spec: Spec, dataset: Dataset) 
     return "its space combines the same values in other ways"
 
 
-def _listed(values: list[object]) -> str:
+def _listed(values: Sequence[object]) -> str:
     return str(values[0] if len(values) == 1 else values)

@@ -1,10 +1,11 @@
 """runs.parquet and summary.csv, made from the records."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 import pandas as pd
 
-from privtune.core.files import replacing
+from privtune.core.files import replacing, spreadsheet_text
 from privtune.search.folder import Manifest, SearchFolder
 from privtune.search.records import METRICS, Record
 
@@ -37,6 +38,7 @@ _RUN_COLUMNS = {
     "best_epoch": "Int64",
     "parameters": "Int64",
     "collapsed": "bool",
+    "threshold": "float64",
 }
 
 
@@ -47,14 +49,14 @@ def summary_table(manifest: Manifest, runs: pd.DataFrame) -> pd.DataFrame:
     since they would pass for evidence that it has no spread.
     """
     runs = runs[runs["repeat"] == 0]
-    groups = runs.assign(n=runs["status"] == "finished", failed=runs["status"] == "failed").groupby(
-        "configuration", sort=False
-    )
+    counts = {"n": "finished", "pruned": "pruned", "failed": "failed"}
+    flags = {name: runs["status"] == status for name, status in counts.items()}
+    groups = runs.assign(**flags).groupby("configuration", sort=False)
     moments = groups[METRICS].agg(["mean", "std"])
     moments.columns = pd.Index(["_".join(column) for column in moments.columns])
     parts = [
         groups[manifest.keys].first(),
-        groups[["n", "failed", "collapsed"]].sum().astype("int64"),
+        groups[[*counts, "collapsed"]].sum().astype("int64"),
         groups[["parameters"]].first(),
         moments,
         groups[["dataset_fingerprint", "synthetic"]].first(),
@@ -71,5 +73,13 @@ def summary_table(manifest: Manifest, runs: pd.DataFrame) -> pd.DataFrame:
 def write_tables(folder: SearchFolder, runs: pd.DataFrame, summary: pd.DataFrame) -> None:
     with replacing(folder.runs_file) as scratch:
         runs.to_parquet(scratch, index=False)
-    with replacing(folder.summary_file) as scratch:
-        summary.to_csv(scratch, index=False)
+    write_csv(summary, folder.summary_file)
+
+
+def write_csv(table: pd.DataFrame, file: Path) -> None:
+    """Write a table in which no spreadsheet takes a name for a formula."""
+    safe = table.copy()
+    for name in table.select_dtypes(["object", "string"]):
+        safe[name] = table[name].map(lambda v: spreadsheet_text(v) if isinstance(v, str) else v)
+    with replacing(file) as scratch:
+        safe.to_csv(scratch, index=False)

@@ -1,10 +1,11 @@
 """Running packs as Ray Tune trials."""
 
 import logging
+import os
 import tempfile
-import threading
+import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,23 +13,27 @@ from typing import Any
 from ray import tune
 from ray.tune.search import ConcurrencyLimiter, Searcher
 
+from privtune.cluster.placement import Placement
 from privtune.core.environment import environment
-from privtune.core.errors import PrivtuneError
-from privtune.models.config import Run
 from privtune.models.examples import Examples
-from privtune.search.trainable import PackOrder, PackReport, PackTrainable
+from privtune.search.dispatch import Dispatch
+from privtune.search.trainable import PackTrainable
+
+_CHECKPOINT_SECONDS = 60
+_RELEASE_SECONDS = 60
+"""How long a worker waits for the next round before the cluster gets it back."""
 
 
 def run_packs(
-    packs: Iterable[list[Run]],
+    dispatch: Dispatch,
     examples: Examples,
-    *,
-    workers: int,
-    gpu: bool,
-    on_report: Callable[[PackReport], None],
-    stop: threading.Event,
+    folds: int,
+    placement: Placement,
+    should_stop: Callable[[], bool],
 ) -> None:
-    """Train `packs` in their order on the connected Ray, until they are done or `stop` is set."""
+    """Train the packs of `dispatch` on the connected Ray, until they are done or it should stop."""
+    steering = _Steering(dispatch, should_stop)
+    every = float(os.environ.get("PRIVTUNE_CHECKPOINT_SECONDS", _CHECKPOINT_SECONDS))
     with (
         tempfile.TemporaryDirectory(prefix="privtune-") as scratch,
         _quiet(),
@@ -40,40 +45,79 @@ def run_packs(
             TUNE_DISABLE_STRICT_METRIC_CHECKING="1",
             TUNE_FORCE_TRIAL_CLEANUP_S="1",  # Ctrl-C does not wait for the end of a long epoch
             TUNE_GLOBAL_CHECKPOINT_S="1000000",
+            TUNE_MAX_PENDING_TRIALS_PG=str(placement.actors),  # an autoscaler sees each of them
         ),
     ):
-        listener = _Listener(on_report)
         tune.run(
-            tune.with_parameters(PackTrainable, examples=examples),
+            tune.with_parameters(
+                PackTrainable, examples=examples, folds=folds, checkpoint_seconds=every
+            ),
             name="privtune",
-            search_alg=ConcurrencyLimiter(_PackSearcher(packs), workers),
+            search_alg=ConcurrencyLimiter(_PackSearcher(steering), placement.actors),
             num_samples=-1,
-            resources_per_trial={"cpu": 1, "gpu": int(gpu)},
+            resources_per_trial={"cpu": placement.cpus, "gpu": placement.gpus},
             reuse_actors=True,
-            callbacks=[listener],
-            stop=_Stopper(stop),
+            callbacks=[_Listener(steering)],
+            stop=steering,
             storage_path=scratch,
             trial_dirname_creator=lambda trial: trial.trial_id,
             raise_on_failed_trial=False,
             verbose=0,
         )
-    if listener.errors and not stop.is_set():
-        raise PrivtuneError(
-            f"{len(listener.errors)} of the packs failed: {listener.errors[0]}\n"
-            "Finished runs are kept, and the same command trains the rest."
-        )
+    if steering.error:
+        raise steering.error
+
+
+class _Steering(tune.Stopper):
+    """Takes each report, and ends a trial when its worker has something else to do.
+
+    Attributes:
+        error: what the driver raised inside Tune's loop, where it would pass for a trial's error.
+    """
+
+    def __init__(self, dispatch: Dispatch, should_stop: Callable[[], bool]) -> None:
+        self.dispatch, self._should_stop = dispatch, should_stop
+        self._idle_since: dict[str, float] = {}
+        self.error: Exception | None = None
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        # Tune keeps each trial's last result for good.
+        if report := result.pop("report", None):
+            with self.guarded():
+                self.dispatch.reported(trial_id, report)
+        if self.dispatch.is_busy(trial_id):
+            return False
+        idle = time.monotonic() - self._idle_since.setdefault(trial_id, time.monotonic())
+        return self.dispatch.has_waiting or idle > _RELEASE_SECONDS
+
+    def stop_all(self) -> bool:
+        return self.dispatch.finished or self.error is not None or self._should_stop()
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.error = self.error or error
+
+    def __getstate__(self) -> None:
+        """Tune pickles its stopper into a snapshot that is never read."""
 
 
 class _PackSearcher(Searcher):
     """Hands Tune a pack for each trial. The study hears of single runs, as they end."""
 
-    def __init__(self, packs: Iterable[list[Run]]) -> None:
+    def __init__(self, steering: _Steering) -> None:
         super().__init__(metric="done", mode="max")
-        self._packs = iter(packs)
+        self._steering = steering
 
     def suggest(self, trial_id: str) -> Any:
-        pack = next(self._packs, None)
-        return Searcher.FINISHED if pack is None else {"pack": PackOrder(pack)}
+        if self._steering.stop_all():
+            return Searcher.FINISHED
+        with self._steering.guarded():
+            if self._steering.dispatch.has_waiting:
+                return {"pack": self._steering.dispatch.start(trial_id)}
+        return None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         pass
@@ -83,34 +127,17 @@ class _PackSearcher(Searcher):
 
 
 class _Listener(tune.Callback):
-    def __init__(self, on_report: Callable[[PackReport], None]) -> None:
-        self._on_report = on_report
-        self.errors: list[str] = []
-
-    def on_trial_result(
-        self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any
-    ) -> None:
-        self._on_report(result["report"])
+    def __init__(self, steering: _Steering) -> None:
+        self._steering = steering
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        # The file has a line about the time, and then a traceback or Ray's own account.
-        _, *lines = Path(trial.error_file).read_text(errors="replace").strip().splitlines()
-        is_traceback = any(line.lstrip().startswith("File ") for line in lines)
-        self.errors.append(lines[-1 if is_traceback else 0])
-
-
-class _Stopper(tune.Stopper):
-    def __init__(self, stop: threading.Event) -> None:
-        self._stop = stop
-
-    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        return False
-
-    def stop_all(self) -> bool:
-        return self._stop.is_set()
-
-    def __getstate__(self) -> None:
-        """Tune pickles its stopper into a snapshot that is never read, and an event cannot be."""
+        if self._steering.stop_all():
+            return
+        with self._steering.guarded():
+            # The file has a line about the time, and then a traceback or Ray's own account.
+            _, *lines = Path(trial.error_file).read_text(errors="replace").strip().splitlines()
+            is_traceback = any(line.lstrip().startswith("File ") for line in lines)
+            self._steering.dispatch.died(trial.trial_id, lines[-1 if is_traceback else 0][:300])
 
 
 @contextmanager

@@ -33,6 +33,11 @@ def _own_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("PRIVTUNE_CACHE", str(tmp_path / ".cache"))
 
 
+@pytest.fixture
+def no_tracking(monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "none")
+
+
 @pytest.fixture(scope="session")
 def seeded_models(tmp_path_factory):
     """Options of `extract` for YOLOv8n and a Places365 ResNet-50 with seeded weights."""

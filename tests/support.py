@@ -138,3 +138,24 @@ def mlflow_runs(experiment):
     for run in client.search_runs([client.get_experiment_by_name(experiment).experiment_id]):
         by_kind[run.data.tags["privtune.kind"]].append(run)
     return client, by_kind
+
+
+def stored_model(keys, dataset, out):
+    """Train one run in this process and store it as a search's model. Return its result."""
+    from privtune.models.checkpoint import to_bytes
+    from privtune.models.trainer import train
+    from privtune.search.folder import SearchFolder
+    from privtune.search.ledger import Ledger
+    from privtune.search.orders import PackReport
+    from privtune.search.preflight import examples_for
+    from privtune.search.spec import load_spec
+    from privtune.search.winner.export import export
+
+    spec, folder = load_spec({"seeds": 1, "space": keys}), SearchFolder(out)
+    (config,), examples = spec.space.configs.values(), examples_for(spec, dataset)
+    (result,) = train(spec.runs(config), examples)
+    folder.path.mkdir()
+    report = PackReport(0, {}, [result], {result.run: to_bytes(result.weights)})
+    Ledger(spec, folder, lambda _: None).take(report)
+    export(folder, next(folder.records()), spec, dataset, examples, None)
+    return result

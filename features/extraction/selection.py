@@ -13,6 +13,8 @@ from privtune.features.extraction.photos import Photo, Skipped, find_photos
 from privtune.features.labels import SPLIT_SPELLINGS, Labels, encode_labels, read_labels
 from privtune.features.sources import NAMES, open_dataset
 
+UNLABELLED = "none"
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -41,6 +43,8 @@ def select(
 ) -> Selection:
     """Pair the photos in `root` with a label table, a dataset's labels, or their class folders."""
     photos, skipped = find_photos(root, ignored=out)
+    if labels == UNLABELLED:
+        return Selection(root, {photo.name: photo for photo in photos}, skipped, {}, {}, None, None)
     if isinstance(labels, str | Path) and (labels in NAMES or Path(labels).is_dir()):
         labels = open_dataset(labels)
     lender = labels if isinstance(labels, Dataset) else None

@@ -1,9 +1,10 @@
 """The networks that made a dataset's vectors, for the models that fine-tune them."""
 
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -30,9 +31,14 @@ class Trunk:
         """Return the network behind some vectors, if the dataset names it and has its pixels."""
         if dataset.photos is None or (made := dataset.provenance.get(vectors)) is None:
             return None
-        weights = classifier_weights(made["model"], f"{dataset.name}: the model of its {vectors},")
+        return cls.named(made, dataset.name, vectors)
+
+    @classmethod
+    def named(cls, made: Mapping[str, Any], dataset: str, vectors: str) -> Self:
+        """Return the network that a dataset's provenance names for some vectors."""
+        weights = classifier_weights(made["model"], f"{dataset}: the model of its {vectors},")
         if weights.digest != made["weights"]:
-            raise InputError(f"{weights.name}: not the weights that {dataset.name} was made with.")
+            raise InputError(f"{weights.name}: not the weights that {dataset} was made with.")
 
         module, kept = _load(weights), {}
 

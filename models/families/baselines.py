@@ -11,7 +11,7 @@ from privtune.models.config import DirectConfig, Size, key
 from privtune.models.examples import Examples, Floats, Indices
 from privtune.models.inputs import Features, needs
 from privtune.models.registry import register
-from privtune.models.vectors import KeyFeatures
+from privtune.models.vectors import KeyFeatures, UnfittedFeatures
 
 
 class Rule(nn.Module):
@@ -73,12 +73,11 @@ class PersonRule(_Baseline):
 
 
 @dataclass(frozen=True)
-class _People(Features):
+class _People(UnfittedFeatures):
+    reads_entities = True
+
     def lacking(self, examples: Examples) -> str | None:
         return None if self._entities(examples) else needs("person category")
-
-    def fit(self, examples: Examples) -> "_People":
-        return self
 
     def encode(self, examples: Examples) -> tuple[Floats, Indices]:
         counts = examples.count * np.isin(examples.entity, self._entities(examples))

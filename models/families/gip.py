@@ -1,5 +1,6 @@
 """GIP: the Graph Reasoning Model on deep features of the photo and of its objects."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from privtune.models.config import Config, Size, key
 from privtune.models.examples import Examples, Indices, Trunk
 from privtune.models.grm import Design, GraphReasoning
-from privtune.models.inputs import Features, Normalization, needs
+from privtune.models.inputs import Features, Normalization, State, needs
 from privtune.models.nodes import PRIVACY_NODES, NodeFeatures, most_frequent, node_of
 from privtune.models.pixels import lacking_pixels
 from privtune.models.priors import Priors
@@ -81,6 +82,8 @@ class GIP(Config):
 
 @dataclass(frozen=True)
 class DeepFeatures(Features):
+    reads_entities = True
+
     image: Source
     regions: Source
     top_entities: int | None
@@ -115,6 +118,10 @@ class DeepFeatures(Features):
             self, entities, Priors.fit(examples, entities), self.widths(examples), trunks
         )
 
+    def restore(self, state: State, trunks: Mapping[str, Trunk]) -> "DeepEncoder":
+        own = {name: trunks[name] for name in self.trunks}
+        return DeepEncoder(self, state["entities"], Priors.restore(state), state["widths"], own)
+
 
 @dataclass(frozen=True, eq=False)
 class DeepEncoder:
@@ -126,6 +133,9 @@ class DeepEncoder:
 
     def encode(self, examples: Examples) -> tuple["_DeepRows", Indices]:
         return _DeepRows(self, examples), np.arange(len(examples.labels))
+
+    def state(self) -> State:
+        return {"entities": self.entities, "widths": self.widths, **self.priors.state()}
 
 
 class _DeepRows:
@@ -173,6 +183,10 @@ class DeepGraph(nn.Module):
         self.reasoning = GraphReasoning(design, encoder.priors, "bipartite")
 
     def forward(self, images: Tensor, regions: Tensor, places: Tensor) -> Tensor:
+        logits: Tensor = self.reasoning(self.node_features(images, regions, places))
+        return logits
+
+    def node_features(self, images: Tensor, regions: Tensor, places: Tensor) -> Tensor:
         nodes = images.new_zeros(len(images), self._nodes, self._width)
         if "image" in self.sources:
             nodes[:, :PRIVACY_NODES] = self.sources["image"](images)[:, None]
@@ -182,5 +196,4 @@ class DeepGraph(nn.Module):
             types = nodes.new_zeros(len(images), self._nodes, 2)
             types[:, :PRIVACY_NODES, 0] = types[:, PRIVACY_NODES:, 1] = 1
             nodes = torch.cat([types, nodes], dim=2)
-        logits: Tensor = self.reasoning(nodes)
-        return logits
+        return nodes

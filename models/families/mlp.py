@@ -1,4 +1,4 @@
-"""The MLP on the counts, and optionally the confidences, of an image's entities."""
+"""The MLP on the counts, and optionally the confidences, of an image's entities, or its scenes."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,8 @@ from torch import nn
 
 from privtune.models.config import Config, Size, Stacking, key
 from privtune.models.examples import Examples
-from privtune.models.nodes import NodeEncoder, NodeFeatures
+from privtune.models.joint import FlatEncoder, FlatFeatures, Input, flat_features
+from privtune.models.nodes import NodeFeatures
 from privtune.models.perceptron import Perceptron, StackedPerceptron
 from privtune.models.registry import register
 from privtune.models.stack import pad
@@ -30,11 +31,13 @@ class MLP(Config):
     confidence: bool = False
     batch_norm: bool = False
     dropout: float = key(0.0, ge=0, lt=1)
+    input: Input = "entities"
 
-    def features(self) -> NodeFeatures:
-        return NodeFeatures(self.confidence, self.normalize, self.top_entities, self.released)
+    def features(self) -> FlatFeatures:
+        nodes = NodeFeatures(self.confidence, self.normalize, self.top_entities, self.released)
+        return flat_features(self.input, nodes)
 
-    def build(self, encoder: NodeEncoder) -> nn.Module:
+    def build(self, encoder: FlatEncoder) -> nn.Module:
         sizes = [math.prod(encoder.shape), *[self.width] * self.depth]
         return Perceptron(sizes, batch_norm=self.batch_norm, dropout=self.dropout)
 
@@ -44,11 +47,12 @@ class MLP(Config):
         return Size(weights, inputs + 2 * self.depth * self.width, cost, 2 * inputs)
 
     def stacking(self, examples: Examples) -> Stacking:
+        # With dropout each image has its own mask, and its scenes are its own too.
+        rows_repeat = self.input == "entities" and not self.dropout
         return Stacking(
             StackedPerceptron,
             key=(pad(self.width), self.batch_norm, self.dropout > 0),
-            # With dropout each image has its own mask, so no two rows are equal.
-            merge=self._weights(examples, 2) >= _MERGE_FROM and not self.dropout,
+            merge=self._weights(examples, 2) >= _MERGE_FROM and rows_repeat,
             floats=4 * self._weights(examples, self.depth)
             + self.batch_size * (self.features().width(examples) + self.depth * pad(self.width)),
         )

@@ -13,9 +13,10 @@ from torch import Tensor, nn
 from privtune.models.config import DirectConfig, Size, key
 from privtune.models.examples import Examples
 from privtune.models.inputs import Inputs, Normalization
-from privtune.models.nodes import NodeEncoder, NodeFeatures
+from privtune.models.joint import FlatEncoder, FlatFeatures, flat_features
+from privtune.models.nodes import NodeFeatures
 from privtune.models.registry import register
-from privtune.models.vectors import LogitEncoder, LogitFeatures
+from privtune.models.vectors import LogitFeatures
 
 C_GRID = (0.1, 0.5, 1, 1.5, 2, 5, 10, 100, 1000)
 FOLDS = 5
@@ -25,19 +26,19 @@ FOLDS = 5
 @dataclass(frozen=True)
 class SVM(DirectConfig):
     normalize: Normalization = "none"
-    input: Literal["scenes", "scene_tags", "image_tags", "entities"] = "scenes"
+    input: Literal["scenes", "scene_tags", "image_tags", "entities", "both"] = "scenes"
     top_k: int = key(10, ge=1, le=1_000_000)
     c: float | None = key(None, gt=0)
     """Without one, it is cross-validated."""
     class_weights: Literal["search", "balanced", "none"] = "search"
 
-    def features(self) -> LogitFeatures | NodeFeatures:
-        if self.input == "entities":
-            return NodeFeatures(False, self.normalize, self.top_entities)
+    def features(self) -> FlatFeatures:
+        if self.input in ("entities", "both"):
+            return flat_features(self.input, NodeFeatures(False, self.normalize, self.top_entities))
         names = ("imagenet", "scenes") if self.input == "image_tags" else ("scenes",)
         return LogitFeatures(names, self.normalize, None if self.input == "scenes" else self.top_k)
 
-    def build(self, encoder: LogitEncoder | NodeEncoder) -> nn.Module:
+    def build(self, encoder: FlatEncoder) -> nn.Module:
         return Hyperplane(math.prod(encoder.shape))
 
     def size(self, examples: Examples) -> Size:

@@ -2,9 +2,10 @@
 
 import base64
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
@@ -13,6 +14,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from privtune.search.records import PARAMETERS
 from privtune.search.reporting.layout import Layout
 
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000", "#888888")
@@ -142,6 +144,45 @@ def comparison(layout: Layout, positive: str, note: str) -> str:
         by_size.xaxis.set_major_formatter(EngFormatter(sep=""))
         figure.legend(loc="outside right center", frameon=False)
     return picture.uri
+
+
+def pareto(summary: pd.DataFrame, objectives: Sequence[str], note: str) -> str:
+    """The first objective against each of the others, with the Pareto front marked and numbered."""
+    scored, first = summary[summary["n"] > 0], objectives[0]
+    with _drawing(11, 4.2, note) as (figure, picture):
+        panels = figure.subplots(1, len(objectives) - 1, sharey=True, squeeze=False)[0]
+        for axes, other in zip(panels, objectives[1:], strict=True):
+            sized = other == PARAMETERS
+            x = scored[other].astype(float) if sized else 100 * scored[f"{other}_mean"]
+            y, std = (100 * scored[f"{first}_{part}"] for part in ("mean", "std"))
+            front = x[scored["pareto"]].sort_values().index
+            axes.plot(x.drop(front), y.drop(front), "o", color="#bbbbbb", ms=4)
+            line = "o-" if len(objectives) == 2 else "o"
+            axes.errorbar(x[front], y[front], std[front], fmt=line, color=_COLOURS[0], ms=5)
+            for rank in front[:_LEADERS]:
+                shift = {"xytext": (4, 4), "textcoords": "offset points"}
+                axes.annotate(f"#{rank + 1}", (x[rank], y[rank]), size=8, **shift)
+            axes.set_xlabel(other.replace("_", " ") + " (%)" * (not sized))
+            axes.set_xscale(("log" if x.min() > 0 else "symlog") if sized else "linear")
+            axes.grid(alpha=0.25)
+        panels[0].set_ylabel(f"{first.replace('_', ' ')} (%)")
+    return picture.uri
+
+
+def draw_attributions(
+    table: pd.DataFrame, title: str, positive: str, note: str, file: Path
+) -> None:
+    """Write a bar for each of the entities with the largest attributions."""
+    shown = table.loc[table["attribution"].abs().nlargest(_LEADERS).index].sort_values(
+        "attribution"
+    )
+    with _drawing(8, 1.6 + 0.24 * len(shown), note) as (figure, _):
+        axes, values = figure.subplots(), shown["attribution"]
+        axes.barh(range(len(shown)), values, color=np.where(values > 0, _COLOURS[5], _COLOURS[0]))
+        axes.set_yticks(range(len(shown)), shown["entity"].str[:40])
+        axes.axvline(0, color="black", linewidth=0.8)
+        axes.set(title=title, xlabel=f"push towards {positive} (logit)")
+        figure.savefig(file, dpi=120)
 
 
 @contextmanager

@@ -11,16 +11,21 @@ import pandas as pd
 from privtune.core.files import write_text
 from privtune.search.folder import Manifest, SearchFolder
 from privtune.search.records import Record
-from privtune.search.reporting.figures import comparison, depth_curves, heat_maps, leaders
+from privtune.search.reporting.figures import comparison, depth_curves, heat_maps, leaders, pareto
+from privtune.search.reporting.findings import noise_findings, variance_shares
 from privtune.search.reporting.layout import lay_out, references
-from privtune.search.reporting.text import percent, shown_metrics, with_spread
+from privtune.search.reporting.text import interval, percent, shown_metrics, with_spread
 
 MAX_ROWS = 500
 MAX_GRIDS = 6
 
 
 def write_report(
-    folder: SearchFolder, records: Sequence[Record], runs: pd.DataFrame, summary: pd.DataFrame
+    folder: SearchFolder,
+    records: Sequence[Record],
+    runs: pd.DataFrame,
+    summary: pd.DataFrame,
+    best_run: Record | None,
 ) -> None:
     manifest = folder.manifest()
     shown = summary.head(MAX_ROWS)
@@ -43,6 +48,7 @@ def write_report(
     elif not layout and not grids and summary["n"].any():
         caption = "The leading configurations. Bars are one standard deviation over seeds."
         pictures.append((leaders(summary, manifest.objective, note), caption))
+    front = summary[summary["pareto"]] if manifest.objectives[1:] else summary[:0]
     page = templates.get_template("report.html.j2").render(
         search=manifest,
         dataset=manifest.dataset,
@@ -52,6 +58,12 @@ def write_report(
         ranking=shown.to_dict("records"),
         runs={name: group.to_dict("records") for name, group in by_name},
         metrics=shown_metrics(manifest.objective),
+        findings=noise_findings(summary, manifest.objective),
+        shares=variance_shares(summary) if summary["n"].gt(0).sum() > 1 else {},
+        best_run=best_run,
+        front=front.head(MAX_ROWS).to_dict("index"),
+        front_picture=None if front.empty else pareto(summary, manifest.objectives, note),
+        interval=interval,
         grids=grids,
         layout=layout,
         pictures=pictures,
@@ -68,7 +80,7 @@ def write_report(
 
 def _grids(manifest: Manifest, summary: pd.DataFrame, note: str) -> Iterator[dict[str, Any]]:
     """Yield the figures for each setting of the other keys at which depth or width varies."""
-    if not {"depth", "width"} <= set(manifest.keys):
+    if manifest.sampler != "grid" or not {"depth", "width"} <= set(manifest.keys):
         return
     scored = summary[summary["n"] > 0].dropna(subset=["depth", "width"])
     others = [key for key in manifest.keys if key not in ("depth", "width")]

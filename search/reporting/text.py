@@ -18,3 +18,9 @@ def with_spread(row: Mapping[Any, Any], metric: str) -> str:
     """Return a summary row's mean ± deviation. One run has no deviation."""
     mean, std = row[f"{metric}_mean"], row[f"{metric}_std"]
     return percent(mean) + ("" if math.isnan(std) else f" ± {percent(std)}")
+
+
+def interval(row: Mapping[Any, Any], name: str) -> str:
+    """Return a summary row's `name_low` to `name_high`."""
+    low, high = row[f"{name}_low"], row[f"{name}_high"]
+    return "–" if math.isnan(low) else f"{percent(low)} to {percent(high)}"

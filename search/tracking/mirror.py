@@ -1,7 +1,9 @@
 """A search's runs in MLflow: one per configuration, its seeds nested under it, and a summary."""
 
+import csv
 import hashlib
 import json
+import re
 import statistics
 import time
 from collections import defaultdict
@@ -13,10 +15,14 @@ from mlflow.entities import Dataset, DatasetInput, Metric, Param, Run, RunTag
 from privtune.search.folder import SearchFolder
 from privtune.search.records import METRICS, Record
 from privtune.search.tracking.experiments import experiment_of, open_client
+from privtune.search.tracking.logged_model import log_model, register
 from privtune.search.tracking.views import KIND_TAG
+from privtune.search.winner.card import CARD
 
-_ID, _STATE = "privtune.id", "privtune.state"
-_STATUS = {"finished": "FINISHED", "failed": "FAILED", "skipped": "KILLED"}
+_ID, _STATE, _STATISTICS = "privtune.id", "privtune.state", "privtune.statistics"
+_STATISTIC = re.compile(r".*_(ci|boot)_(low|high)|.*within_noise|.*_fold_std|p_value|pareto")
+_SHARE = re.compile(r"importance_.*|seed_variance_share")
+_STATUS = {"finished": "FINISHED", "failed": "FAILED", "pruned": "KILLED", "skipped": "KILLED"}
 
 
 class Mirror:
@@ -33,12 +39,14 @@ class Mirror:
         self.experiment = experiment_of(self._client, self._manifest)
         self._run_ids: dict[str, str] = {}
         self._states: dict[str, str | None] = {}
+        self._statistics: dict[str, str | None] = {}
         self._records: dict[str, dict[str, Record]] = defaultdict(dict)
         for run in self._existing():
             if id_ := run.data.tags.get(_ID):
                 self._run_ids[id_] = run.info.run_id
                 ended = run.info.status != "RUNNING"
                 self._states[id_] = run.data.tags.get(_STATE) if ended else None
+                self._statistics[id_] = run.data.tags.get(_STATISTICS)
 
     def add(self, record: Record) -> None:
         """Log a run and, if it is the last of its configuration, their means."""
@@ -51,12 +59,12 @@ class Mirror:
             tags |= {f"chosen.{name}": str(value) for name, value in record.chosen.items()}
             if record.error:
                 tags["error"] = record.error
+            fold = f" fold={record.fold}" if self._manifest.folds > 1 else ""
             repeat = f" repeat={record.repeat}" if record.repeat else ""
-            name = f"{record.name} seed={record.seed}{repeat}"
+            name = f"{record.name} seed={record.seed}{fold}{repeat}"
             self._open(record.id, "seed", name, record.started_at, tags)
-            counts = {
-                name: getattr(record, name) for name in ("epochs", "best_epoch", "parameters")
-            }
+            counted = ("epochs", "best_epoch", "parameters", "threshold")
+            counts = {name: getattr(record, name) for name in counted}
             self._close(
                 record.id,
                 state,
@@ -65,14 +73,19 @@ class Mirror:
                 _STATUS[record.status],
                 record.finished_at,
             )
-        if len(siblings) >= self._runs_per_config:
+        if 0 < self._runs_per_config <= len(siblings):
             self._summarise(list(siblings.values()))
 
-    def finish(self) -> None:
-        """Log the means of configurations that lack seeds, and the summary run."""
-        for siblings in self._records.values():
-            self._summarise(list(siblings.values()))
-        folder = self._folder
+    def finish(self, registered_name: str) -> str | None:
+        """Log the means of configurations that lack seeds, the statistics, the summary run and
+        the model. Return the model's URI."""
+        folder, rows = self._folder, {}
+        if folder.summary_file.exists():
+            with folder.summary_file.open(encoding="utf-8", newline="") as text:
+                rows = {row["configuration"]: row for row in csv.DictReader(text)}
+        for id_, siblings in self._records.items():
+            self._summarise(records := list(siblings.values()))
+            self._add_statistics(id_, _numbers(rows.get(records[0].name, {}), _STATISTIC))
         files = [folder.report_file, folder.summary_file, folder.runs_file, folder.spec_file]
         files = [file for file in files if file.exists()]
         state = _digest([hashlib.sha256(file.read_bytes()).hexdigest() for file in files])
@@ -80,7 +93,18 @@ class Mirror:
             run_id = self._open("summary", "summary", "summary", time.time(), {})
             for file in files:
                 self._client.log_artifact(run_id, str(file))
-            self._close("summary", state, {}, [], "FINISHED", time.time())
+            shares = _numbers(next(iter(rows.values()), {}), _SHARE)
+            self._close("summary", state, {}, _points(shares, time.time()), "FINISHED", time.time())
+        if not (folder.model / CARD).exists():
+            return None
+        run_id = self._run_ids["summary"]
+        uri = log_model(self._client, self.experiment.id, run_id, folder.model)
+        return register(self._client, uri, run_id, registered_name) if registered_name else uri
+
+    def _add_statistics(self, id_: str, values: dict[str, float]) -> None:
+        if self._statistics.get(id_) != (state := _digest(values)):
+            tags = [RunTag(_STATISTICS, state)]
+            self._client.log_batch(self._run_ids[id_], _points(values, time.time()), tags=tags)
 
     def _configuration(self, record: Record) -> str:
         return self._open(record.config_id, "configuration", record.name, time.time(), {})
@@ -94,6 +118,8 @@ class Mirror:
         finished = [record.metrics() for record in records if record.status == "finished"]
         values: dict[str, float | None] = {
             "n": len(finished),
+            "pruned": sum(record.status == "pruned" for record in records),
+            "failed": sum(record.status == "failed" for record in records),
             "collapsed": sum(record.collapsed for record in records),
             "parameters": first.parameters,
         }
@@ -151,6 +177,12 @@ class Mirror:
 
 def _points(values: Mapping[str, float | None], at: float) -> list[Metric]:
     return [Metric(k, value, int(at * 1000), 0) for k, value in values.items() if value is not None]
+
+
+def _numbers(row: Mapping[str, str], columns: re.Pattern[str]) -> dict[str, float]:
+    """Return some cells of summary.csv, with 1 and 0 for true and false."""
+    cells = {name: cell for name, cell in row.items() if cell and columns.fullmatch(name)}
+    return {name: float({"True": 1, "False": 0}.get(cell, cell)) for name, cell in cells.items()}
 
 
 def _digest(value: object) -> str:

@@ -6,6 +6,10 @@ from pathlib import Path
 _SQLITE = "sqlite:///"
 
 
+def is_tracking() -> bool:
+    return os.environ.get("MLFLOW_TRACKING_URI", "").casefold() != "none"
+
+
 def tracking_uri() -> str:
     uri = os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}runs/mlflow.db"
     file = sqlite_file(uri)

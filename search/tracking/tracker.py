@@ -10,7 +10,7 @@ from typing import Self
 
 from privtune.search.folder import SearchFolder
 from privtune.search.records import Record
-from privtune.search.tracking.settings import mlflow_environment
+from privtune.search.tracking.settings import is_tracking, mlflow_environment
 
 
 class Tracker:
@@ -19,18 +19,27 @@ class Tracker:
     MLflow runs in a process of its own, so that neither its slow start nor an outage ever holds
     the training up. That process ends by itself if this one is killed.
 
+    Args:
+        runs_per_config: after how many runs a configuration's means are logged, or 0 for the end.
+        register: a name in the model registry.
+
     Attributes:
+        model_uri: of the search's model, if it has one.
         experiment: the experiment's name, once the mirror is complete.
         error: why it is not.
     """
 
-    def __init__(self, folder: SearchFolder, runs_per_config: int) -> None:
-        self._arguments = [str(folder.path.absolute()), str(runs_per_config)]
+    def __init__(self, folder: SearchFolder, runs_per_config: int, register: str | None) -> None:
+        self._arguments = [str(folder.path.absolute()), str(runs_per_config), register or ""]
         self._ids: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self.experiment: str | None = None
+        self.model_uri: str | None = None
         self.error: str | None = None
+        self._is_on = is_tracking()
 
     def __enter__(self) -> Self:
+        if not self._is_on:
+            return self
         self._process = subprocess.Popen(
             # -P keeps the user's own modules off the path.
             [sys.executable, "-P", "-m", "privtune.search.tracking.follow", *self._arguments],
@@ -47,9 +56,12 @@ class Tracker:
 
     def add(self, record: Record) -> None:
         """Say that the folder has a new record."""
-        self._ids.put(record.id)
+        if self._is_on:
+            self._ids.put(record.id)
 
     def __exit__(self, *_: object) -> None:
+        if not self._is_on:
+            return
         assert self._process.stdout is not None
         self._ids.put(None)
         try:
@@ -63,6 +75,7 @@ class Tracker:
         if self._process.returncode == 0:
             outcome = json.loads(last_line[0])
             self.experiment, self.error = outcome.get("experiment"), outcome.get("error")
+            self.model_uri = outcome.get("model_uri")
         else:
             self.error = f"its process ended with status {self._process.returncode}"
 

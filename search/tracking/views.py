@@ -24,6 +24,7 @@ def view_path(experiment_id: str, view: str) -> str:
 def view_tags(manifest: Manifest) -> dict[str, str]:
     objective, test = f"{manifest.objective}_mean", "test_balanced_accuracy_mean"
     metrics = [objective, f"{manifest.objective}_std", test, "test_balanced_accuracy_std", "n"]
+    metrics += ["within_noise"]
     seed_metrics = [manifest.objective, "test_balanced_accuracy", "epochs", "best_epoch"]
     keys = manifest.varying[:8]
     ranking = _table("configuration", objective, metrics, keys)

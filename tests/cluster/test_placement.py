@@ -48,7 +48,7 @@ def test_extraction_shares_each_gpu_between_two_actors(seeded_models):
 
 
 def test_a_search_puts_a_pack_on_each_gpu(monkeypatch):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", "unknown://")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "none")
     seen = set()
     spec = {"seeds": 4, "space": {"batch_size": 8}}
     result = search.run(spec, data=small_dataset(), on_progress=lambda _: seen.add(gpu_shares()))

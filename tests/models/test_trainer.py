@@ -5,14 +5,16 @@ import itertools
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 from plain import tensors, train_plain
+from sklearn.metrics import balanced_accuracy_score
 from torch import nn
 
 from privtune.features import demo_dataset, import_tables
 from privtune.models.config import Run
-from privtune.models.examples import TEST, Examples
+from privtune.models.examples import TEST, VAL, Examples
 from privtune.models.families.mlp import MLP
 from privtune.models.inputs import prepare
 from privtune.models.packing import plan_packs
@@ -144,10 +146,27 @@ def test_the_test_split_changes_nothing_but_the_test_measures():
         labels=EXAMPLES.labels ^ in_test,
         count=EXAMPLES.count * (1 + 5 * in_test[EXAMPLES.image]).astype("float32"),
     )
-    runs = [Run(MLP(top_entities=4, weighted_loss=True, max_epochs=20), 1)]
+    runs = [Run(MLP(top_entities=4, weighted_loss=True, max_epochs=20, tune_threshold=True), 1)]
     (one,), (other,) = train(runs, EXAMPLES), train(runs, altered)
     assert one.test != other.test
     assert_same_bits(one, dataclasses.replace(other, test=one.test))
+
+
+def test_a_tuned_threshold_is_the_best_on_validation():
+    plain, tuned = train([Run(MLP(max_epochs=3, tune_threshold=t), 1) for t in (0, 1)], EXAMPLES)
+    inputs = prepare(MLP().features(), EXAMPLES)
+    (module := MLP().build(inputs.encoder)).load_state_dict(tuned.weights)
+    margins = module(torch.from_numpy(inputs.rows[inputs.val.rows])).diff()[:, 0].detach().numpy()
+    best = max(balanced_accuracy_score(inputs.val.labels, margins > cut) for cut in margins)
+    assert tuned.val.balanced_accuracy == pytest.approx(best)
+    assert best > plain.val.balanced_accuracy
+
+
+def test_folds_divide_train_and_val_by_class_and_leave_the_test_alone():
+    splits = np.array([EXAMPLES.in_fold(fold, 4).splits for fold in range(4)])
+    assert ((splits == TEST) == (EXAMPLES.splits == TEST)).all()
+    assert ((splits == VAL).sum(axis=0) == (EXAMPLES.splits != TEST)).all()
+    assert np.ptp((splits == VAL) @ EXAMPLES.labels.astype(int)) <= 1
 
 
 def test_training_stops_at_the_time_limit():

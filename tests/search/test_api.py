@@ -8,11 +8,10 @@ import socket
 import numpy as np
 import pandas as pd
 import pytest
-import ray
 from mlflow import MlflowClient
 
 from privtune import search
-from privtune.core import InputError, PrivtuneError
+from privtune.core import InputError
 from privtune.core.files import locked
 from privtune.features.dataset import Detections
 from privtune.models.config import Run
@@ -138,7 +137,7 @@ def test_a_finished_search_trains_nothing_and_repairs_mlflow(result):
 
 
 def test_a_record_cut_short_is_trained_again(result, monkeypatch):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", "unknown://")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "none")
     shutil.copytree(result.out, "copy")
     record = next(SearchFolder("copy").path.glob("records/*.json"))
     record.write_text(record.read_text()[:500])
@@ -201,17 +200,3 @@ def test_with_mlflow_down_the_search_ends_and_report_fills_it_in(monkeypatch):
     experiment = search.report("out").experiment
     assert MlflowClient(os.environ["MLFLOW_TRACKING_URI"]).get_experiment_by_name(experiment)
     assert len(mlflow_runs(experiment)[1]["seed"]) == 1
-
-
-def test_a_killed_worker_is_a_plain_error(monkeypatch):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", "unknown://")
-
-    def kill_workers(progress):
-        actors = ray._private.state.actors().values()
-        for actor in actors if progress.fraction else ():
-            if actor["State"] == "ALIVE":
-                os.kill(actor["Pid"], 9)
-
-    spec = {"seeds": 1, "space": {"batch_size": 1, "depth": 10}}
-    with pytest.raises(PrivtuneError, match=r"(?s)actor died.*the same command trains the rest"):
-        search.run(spec, data=DATA, on_progress=kill_workers)

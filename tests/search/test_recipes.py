@@ -21,6 +21,7 @@ from privtune.search.spec import load_spec
 from support import mlflow_runs, privtune, small_dataset
 
 CONFIGURATIONS = {
+    "auto": None,
     "comparison": 11,
     "ga-mlp-repeats": 1,
     "ga-mlp-variants": 16,
@@ -50,7 +51,7 @@ def test_reproduce_lists_the_recipes_and_prints_one_that_runs_as_a_spec():
 
 
 @pytest.mark.parametrize("protocol", ["text", "released"])
-@pytest.mark.parametrize("name", recipes())
+@pytest.mark.parametrize("name", sorted(recipes().keys() - {"auto"}))
 def test_each_row_of_a_table_is_one_configuration_of_its_recipe(name, protocol):
     spec = load_spec(recipe_path(name), overrides={"protocol": protocol})
     configs = [config.values() for config in spec.space.configs.values()]

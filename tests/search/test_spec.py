@@ -68,6 +68,7 @@ def test_a_spec_as_people_type_it(text):
 BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
     f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12)
 )
+TPE = "sampler: tpe\ntrials: 5\nspace: "
 THOUSAND = list(range(1, 1001))
 
 
@@ -87,6 +88,19 @@ THOUSAND = list(range(1, 1001))
         ("space: {normalize: zcore}", "Did you mean 'zscore'"),
         ("space: {model: mpl}", "unknown model 'mpl'"),
         ("space: {lr: {low: 1e-4, high: 1}}", "a grid needs a value or a list"),
+        ("sampler: tpe\nspace: {}", "tpe needs a budget"),
+        ("trials: 5\nspace: {}", "a grid takes no trials"),
+        ("time: soon\nspace: {}", "line 1: time cannot be 'soon'"),
+        ("objective: [parameters]\nspace: {}", "one objective must be a val_ measure"),
+        (TPE + "{lr: {low: 1, high: 0.1}}", "needs a low and a high number"),
+        (TPE + "{lr: {min: 1, high: 2}}", "the range for lr has no 'min'"),
+        (TPE + "{dropout: {low: 0, high: 0.5, log: yes}}", "needs a low above 0"),
+        (TPE + "{depth: {low: 1, high: 4, step: 2}}", "does not reach 4 from 1"),
+        (TPE + "{depth: {low: 1, high: 400}}", "depth cannot be '400'"),
+        (TPE + "{normalize: {low: 1, high: 2}}", "takes a list and not a range"),
+        ("space: {model: 'absent:Net'}", "absent:Net: it cannot be imported: ModuleNotFound"),
+        ("space: {model: 'json:loads'}", "json has no nn.Module called loads"),
+        ("space: {model: 'torch.nn:Linear'}", "needs a value for out_features"),
         ("space: {batch_norm: true, batch_size: 1}", "batch_size of at least 2"),
         ("table: table-99\nspace: {}", "unknown table 'table-99'"),
         ("space: {model: s2p, width: 3}", "s2p has no key 'width'"),
@@ -122,6 +136,28 @@ def test_a_bad_spec_gets_its_cause(text, message):
 def test_a_bad_setting_gets_its_cause(setting, message):
     with pytest.raises(InputError, match=message):
         load("space: {}", setting)
+
+
+@pytest.mark.parametrize("time", ["90", "90s", "1.5m", "1.5 Min", "1.5 minutes", "0.025h"])
+def test_a_sampled_spec_is_written_as_it_was_read(time):
+    spec = load(f"time: {time}\n{TPE}{{LR: {{Low: 1e-4, HIGH: 1e-2, log: Yes}}}}")
+    again = load(spec.to_yaml())
+    assert (again.time, again.trials, again.space.blocks) == (90, 5, spec.space.blocks)
+
+
+def test_a_users_model_brings_its_keys_and_what_it_imports():
+    Path("nets").mkdir()
+    Path("nets/parts.py").write_text("from torch.nn import Module")
+    Path("unrelated.py").write_text("")
+    Path("nets/mine.py").write_text(
+        "from typing import Literal\nfrom .parts import Module\nclass Net(Module):\n"
+        "  def __init__(self, n, Units: int, act: Literal['ReLU', 'GELU'] = 'ReLU',"
+        "tag='', f=max): ..."
+    )
+    spec = load("space: {model: 'nets.mine:Net', units: 3, act: gelu, tag: No}")
+    ((config,), files) = configs(spec), [name for name, _ in spec.space.code]
+    assert (config.units, config.act, config.tag) == (3, "GELU", "No")
+    assert files == ["nets/mine.py", "nets/parts.py"]
 
 
 def choices(values):

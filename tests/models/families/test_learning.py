@@ -23,7 +23,7 @@ from privtune.models.measures import Confusion
 from privtune.models.registry import families
 from privtune.models.trainer import train
 
-from support import picture, small_dataset
+from support import picture, small_dataset, stored_model
 
 SMALL_GIP = {"width": 8, "output_width": 4, "classifier_width": 16, "dropout": 0, "batch_size": 16}
 
@@ -52,6 +52,8 @@ def result_of(model, examples=EXAMPLES, seed=789, **keys):
     ("model", "keys"),
     [
         ("mlp", {}),
+        ("mlp", {"input": "scenes"}),
+        ("mlp", {"input": "both"}),
         ("ga-mlp", {}),
         ("ga-mlp", {"batch_norm": False, "transform": True}),
         ("s2p", {}),
@@ -187,6 +189,31 @@ def test_workers_train_on_pixels(photographed):
     space = {"model": ["mlp-image", "resnet-ft"], "image_size": 40, "depth": 0, "max_epochs": 1}
     result = search.run({"seeds": 1, "space": space}, data=photographed)
     assert result.runs["status"].tolist() == ["finished"] * 2
+
+
+def test_a_fine_tuned_network_is_stored_whole(photographed):
+    keys = {"model": "resnet-ft", "image_size": 40, "max_epochs": 1}
+    trained, test = stored_model(keys, photographed, "out"), photographed.splits == TEST
+    private = (search.predict("out", photographed)["label"] == "private").to_numpy()
+    assert Confusion.of(photographed.labels[test], private[test]) == trained.test
+
+
+def test_photos_are_extracted_as_the_training_data_was(photographed, tmp_path, caplog):
+    stored_model({"input": "both", "confidence": True, "max_epochs": 3}, photographed, "out")
+    new = shutil.copytree(f"{photographed.photos.root}/private", tmp_path / "new/private")
+    (new / "broken.jpg").write_bytes(b"no photo")
+    from_photos = search.predict("out", "new").set_index("image")["probability"]
+    expected = search.predict("out", photographed).set_index("image")["probability"]
+    assert len(from_photos) == 20
+    np.testing.assert_allclose(from_photos, expected[from_photos.index], atol=1e-5)
+    assert "broken.jpg is skipped" in caplog.text
+
+    made = photographed.provenance
+    other = dataclasses.replace(
+        photographed, provenance=made | {"scenes": made["scenes"] | {"size": 99}}
+    )
+    with pytest.raises(InputError, match="its scenes were extracted with size 99, not 64"):
+        search.predict("out", other)
 
 
 def test_a_photo_that_changed_or_is_gone_is_named(photographed, tmp_path):

@@ -5,15 +5,17 @@ import torch
 from plain import tensors, train_plain
 from torch import nn
 
+from privtune.models.checkpoint import Checkpoint
 from privtune.models.config import Run
 from privtune.models.examples import Examples
 from privtune.models.families.ga_mlp import GAMLP
 from privtune.models.families.gnn import GNN
 from privtune.models.families.gpa import GPA, HybridGIP, HybridGPA
+from privtune.models.families.mlp import MLP
 from privtune.models.families.s2p import S2P
 from privtune.models.inputs import prepare
 from privtune.models.pack import initial_module
-from privtune.models.trainer import train
+from privtune.models.trainer import Training, train
 
 from support import small_dataset
 from training_support import DEVICES, KeyedDropout, assert_same_bits, assert_same_training
@@ -101,3 +103,21 @@ def test_batch_norm_repeats_to_the_bit(device):
 def test_a_pretrained_s2p_is_that_seeds_own_and_stays_frozen():
     (gpa,), (s2p,) = (train([Run(family(max_epochs=5), 7)], EXAMPLES) for family in (GPA, S2P))
     assert torch.equal(gpa.weights["nodes.s2p.head.weight"], s2p.weights["head.weight"])
+
+
+RESUMED = PACKS | {
+    "mlp": pack(MLP, {"depth": 1}, {}, {"depth": 2}, dropout=0.3, batch_norm=True),
+    "gnn": pack(GNN, dropout=0.2, batch_norm=True)[:1],
+}
+
+
+@pytest.mark.parametrize("name", ["mlp", "gnn", "ga-mlp", "gpa", "s2p"])
+def test_a_run_goes_on_from_its_checkpoint_in_another_pack_to_the_same_bits(name):
+    training = Training(runs := RESUMED[name], EXAMPLES)
+    assert not [result for _ in range(3) for result in training.epoch()]
+    saved = {run: checkpoint.to_bytes() for run, checkpoint in training.checkpoints()}
+    for undisturbed in train(runs, EXAMPLES):
+        resumed = {undisturbed.run: Checkpoint.from_bytes(saved[undisturbed.run])}
+        alone = Training(list(resumed), EXAMPLES, resumed=resumed)
+        (result,) = [r for _ in range(undisturbed.epochs - 3) for r in alone.epoch()]
+        assert_same_bits(result, undisturbed)

@@ -1,0 +1,29 @@
+"""All that is made from a search's records: the tables and the report."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from privtune.search.folder import SearchFolder
+from privtune.search.records import Record
+from privtune.search.reporting.page import write_report
+from privtune.search.stats.columns import with_statistics
+from privtune.search.tables import runs_table, summary_table, write_tables
+from privtune.search.winner.export import best_run
+
+
+@dataclass(frozen=True, eq=False)
+class Views:
+    runs: pd.DataFrame
+    summary: pd.DataFrame
+    best_run: Record | None
+
+
+def write_views(folder: SearchFolder) -> Views:
+    manifest, records = folder.manifest(), list(folder.records())
+    runs = runs_table(manifest, records)
+    summary = with_statistics(summary_table(manifest, runs), runs, records, folder)
+    write_tables(folder, runs, summary)
+    best = best_run(folder, records, summary["configuration"])
+    write_report(folder, records, runs, summary, best)
+    return Views(runs, summary, best)

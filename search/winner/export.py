@@ -1,0 +1,94 @@
+"""Writing OUT/model."""
+
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+
+import numpy as np
+import torch
+
+from privtune.core.errors import InputError
+from privtune.core.files import replacing, write_bytes, write_text
+from privtune.features import Dataset
+from privtune.models import user_code
+from privtune.models.checkpoint import to_bytes
+from privtune.models.examples import Examples
+from privtune.models.inputs import Features
+from privtune.search.folder import SearchFolder
+from privtune.search.records import Record
+from privtune.search.spec import Spec
+from privtune.search.winner.card import CARD, Card
+from privtune.search.winner.shelf import merit, weights_file
+
+WEIGHTS, PREPROCESSING = "weights.safetensors", "preprocessing.safetensors"
+
+
+def best_run(
+    folder: SearchFolder, records: Iterable[Record], ranked: Iterable[str]
+) -> Record | None:
+    """Return the best run, among those with weights, of the first configuration that has one."""
+    kept = [r for r in records if r.status == "finished" and weights_file(folder, r).exists()]
+    objective, names = folder.manifest().objective, {record.name for record in kept}
+    winner = next((name for name in ranked if name in names), None)
+    own = (record for record in kept if record.name == winner)
+    return max(own, key=lambda record: merit(record, objective), default=None)
+
+
+def export(
+    folder: SearchFolder,
+    record: Record,
+    spec: Spec,
+    dataset: Dataset,
+    examples: Examples,
+    data: str | None,
+) -> None:
+    """Store a run as the search's model. The preprocessing is fitted again, to the same bits."""
+    with suppress(InputError):
+        if (there := Card.read(folder.model)).run == record.id and there.data == data:
+            return
+    config = spec.space.config(record.config)
+    features = config.features()
+    if features.lacking(examples):  # its photos are gone
+        return
+    state = features.fit(examples.in_fold(record.fold, spec.folds)).state()
+    arrays = {name: torch.tensor(v) for name, v in state.items() if isinstance(v, np.ndarray)}
+    assert dataset.classes
+    assert record.cut is not None
+    assert record.threshold is not None
+    card = Card(
+        configuration=record.name,
+        config=record.config,
+        run=record.id,
+        seed=record.seed,
+        fold=record.fold,
+        cut=record.cut,
+        threshold=record.threshold,
+        metrics=record.metrics(),
+        classes=dataset.classes,
+        inputs=_inputs(features, record),
+        encoder={name: value for name, value in state.items() if name not in arrays},
+        entities=list(dataset.entities),
+        scenes=list(dataset.scenes),
+        widths={name: dataset.vectors[name].width for name in features.vectors},
+        dataset=dataset.name,
+        data=data,
+        fingerprint=dataset.fingerprint,
+        synthetic=dataset.synthetic,
+        provenance=dict(dataset.provenance),
+    )
+    # A folder without its card is not a model, so that goes first and comes last.
+    (folder.model / CARD).unlink(missing_ok=True)
+    write_bytes(folder.model / PREPROCESSING, to_bytes(arrays))
+    with replacing(folder.model / WEIGHTS) as scratch:
+        shutil.copyfile(weights_file(folder, record), scratch)
+    user_code.write(getattr(config, "code", ()), folder.model / "code")
+    write_text(folder.model / CARD, card.text())
+
+
+def _inputs(features: Features, record: Record) -> list[str]:
+    needed = {
+        "entities": features.reads_entities,
+        "confidences": features.reads_entities and record.config.get("confidence", False),
+        "pixels": features.reads_pixels,
+    }
+    return [name for name in needed if needed[name]] + list(features.vectors)
