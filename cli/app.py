@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from privtune.cli import data, extract, search, winner
+from privtune.cli import data, extract, jobs, search, winner
 from privtune.core.errors import InputError, PrivtuneError
 
 app = typer.Typer(
@@ -19,9 +19,11 @@ app = typer.Typer(
 app.add_typer(data.app, name="data")
 for command in (
     *(extract.extract, search.run, search.reproduce, search.report),
-    *(winner.predict, winner.explain, search.ui),
+    *(winner.predict, winner.explain, search.ui, jobs.doctor),
 ):
     app.command()(command)
+app.command(context_settings={"ignore_unknown_options": True})(jobs.submit)
+app.add_typer(jobs.app, name="jobs")
 
 
 class _Notices(logging.Handler):

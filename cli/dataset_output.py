@@ -11,6 +11,7 @@ from rich.text import Text
 
 from privtune.cli.live import time_left
 from privtune.cli.terminal import literal, out, say, table
+from privtune.core.storage import shown
 from privtune.features import Extraction, ExtractionProgress, dataset_stats
 from privtune.features.extraction.api import SKIPPED_FILE
 from privtune.features.figures import StackedBars, charts
@@ -73,7 +74,7 @@ def print_extraction(extraction: Extraction, folder: Path) -> None:
     if computed := ", ".join(f"{stage} {n:,}" for stage, n in extraction.computed.items()):
         say(f"Photos computed now: {computed}")
     if extraction.skipped:
-        say(f"Skipped {len(extraction.skipped):,}, all listed in {folder / SKIPPED_FILE}:")
+        say(f"Skipped {len(extraction.skipped):,}, all listed in {shown(folder / SKIPPED_FILE)}:")
         example = {reason: image for image, reason in reversed(extraction.skipped)}
         for reason, count in Counter(reason for _, reason in extraction.skipped).most_common(10):
             say(f"  {count:,} × {reason} ({example[reason]}{', …' * (count > 1)})")

@@ -13,6 +13,7 @@ from rich.progress_bar import ProgressBar
 from privtune.cli.terminal import complain, err
 
 _T = TypeVar("_T")
+_LOG_SECONDS = 10
 
 
 @contextmanager
@@ -25,22 +26,28 @@ def live_progress(
         describe: gives the lines for a moment, and the fraction done.
         units: what is kept if the user stops the command.
     """
-    last = -math.inf
+    last, unsaid = -math.inf, list[str]()
 
     def show(moment: _T) -> None:
-        nonlocal last
+        nonlocal last, unsaid
         lines, fraction = describe(moment)
         if err.is_interactive:
             live.update(Group(*lines, ProgressBar(1, fraction, width=60)))
-        elif time.monotonic() - last >= 10:
-            last = time.monotonic()
+        elif time.monotonic() - last >= _LOG_SECONDS:
+            last, unsaid = time.monotonic(), []
             complain("  ".join(lines))
+        else:
+            unsaid = lines
 
     live = Live(console=err, transient=True)
     try:
         if err.is_interactive:
             live.start()
-        yield show
+        try:
+            yield show
+        finally:
+            if unsaid:  # `jobs status` shows a log's last such line
+                complain("  ".join(unsaid))
     except KeyboardInterrupt:
         kept = f" Finished {units} are kept, and the same command does the rest." if units else ""
         complain(f"Stopped.{kept}")

@@ -5,6 +5,7 @@ from privtune.cli.terminal import complain, literal, out, say, table
 from privtune.search import Progress, SearchResult
 from privtune.search.reporting.findings import noise_findings, variance_shares
 from privtune.search.reporting.text import shown_metrics, with_spread
+from privtune.search.tracking.settings import plain_cause, tracking_uri
 
 _TOP_ROWS = 5
 
@@ -13,7 +14,7 @@ def search_status(progress: Progress) -> tuple[list[str], float]:
     count = f"{progress.runs_done}/{progress.runs_total} runs"
     count += " on synthetic data" * progress.synthetic
     if progress.runs_done == progress.runs_total:
-        state = "writing the report"
+        state = "all trained"
     elif progress.seconds_left is None:
         state = "starting"
     else:
@@ -27,7 +28,7 @@ def search_status(progress: Progress) -> tuple[list[str], float]:
 
 
 def print_search(result: SearchResult) -> None:
-    runs, summary = result.runs, result.summary
+    runs, summary, where = result.runs, result.summary, result.address or result.out
     statuses = ", ".join(f"{n} {status}" for status, n in runs["status"].value_counts().items())
     say(
         f"{len(runs)} runs{' on synthetic data' * result.synthetic}: {statuses or 'none yet'} "
@@ -47,15 +48,18 @@ def print_search(result: SearchResult) -> None:
         say(f"× {collapsed} of the runs collapsed to one class. The report marks them.")
     for problem, count in (runs["status"] + ": " + runs["error"]).value_counts().head(6).items():
         say(f"{count} {problem}.")
-    say(f"Report:  {result.out / 'report.html'}")
-    say(f"Tables:  {result.out / 'summary.csv'}, {result.out / 'runs.parquet'}")
+    say(f"Report:  {where}/report.html")
+    say(f"Tables:  {where}/summary.csv, {where}/runs.parquet")
     if (result.out / "model").is_dir():
         uri = f", in MLflow {result.model_uri}" if result.model_uri else ""
-        say(f"Model:   {result.out / 'model'}{uri}")
+        say(f"Model:   {where}/model{uri}")
     if result.experiment:
-        say(f"MLflow:  `privtune ui`, experiment “{result.experiment}”")
+        server = (
+            plain_cause(tracking_uri()) if tracking_uri().startswith("http") else "`privtune ui`"
+        )
+        say(f"MLflow:  {server}, experiment “{result.experiment}”")
     elif result.tracking_error:
         complain(
             f"MLflow is not up to date: {result.tracking_error}\n"
-            f"Nothing is lost: `privtune report {result.out}` fills it in later."
+            f"Nothing is lost: `privtune report {where}` fills it in later."
         )

@@ -1,6 +1,7 @@
 """Reading users' text files, and writing ours so that none is ever half there."""
 
 import json
+import os
 import unicodedata
 import uuid
 from collections.abc import Iterator
@@ -54,9 +55,25 @@ def write_text(path: Path, text: str) -> None:
 
 def write_bytes(path: Path, data: bytes) -> None:
     """Write a file, all or nothing, and create its folder if need be."""
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as scratch:
         scratch.write_bytes(data)
+
+
+def cache_folder() -> Path:
+    import pooch
+
+    return Path(os.environ.get("PRIVTUNE_CACHE") or pooch.os_cache("privtune")).absolute()
+
+
+def visible_files(folder: Path) -> set[str]:
+    """Return the relative paths of the files at any depth, but for hidden ones."""
+    names = (
+        Path(inner, name).relative_to(folder)
+        for inner, _, files in os.walk(folder, followlinks=True)
+        for name in files
+    )
+    return {name.as_posix() for name in names if not any(p.startswith(".") for p in name.parts)}
 
 
 def is_vacant(folder: Path) -> bool:
@@ -67,9 +84,9 @@ def is_vacant(folder: Path) -> bool:
 
 
 @contextmanager
-def locked(folder: Path, job: str) -> Iterator[None]:
+def locked(folder: Path, job: str, name: str = ".lock") -> Iterator[None]:
     """Create `folder`, and keep any other `job` from writing to it during the block."""
-    lock = FileLock(folder / ".lock", blocking=False)
+    lock = FileLock(folder / name, blocking=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()

@@ -3,6 +3,7 @@
 from privtune.features.dataset import Dataset
 from privtune.features.demo import demo_dataset
 from privtune.features.extraction.api import Extraction, ExtractionProgress, extract
+from privtune.features.extraction.submission import submit_extraction
 from privtune.features.fetch import fetch_dataset
 from privtune.features.figures import draw_stats
 from privtune.features.importer import import_tables
@@ -22,4 +23,5 @@ __all__ = [
     "import_tables",
     "open_dataset",
     "save_dataset",
+    "submit_extraction",
 ]

@@ -1,7 +1,6 @@
 """Files that are downloaded once, into a cache."""
 
 import logging
-import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -15,12 +14,6 @@ log = logging.getLogger("privtune")
 
 class DownloadError(Exception):
     """The message is the cause in a few words. The caller says what to do instead."""
-
-
-def cache_folder() -> Path:
-    import pooch
-
-    return Path(os.environ.get("PRIVTUNE_CACHE") or pooch.os_cache("privtune"))
 
 
 def download(url: str, target: Path, is_sound: Callable[[Path], bool] = lambda _: True) -> Path:

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from privtune.core.errors import InputError, PrivtuneError, suggest
+from privtune.core.files import cache_folder
 from privtune.features.archives import Archives, Member
 from privtune.features.dataset import SCENES, SPLITS, Dataset, Detections, Vectors, distinct_names
-from privtune.features.downloads import DownloadError, cache_folder, download
+from privtune.features.downloads import DownloadError, download
 from privtune.features.labels import Labels, encode_labels
 from privtune.features.published import COCO_CLASSES, RECORD_URL, SPLIT_SIZES
 from privtune.features.published_features import read_detections, read_node_features, read_scenes

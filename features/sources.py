@@ -5,23 +5,29 @@ from pathlib import Path
 from filelock import FileLock
 
 from privtune.core.errors import InputError
+from privtune.core.files import cache_folder
+from privtune.core.storage import readable, s3_address
 from privtune.features.dataset import Dataset
 from privtune.features.demo import demo_dataset
-from privtune.features.downloads import cache_folder
 from privtune.features.fetch import RELEASES, fetch_dataset
 from privtune.features.store import MANIFEST, load_dataset
 
 NAMES = ("demo", *RELEASES)
+DATASET_FILES = (MANIFEST, ".parquet")
+"""The endings of the files that make a dataset."""
 
 
 def open_dataset(data: str | Path | Dataset) -> Dataset:
-    """Return the dataset in the folder `data`, or `demo`, `privacyalert` or `ipd`.
+    """Return the dataset in the folder or at the s3:// address `data`, or a built-in one.
 
-    The last two are downloaded at their first use. One never stands in for another: a folder with
-    such a name is used if it holds that very data, and refused if not. A `Path` is always a folder.
+    `privacyalert` and `ipd` are downloaded at their first use. One never stands in for another: a
+    folder with such a name is used if it holds that very data, and refused if not. A `Path` is
+    always a folder.
     """
     if isinstance(data, Dataset):
         return data
+    if s3_address(data):
+        return load_dataset(readable(data))
     folder = Path(data)
     if isinstance(data, Path) or data.casefold() not in NAMES:
         if not folder.exists():
@@ -48,7 +54,14 @@ def lasting_name(data: str | Path | Dataset) -> str | None:
     """Return what opens the same dataset again from any folder, if anything does."""
     if isinstance(data, Dataset):
         return None
-    return str(Path(data).resolve()) if Path(data, MANIFEST).is_file() else str(data).casefold()
+    return s3_address(data) or (
+        str(data).casefold() if is_built_in(data) else str(Path(data).resolve())
+    )
+
+
+def is_built_in(data: str | Path) -> bool:
+    """Return whether `data` is one of `NAMES`, with no dataset folder of that name here."""
+    return isinstance(data, str) and data.casefold() in NAMES and not Path(data, MANIFEST).is_file()
 
 
 def _published(name: str) -> Dataset:

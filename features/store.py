@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from privtune.core.errors import InputError
 from privtune.core.files import is_vacant, read_manifest
+from privtune.core.storage import shown, writable
 from privtune.features.dataset import SPLITS, Dataset, Detections, Floats, Photos, Vectors
 
 FORMAT_VERSION = 1
@@ -29,13 +30,13 @@ def save_dataset(dataset: Dataset, out: str | Path) -> Path:
 
     A folder that already holds this very dataset is left as it is. Any other content is refused.
     """
-    out = Path(out)
-    check_usable(out)
-    if is_vacant(out):
-        replace_dataset(dataset, out)
-    elif load_dataset(out).fingerprint != dataset.fingerprint:
-        raise occupied(out)
-    return out
+    with writable(out, "import", MANIFEST) as (folder, _):
+        check_usable(folder)
+        if is_vacant(folder):
+            replace_dataset(dataset, folder)
+        elif load_dataset(folder).fingerprint != dataset.fingerprint:
+            raise occupied(Path(out))
+    return Path(out)
 
 
 def check_usable(out: Path) -> None:
@@ -45,7 +46,7 @@ def check_usable(out: Path) -> None:
 
 
 def occupied(out: Path) -> InputError:
-    return InputError(f"{out}: already holds something else. Choose another --out.")
+    return InputError(f"{shown(out)}: already holds something else. Choose another --out.")
 
 
 def replace_dataset(dataset: Dataset, out: Path) -> None:

@@ -48,10 +48,18 @@ class Checkpoint:
         return cls(Schedule(**history["schedule"]), history["curves"], **parts)
 
 
+def is_whole(file: Path) -> bool:
+    return _metadata(file) is not None
+
+
 def epoch_of(file: Path) -> int:
     """Return the epochs done in a checkpoint, or 0 if it is not there or cut short."""
+    return int((_metadata(file) or {}).get("epoch", 0))
+
+
+def _metadata(file: Path) -> dict[str, str] | None:
     try:
         with safetensors.safe_open(file, "pt") as opened:
-            return int(opened.metadata()["epoch"])
+            return dict(opened.metadata() or {})
     except (OSError, safetensors.SafetensorError):
-        return 0
+        return None

@@ -5,23 +5,31 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from privtune.search.api import SearchResult, report, reproduce, run
+    from privtune.search.checkup import Check, doctor
     from privtune.search.progress import Progress
+    from privtune.search.submission import submit
     from privtune.search.tracking.ui import serve_ui
     from privtune.search.winner.explanation import Explanation, explain
     from privtune.search.winner.prediction import predict
 
 __all__ = [
+    "Check",
     "Explanation",
     "Progress",
     "SearchResult",
+    "doctor",
     "explain",
     "predict",
     "report",
     "reproduce",
     "run",
     "serve_ui",
+    "submit",
 ]
 _HOMES = {
+    "Check": "checkup",
+    "doctor": "checkup",
+    "submit": "submission",
     "Explanation": "winner.explanation",
     "Progress": "progress",
     "explain": "winner.explanation",

@@ -1,19 +1,22 @@
 """The functions behind `privtune run`, `reproduce` and `report`."""
 
+import errno
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from privtune.core.errors import InputError
+from privtune.core.errors import InputError, PrivtuneError
 from privtune.core.files import locked
+from privtune.core.storage import readable, s3_address, shown, writable
 from privtune.features import Dataset, open_dataset
 from privtune.features.sources import lasting_name
 from privtune.search.driver import Driver
-from privtune.search.folder import SearchFolder
+from privtune.search.folder import MANIFEST, SearchFolder
 from privtune.search.preflight import check_this_machine, examples_for, largest_need
 from privtune.search.progress import Progress
 from privtune.search.recipes import recipe_path
@@ -31,6 +34,8 @@ class SearchResult:
     """A search as its folder holds it."""
 
     out: Path
+    address: str | None
+    """Where the search is on S3, of which `out` is then a copy."""
     runs: pd.DataFrame
     """As in runs.parquet."""
     summary: pd.DataFrame
@@ -83,17 +88,18 @@ def run(
             to resume.
     """
     request = Request(workers, cpus_per_pack, gpus_per_pack)
-    _check_name(register)
+    check_name(register)
     checked = load_spec(
         spec, seeds, overrides, trials=trials, time=time, racing=racing, folds=folds
     )
     dataset = open_dataset(data)
     examples = examples_for(checked, dataset)
     check_this_machine(largest_need(checked, examples))
-    folder = SearchFolder(out or default_out(checked.name))
-    continued(folder, checked, dataset)
+    out = out or default_out(checked.name)
+    if not s3_address(out):
+        continued(SearchFolder(out), checked, dataset)
 
-    with locked(folder.path, "search"):
+    with _opened(out) as folder:
         checked = begin(folder, checked, dataset)
         with Tracker(folder, checked.runs_per_config, register) as tracker:
             driver = Driver(checked, examples, folder, tracker.add, on_progress or (lambda _: None))
@@ -104,7 +110,7 @@ def run(
                 driver.write_study()
                 if views.best_run:
                     export(folder, views.best_run, checked, dataset, examples, lasting_name(data))
-    return _result(folder, views, driver.trained, tracker)
+    return _result(out, folder, views, driver.trained, tracker)
 
 
 def reproduce(recipe: str, *, data: str | Path | Dataset, **options: Any) -> SearchResult:
@@ -114,29 +120,45 @@ def reproduce(recipe: str, *, data: str | Path | Dataset, **options: Any) -> Sea
 
 def report(out: str | Path, *, register: str | None = None) -> SearchResult:
     """Rebuild a search's tables and report from its records, and bring MLflow up to date."""
-    _check_name(register)
-    folder = SearchFolder(out)
-    folder.manifest()
-    with locked(folder.path, "search"), Tracker(folder, 0, register) as tracker:
+    check_name(register)
+    SearchFolder(readable(out)).manifest()
+    with _opened(out) as folder, Tracker(folder, 0, register) as tracker:
         views = write_views(folder)
-    return _result(folder, views, 0, tracker)
+    return _result(out, folder, views, 0, tracker)
+
+
+@contextmanager
+def _opened(out: str | Path) -> Iterator[SearchFolder]:
+    try:
+        with writable(out, "search", MANIFEST) as (path, remote), locked(path, "search"):
+            yield SearchFolder(path, remote)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise PrivtuneError(
+            f"{shown(out)}: the disk is full. Finished runs are kept. Make room, and the same "
+            "command does the rest."
+        ) from None
 
 
 def default_out(name: str) -> Path:
     return Path("runs", re.sub(r"^\.|[^\w.-]+", "_", name))
 
 
-def _check_name(register: str | None) -> None:
+def check_name(register: str | None) -> None:
     if register and not is_tracking():
         raise InputError("--register needs MLflow, and MLFLOW_TRACKING_URI is none.")
     if register is not None and not re.fullmatch(r"\w[\w.-]{0,99}", register):
         raise InputError(f"--register {register}: use up to 100 letters, digits and - _ . in it.")
 
 
-def _result(folder: SearchFolder, views: Views, trained: int, tracker: Tracker) -> SearchResult:
+def _result(
+    out: str | Path, folder: SearchFolder, views: Views, trained: int, tracker: Tracker
+) -> SearchResult:
     manifest = folder.manifest()
     return SearchResult(
         out=folder.path,
+        address=s3_address(out),
         runs=views.runs,
         summary=views.summary,
         objective=manifest.objective,

@@ -4,16 +4,15 @@ import math
 import time
 from contextlib import suppress
 
-from privtune.core.files import write_text
 from privtune.search.folder import SearchFolder
 
 
 class Clock:
     def __init__(self, folder: SearchFolder, budget: float | None) -> None:
-        self._file, self.budget = folder.clock_file, budget or math.inf
+        self._folder, self.budget = folder, budget or math.inf
         self._origin = self._saved = time.monotonic()
         with suppress(FileNotFoundError, ValueError):
-            self._origin -= float(self._file.read_bytes())
+            self._origin -= float(folder.clock_file.read_bytes())
 
     @property
     def spent(self) -> float:
@@ -27,4 +26,4 @@ class Clock:
         """Store the time, unless that was done in the last `every` seconds."""
         if time.monotonic() - self._saved >= every:
             self._saved = time.monotonic()
-            write_text(self._file, f"{self.spent:.3f}\n")
+            self._folder.write(self._folder.clock_file, f"{self.spent:.3f}\n")

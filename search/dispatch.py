@@ -1,5 +1,7 @@
 """The packs that wait and those under way, and what becomes of one that fails."""
 
+import math
+import time
 from collections import Counter, deque
 from collections.abc import Iterable
 from typing import Protocol
@@ -8,6 +10,7 @@ from privtune.core.errors import PrivtuneError
 from privtune.models.config import Run
 from privtune.search.orders import PackOrder, PackReport
 
+_PATIENCE_SECONDS = 2
 MAX_DEATHS = 3
 """Workers that a run may take down on its own before it counts as failed."""
 
@@ -37,7 +40,7 @@ class Dispatch:
         self._work, self._workers = work, workers
         self._waiting = deque(work.next_packs())
         self._under_way: dict[str, dict[Run, None]] = {}
-        self._unheard: set[str] = set()
+        self._unheard: dict[str, float] = {}
         self._deaths: Counter[frozenset[Run]] = Counter()
         self._failed_starts = 0
         self.finished = not self._waiting
@@ -46,19 +49,25 @@ class Dispatch:
     def has_waiting(self) -> bool:
         return bool(self._waiting)
 
+    @property
+    def wants_worker(self) -> bool:
+        """Also where a trial has not got one in a while, as when its node is gone."""
+        oldest = next(iter(self._unheard.values()), math.inf)
+        return self.has_waiting or time.monotonic() - oldest > _PATIENCE_SECONDS
+
     def is_busy(self, trial: str) -> bool:
         return trial in self._under_way
 
     def start(self, trial: str) -> PackOrder:
         pack = self._waiting.popleft()
         self._under_way[trial] = dict.fromkeys(pack)
-        self._unheard.add(trial)
+        self._unheard[trial] = time.monotonic()
         return self._work.order(pack)
 
     def reported(self, trial: str, report: PackReport) -> None:
         if (left := self._under_way.get(trial)) is None:
             return
-        self._unheard.discard(trial)
+        self._unheard.pop(trial, None)
         self._failed_starts = 0
         self._work.take(report)
         if report.fatal:
@@ -97,7 +106,7 @@ class Dispatch:
 
     def _close(self, trial: str) -> None:
         del self._under_way[trial]
-        self._unheard.discard(trial)
+        self._unheard.pop(trial, None)
         if not self._waiting and not self._under_way:
             self._waiting.extend(self._work.next_packs())
             self.finished = not self._waiting

@@ -5,15 +5,19 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from privtune.core.errors import InputError
-from privtune.core.files import read_manifest, write_text
+from privtune.core.files import read_manifest, write_bytes
 from privtune.search.records import Record
 
+if TYPE_CHECKING:
+    from privtune.core.s3 import S3Folder
+
 FORMAT_VERSION = 1
+MANIFEST = "search.json"
 
 
 @dataclass(frozen=True)
@@ -44,9 +48,11 @@ _MANIFEST, _RECORD = TypeAdapter(Manifest), TypeAdapter(Record)
 
 
 class SearchFolder:
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
-        self.manifest_file = self.path / "search.json"
+    """With a `remote`, each file that `write` stores is there before it returns."""
+
+    def __init__(self, path: str | Path, remote: "S3Folder | None" = None) -> None:
+        self.path, self._remote = Path(path), remote
+        self.manifest_file = self.path / MANIFEST
         self.spec_file = self.path / "spec.yaml"
         self.runs_file = self.path / "runs.parquet"
         self.summary_file = self.path / "summary.csv"
@@ -60,6 +66,16 @@ class SearchFolder:
         self._records = self.path / "records"
         self._rounds = self.path / "rounds"
 
+    def write(self, file: Path, data: bytes | str) -> None:
+        write_bytes(file, data.encode() if isinstance(data, str) else data)
+        if self._remote:
+            self._remote.put(file.relative_to(self.path).as_posix(), file)
+
+    def delete(self, file: Path) -> None:
+        if self._remote and file.exists():
+            self._remote.delete(file.relative_to(self.path).as_posix())
+        file.unlink(missing_ok=True)
+
     def manifest(self) -> Manifest:
         try:
             stored = read_manifest(self.manifest_file, "search", FORMAT_VERSION)
@@ -69,13 +85,12 @@ class SearchFolder:
 
     def write_manifest(self, manifest: Manifest) -> None:
         header = {"format": "privtune-search", "format_version": FORMAT_VERSION}
-        write_text(self.manifest_file, json.dumps(header | vars(manifest), indent=1) + "\n")
+        self.write(self.manifest_file, json.dumps(header | vars(manifest), indent=1) + "\n")
 
     def add(self, record: Record, curves: Mapping[str, list[float]], right: bytes) -> None:
         """Store a run. Its file is named after it, so no run is ever there twice."""
-        self._records.mkdir(exist_ok=True)
         stored = dataclasses.asdict(record) | {"curves": curves, "right": right.hex()}
-        write_text(self._records / f"{record.id}.json", json.dumps(stored))
+        self.write(self._records / f"{record.id}.json", json.dumps(stored))
 
     def records(self, ids: Iterable[str] | None = None) -> Iterator[Record]:
         """Yield the stored runs. A file that was cut short counts as a run still to do."""
@@ -96,8 +111,7 @@ class SearchFolder:
         return bytes.fromhex(self._whole(record)["right"])
 
     def add_round(self, number: int, proposals: list[dict[str, Any]]) -> None:
-        self._rounds.mkdir(exist_ok=True)
-        write_text(self._rounds / f"{number:06}.json", json.dumps(proposals))
+        self.write(self._rounds / f"{number:06}.json", json.dumps(proposals))
 
     def round(self, number: int) -> list[dict[str, Any]]:
         """Return what a sampler proposed in a round. One that was cut short is drawn again."""

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from privtune.core.files import write_bytes
-from privtune.models.checkpoint import epoch_of
+from privtune.models.checkpoint import epoch_of, is_whole
 from privtune.models.config import Run
 from privtune.search.folder import SearchFolder
 from privtune.search.orders import PackReport
@@ -14,7 +13,7 @@ from privtune.search.records import Record, Status, run_id
 from privtune.search.scores import Scores
 from privtune.search.space import config_id
 from privtune.search.spec import Spec
-from privtune.search.winner.shelf import Shelf
+from privtune.search.winner.shelf import Shelf, weights_file
 
 
 class Ledger:
@@ -25,6 +24,8 @@ class Ledger:
         self.scores = Scores(spec)
         self._shelf = Shelf(folder, spec, self.scores)
         for record in folder.records():
+            if (weights := weights_file(folder, record)).exists() and not is_whole(weights):
+                continue  # the run is trained again
             self.scores.add(record)
             self._shelf.note(record)
 
@@ -61,7 +62,7 @@ class Ledger:
                 chosen=result.chosen,
             )
         for run, data in report.checkpoints.items():
-            write_bytes(self.checkpoint(run), data)
+            self._folder.write(self.checkpoint(run), data)
 
     def store(
         self,
@@ -89,7 +90,7 @@ class Ledger:
         self._folder.add(record, curves or {}, right)
         self.scores.add(record)
         self._shelf.note(record)
-        self.checkpoint(run).unlink(missing_ok=True)
+        self._folder.delete(self.checkpoint(run))
         self._on_record(record)
 
 

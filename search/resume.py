@@ -5,9 +5,8 @@ import uuid
 from collections.abc import Sequence
 
 from privtune.core.errors import InputError
-from privtune.core.files import is_vacant, write_text
+from privtune.core.files import is_vacant
 from privtune.features import Dataset, dataset_stats
-from privtune.models import user_code
 from privtune.search.folder import Manifest, SearchFolder
 from privtune.search.spec import Spec, load_spec
 
@@ -53,9 +52,10 @@ def begin(folder: SearchFolder, spec: Spec, dataset: Dataset) -> Spec:
             Manifest(uuid.uuid4().hex, spec.name, *method, spec.table, *keys, stats)
         )
     if not folder.spec_file.exists():
-        user_code.write(spec.space.code, folder.code)
+        for name, text in spec.space.code:
+            folder.write(folder.code / name, text)
     kind = "synthetic dataset" if dataset.synthetic else "dataset"
-    write_text(folder.spec_file, f"# Run on the {kind} {dataset.fingerprint}.\n{spec.to_yaml()}")
+    folder.write(folder.spec_file, f"# Run on the {kind} {dataset.fingerprint}.\n{spec.to_yaml()}")
     return spec
 
 

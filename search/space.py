@@ -6,6 +6,7 @@ import itertools
 import json
 import math
 import random
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -78,15 +79,19 @@ class Space:
     @cached_property
     def varying(self) -> list[str]:
         """The keys that tell configurations of one model apart."""
+        keys = {key for _, key in self._varying_by_model}
+        return [key for key in self.keys if key in keys]
+
+    @cached_property
+    def _varying_by_model(self) -> set[tuple[str, str]]:
         seen = {(c.model, k, v) for c in self.configs.values() for k, v in c.values().items()}
-        places = sorted((model, key) for model, key, _ in seen)
-        repeated = {a[1] for a, b in itertools.pairwise(places) if a == b}
-        return [key for key in self.keys if key in repeated]
+        places = Counter((model, key) for model, key, _ in seen)
+        return {place for place, values in places.items() if values > 1}
 
     def name_of(self, config: Config) -> str:
         """Return a name for people, such as `mlp depth=3 width=16`."""
-        values = config.values()
-        own = ((key, values[key]) for key in self.varying if key in values)
+        keys = (key for key in self.varying if (config.model, key) in self._varying_by_model)
+        own = ((key, getattr(config, key)) for key in keys)
         shown = (f"{key}={v if isinstance(v, str) else str(v).lower()}" for key, v in own)
         return " ".join([config.model, *shown])
 

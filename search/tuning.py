@@ -88,7 +88,7 @@ class _Steering(tune.Stopper):
         if self.dispatch.is_busy(trial_id):
             return False
         idle = time.monotonic() - self._idle_since.setdefault(trial_id, time.monotonic())
-        return self.dispatch.has_waiting or idle > _RELEASE_SECONDS
+        return self.dispatch.wants_worker or idle > _RELEASE_SECONDS
 
     def stop_all(self) -> bool:
         return self.dispatch.finished or self.error is not None or self._should_stop()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from privtune.core.errors import InputError
 from privtune.core.files import is_vacant, locked, replacing, spreadsheet_text
+from privtune.core.storage import readable, writable
 from privtune.features.dataset import Dataset
 from privtune.features.extraction.assembly import assemble
 from privtune.features.extraction.cache import CACHE_FILE, Cache
@@ -71,7 +72,7 @@ def extract(
     if not is_vacant(out) and not (out / CACHE_FILE).is_file():
         raise occupied(out)
     extras = {word.strip().lower() for extra in extras for word in extra.split(",")}
-    selection = select(Path(photos), labels, positive, out)
+    selection = select(readable(photos), labels, positive, out)
     stages = plan_stages(
         detector=detector,
         detector_size=detector_size,
@@ -86,7 +87,11 @@ def extract(
         precision=precision.lower(),
     )
 
-    with locked(out, "extraction"), closing(Cache(out)) as cache:
+    with (
+        writable(out, "extraction", CACHE_FILE) as (out, _),
+        locked(out, "extraction"),
+        closing(Cache(out)) as cache,
+    ):
         job = Job(selection, stages, cache, on_progress or (lambda _: None))
         job.run(workers, gpus_per_worker, batch_size)
         skipped = sorted([*selection.skipped, *map(Skipped._make, job.failures.items())])

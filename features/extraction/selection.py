@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from privtune.core.errors import InputError
+from privtune.core.storage import s3_address
 from privtune.features.dataset import Dataset
 from privtune.features.extraction.photos import Photo, Skipped, find_photos
 from privtune.features.labels import SPLIT_SPELLINGS, Labels, encode_labels, read_labels
@@ -45,7 +46,9 @@ def select(
     photos, skipped = find_photos(root, ignored=out)
     if labels == UNLABELLED:
         return Selection(root, {photo.name: photo for photo in photos}, skipped, {}, {}, None, None)
-    if isinstance(labels, str | Path) and (labels in NAMES or Path(labels).is_dir()):
+    if isinstance(labels, str | Path) and (
+        labels in NAMES or s3_address(labels) or Path(labels).is_dir()
+    ):
         labels = open_dataset(labels)
     lender = labels if isinstance(labels, Dataset) else None
     if labels is None:

@@ -10,7 +10,8 @@ from typing import Literal
 
 from privtune.core.environment import environment
 from privtune.core.errors import InputError, PrivtuneError
-from privtune.features.downloads import DownloadError, cache_folder, download, log
+from privtune.core.files import cache_folder
+from privtune.features.downloads import DownloadError, download, log
 
 PLACES_NAMES = "categories_places365.txt"
 

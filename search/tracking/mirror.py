@@ -41,18 +41,25 @@ class Mirror:
         self._states: dict[str, str | None] = {}
         self._statistics: dict[str, str | None] = {}
         self._records: dict[str, dict[str, Record]] = defaultdict(dict)
+        twins = []
         for run in self._existing():
-            if id_ := run.data.tags.get(_ID):
+            if (id_ := run.data.tags.get(_ID)) in self._run_ids:
+                twins.append(run.info.run_id)  # from a request that was sent twice
+            elif id_:
                 self._run_ids[id_] = run.info.run_id
                 ended = run.info.status != "RUNNING"
                 self._states[id_] = run.data.tags.get(_STATE) if ended else None
                 self._statistics[id_] = run.data.tags.get(_STATISTICS)
+        for twin in twins:
+            self._discard(twin)
 
     def add(self, record: Record) -> None:
         """Log a run and, if it is the last of its configuration, their means."""
         siblings = self._records[record.config_id]
         siblings[record.id] = record
         if self._states.get(record.id) != (state := _digest(record.finished_at)):
+            if self._states.get(record.id):  # it was trained again, and its curves would double
+                self._discard(self._run_ids.pop(record.id))
             parent = self._configuration(record)
             tags = {"mlflow.parentRunId": parent, "status": record.status}
             tags |= {"collapsed": str(record.collapsed).lower(), **record.environment}
@@ -105,6 +112,10 @@ class Mirror:
         if self._statistics.get(id_) != (state := _digest(values)):
             tags = [RunTag(_STATISTICS, state)]
             self._client.log_batch(self._run_ids[id_], _points(values, time.time()), tags=tags)
+
+    def _discard(self, run_id: str) -> None:
+        self._client.set_terminated(run_id, "KILLED")
+        self._client.delete_run(run_id)
 
     def _configuration(self, record: Record) -> str:
         return self._open(record.config_id, "configuration", record.name, time.time(), {})

@@ -1,6 +1,7 @@
 """Where MLflow is, and the settings that keep it from contacting anything else."""
 
 import os
+import re
 from pathlib import Path
 
 _SQLITE = "sqlite:///"
@@ -16,6 +17,12 @@ def tracking_uri() -> str:
     return f"{_SQLITE}{file}" if file else uri
 
 
+def plain_cause(error: object) -> str:
+    """Return the first line of a message, without any password in a URI."""
+    line = (str(error).strip() or repr(error)).splitlines()[0]
+    return re.sub(r"://\S*@|(?<=password=)[^&\s]+", lambda m: "://" * ("@" in m[0]), line)[:300]
+
+
 def sqlite_file(uri: str) -> Path | None:
     return Path(uri.removeprefix(_SQLITE)).absolute() if uri.startswith(_SQLITE) else None
 
@@ -26,6 +33,7 @@ def mlflow_environment() -> dict[str, str]:
     return {
         # With the server down, the default retries block for minutes.
         "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+        "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
         **os.environ,
         "MLFLOW_TRACKING_URI": tracking_uri(),
         "MLFLOW_DISABLE_TELEMETRY": "true",

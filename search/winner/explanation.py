@@ -9,8 +9,8 @@ import pandas as pd
 import torch
 
 from privtune.core.errors import InputError
+from privtune.core.storage import s3_address
 from privtune.features import Dataset
-from privtune.features.sources import NAMES
 from privtune.models.examples import VAL, Examples, Indices
 from privtune.models.nodes import PRIVACY_NODES, entries
 from privtune.models.trainer import repeatable
@@ -52,9 +52,10 @@ def explain(
         image: the one to explain on its own. By default, the one that its objects push furthest.
     """
     model = Model(out)
-    card, own_data = model.card, model.card.data
-    source = data or (own_data if own_data in NAMES or Path(own_data or "").exists() else None)
-    if source is None:
+    card, source = model.card, data or model.card.data
+    if source is None or (
+        not data and str(source).startswith("/") and not Path(str(source)).exists()
+    ):
         raise InputError(f"{out}: say with --data where its dataset {card.dataset} is.")
     with dataset_for(card, source) as dataset, repeatable(torch.device("cpu")):
         examples = model.examples(dataset)
@@ -89,7 +90,7 @@ def explain(
         float(output),
         card.classes[1],
         card.synthetic,
-        Path(out, "explanation"),
+        Path("" if s3_address(out) else out, "explanation"),
     )
     _write(result)
     return result

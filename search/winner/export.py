@@ -2,12 +2,10 @@
 
 import shutil
 from collections.abc import Iterable
-from contextlib import suppress
 
 import numpy as np
 import torch
 
-from privtune.core.errors import InputError
 from privtune.core.files import replacing, write_bytes, write_text
 from privtune.features import Dataset
 from privtune.models import user_code
@@ -43,9 +41,6 @@ def export(
     data: str | None,
 ) -> None:
     """Store a run as the search's model. The preprocessing is fitted again, to the same bits."""
-    with suppress(InputError):
-        if (there := Card.read(folder.model)).run == record.id and there.data == data:
-            return
     config = spec.space.config(record.config)
     features = config.features()
     if features.lacking(examples):  # its photos are gone

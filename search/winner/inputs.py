@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from privtune.core.errors import InputError
+from privtune.core.storage import s3_address
 from privtune.features import Dataset, ExtractionProgress, open_dataset
 from privtune.features.extraction.api import extract
 from privtune.features.extraction.selection import UNLABELLED
@@ -26,7 +27,7 @@ def dataset_for(
     on_progress: Callable[[ExtractionProgress], None] | None = None,
 ) -> Iterator[Dataset]:
     """Yield the dataset that `source` names, or that its photos make."""
-    if isinstance(source, Dataset) or Path(source, MANIFEST).is_file():
+    if isinstance(source, Dataset) or s3_address(source) or Path(source, MANIFEST).is_file():
         yield open_dataset(source)
     elif not Path(source).exists():
         if not (isinstance(source, str) and source.casefold() in NAMES):

@@ -11,6 +11,7 @@ import torch
 from safetensors import SafetensorError
 
 from privtune.core.errors import InputError
+from privtune.core.storage import readable
 from privtune.features import Dataset
 from privtune.features.extraction.trunks import Trunk
 from privtune.models.examples import Examples
@@ -29,7 +30,7 @@ class Model:
     """Opened from a search folder, or from a copy of the `model` folder in one."""
 
     def __init__(self, out: str | Path) -> None:
-        search = SearchFolder(out)
+        search = SearchFolder(readable(out))
         folder = search.path if (search.path / CARD).exists() else search.model
         if not (folder / CARD).exists():
             search.manifest()

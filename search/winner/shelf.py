@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from privtune.core.files import write_bytes
 from privtune.search.folder import SearchFolder
 from privtune.search.records import Record
 from privtune.search.scores import Scores
@@ -31,7 +30,7 @@ class Shelf:
     def offer(self, record: Record, weights: bytes) -> None:
         """Write a run's weights if it is its configuration's best so far."""
         if self._is_best(record):
-            write_bytes(weights_file(self._folder, record), weights)
+            self._folder.write(weights_file(self._folder, record), weights)
 
     def note(self, record: Record) -> None:
         """Take a stored record, and delete the weights that it makes needless."""
@@ -45,7 +44,7 @@ class Shelf:
             ranked = sorted(self._best, key=self._mean, reverse=True)
             needless += map(self._best.pop, ranked[KEPT:])
         for one in needless:
-            weights_file(self._folder, one).unlink(missing_ok=True)
+            self._folder.delete(weights_file(self._folder, one))
 
     def _is_best(self, record: Record) -> bool:
         best, objective = self._best.get(record.config_id), self._spec.objective

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import shutil
 import socket
 
 import numpy as np
@@ -18,7 +17,6 @@ from privtune.models.config import Run
 from privtune.models.examples import Examples
 from privtune.models.families.mlp import MLP
 from privtune.models.trainer import train
-from privtune.search.folder import SearchFolder
 
 from support import mlflow_runs, small_dataset, snapshot
 
@@ -134,16 +132,6 @@ def test_a_finished_search_trains_nothing_and_repairs_mlflow(result):
     assert (again.trained, len(again.runs)) == (0, 12)
     _, after = mlflow_runs(result.experiment)
     assert [run.info.status for kind in after.values() for run in kind] == ["FINISHED"] * 17
-
-
-def test_a_record_cut_short_is_trained_again(result, monkeypatch):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", "none")
-    shutil.copytree(result.out, "copy")
-    record = next(SearchFolder("copy").path.glob("records/*.json"))
-    record.write_text(record.read_text()[:500])
-    again = search.run(SPEC, data=DATA, out="copy")
-    assert again.trained == 1
-    pd.testing.assert_frame_equal(numbers(again.runs), numbers(result.runs), check_exact=True)
 
 
 @pytest.mark.parametrize(

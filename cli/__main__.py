@@ -1,0 +1,3 @@
+from privtune.cli.app import main
+
+main()

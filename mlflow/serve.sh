@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# The shared MLflow server: PostgreSQL, proxied artifacts and basic authentication.
+# docs/deployment.md lists the variables. No secret is put on a command line or into a file.
+set -euo pipefail
+
+: "${PGPASSWORD:?set it to the password of the database user}"
+: "${MLFLOW_AUTH_ADMIN_PASSWORD:?set it to a password of at least 12 characters for the user admin}"
+: "${MLFLOW_FLASK_SERVER_SECRET_KEY:?set it to a random text, as from: openssl rand -hex 32}"
+: "${MLFLOW_ARTIFACTS_DESTINATION:?set it to a folder or an s3:// address}"
+export PGHOST=${PGHOST:-127.0.0.1} PGUSER=${PGUSER:-mlflow} PGDATABASE=${PGDATABASE:-mlflow}
+
+# The driver reads the rest of the address from the PG variables.
+database=postgresql+psycopg2:///$PGDATABASE
+
+export MLFLOW_AUTH_CONFIG_PATH=$(mktemp)
+cat >"$MLFLOW_AUTH_CONFIG_PATH" <<END
+[mlflow]
+default_permission = READ
+database_uri = $database
+admin_username = admin
+authorization_function = mlflow.server.auth:authenticate_request_basic_auth
+# Hashing the password again would be most of the time of each request.
+auth_cache_ttl_seconds = 60
+END
+
+export MLFLOW_DISABLE_TELEMETRY=true MLFLOW_MODEL_CATALOG_URI=
+export MLFLOW_ENABLE_AI_GATEWAY=false MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false
+exec mlflow server --app-name basic-auth --backend-store-uri "$database" \
+  --serve-artifacts --artifacts-destination "$MLFLOW_ARTIFACTS_DESTINATION" \
+  --host "${MLFLOW_HOST:-127.0.0.1}" --port "${MLFLOW_PORT:-5000}" --workers "${MLFLOW_WORKERS:-4}"

@@ -1,0 +1,170 @@
+"""Jobs on a head and two workers, with a token, a shared MLflow and S3."""
+
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+import requests
+
+from privtune import search
+from privtune.cluster import Jobs, submission
+from privtune.core import InputError, PrivtuneError
+from privtune.core.storage import writable
+from privtune.features import open_dataset, save_dataset
+from privtune.models.checkpoint import epoch_of
+
+from fault_support import DATA, assert_whole, finished, write_slow_search
+from lab import JOBS, MLFLOW, running_lab
+from support import ROOT, mlflow_runs, privtune, wait_until, write_photos
+
+TINY = {"seeds": 1, "space": {"max_epochs": 2}}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def lab(tmp_path_factory):
+    with running_lab(tmp_path_factory.getbasetemp()) as lab:
+        yield lab
+
+
+def ended(job):
+    log = "".join(Jobs(JOBS).follow(job.id))
+    return Jobs(JOBS).status(job.id), log
+
+
+def test_a_job_with_own_code_and_data_is_stopped_resumed_and_pulled(lab):
+    save_dataset(DATA, "data")
+    write_slow_search("job", epochs=40)
+    command = ["submit", "--address", JOBS, "run", "spec.yaml", "--data", "data"]
+    *told, id_ = privtune(*command).stdout.splitlines()
+    assert MLFLOW in told[-1]
+    there = lab.on_head(Jobs(JOBS).status(id_).out)
+    assert not lab.on_head(Path("data").absolute()).exists()
+    wait_until(lambda: finished(there))
+    assert "STOPPED" in privtune("jobs", "stop", id_, "--address", JOBS).stdout
+    assert 0 < len(before := finished(there)) < 6
+
+    done = privtune(*command, "--wait")
+    again = done.stdout.splitlines()[-1]
+    status = privtune("jobs", "status", again, "--address", JOBS).stdout
+    assert all(part in status for part in ("SUCCEEDED", "6/6 runs", "best"))
+    listed = privtune("jobs", "list", "--address", JOBS).stdout.splitlines()
+    assert [line.split()[:2] for line in listed] == [[id_, "STOPPED"], [again, "SUCCEEDED"]]
+    privtune("jobs", "pull", again, "--address", JOBS, "--out", "pulled")
+    assert_whole("pulled", before)
+    assert len(search.predict("pulled", "data")) == len(DATA.images)
+
+    client, runs = mlflow_runs("job on small (synthetic data)")
+    summary = runs["summary"][0].info
+    assert summary.artifact_uri.startswith("mlflow-artifacts:")
+    assert "report.html" in {file.path for file in client.list_artifacts(summary.run_id)}
+    token = {"Authorization": f"Bearer {lab.secrets['RAY_AUTH_TOKEN']}"}
+    seen = [requests.get(f"{JOBS}/api/jobs/", headers=token).text, done.stderr, repr(runs)]
+    files = [*Path("pulled").rglob("*.*"), *lab.folder.glob("*.log")]
+    seen += [file.read_text(errors="replace") for file in files]
+    assert not [secret for secret in lab.secrets.values() if secret in "".join(seen)]
+
+
+def test_a_search_on_s3_outlives_a_node_and_mlflow(lab):
+    save_dataset(DATA, "s3://bucket/data")
+    write_slow_search("lost", epochs=50)
+    options = {"data": "s3://bucket/data", "out": "s3://bucket/lost"}
+    job = search.submit("spec.yaml", address=JOBS, **options)
+
+    def saved():
+        copies = lab.on_head(lab.folder).glob(".cache/privtune/s3-write/*/bucket/lost")
+        return {f: epoch_of(f) for out in copies for f in out.glob("checkpoints/*.safetensors")}
+
+    wait_until(lambda: len(epochs := saved()) == 2 and min(epochs.values()) >= 10)
+    with pytest.raises(InputError, match="another search is running"):
+        search.run("spec.yaml", **options)
+    at_the_kill = saved()
+    lab.kill("worker2")
+    lab.kill("mlflow")
+    while Jobs(JOBS).status(job.id).status == "RUNNING":
+        assert all(not 0 < now < at_the_kill.get(file, 0) for file, now in saved().items())
+        time.sleep(0.1)
+    lab.start_mlflow()
+    job, log = ended(job)
+    assert job.status == "SUCCEEDED", log
+    assert "MLflow" in log
+    before = finished(Jobs(JOBS).pull(job.id, "pulled"))
+    assert len(before) == 6
+
+    lab.wait_for_mlflow()
+    result = search.run("spec.yaml", **options)
+    assert (result.trained, result.address) == (0, "s3://bucket/lost")
+    assert_whole(result.out, before)
+
+
+def test_an_extraction_is_a_job_too(seeded_models):
+    write_photos("photos", ["public/a.jpg", "private/b.jpg", "private/c d.png"])
+    models = ["--detector", seeded_models["detector"], "--scene-model", "none"]
+    extract = ["extract", "photos", "--out", "made", "--detector-size", "128", *models]
+    id_ = privtune("submit", "--address", JOBS, "--wait", *extract).stdout.splitlines()[-1]
+    assert len(open_dataset(Jobs(JOBS).pull(id_, "made")).images) == 3
+
+
+def test_a_request_that_the_cluster_cannot_meet_fails_the_job():
+    arguments = ["reproduce", "mlp-grid", "--data", "demo", "--gpus-per-pack", "0.5", "--wait"]
+    done = privtune("submit", "--address", JOBS, *arguments, check=False)
+    assert done.returncode == 2
+    assert "the cluster has no GPU" in done.stderr
+
+
+def test_what_is_wrong_is_named_before_a_job_starts(monkeypatch):
+    before = Jobs(JOBS).list()
+    with pytest.raises(InputError, match="Did you mean 'depth'"):
+        search.submit({"space": {"depht": 1}}, address=JOBS, data="demo")
+    with pytest.raises(InputError, match="absent: not found here, nor on the cluster's head"):
+        search.submit(TINY, address=JOBS, data="absent")
+    save_dataset(DATA, "data")
+    monkeypatch.setattr(submission, "MAX_SHIPPED_BYTES", 1000)
+    with pytest.raises(InputError, match="or at an s3:// address"):
+        search.submit(TINY, address=JOBS, data="data")
+    Path("privtune-9.0.dist-info").mkdir()
+    Path("privtune-9.0.dist-info/METADATA").write_text("Name: privtune\nVersion: 9.0\n")
+    monkeypatch.syspath_prepend(Path.cwd())
+    with pytest.raises(InputError, match=r"privtune is 9\.0 here and \S+ there"):
+        search.submit(TINY, address=JOBS, data="demo")
+    assert Jobs(JOBS).list() == before
+
+
+def test_doctor_passes_the_lab_and_names_each_wrong_secret(lab, monkeypatch):
+    def states():
+        checks = list(search.doctor(address=JOBS, out="s3://bucket/runs"))[2:]
+        return {check.subject: (check.state, check.finding) for check in checks}
+
+    assert [state for state, _ in states().values()] == ["ok"] * 3
+    remedies = {
+        "Ray": "RAY_AUTH_TOKEN",
+        "MLflow": "MLFLOW_TRACKING_PASSWORD",
+        "storage": "AWS_SECRET_ACCESS_KEY",
+    }
+    for name in remedies.values():
+        monkeypatch.setenv(name, "mistyped")
+    for subject, (state, finding) in states().items():
+        assert state == "problem"
+        assert remedies[subject] in finding
+        assert "mistyped" not in finding
+
+
+def test_nothing_answers_without_a_secret(monkeypatch):
+    monkeypatch.delenv("RAY_AUTH_TOKEN")
+    monkeypatch.setenv("RAY_AUTH_TOKEN_PATH", "absent")
+    with pytest.raises(InputError, match="wants a token"):
+        Jobs(JOBS).list()
+    url = f"{MLFLOW}/api/2.0/mlflow/experiments/search?max_results=1"
+    for login in (None, ("admin", "password"), ("admin", "password1234")):
+        assert requests.get(url, auth=login).status_code == 401
+    started = subprocess.run([ROOT / "mlflow/serve.sh"], env={}, capture_output=True, text=True)
+    assert "PGPASSWORD: set it" in started.stderr
+
+
+def test_an_s3_folder_that_holds_something_else_is_left_alone():
+    with writable("s3://bucket/mine", "job") as (folder, _):
+        (folder / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match="holds something else"):
+        search.run(TINY, data=DATA, out="s3://bucket/mine")
+    with pytest.raises(PrivtuneError, match="no such bucket"):
+        open_dataset("s3://absent/data")

@@ -1,0 +1,71 @@
+"""What must hold of a search after any fault."""
+
+import functools
+from pathlib import Path
+
+import pandas as pd
+
+from privtune.models.examples import Examples
+from privtune.models.trainer import train
+from privtune.search.folder import SearchFolder
+from privtune.search.space import config_id
+from privtune.search.spec import load_spec
+
+from support import mlflow_runs, small_dataset
+
+DATA = small_dataset()
+SLOW_MODEL = """
+import time
+from torch import nn
+
+class Slow(nn.Linear):
+    def __init__(self, inputs, pause=0.1):
+        super().__init__(inputs, 2)
+        self.pause = pause
+
+    def forward(self, x):
+        time.sleep(self.pause if self.training and len(x) == 100 else 0)
+        return super().forward(x)
+"""
+
+
+def write_slow_search(name, epochs, seeds=2):
+    """Write a spec with a quick pack, and runs that take a tenth of a second for each epoch."""
+    Path("slow.py").write_text(SLOW_MODEL)
+    space = f"[{{depth: [1, 2], max_epochs: 3}}, {{model: 'slow:Slow', max_epochs: {epochs}}}]"
+    Path("spec.yaml").write_text(f"{{name: {name}, seeds: {seeds}, space: {space}}}")
+
+
+def finished(out):
+    """Return when each stored run ended."""
+    return {record.id: record.finished_at for record in SearchFolder(out).records()}
+
+
+@functools.cache
+def undisturbed(run):
+    return train([run], Examples.of(DATA))[0]
+
+
+def assert_whole(out, before):
+    """Each run is there once, with the numbers of a plain call, and those `before` were kept."""
+    folder, spec = SearchFolder(out), load_spec(Path(out, "spec.yaml"))
+    runs = [run for config in spec.space.configs.values() for run in spec.runs(config)]
+    records = {(record.config_id, record.seed): record for record in folder.records()}
+    for run in runs:
+        record, expected = records[config_id(run.config), run.seed], undisturbed(run)
+        assert (record.val, record.test) == (expected.val, expected.test)
+        assert folder.curves(record) == expected.curves
+    assert finished(out).items() >= before.items()
+    table = pd.read_parquet(folder.runs_file)
+    assert table["status"].tolist() == ["finished"] * len(runs)
+    assert not table.duplicated(["configuration", "seed"]).any()
+
+    client, logged = mlflow_runs(f"{spec.name} on small (synthetic data)")
+    ids = [run.data.tags["privtune.id"] for run in logged["seed"]]
+    assert sorted(ids) == sorted(finished(out))
+    assert (len(logged["configuration"]), len(logged["summary"])) == (len(spec.space.configs), 1)
+    assert {run.info.status for kind in logged.values() for run in kind} == {"FINISHED"}
+    for run in logged["seed"]:
+        steps = [p.step for p in client.get_metric_history(run.info.run_id, "curves/val_loss")]
+        assert len(steps) == len(set(steps))
+        assert max(steps) == run.data.metrics["epochs"]
