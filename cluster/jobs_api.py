@@ -44,7 +44,7 @@ class JobsAPI:
     def get(self, path: str) -> Any:
         try:
             return self._call("GET", path).json()
-        except ValueError:
+        except requests.JSONDecodeError:
             raise PrivtuneError(f"{self.address}: not a Ray dashboard.") from None
 
     def job(self, id_: str) -> dict[str, Any]:

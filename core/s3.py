@@ -36,7 +36,7 @@ class S3Folder:
         self._prefix, self._lost = f"{key}/", False
         settings = Config(connect_timeout=5, retries={"mode": "standard"})
         with self._plainly():
-            self._client = boto3.client("s3", config=settings)
+            self._client = boto3.Session().client("s3", config=settings)
         endpoint = hashlib.sha256(self._client.meta.endpoint_url.encode()).hexdigest()[:8]
         self.place = Path(endpoint, self._bucket, key)
 

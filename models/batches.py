@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from privtune.models import randomness
-from privtune.models.config import Run, Stacking
+from privtune.models.config import Run
 from privtune.models.examples import Indices
 from privtune.models.inputs import Split
 from privtune.models.protocol import class_weights
-from privtune.models.stack import pad
 
 _K = TypeVar("_K", bound=Hashable)
 
@@ -28,30 +27,17 @@ def epoch_order(run: Run, epoch: int, images: int) -> Indices:
 
 
 class _Order:
-    """One seed's batches, laid end to end in slots.
+    """One seed's batches, laid end to end in slots. Each is padded with slots that hold no image."""
 
-    A slot holds one image or, where rows are merged, all the images of its batch that have one
-    input row. Each batch is padded with slots that hold none.
-    """
-
-    def __init__(self, run: Run, epoch: int, split: Split, stacking: Stacking) -> None:
+    def __init__(self, run: Run, epoch: int, split: Split, multiple: int) -> None:
         self._seed, self._epoch, self._split = run.seed, epoch, split
         order = epoch_order(run, epoch, len(split.labels))
         rows, self._labels = split.rows[order], split.labels[order]
-        position = np.arange(len(order))
-        self._batch = position // run.config.batch_size
+        self._batch, position = np.divmod(np.arange(len(order)), run.config.batch_size)
         self.images = np.bincount(self._batch)
-
-        filled = self.images
-        if stacking.merge:
-            span = int(rows.max()) + 1
-            distinct, position = np.unique(self._batch * span + rows, return_inverse=True)
-            filled = np.bincount(distinct // span)
-        self.sizes = np.array([pad(size, stacking.net.slot_multiple) for size in filled.tolist()])
-        padding = self.sizes - filled
-        self._slot = position + (np.cumsum(padding) - padding)[self._batch]
-        self.rows = np.full(self.sizes.sum(), rows[0])
-        self.rows[self._slot] = rows
+        self.sizes = -(-self.images // multiple) * multiple
+        self._slot = self._batch * self.sizes[0] + position
+        self.rows = self._by_slot(rows, rows[0])
 
     def loss_weights(self, weighted: bool) -> NDArray[np.float64]:
         """Return `[2, slots]`: a slot's share of its batch's loss, and the positive part of it."""
@@ -63,16 +49,16 @@ class _Order:
         return self._by_slot(1 / self.images[self._batch])
 
     def keys(self) -> NDArray[np.int32]:
-        keys = np.zeros(len(self.rows), np.int32)
-        keys[self._slot] = randomness.image_keys(self._seed, self._epoch, len(self._slot))
-        return keys
+        return self._by_slot(randomness.image_keys(self._seed, self._epoch, len(self._slot)))
 
-    def _by_slot(self, values: NDArray[Any]) -> NDArray[Any]:
-        return np.bincount(self._slot, values, len(self.rows))
+    def _by_slot(self, values: NDArray[Any], padding: int = 0) -> NDArray[Any]:
+        slots = np.full(self.sizes.sum(), padding, values.dtype)
+        slots[self._slot] = values
+        return slots
 
 
 class Epoch:
-    """The batches of every member. Each tensor is `[members, slots]`, batch after batch.
+    """The batches of every member, on the device. Each tensor is `[members, slots]`.
 
     Attributes:
         mass: a slot's weight in the mean loss of its batch.
@@ -80,18 +66,15 @@ class Epoch:
     """
 
     def __init__(
-        self, runs: Sequence[Run], epoch: int, split: Split, stacking: Stacking, like: Tensor
+        self, runs: Sequence[Run], epoch: int, split: Split, multiple: int, like: Tensor
     ) -> None:
         self._like = like
         self._seeds = [run.seed for run in runs]
         by_seed = {run.seed: run for run in runs}
-        assert not stacking.merge or len(by_seed) == 1, (
-            "merged batches differ in size from seed to seed"
-        )
-        self._orders = {seed: _Order(run, epoch, split, stacking) for seed, run in by_seed.items()}
+        self._orders = {seed: _Order(run, epoch, split, multiple) for seed, run in by_seed.items()}
         first = self._orders[runs[0].seed]
         self._sizes: list[int] = first.sizes.tolist()
-        self.images: list[int] = first.images.tolist()
+        self._images: list[int] = first.images.tolist()
         self.mass, self.target = self._gather(
             [(run.seed, run.config.weighted_loss) for run in runs],
             lambda key: self._orders[key[0]].loss_weights(key[1]),
@@ -104,18 +87,17 @@ class Epoch:
         # One seed needs one copy of the inputs, which the products then broadcast.
         seeds = self._seeds if len(self._orders) > 1 else self._seeds[:1]
         rows = self._gather(seeds, lambda seed: self._orders[seed].rows)
-        for step, parts in enumerate(
-            zip(*map(self._split, (rows, self.mass, self.target)), strict=True)
-        ):
-            yield Batch(self, step, *parts)
+        parts = {"rows": rows, "mass": self.mass, "target": self.target}
+        self._parts = {name: self._split(tensor) for name, tensor in parts.items()}
+        for step, images in enumerate(self._images):
+            yield Batch(images, partial(self._part, step))
 
-    @cached_property
-    def shares(self) -> Sequence[Tensor]:
-        return self._split(self._gather(self._seeds, lambda s: self._orders[s].shares())[:, None])
-
-    @cached_property
-    def keys(self) -> Sequence[Tensor]:
-        return self._split(self._gather(self._seeds, lambda s: self._orders[s].keys())[:, None])
+    def _part(self, step: int, name: str) -> Tensor:
+        if name not in self._parts:  # few nets need these
+            make = {"share": _Order.shares, "keys": _Order.keys}[name]
+            whole = self._gather(self._seeds, lambda seed: make(self._orders[seed]))
+            self._parts[name] = self._split(whole[:, None])
+        return self._parts[name][step]
 
     def _split(self, tensor: Tensor) -> Sequence[Tensor]:
         return tensor.split_with_sizes(self._sizes, dim=-1)
@@ -130,24 +112,30 @@ class Epoch:
 
 @dataclass(slots=True)
 class Batch:
-    """One step of an `Epoch`. `rows` is `[members or 1, slots]` positions in `Inputs.rows`."""
+    """One step of an `Epoch`."""
 
-    epoch: Epoch
-    step: int
-    rows: Tensor
-    mass: Tensor
-    target: Tensor
+    images: int
+    part: Callable[[str], Tensor]
 
     @property
-    def images(self) -> int:
-        return self.epoch.images[self.step]
+    def rows(self) -> Tensor:
+        """`[members or 1, slots]`: positions in `Inputs.rows`."""
+        return self.part("rows")
+
+    @property
+    def mass(self) -> Tensor:
+        return self.part("mass")
+
+    @property
+    def target(self) -> Tensor:
+        return self.part("target")
 
     @property
     def share(self) -> Tensor:
         """`[members, 1, slots]`: each slot's share of the batch's images."""
-        return self.epoch.shares[self.step]
+        return self.part("share")
 
     @property
     def keys(self) -> Tensor:
         """`[members, 1, slots]`: each slot's dropout key."""
-        return self.epoch.keys[self.step]
+        return self.part("keys")

@@ -1,7 +1,7 @@
 """A configuration: the keys that every family has, and what a family must provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar
 
@@ -11,6 +11,7 @@ from privtune.models.examples import Examples
 from privtune.models.inputs import Features, Inputs, Normalization
 
 if TYPE_CHECKING:
+    from privtune.models.compiled.pack import CompiledPack
     from privtune.models.stack import Weights
     from privtune.models.stacked_pack import StackedNet
 
@@ -44,9 +45,8 @@ class Stacking:
     """Equal for the configurations that `net` can hold together."""
     floats: float
     """About how many numbers a member works on in a step. It limits the size of a pack."""
-    merge: bool = False
-    """Whether the equal rows of a batch are computed once. Their number depends on the seed, and
-    the shape of a product can change its bits, so such runs pack with their own seed only."""
+    compiled: "Callable[[], type[CompiledPack]] | None" = None
+    """Imports a faster form for the CPU. Numba is not imported until then."""
 
 
 @dataclass(frozen=True)

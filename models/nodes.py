@@ -75,6 +75,12 @@ class NodeEncoder:
     def shape(self) -> tuple[int, ...]:
         return self.shift.shape
 
+    def empty_image(self) -> Floats:
+        """Return the row of an image with no entity. Other rows differ from it in a few nodes."""
+        row = np.zeros(self.shape, np.float32)
+        row[:PRIVACY_NODES] = _PRIVACY_FEATURES[: self.shape[1]]
+        return (row - self.shift) / self.scale
+
     def encode(self, examples: Examples) -> tuple[Floats, Indices]:
         features = self.shape[1]
         image, node, values = entries(examples, self.entities, features)
@@ -86,11 +92,8 @@ class NodeEncoder:
                 for start, end in pairwise(bounds)
             ]
         )
-        rows = np.zeros((len(seen), *self.shape), np.float32)
-        rows[:, :PRIVACY_NODES] = _PRIVACY_FEATURES[:features]
-        rows[row_of[image], node] = values
-        rows -= self.shift
-        rows /= self.scale
+        rows = np.tile(self.empty_image(), (len(seen), 1, 1))
+        rows[row_of[image], node] = (values - self.shift[node]) / self.scale[node]
         return rows, row_of
 
     def state(self) -> State:

@@ -43,8 +43,7 @@ def pack_key(run: Run, examples: Examples) -> Hashable:
     config, stacking = run.config, run.config.stacking(examples)
     if stacking is None:
         return run
-    seed = run.seed if stacking.merge else None
-    batches = config.features(), config.batch_size, run.fold, seed
+    batches = config.features(), config.batch_size, run.fold
     # A repeat is there to show that a training repeats, so it shares nothing with the first.
     return config.model, stacking.key, batches, run.repeat
 

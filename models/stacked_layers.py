@@ -39,7 +39,7 @@ class Linear:
 
 
 class BatchNorm:
-    """`nn.BatchNorm1d`, where a slot counts as often as it holds an image."""
+    """`nn.BatchNorm1d`, where only the slots that hold an image count."""
 
     def __init__(self, stack: Stack, name: str) -> None:
         self._weight, self._bias, self._mean, self._variance = (

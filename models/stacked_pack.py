@@ -1,7 +1,8 @@
 """A pack whose members are batched tensors."""
 
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -9,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from privtune.models.batches import Batch, Epoch
-from privtune.models.config import Run, Stacking
+from privtune.models.capture import CapturedStep, captures
+from privtune.models.config import Run
 from privtune.models.examples import Floats, Indices
 from privtune.models.inputs import Inputs
 from privtune.models.pack import cross_entropy
@@ -54,46 +56,14 @@ class StackedNet(ABC):
         """Fill `Stack.grads` from the gradient of the margins that `forward` returned last."""
 
 
-class StackedPack:
+class PackOnStack:
+    """What a `Pack` does with its members' weights, if they are in a `Stack`."""
+
     def __init__(
-        self,
-        modules: Mapping[Run, nn.Module],
-        stacking: Stacking,
-        inputs: Inputs,
-        device: torch.device,
-        dtype: torch.dtype,
+        self, modules: Mapping[Run, nn.Module], stack: Callable[[list[nn.Module]], Stack]
     ) -> None:
-        assert isinstance(inputs.rows, np.ndarray), "a packed family has its inputs in memory"
         self.runs = sorted(modules, key=lambda run: -len(modules[run].state_dict()))
-        self._stacking, self._train = stacking, inputs.train
-        self._stack = Stack([modules[run] for run in self.runs], stacking.net.padded, device, dtype)
-        laid_out = stacking.net.lay_out(inputs.rows)
-        self._table, *self._constants = (torch.from_numpy(a).to(device, dtype) for a in laid_out)
-        self._net = stacking.net(self._stack, self.runs, *self._constants)
-
-    def train_epoch(self, epoch: int, rates: Sequence[float]) -> Tensor:
-        self._stack.configure(rates, [run.config.weight_decay for run in self.runs])
-        with torch.inference_mode(not self._net.uses_autograd):
-            return self._train_epoch(epoch)
-
-    def _train_epoch(self, epoch: int) -> Tensor:
-        batches = Epoch(self.runs, epoch, self._train, self._stacking, self._table)
-        margins = []
-        for batch in batches:
-            margin = self._net.forward(torch.embedding(self._table, batch.rows), batch)
-            margins.append(margin)
-            odds_against = margin.neg().exp_()
-            self._net.backward((batch.mass / odds_against.add_(1)).sub_(batch.target))
-            self._stack.step()
-        return cross_entropy(torch.cat(margins, 1), batches.mass, batches.target) / len(batches)
-
-    @torch.inference_mode()
-    def margins(self, rows: Indices) -> Tensor:
-        slots = pad(len(rows), self._net.slot_multiple)
-        padded = torch.from_numpy(np.resize(rows, slots)).to(self._table.device)
-        parts = padded[None].split(self.runs[0].config.eval_rows, 1)
-        chunks = (torch.embedding(self._table, part) for part in parts)
-        return torch.cat([self._net.forward(x, None) for x in chunks], 1)[:, : len(rows)]
+        self._stack = stack([modules[run] for run in self.runs])
 
     def weights(self, member: int) -> Weights:
         return self._stack.weights(member)
@@ -108,4 +78,58 @@ class StackedPack:
     def keep(self, members: Sequence[int]) -> None:
         self.runs = [self.runs[member] for member in members]
         self._stack.keep(members)
-        self._net = self._stacking.net(self._stack, self.runs, *self._constants)
+        self._bind()
+
+    def _bind(self) -> None:
+        """Take new views of the stack."""
+        raise NotImplementedError
+
+
+class StackedPack(PackOnStack):
+    def __init__(
+        self,
+        modules: Mapping[Run, nn.Module],
+        net: type[StackedNet],
+        inputs: Inputs,
+        device: torch.device,
+        dtype: torch.dtype,
+    ) -> None:
+        assert isinstance(inputs.rows, np.ndarray), "a packed family has its inputs in memory"
+        super().__init__(modules, lambda members: Stack(members, net.padded, device, dtype))
+        self._kind, self._train = net, inputs.train
+        laid_out = net.lay_out(inputs.rows)
+        self._table, *self._constants = (shared(array).to(device, dtype) for array in laid_out)
+        self._bind()
+
+    def train_epoch(self, epoch: int, rates: Sequence[float]) -> Tensor:
+        self._stack.configure(rates, [run.config.weight_decay for run in self.runs])
+        step = self._captured or self._step
+        with torch.inference_mode(not self._net.uses_autograd):
+            batches = Epoch(self.runs, epoch, self._train, self._net.slot_multiple, self._table)
+            margins = torch.cat([step(batch) for batch in batches], 1)
+            return cross_entropy(margins, batches.mass, batches.target) / len(batches)
+
+    @torch.inference_mode()
+    def margins(self, rows: Indices) -> Tensor:
+        slots = pad(len(rows), self._net.slot_multiple)
+        padded = torch.from_numpy(np.resize(rows, slots)).to(self._table.device)
+        parts = padded[None].split(self.runs[0].config.eval_rows, 1)
+        chunks = (torch.embedding(self._table, part) for part in parts)
+        return torch.cat([self._net.forward(x, None) for x in chunks], 1)[:, : len(rows)]
+
+    def _step(self, batch: Batch) -> Tensor:
+        margin = self._net.forward(torch.embedding(self._table, batch.rows), batch)
+        odds_against = margin.neg().exp_()
+        self._net.backward((batch.mass / odds_against.add_(1)).sub_(batch.target))
+        self._stack.step()
+        return margin
+
+    def _bind(self) -> None:
+        self._net = self._kind(self._stack, self.runs, *self._constants)
+        self._captured = CapturedStep(self._step) if captures(self._table.device) else None
+
+
+def shared(array: Floats) -> Tensor:
+    """Return a tensor on the same memory, also if that is Ray's and cannot be written."""
+    with warnings.catch_warnings(action="ignore"):
+        return torch.from_numpy(array)

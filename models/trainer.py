@@ -20,6 +20,8 @@ from privtune.models.results import CURVES, Result
 from privtune.models.stacked_pack import StackedPack
 from privtune.models.validation import Validation
 
+COMPILED_ON = ("cpu",)
+
 
 class Training:
     """A pack on its way through the protocol, an epoch at a time.
@@ -68,7 +70,10 @@ class Training:
             )
         self._pack: Pack | None = None
         if stacking := config.stacking(examples):
-            self._pack = StackedPack(self._modules, stacking, self._inputs, device, dtype)
+            if stacking.compiled and device.type in COMPILED_ON:
+                self._pack = stacking.compiled()(self._modules, self._inputs, dtype)
+            else:
+                self._pack = StackedPack(self._modules, stacking.net, self._inputs, device, dtype)
         elif not isinstance(config, DirectConfig):
             self._pack = ModulePack(runs[0], self._modules[runs[0]], self._inputs, self._like)
         if resumed and self._pack:

@@ -78,7 +78,7 @@ class _Steering(tune.Stopper):
     def __init__(self, dispatch: Dispatch, should_stop: Callable[[], bool]) -> None:
         self.dispatch, self._should_stop = dispatch, should_stop
         self._idle_since: dict[str, float] = {}
-        self.error: Exception | None = None
+        self.error: BaseException | None = None
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         # Tune keeps each trial's last result for good.
@@ -97,7 +97,7 @@ class _Steering(tune.Stopper):
     def guarded(self) -> Iterator[None]:
         try:
             yield
-        except Exception as error:
+        except BaseException as error:  # one that left `tune.run` would leave its workers alive
             self.error = self.error or error
 
     def __getstate__(self) -> None:

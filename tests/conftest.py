@@ -59,3 +59,17 @@ def ray_cluster():
 
     with ray_session() as capacity:
         yield capacity
+
+
+_GPU = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
+
+
+@pytest.fixture(
+    params=["cpu", "uncompiled", *(pytest.param(way, marks=_GPU) for way in ("cuda", "captured"))]
+)
+def device(request, monkeypatch):
+    """Each way to train. `uncompiled` runs on the CPU what a GPU runs."""
+    if request.param == "uncompiled":
+        monkeypatch.setattr("privtune.models.trainer.COMPILED_ON", ())
+    monkeypatch.setenv("PRIVTUNE_CUDA_GRAPHS", str(int(request.param == "captured")))
+    return "cuda" if request.param in ("cuda", "captured") else "cpu"

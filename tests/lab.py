@@ -78,9 +78,10 @@ class Lab:
 
     def kill(self, name):
         process = self.processes.pop(name)
-        inside = process.children()
-        process.kill()
-        psutil.wait_procs([process, *inside], 10)
+        for first in process.children() or [process]:
+            with suppress(psutil.NoSuchProcess):
+                first.kill()
+        process.wait(30)
 
     def wait(self, name, condition):
         def ready():
@@ -136,7 +137,7 @@ class Lab:
 
         def made():
             with suppress(ClientError):
-                return boto3.client("s3").create_bucket(Bucket=name)
+                return boto3.Session().client("s3").create_bucket(Bucket=name)
 
         self.wait("s3", lambda: listens(8333) and made())
 

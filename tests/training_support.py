@@ -6,10 +6,7 @@ from torch import nn
 
 from privtune.models import randomness
 
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
-]
+
 
 
 class KeyedDropout(nn.Module):

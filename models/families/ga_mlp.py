@@ -1,7 +1,7 @@
 """GA-MLP: the steps of a graph network, with no edges (section 6.3 and Appendix D)."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,9 @@ from privtune.models.nodes import NodeEncoder, NodeFeatures
 from privtune.models.perceptron import Perceptron, halving, xavier
 from privtune.models.registry import register
 from privtune.models.stacked_ga_mlp import StackedGAMLP
+
+if TYPE_CHECKING:
+    from privtune.models.compiled.pack import CompiledPack
 
 _COLUMNS_PER_IMAGE = 8
 """About how many nodes the packed form computes for an image."""
@@ -46,7 +49,14 @@ class GAMLP(Config):
 
     def stacking(self, examples: Examples) -> Stacking:
         design = (self.depth, self.width, self.transform, self.batch_norm)
-        return Stacking(StackedGAMLP, design, self.batch_size * self.size(examples).activations)
+        floats = self.batch_size * self.size(examples).activations
+        return Stacking(StackedGAMLP, design, floats, _compiled)
+
+
+def _compiled() -> "type[CompiledPack]":
+    from privtune.models.compiled.ga_mlp import CompiledGAMLP
+
+    return CompiledGAMLP
 
 
 class GraphAgnostic(nn.Module):

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from torch import nn
 
@@ -14,9 +14,11 @@ from privtune.models.perceptron import Perceptron, StackedPerceptron
 from privtune.models.registry import register
 from privtune.models.stack import pad
 
-_MERGE_FROM = 3000
-"""Multiply-adds of the first two layers. Below this a step is mostly call overhead, so a pack of
-many seeds gains more than merged rows do."""
+if TYPE_CHECKING:
+    from privtune.models.compiled.pack import CompiledPack
+
+_COMPILED_WIDTH = 256
+"""Past this, a layer no longer fits in the cache, and dense products win."""
 _STEP_OVERHEAD = 600
 """What a layer costs besides its arithmetic, in multiply-adds for one image."""
 
@@ -42,18 +44,18 @@ class MLP(Config):
         return Perceptron(sizes, batch_norm=self.batch_norm, dropout=self.dropout)
 
     def size(self, examples: Examples) -> Size:
-        weights, inputs = self._weights(examples, self.depth), self.features().width(examples)
+        weights, inputs = self._weights(examples), self.features().width(examples)
         cost = weights + _STEP_OVERHEAD * self.depth
         return Size(weights, inputs + 2 * self.depth * self.width, cost, 2 * inputs)
 
     def stacking(self, examples: Examples) -> Stacking:
-        # With dropout each image has its own mask, and its scenes are its own too.
-        rows_repeat = self.input == "entities" and not self.dropout
+        # Dropout fills the zeros of the inputs in, and batch norm those of the gradients.
+        sparse = self.input == "entities" and not (self.dropout or self.batch_norm)
         return Stacking(
             StackedPerceptron,
             key=(pad(self.width), self.batch_norm, self.dropout > 0),
-            merge=self._weights(examples, 2) >= _MERGE_FROM and rows_repeat,
-            floats=4 * self._weights(examples, self.depth)
+            compiled=_compiled if sparse and self.width <= _COMPILED_WIDTH else None,
+            floats=4 * self._weights(examples)
             + self.batch_size * (self.features().width(examples) + self.depth * pad(self.width)),
         )
 
@@ -61,5 +63,11 @@ class MLP(Config):
     def smallest_batch(self) -> int:
         return 1 + self.batch_norm
 
-    def _weights(self, examples: Examples, depth: int) -> int:
-        return pad(self.width) * (self.features().width(examples) + (depth - 1) * pad(self.width))
+    def _weights(self, examples: Examples) -> int:
+        return pad(self.width) * (self.features().width(examples) + (self.depth - 1) * pad(self.width))
+
+
+def _compiled() -> "type[CompiledPack]":
+    from privtune.models.compiled.perceptron import CompiledPerceptron
+
+    return CompiledPerceptron

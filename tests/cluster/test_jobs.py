@@ -34,7 +34,7 @@ def ended(job):
 
 def test_a_job_with_own_code_and_data_is_stopped_resumed_and_pulled(lab):
     save_dataset(DATA, "data")
-    write_slow_search("job", epochs=40)
+    write_slow_search("job", epochs=25, seeds=4)
     command = ["submit", "--address", JOBS, "run", "spec.yaml", "--data", "data"]
     *told, id_ = privtune(*command).stdout.splitlines()
     assert MLFLOW in told[-1]
@@ -42,12 +42,13 @@ def test_a_job_with_own_code_and_data_is_stopped_resumed_and_pulled(lab):
     assert not lab.on_head(Path("data").absolute()).exists()
     wait_until(lambda: finished(there))
     assert "STOPPED" in privtune("jobs", "stop", id_, "--address", JOBS).stdout
-    assert 0 < len(before := finished(there)) < 6
+    before = finished(there)
+    assert 0 < len(before) < 12
 
     done = privtune(*command, "--wait")
     again = done.stdout.splitlines()[-1]
     status = privtune("jobs", "status", again, "--address", JOBS).stdout
-    assert all(part in status for part in ("SUCCEEDED", "6/6 runs", "best"))
+    assert all(part in status for part in ("SUCCEEDED", "12/12 runs", "Best")), status
     listed = privtune("jobs", "list", "--address", JOBS).stdout.splitlines()
     assert [line.split()[:2] for line in listed] == [[id_, "STOPPED"], [again, "SUCCEEDED"]]
     privtune("jobs", "pull", again, "--address", JOBS, "--out", "pulled")
@@ -98,11 +99,11 @@ def test_a_search_on_s3_outlives_a_node_and_mlflow(lab):
 
 
 def test_an_extraction_is_a_job_too(seeded_models):
-    write_photos("photos", ["public/a.jpg", "private/b.jpg", "private/c d.png"])
+    write_photos("photos", [f"{kind}/a {n}.jpg" for kind in ("public", "private") for n in "123"])
     models = ["--detector", seeded_models["detector"], "--scene-model", "none"]
     extract = ["extract", "photos", "--out", "made", "--detector-size", "128", *models]
     id_ = privtune("submit", "--address", JOBS, "--wait", *extract).stdout.splitlines()[-1]
-    assert len(open_dataset(Jobs(JOBS).pull(id_, "made")).images) == 3
+    assert len(open_dataset(Jobs(JOBS).pull(id_, "made")).images) == 6
 
 
 def test_a_request_that_the_cluster_cannot_meet_fails_the_job():
@@ -144,7 +145,7 @@ def test_doctor_passes_the_lab_and_names_each_wrong_secret(lab, monkeypatch):
     for name in remedies.values():
         monkeypatch.setenv(name, "mistyped")
     for subject, (state, finding) in states().items():
-        assert state == "problem"
+        assert state == "problem", subject
         assert remedies[subject] in finding
         assert "mistyped" not in finding
 

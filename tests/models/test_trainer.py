@@ -21,7 +21,7 @@ from privtune.models.packing import plan_packs
 from privtune.models.trainer import train
 
 from support import ROOT, real_data, small_dataset
-from training_support import DEVICES, KeyedDropout, assert_same_bits, assert_same_training
+from training_support import KeyedDropout, assert_same_bits, assert_same_training
 
 EXAMPLES = Examples.of(small_dataset())
 """161 training images, so that the last batch of 40 has one."""
@@ -60,20 +60,18 @@ def mixed_pack(seeds=(1, 2), widths=(5, 8), **common):
 
 PACKS = {
     "narrow": mixed_pack(),
-    "merged rows": mixed_pack(seeds=[3], widths=(60, 64)),
+    "wide": mixed_pack(seeds=[3], widths=(116, 120)),
     "batch norm": mixed_pack(batch_norm=True, normalize="none"),
-    "merged batch norm": mixed_pack(seeds=[3], widths=(60, 64), batch_norm=True, confidence=True),
+    "wide batch norm": mixed_pack(seeds=[3], widths=(60, 64), batch_norm=True, confidence=True),
     "released": mixed_pack(protocol="released", confidence=True),
     "dropout": mixed_pack(dropout=True, confidence=True, normalize="pooled"),
     "dropout and batch norm": mixed_pack(dropout=True, batch_norm=True, top_entities=4),
 }
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", PACKS)
 def test_each_member_trains_as_it_would_alone(name, device):
     runs = PACKS[name]
-    assert runs[0].config.stacking(EXAMPLES).merge == ("merged" in name)
     results = train(runs, EXAMPLES, device, torch.float64)
     for run, result in zip(runs, results, strict=True):
         plain = train_alone(run)
@@ -92,7 +90,6 @@ class UnpackedMLP(MLP):
         return None
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_a_module_with_no_packed_form_follows_the_same_protocol(device):
     run = Run(UnpackedMLP(batch_size=40, batch_norm=True, weighted_loss=True, weight_decay=0.01), 5)
     (result,) = train([run], EXAMPLES, device, torch.float64)
@@ -127,7 +124,6 @@ def test_the_grid_has_the_same_bits_however_it_is_divided():
             assert_same_bits(result, first[result.run])
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_a_member_that_diverges_fails_alone(device):
     sound = [Run(MLP(depth=depth, max_epochs=5), 1) for depth in (5, 1)]
     first, wild, last = train([sound[0], Run(MLP(lr=1e30), 1), sound[1]], EXAMPLES, device)

@@ -113,6 +113,7 @@ def test_a_full_disk_stops_the_search_and_loses_nothing(tmp_path):
         with pytest.raises(PrivtuneError, match="the disk is full"):
             search.run(spec, data=DATA, out=small)
         shutil.copytree(small, "out")
-    assert 0 < len(before := finished("out")) < 16
+    before = finished("out")
+    assert 0 < len(before) < 16
     assert search.run(spec, data=DATA, out="out").trained == 16 - len(before)
     assert_whole("out", before)

@@ -18,7 +18,7 @@ from privtune.models.pack import initial_module
 from privtune.models.trainer import Training, train
 
 from support import small_dataset
-from training_support import DEVICES, KeyedDropout, assert_same_bits, assert_same_training
+from training_support import KeyedDropout, assert_same_bits, assert_same_training
 
 EXAMPLES = Examples.of(small_dataset(scenes=45), ["scenes"])
 
@@ -66,7 +66,6 @@ def train_alone(run):
     return train_plain(module, run, data, lambda epoch, at: batch.update(epoch=epoch, at=at))
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", PACKS)
 def test_each_member_trains_as_its_plain_module_does(name, device):
     for result in train(PACKS[name], EXAMPLES, device, torch.float64):
@@ -92,7 +91,6 @@ def test_a_run_has_the_same_bits_alone(name):
         assert_same_bits(result, *train([result.run], EXAMPLES))
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_batch_norm_repeats_to_the_bit(device):
     first, again = (
         train([Run(GAMLP(max_epochs=9), 1, repeat=n)], EXAMPLES, device) for n in (0, 1)

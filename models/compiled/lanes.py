@@ -1,0 +1,149 @@
+"""Vectors in registers, which Numba lacks. LLVM splits each into as many as the CPU needs.
+
+Positions count elements from the start of a contiguous array of any shape, and are not checked.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+LANES = 8
+"""Every dimension of a matrix is a multiple of this."""
+
+
+class _Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"{dtype}x{count}")
+
+
+class _Model(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: _Vector) -> None:
+        element = manager.lookup(kind.dtype).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(element, kind.count))
+
+
+register_model(_Vector)(_Model)
+
+
+def _operation(result: Any, arguments: list[Any], emit: Callable[..., Any]) -> Any:
+    """Return an intrinsic's signature and code. `emit` gets an array as its first element."""
+
+    def generate(context: Any, builder: Any, _: Any, values: list[Any]) -> Any:
+        plain = [
+            context.make_array(kind)(context, builder, value).data
+            if isinstance(kind, types.Array)
+            else value
+            for kind, value in zip(arguments, values, strict=True)
+        ]
+        made = emit(builder, *plain)
+        return context.get_dummy_value() if result == types.none else made
+
+    return result(*arguments), generate
+
+
+def _address(builder: Any, data: Any, at: Any, count: int) -> Any:
+    vector = ir.VectorType(data.type.pointee, count)
+    return builder.bitcast(builder.gep(data, [at]), vector.as_pointer())
+
+
+def _load(builder: Any, data: Any, at: Any, count: int) -> Any:
+    return builder.load(_address(builder, data, at, count), align=4)
+
+
+def _store(builder: Any, data: Any, at: Any, vector: Any) -> Any:
+    return builder.store(vector, _address(builder, data, at, vector.type.count), align=4)
+
+
+def _shuffle(builder: Any, one: Any, other: Any, picks: list[int]) -> Any:
+    mask = ir.Constant(ir.VectorType(ir.IntType(32), len(picks)), picks)
+    return builder.shuffle_vector(one, other, mask)
+
+
+@intrinsic(prefer_literal=True)
+def load(_: Any, array: Any, at: Any, count: Any) -> Any:
+    size = count.literal_value
+    return _operation(
+        _Vector(array.dtype, size),
+        [array, types.intp, count],
+        lambda builder, data, at, _: _load(builder, data, at, size),
+    )
+
+
+@intrinsic
+def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
+    return _operation(types.none, [array, types.intp, vector], _store)
+
+
+@intrinsic
+def add_to(_: Any, array: Any, at: Any, vector: Any) -> Any:
+    def emit(builder: Any, data: Any, at: Any, vector: Any) -> None:
+        _store(builder, data, at, builder.fadd(_load(builder, data, at, vector.type.count), vector))
+
+    return _operation(types.none, [array, types.intp, vector], emit)
+
+
+@intrinsic
+def where_positive(_: Any, signs: Any, array: Any, at: Any) -> Any:
+    """Return `LANES` elements of `array`, with 0 where those of `signs` are 0 or less."""
+
+    def emit(builder: Any, signs: Any, data: Any, at: Any) -> Any:
+        sign, vector = (_load(builder, one, at, LANES) for one in (signs, data))
+        return builder.select(builder.fcmp_ordered("<=", sign, sign.type(None)), sign.type(None), vector)
+
+    return _operation(_Vector(array.dtype, LANES), [signs, array, types.intp], emit)
+
+
+@intrinsic
+def add_scaled(_: Any, total: Any, scales: Any, scale_at: Any, array: Any, at: Any) -> Any:
+    """Return `total` plus one element of `scales` times the vector at a position of `array`."""
+
+    def emit(builder: Any, total: Any, scales: Any, scale_at: Any, data: Any, at: Any) -> Any:
+        count, scale = total.type.count, _load(builder, scales, scale_at, 1)
+        factors = _shuffle(builder, scale, scale, [0] * count), _load(builder, data, at, count)
+        return builder.fadd(builder.fmul(*factors, flags=["contract"]), total, flags=["contract"])
+
+    return _operation(total, [total, scales, types.intp, array, types.intp], emit)
+
+
+@intrinsic
+def nonzero(_: Any, array: Any, at: Any) -> Any:
+    """Return a bit for each of `LANES` elements."""
+
+    def emit(builder: Any, data: Any, at: Any) -> Any:
+        vector = _load(builder, data, at, LANES)
+        flags = builder.fcmp_unordered("!=", vector, vector.type(None))
+        return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), cgutils.intp_t)
+
+    return _operation(types.intp, [array, types.intp], emit)
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    return _operation(bits, [bits], lambda builder, bits: builder.cttz(bits, cgutils.true_bit))
+
+
+@intrinsic
+def transpose_tile(_: Any, out: Any, to: Any, down: Any, array: Any, at: Any, across: Any) -> Any:
+    """Transpose a square of `LANES`. `down` and `across` are the lengths of the arrays' rows."""
+
+    def emit(builder: Any, out: Any, to: Any, down: Any, data: Any, at: Any, across: Any) -> None:
+        def row(start: Any, length: Any, number: int) -> Any:
+            return builder.add(start, builder.mul(length, length.type(number)))
+
+        rows = [_load(builder, data, row(at, across, n), LANES) for n in range(LANES)]
+        for _ in range(3):  # each round interleaves the upper half of the rows with the lower
+            rows = [
+                _shuffle(builder, rows[n], rows[n + 4], [h + p for p in (0, 8, 1, 9, 2, 10, 3, 11)])
+                for n in range(4)
+                for h in (0, 4)
+            ]
+        for n, vector in enumerate(rows):
+            _store(builder, out, row(to, down, n), vector)
+
+    place = [types.intp, types.intp]
+    return _operation(types.none, [out, *place, array, *place], emit)

@@ -1,0 +1,63 @@
+"""Inputs as their differences from an image with no entity, and batches of them.
+
+In a batch, slot 0 is that empty image. Each other slot stands for all images with one row.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from privtune.models.compiled.algebra import Array, inner
+from privtune.models.examples import Floats
+
+
+class SparseRows(NamedTuple):
+    """The first entries are the whole empty image. Then come each row's exceptions."""
+
+    starts: Array
+    """Of each row's entries, and then their end."""
+    nodes: Array
+    values: Array
+    """`[entries, features]`"""
+    slots: Array
+    """Room for each row's slot. Between two batches it is all 0."""
+
+    @classmethod
+    def of(cls, rows: Floats, empty: Floats, dtype: np.dtype[np.floating]) -> "SparseRows":
+        """Take `[rows, nodes, features]` and `[nodes, features]`."""
+        row, node = np.divmod(np.unique(np.flatnonzero(rows != empty) // empty.shape[1]), len(empty))
+        return cls(
+            len(empty) + np.searchsorted(row, np.arange(len(rows) + 1)),
+            np.concatenate([np.arange(len(empty)), node]),
+            np.concatenate([empty, rows[row, node]]).astype(dtype),
+            np.zeros(len(rows), np.int64),
+        )
+
+    def most_entries(self, images: int) -> int:
+        return int(self.starts[0] + np.sort(np.diff(self.starts))[-images:].sum())
+
+
+SLOT, NODE, ENTRY, IMAGE_SLOT = range(4)
+"""The rows of `index`: for each entry of a batch its slot, its node and its place in the table,
+and for each image its slot."""
+
+
+@inner
+def gather(table: SparseRows, rows: Array, index: Array) -> tuple[int, int]:
+    """Fill `index` for a batch, and return the numbers of its slots and of its entries."""
+    slots, count = 1, table.starts[0]
+    for node in range(count):
+        index[SLOT, node], index[NODE, node], index[ENTRY, node] = 0, node, node
+    for image in range(len(rows)):
+        row = rows[image]
+        if not table.slots[row]:
+            table.slots[row] = slots
+            for entry in range(table.starts[row], table.starts[row + 1]):
+                index[SLOT, count], index[ENTRY, count] = slots, entry
+                index[NODE, count] = table.nodes[entry]
+                count += 1
+            slots += 1
+        index[IMAGE_SLOT, image] = table.slots[row]
+    for image in range(len(rows)):
+        table.slots[rows[image]] = 0
+    return slots, count
