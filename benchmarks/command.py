@@ -2,23 +2,21 @@
 
     unshare --net sh -c 'ip link set lo up && .venv/bin/python benchmarks/command.py'
 
-Each side is a new process in an empty folder, so start-up, a new MLflow database and our report
-all count. Memory is the peak over all of a side's processes, sampled every two seconds.
+Each side is a new process in an empty folder, so start-up, compiling, a new MLflow database and our
+report all count. Memory is the peak over all of a side's processes, sampled every two seconds.
 """
 
 import argparse
-import socket
 import sys
 import tempfile
 from pathlib import Path
 
 import pandas as pd
-import psutil
-from common import describe, hardware, measure, verdict
+from common import describe, hardware, measure, require_loopback, verdict
 
 from privtune.features import open_dataset
 
-SPEED_TARGET = 15
+SPEED_TARGET = 30
 MEMORY_TARGET_GB = 4
 
 
@@ -28,8 +26,7 @@ def main():
     parser.add_argument("--seeds", default="5")
     parser.add_argument("--stock-seeds", default="1")
     args = parser.parse_args()
-    if [name for _, name in socket.if_nameindex() if psutil.net_if_stats()[name].isup] != ["lo"]:
-        parser.error("stock Ray probes the network: run this with loopback alone, as --help shows")
+    require_loopback(parser)
 
     data = args.data if args.data == "demo" else str(Path(args.data).resolve())
     ours = [Path(sys.executable).with_name("privtune"), "reproduce", "mlp-grid"]
@@ -42,7 +39,8 @@ def main():
     ):
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
-            seconds, peaks[name] = measure([*command, "--data", data, "--seeds", seeds], folder)
+            command += ["--data", data, "--seeds", seeds]
+            seconds, peaks[name] = measure(command, folder, NUMBA_CACHE_DIR=scratch)
             if name == "stock":
                 runs = int((folder / "finished").read_text())
             else:

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import socket
 import sys
 import time
 from contextlib import suppress
@@ -36,7 +37,12 @@ def verdict(value, target, at_most=False):
     return f" (target {target:g}: {'met' if met else 'MISSED'})"
 
 
-def measure(command, folder):
+def require_loopback(parser):
+    if [name for _, name in socket.if_nameindex() if psutil.net_if_stats()[name].isup] != ["lo"]:
+        parser.error("stock Ray probes the network: run this with loopback alone, as --help shows")
+
+
+def measure(command, folder, **variables):
     """Run a command to its end. Return its seconds and its peak summed RSS in GB."""
     environment = os.environ | {
         "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -49,7 +55,9 @@ def measure(command, folder):
     log = folder / "log"
     started, peak = time.perf_counter(), 0
     with log.open("w") as file:
-        process = psutil.Popen(command, cwd=folder, env=environment, stdout=file, stderr=file)
+        process = psutil.Popen(
+            command, cwd=folder, env=environment | variables, stdout=file, stderr=file
+        )
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):
                 family = [process, *process.children(recursive=True)]

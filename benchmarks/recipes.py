@@ -17,7 +17,9 @@ from privtune.search.recipes import recipes
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("recipes", nargs="*", default=list(recipes()))
+    parser.add_argument(
+        "recipes", nargs="*", default=[name for name in recipes() if name != "auto"]
+    )
     parser.add_argument("--data", default="demo")
     parser.add_argument("--seeds", default="5")
     parser.add_argument("--keep", type=Path, help="a folder to leave the searches in")

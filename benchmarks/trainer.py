@@ -1,15 +1,19 @@
 """The packed trainer against a plain PyTorch loop, on one core or one GPU.
 
-    python benchmarks/trainer.py mlp-grid --data demo --target 7
+    python benchmarks/trainer.py mlp-grid --data demo --target 14
 
 Both sides train the same runs to the end of the protocol. They take turns pack by pack, so that a
-drift in the machine's speed falls on both. Needs no Ray, Optuna or MLflow.
+drift in the machine's speed falls on both. The packed side's time includes compiling its kernels.
+Needs no Ray, Optuna or MLflow.
 """
 
 import argparse
 import dataclasses
 import functools
+import os
+import tempfile
 import time
+import timeit
 
 import torch
 from common import FIRST_SEED, describe, hardware, verdict
@@ -21,7 +25,7 @@ from privtune.models.config import Run
 from privtune.models.examples import Examples
 from privtune.models.inputs import prepare
 from privtune.models.pack import initial_module
-from privtune.models.packing import plan_packs
+from privtune.models.packing import CPU_FLOATS, gpu_floats, plan_packs
 from privtune.models.trainer import train
 
 
@@ -44,6 +48,23 @@ class Side:
             f"{self.seconds:7.1f} s {self.rate:8.1f} per s   "
             f"mean test balanced accuracy {sum(self.scores) / len(self.scores):.4f}"
         )
+
+
+def dense_flops(result, inputs):
+    """Count the products of an MLP's run as the plain loop does them, zeros and all."""
+    config = result.run.config
+    data = inputs(config.features())
+    first, rest = data.rows[0].size * config.width, (config.depth - 1) * config.width**2
+    training, validation = len(data.train.rows), len(data.val.rows)
+    return 2 * result.epochs * (training * (2 * first + 3 * rest) + validation * (first + rest))
+
+
+def product_rate(device):
+    """Return the best FLOP/s of a product of large float32 matrices."""
+    size = 1024 if device == "cpu" else 8192
+    matrix = torch.rand(size, size, device=device)
+    seconds = min(timeit.repeat(lambda: (matrix @ matrix)[0, 0].item(), number=1, repeat=20))
+    return 2 * size**3 / seconds
 
 
 def main():
@@ -78,11 +99,15 @@ def main():
     torch.optim.Adam([torch.zeros(1)])  # its first use imports for seconds
 
     packed, plain = Side("packed"), Side("plain")
-    for pack in plan_packs(runs, examples, gpu=args.device != "cpu"):
+    wide = Side("128")
+    floats = CPU_FLOATS if args.device == "cpu" else gpu_floats()
+    for pack in plan_packs(runs, examples, floats=floats):
         started = time.perf_counter()
         results = train(pack, examples, args.device)
         scores = [result.test.balanced_accuracy for result in results]
         packed.add(started, sum(result.epochs for result in results), scores)
+        if getattr(pack[0].config, "width", 0) == 128:
+            wide.add(started, sum(dense_flops(result, inputs) for result in results), [])
         torch.set_flush_denormal(True)  # the plain loop gets this advantage too
         for run in pack:
             if run.seed < FIRST_SEED + (args.plain_seeds or args.seeds):
@@ -94,7 +119,15 @@ def main():
     ratio = packed.rate / plain.rate
     print(f"{args.work} on {describe(dataset)}; {hardware(args.device)}", packed, plain, sep="\n")
     print(f"ratio {ratio:.1f}{verdict(ratio, args.target)}")
+    if wide.seconds:
+        peak = product_rate(args.device)
+        print(
+            f"width 128 does the plain loop's products at {wide.rate / 1e9:.0f} GFLOP/s, "
+            f"{wide.rate / peak:.0%} of the {peak / 1e9:.0f} that large matrices reach here"
+        )
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["NUMBA_CACHE_DIR"] = cache
+        main()

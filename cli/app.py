@@ -1,5 +1,7 @@
 """The `privtune` command. Each command imports what it needs when it runs, so help is instant."""
 
+import atexit
+import gc
 import logging
 import sys
 
@@ -39,6 +41,9 @@ def main() -> None:
     log.setLevel(logging.INFO)
     log.addHandler(_Notices())
     log.propagate = False
+    # Imports make millions of lasting objects, which the collector would walk again and again.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except SystemExit as stop:

@@ -68,7 +68,9 @@ def private_ray(cpus: int | None, gpus: int) -> Iterator[None]:
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         # Without a dashboard this server only asks cloud metadata addresses where it runs, and no
         # setting stops that.
-        patch.object(node.Node, "start_api_server", lambda *_, **__: None),
+        patch.object(node.Node, "start_api_server", _nothing),
+        # One machine needs no autoscaler, and no worker's output is shown. Both are slow to stop.
+        patch.multiple(node.Node, start_monitor=_nothing, start_log_monitor=_nothing),
     ):
         tokens = AuthenticationTokenLoader.instance()
         tokens.reset_cache()
@@ -78,3 +80,7 @@ def private_ray(cpus: int | None, gpus: int) -> Iterator[None]:
         finally:
             ray.shutdown()
             tokens.reset_cache()
+
+
+def _nothing(*_: object, **__: object) -> None:
+    pass

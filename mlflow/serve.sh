@@ -12,7 +12,8 @@ export PGHOST=${PGHOST:-127.0.0.1} PGUSER=${PGUSER:-mlflow} PGDATABASE=${PGDATAB
 # The driver reads the rest of the address from the PG variables.
 database=postgresql+psycopg2:///$PGDATABASE
 
-export MLFLOW_AUTH_CONFIG_PATH=$(mktemp)
+MLFLOW_AUTH_CONFIG_PATH=$(mktemp)
+export MLFLOW_AUTH_CONFIG_PATH
 cat >"$MLFLOW_AUTH_CONFIG_PATH" <<END
 [mlflow]
 default_permission = READ

@@ -27,7 +27,7 @@ def epoch_order(run: Run, epoch: int, images: int) -> Indices:
 
 
 class _Order:
-    """One seed's batches, laid end to end in slots. Each is padded with slots that hold no image."""
+    """One seed's batches, laid end to end in slots. Each is padded with empty slots."""
 
     def __init__(self, run: Run, epoch: int, split: Split, multiple: int) -> None:
         self._seed, self._epoch, self._split = run.seed, epoch, split

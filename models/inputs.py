@@ -1,16 +1,17 @@
 """The contract between a family's features and the trainer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from privtune.models.examples import Examples, Indices, Trunk
+from privtune.models.examples import Examples, Floats, Indices, Trunk
 
 Normalization = Literal["none", "zscore", "pooled"]
+LayOut = Callable[[Floats], tuple[Floats, ...]]
 State = dict[str, Any]
 """What an encoder learnt, by name: arrays, and values that JSON holds."""
 
@@ -101,6 +102,14 @@ class Inputs:
     train: Split
     val: Split
     test: Split
+    _tables: dict[LayOut, tuple[Floats, ...]] = field(default_factory=dict)
+
+    def laid_out(self, lay_out: LayOut) -> tuple[Floats, ...]:
+        """Return `lay_out(rows)`, which is made once and then travels with the inputs."""
+        assert isinstance(self.rows, np.ndarray), "a packed family has its inputs in memory"
+        if lay_out not in self._tables:
+            self._tables[lay_out] = lay_out(self.rows)
+        return self._tables[lay_out]
 
 
 def prepare(features: Features, examples: Examples) -> Inputs:
@@ -108,4 +117,5 @@ def prepare(features: Features, examples: Examples) -> Inputs:
     encoder = features.fit(examples)
     rows, row_of = encoder.encode(examples)
     images = map(examples.within, range(3))
-    return Inputs(encoder, rows, *(Split(row_of[at], examples.labels[at]) for at in images))
+    train, val, test = (Split(row_of[at], examples.labels[at]) for at in images)
+    return Inputs(encoder, rows, train, val, test)

@@ -143,7 +143,9 @@ class Stack:
             assert has == sorted(has, reverse=True), f"the members with {name} must come first"
             if any(has):
                 trained = name in self._trained
-                (self._blocks if trained else fixed)[name] = _Block(sizes[trained], (sum(has), *shape))
+                (self._blocks if trained else fixed)[name] = _Block(
+                    sizes[trained], (sum(has), *shape)
+                )
                 # Whole vectors leave no scalar tail, which would round differently.
                 sizes[trained] += pad(sum(has) * math.prod(shape), _ALIGNMENT)
         self.buffers, self.state = self._zeros(sizes[False]), self._zeros(4, sizes[True])

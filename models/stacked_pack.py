@@ -94,10 +94,9 @@ class StackedPack(PackOnStack):
         device: torch.device,
         dtype: torch.dtype,
     ) -> None:
-        assert isinstance(inputs.rows, np.ndarray), "a packed family has its inputs in memory"
         super().__init__(modules, lambda members: Stack(members, net.padded, device, dtype))
         self._kind, self._train = net, inputs.train
-        laid_out = net.lay_out(inputs.rows)
+        laid_out = inputs.laid_out(net.lay_out)
         self._table, *self._constants = (shared(array).to(device, dtype) for array in laid_out)
         self._bind()
 

@@ -12,7 +12,7 @@ from torch import nn
 from privtune.models.checkpoint import Checkpoint
 from privtune.models.config import Config, DirectConfig, Run
 from privtune.models.examples import Examples
-from privtune.models.inputs import prepare
+from privtune.models.inputs import Inputs, prepare
 from privtune.models.module_pack import ModulePack
 from privtune.models.pack import Pack, initial_module, pack_key
 from privtune.models.protocol import Schedule
@@ -29,6 +29,7 @@ class Training:
     Args:
         runs: runs with one `pack_key`.
         bars: the validation balanced accuracy that a run must reach, or else be pruned.
+        inputs: what `prepare` gives for these runs, if it is at hand.
         resumed: for no run or for all, checkpoints of one epoch.
 
     Attributes:
@@ -43,13 +44,14 @@ class Training:
         dtype: torch.dtype = torch.float32,
         *,
         bars: Mapping[Run, float] | None = None,
+        inputs: Inputs | None = None,
         resumed: Mapping[Run, Checkpoint] | None = None,
     ) -> None:
         if len({pack_key(run, examples) for run in runs}) != 1:
             raise ValueError("these runs cannot share a pack")
         config, device = runs[0].config, torch.device(device)
         self._like = torch.empty(0, device=device, dtype=dtype)
-        self._inputs = prepare(config.features(), examples)
+        self._inputs = inputs or prepare(config.features(), examples)
         self._validation = Validation(self._inputs, self._like)
         self._results = {run: Result(run) for run in runs}
         self._deadline = time.monotonic() + 3600 * config.max_hours

@@ -25,7 +25,7 @@ from privtune.search.resume import begin, continued
 from privtune.search.spec import load_spec
 from privtune.search.tracking.settings import is_tracking
 from privtune.search.tracking.tracker import Tracker
-from privtune.search.views import Views, write_views
+from privtune.search.views import Views, load_libraries, write_views
 from privtune.search.winner.export import export
 
 
@@ -104,7 +104,7 @@ def run(
         with Tracker(folder, checked.runs_per_config, register) as tracker:
             driver = Driver(checked, examples, folder, tracker.add, on_progress or (lambda _: None))
             try:
-                driver.run(request)
+                driver.run(request, load_libraries)
             finally:
                 views = write_views(folder)
                 driver.write_study()

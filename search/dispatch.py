@@ -46,14 +46,14 @@ class Dispatch:
         self.finished = not self._waiting
 
     @property
-    def has_waiting(self) -> bool:
-        return bool(self._waiting)
+    def waiting(self) -> int:
+        return len(self._waiting)
 
     @property
     def wants_worker(self) -> bool:
         """Also where a trial has not got one in a while, as when its node is gone."""
         oldest = next(iter(self._unheard.values()), math.inf)
-        return self.has_waiting or time.monotonic() - oldest > _PATIENCE_SECONDS
+        return bool(self._waiting) or time.monotonic() - oldest > _PATIENCE_SECONDS
 
     def is_busy(self, trial: str) -> bool:
         return trial in self._under_way

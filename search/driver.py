@@ -1,5 +1,6 @@
 """Training the runs that a search still lacks, round after round."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -7,7 +8,7 @@ from collections.abc import Callable, Iterable
 from privtune.core.interrupts import deferred_interrupt
 from privtune.models.config import Run
 from privtune.models.examples import Examples
-from privtune.models.packing import plan_packs
+from privtune.models.packing import CPU_FLOATS, plan_packs
 from privtune.search.clock import Clock
 from privtune.search.dispatch import Dispatch
 from privtune.search.folder import SearchFolder
@@ -18,6 +19,7 @@ from privtune.search.preflight import largest_need
 from privtune.search.progress import Forecast, Progress
 from privtune.search.records import Record
 from privtune.search.resources import Request, place_packs
+from privtune.search.shared_data import SharedData
 from privtune.search.spec import Spec
 
 
@@ -45,8 +47,8 @@ class Driver:
         self._began = time.monotonic()
         self.trained = 0
 
-    def run(self, request: Request) -> None:
-        """Train what is missing."""
+    def run(self, request: Request, meanwhile: Callable[[], object]) -> None:
+        """Train what is missing. `meanwhile` is called while the workers start."""
         self._advance()
         if not self._open or not self._clock.left:
             return
@@ -54,14 +56,18 @@ class Driver:
 
         # Ray takes seconds to import, which a search with nothing left to train is spared.
         from privtune.cluster.session import ray_session
-        from privtune.search.tuning import run_packs
 
         with ray_session() as nodes, deferred_interrupt() as stop:
             self._placement = place_packs(nodes, request, largest_need(self._spec, self._examples))
+            dispatch = Dispatch(self, self._placement.actors)
+            from privtune.search.tuning import run_packs
+
+            meanwhile()
             run_packs(
-                Dispatch(self, self._placement.actors),
-                self._examples,
-                self._spec.folds,
+                dispatch,
+                SharedData.of(
+                    self._examples, self._spec.folds, self._open, self._placement.gpus > 0
+                ),
                 self._placement,
                 lambda: stop.is_set() or not self._clock.left,
             )
@@ -125,10 +131,10 @@ class Driver:
         by_epoch = defaultdict(list)
         for run in runs:
             by_epoch[self._ledger.epochs_saved(run)].append(run)
-        gpu = self._placement.gpus > 0
+        floats = math.inf if self._placement.gpus else CPU_FLOATS  # only a worker knows its GPU
         groups = (by_epoch[epoch] for epoch in sorted(by_epoch, reverse=True))
         return [
-            pack for group in groups for pack in plan_packs(group, self._examples, workers, gpu)
+            pack for group in groups for pack in plan_packs(group, self._examples, workers, floats)
         ]
 
     def _show(self) -> None:

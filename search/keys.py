@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, TypeAdapter, ValidationError
 
 from privtune.core.errors import InputError, suggest
+from privtune.core.yaml_text import located
 from privtune.models.config import Config
-from privtune.search.yaml_text import located
 
 _NOTHING = ("", "~", "null", "none")
 

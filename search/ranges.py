@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from privtune.core.errors import InputError, suggest
+from privtune.core.yaml_text import fold
 from privtune.search.keys import Key
-from privtune.search.yaml_text import fold
 
 _FIELDS = ("low", "high", "log", "step")
 

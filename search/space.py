@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from privtune.core.errors import InputError, suggest
+from privtune.core.yaml_text import fold, located
 from privtune.models.config import Config
 from privtune.models.custom import Custom
 from privtune.models.registry import family_of
 from privtune.models.user_code import Code
 from privtune.search.keys import keys_of
 from privtune.search.ranges import Range, parse_range
-from privtune.search.yaml_text import fold, located
 
 MAX_CONFIGURATIONS = 100_000
 _PROBES = 200

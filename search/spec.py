@@ -10,13 +10,13 @@ import yaml
 
 from privtune.core.errors import InputError, suggest
 from privtune.core.files import MIB, read_text
+from privtune.core.yaml_text import fold, located, parse
 from privtune.models.config import Config, Run
 from privtune.models.measures import MEASURES
 from privtune.search.keys import Key
 from privtune.search.paper import table_names
 from privtune.search.records import PARAMETERS
 from privtune.search.space import MAX_CONFIGURATIONS, Space, parse_space
-from privtune.search.yaml_text import fold, located, parse
 
 FIRST_SEED = 789
 MAX_RUNS = 1_000_000

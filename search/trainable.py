@@ -1,6 +1,8 @@
 """The Ray Tune trial: a worker that trains one pack after another."""
 
+import gc
 import importlib.metadata
+import math
 import time
 from typing import Any
 
@@ -10,9 +12,10 @@ from ray import tune
 
 from privtune.core.errors import PrivtuneError
 from privtune.models.checkpoint import Checkpoint, to_bytes
-from privtune.models.examples import Examples
+from privtune.models.packing import gpu_floats, plan_packs
 from privtune.models.trainer import Training
 from privtune.search.orders import PackOrder, PackReport
+from privtune.search.shared_data import SharedData
 
 _REPORT_SECONDS = 0.5
 _IDLE_SECONDS = 0.1
@@ -23,11 +26,11 @@ class PackTrainable(tune.Trainable):
     worker go between two rounds."""
 
     def setup(self, config: dict[str, Any], **shared: Any) -> None:
-        self._examples: Examples = shared["examples"]
-        self._folds: int = shared["folds"]
+        self._data: SharedData = shared["data"]
         self._checkpoint_seconds: float = shared["checkpoint_seconds"]
         # A worker that was given no GPU still sees them all.
         self._device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
+        self._floats = gpu_floats(shared["gpus"]) if self._device == "cuda" else math.inf
         self._environment = {
             "device": torch.cuda.get_device_name()
             if self._device == "cuda"
@@ -35,6 +38,7 @@ class PackTrainable(tune.Trainable):
             "privtune": importlib.metadata.version("privtune"),
             "torch": str(torch.__version__),
         }
+        gc.freeze()  # the collector would walk through all of torch, again and again
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -66,10 +70,12 @@ class PackTrainable(tune.Trainable):
 
     def _train(self, order: PackOrder, report: PackReport) -> None:
         if self._training is None:
+            examples, inputs = self._data.for_run(order.runs[0])
+            if len(plan_packs(order.runs, examples, floats=self._floats)) > 1:
+                raise MemoryError("the pack is too large for this GPU")  # the driver halves it
             resumed = {run: Checkpoint.from_bytes(data) for run, data in order.checkpoints.items()}
-            examples = self._examples.in_fold(order.runs[0].fold, self._folds)
             self._training = Training(
-                order.runs, examples, self._device, bars=order.bars, resumed=resumed
+                order.runs, examples, self._device, bars=order.bars, inputs=inputs, resumed=resumed
             )
         training, due = self._training, time.monotonic() + _REPORT_SECONDS
         while training.schedules and time.monotonic() < due:

@@ -9,14 +9,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from ray import tune
+from ray.air._internal import usage
+from ray.tune.execution import class_cache
 from ray.tune.search import ConcurrencyLimiter, Searcher
 
 from privtune.cluster.placement import Placement
 from privtune.core.environment import environment
-from privtune.models.examples import Examples
 from privtune.search.dispatch import Dispatch
+from privtune.search.shared_data import SharedData
 from privtune.search.trainable import PackTrainable
 
 _CHECKPOINT_SECONDS = 60
@@ -26,8 +29,7 @@ _RELEASE_SECONDS = 60
 
 def run_packs(
     dispatch: Dispatch,
-    examples: Examples,
-    folds: int,
+    data: SharedData,
     placement: Placement,
     should_stop: Callable[[], bool],
 ) -> None:
@@ -37,6 +39,9 @@ def run_packs(
     with (
         tempfile.TemporaryDirectory(prefix="privtune-") as scratch,
         _quiet(),
+        # Tune would copy S3's secret to every worker, and start new processes to do so.
+        patch.multiple(class_cache, DEFAULT_ENV_VARS={}, ENV_VARS_TO_PROPAGATE=()),
+        patch.object(usage, "tag_callbacks", lambda _: None),  # it imports MLflow, for statistics
         # The search folder is the record, so Tune needs no logs and no snapshots of its own.
         environment(
             RAY_AIR_NEW_OUTPUT="0",  # the new output prints even at verbosity 0
@@ -50,7 +55,7 @@ def run_packs(
     ):
         tune.run(
             tune.with_parameters(
-                PackTrainable, examples=examples, folds=folds, checkpoint_seconds=every
+                PackTrainable, data=data, gpus=placement.gpus, checkpoint_seconds=every
             ),
             name="privtune",
             search_alg=ConcurrencyLimiter(_PackSearcher(steering), placement.actors),
@@ -115,7 +120,7 @@ class _PackSearcher(Searcher):
         if self._steering.stop_all():
             return Searcher.FINISHED
         with self._steering.guarded():
-            if self._steering.dispatch.has_waiting:
+            if self._steering.dispatch.waiting:
                 return {"pack": self._steering.dispatch.start(trial_id)}
         return None
 

@@ -187,7 +187,7 @@ class Lab:
 
 
 @contextmanager
-def running_lab(hidden, *, cluster=True):
+def running_lab(hidden):
     """Yield a `Lab`, with the variables set that reach it. Its nodes do not see `hidden`."""
     with ExitStack() as stack:
         stack.enter_context(own_network())
@@ -200,15 +200,13 @@ def running_lab(hidden, *, cluster=True):
         for name, value in lab.variables.items():
             patch.setenv(name, value)
         lab.start_database()
-        if cluster:
-            lab.start_storage()
-            lab.start_head()
+        lab.start_storage()
+        lab.start_head()
         lab.start_mlflow()
-        if cluster:
-            lab.wait("head", lambda: listens(8265))
-            for number in (1, 2):
-                lab.start_worker(number)
-            lab.make_bucket("bucket")
-            lab.wait("head", lambda: lab.nodes() == 3)
+        lab.wait("head", lambda: listens(8265))
+        for number in (1, 2):
+            lab.start_worker(number)
+        lab.make_bucket("bucket")
+        lab.wait("head", lambda: lab.nodes() == 3)
         lab.wait_for_mlflow()
         yield lab

@@ -43,7 +43,8 @@ class _Net(NamedTuple):
 
 
 class _Room(NamedTuple):
-    index: Array
+    places: Array
+    """What `gather` fills."""
     positions: Array
     factors: Array
     by_entry: Array
@@ -86,11 +87,11 @@ def _count_repeats(room: _Room, images: int, nodes: int, count: int) -> None:
     for slot in range(images + 1):
         of_slot[slot] = 0 if slot else images
     for image in range(images):
-        of_slot[room.index[IMAGE_SLOT, image]] += 1
+        of_slot[room.places[IMAGE_SLOT, image]] += 1
     for at in range(count):
-        of_entry[at] = of_slot[room.index[SLOT, at]]
+        of_entry[at] = of_slot[room.places[SLOT, at]]
         if at >= nodes:
-            of_entry[room.index[NODE, at]] -= of_entry[at]
+            of_entry[room.places[NODE, at]] -= of_entry[at]
 
 
 @inner
@@ -98,7 +99,7 @@ def _norm(
     state: Array, buffers: Array, net: _Net, room: _Room, layer: int, count: int, images: int
 ) -> None:
     """Batch norm over the node axis. Outside training, `images` is 0."""
-    x, normal, node_of = room.by_entry[layer + 1], room.normal[layer], room.index[NODE]
+    x, normal, node_of = room.by_entry[layer + 1], room.normal[layer], room.places[NODE]
     means, variances, inverse = room.by_node[0], room.by_node[1], room.by_node[layer + 2]
     places, size, values = net.norms[layer], net.layers[layer, OUTPUTS], images * net.width
     for node in range(len(means)):
@@ -132,13 +133,13 @@ def _norm_back(
     normal, size = room.normal[layer], net.layers[layer, OUTPUTS]
     weights, biases = net.norms[layer, WEIGHT], net.norms[layer, BIAS]
     for at in range(count):
-        node, plain, weighted = room.index[NODE, at], 0.0, 0.0
+        node, plain, weighted = room.places[NODE, at], 0.0, 0.0
         for unit in range(at * size, at * size + net.width):
             plain, weighted = plain + grad[unit], weighted + grad[unit] * normal[unit]
         state[GRAD, biases + node] += plain
         state[GRAD, weights + node] += weighted
     for at in range(count):
-        node, share = room.index[NODE, at], room.repeats[0, at] / (images * net.width)
+        node, share = room.places[NODE, at], room.repeats[0, at] / (images * net.width)
         plain, weighted = share * state[GRAD, biases + node], share * state[GRAD, weights + node]
         scale = state[VALUE, weights + node] * room.by_node[layer + 2, node]
         for unit in range(at * size, at * size + net.width):
@@ -149,7 +150,7 @@ def _norm_back(
 def _run(
     job: Pass, table: SparseRows, state: Array, buffers: Array, spans: Array, net: _Net, room: _Room
 ) -> float:
-    index, work, pooled, layers = room.index, room.by_entry, room.by_slot[0], net.layers
+    index, work, pooled, layers = room.places, room.by_entry, room.by_slot[0], net.layers
     nodes, depth, size = table.starts[0], len(layers), layers[0, OUTPUTS]
     plus, minus = room.factors[0], room.factors[1]
     for at in range(len(room.positions)):

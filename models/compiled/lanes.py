@@ -7,9 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
+
+intrinsic: Callable[..., Callable[..., Any]] = extending.intrinsic
 
 LANES = 8
 """Every dimension of a matrix is a multiple of this."""
@@ -93,7 +95,9 @@ def where_positive(_: Any, signs: Any, array: Any, at: Any) -> Any:
 
     def emit(builder: Any, signs: Any, data: Any, at: Any) -> Any:
         sign, vector = (_load(builder, one, at, LANES) for one in (signs, data))
-        return builder.select(builder.fcmp_ordered("<=", sign, sign.type(None)), sign.type(None), vector)
+        return builder.select(
+            builder.fcmp_ordered("<=", sign, sign.type(None)), sign.type(None), vector
+        )
 
     return _operation(_Vector(array.dtype, LANES), [signs, array, types.intp], emit)
 

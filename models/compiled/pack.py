@@ -59,9 +59,9 @@ class CompiledPack(PackOnStack, ABC):
         images = {seed: (train.rows[order], train.labels[order]) for seed, order in orders.items()}
         losses, nothing = [], np.empty(0, self._real)
         for member, (run, rate) in enumerate(zip(self.runs, rates, strict=True)):
-            loss = size, self._weights[run.config.weighted_loss]
+            (rows, labels), weights = images[run.seed], self._weights[run.config.weighted_loss]
             adam = steps, float(rate), float(run.config.weight_decay)
-            losses.append(self._run(member, Pass(*images[run.seed], nothing, *loss, *adam)))
+            losses.append(self._run(member, Pass(rows, labels, nothing, size, weights, *adam)))
         batches = -(-len(orders[run.seed]) // size)
         self._stack.steps += batches
         return torch.tensor(losses, dtype=torch.float64) / batches
@@ -92,7 +92,9 @@ class CompiledPack(PackOnStack, ABC):
 
     def _layers(self, member: int, *prefixes: str) -> Array:
         """Return a row for each of a member's linear layers whose name starts so."""
-        names = [name for start in prefixes for name in self._names(member) if name.startswith(start)]
+        names = [
+            name for start in prefixes for name in self._names(member) if name.startswith(start)
+        ]
         tensors = [self._stack.tensors[name][member] for name in names]
         rows = [
             (weight.storage_offset(), bias.storage_offset(), *weight.shape)

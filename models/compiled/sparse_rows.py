@@ -10,6 +10,8 @@ import numpy as np
 from privtune.models.compiled.algebra import Array, inner
 from privtune.models.examples import Floats
 
+_BLOCK = 4096
+
 
 class SparseRows(NamedTuple):
     """The first entries are the whole empty image. Then come each row's exceptions."""
@@ -25,7 +27,11 @@ class SparseRows(NamedTuple):
     @classmethod
     def of(cls, rows: Floats, empty: Floats, dtype: np.dtype[np.floating]) -> "SparseRows":
         """Take `[rows, nodes, features]` and `[nodes, features]`."""
-        row, node = np.divmod(np.unique(np.flatnonzero(rows != empty) // empty.shape[1]), len(empty))
+        found = [
+            start * empty.size + np.flatnonzero(rows[start : start + _BLOCK] != empty)
+            for start in range(0, len(rows), _BLOCK)
+        ]
+        row, node = np.divmod(np.unique(np.concatenate(found) // empty.shape[1]), len(empty))
         return cls(
             len(empty) + np.searchsorted(row, np.arange(len(rows) + 1)),
             np.concatenate([np.arange(len(empty)), node]),

@@ -64,7 +64,9 @@ class MLP(Config):
         return 1 + self.batch_norm
 
     def _weights(self, examples: Examples) -> int:
-        return pad(self.width) * (self.features().width(examples) + (self.depth - 1) * pad(self.width))
+        return pad(self.width) * (
+            self.features().width(examples) + (self.depth - 1) * pad(self.width)
+        )
 
 
 def _compiled() -> "type[CompiledPack]":

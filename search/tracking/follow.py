@@ -1,6 +1,8 @@
 """The process behind `Tracker`: it logs the folder, then each run named on standard input."""
 
+import gc
 import json
+import os
 import queue
 import sys
 import threading
@@ -8,7 +10,6 @@ import threading
 from filelock import FileLock
 
 from privtune.search.folder import SearchFolder
-from privtune.search.tracking.mirror import Mirror
 from privtune.search.tracking.settings import plain_cause
 
 _RETRY_SECONDS = 30
@@ -16,6 +17,8 @@ _RETRY_SECONDS = 30
 
 def follow(folder: SearchFolder, runs_per_config: int, name: str) -> dict[str, str | None]:
     """Mirror until the input ends. After an outage it starts over, and once more at the end."""
+    from privtune.search.tracking.mirror import Mirror
+
     ids: queue.SimpleQueue[str] = queue.SimpleQueue()
     ended = threading.Event()
 
@@ -44,4 +47,6 @@ def follow(folder: SearchFolder, runs_per_config: int, name: str) -> dict[str, s
 
 
 if __name__ == "__main__":
-    print(json.dumps(follow(SearchFolder(sys.argv[1]), int(sys.argv[2]), sys.argv[3])))
+    gc.set_threshold(100_000)
+    print(json.dumps(follow(SearchFolder(sys.argv[1]), int(sys.argv[2]), sys.argv[3])), flush=True)
+    os._exit(0)  # all is stored, and the search is waiting

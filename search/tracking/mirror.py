@@ -19,6 +19,8 @@ from privtune.search.tracking.logged_model import log_model, register
 from privtune.search.tracking.views import KIND_TAG
 from privtune.search.winner.card import CARD
 
+CURVE_POINTS = 16
+"""The most of a curve, with its first, best and last epoch. Points are most of MLflow's work."""
 _ID, _STATE, _STATISTICS = "privtune.id", "privtune.state", "privtune.statistics"
 _STATISTIC = re.compile(r".*_(ci|boot)_(low|high)|.*within_noise|.*_fold_std|p_value|pareto")
 _SHARE = re.compile(r"importance_.*|seed_variance_share")
@@ -167,15 +169,19 @@ class Mirror:
         )
         self._client.log_inputs(run_id, [DatasetInput(source)])
         params = {**params, "dataset_fingerprint": dataset["fingerprint"]}
-        self._client.log_batch(run_id, list(metrics), [Param(k, str(v)) for k, v in params.items()])
-        self._client.log_batch(run_id, tags=[RunTag(_STATE, state)])
+        texts = [Param(name, str(value)) for name, value in params.items()]
+        self._client.log_batch(run_id, list(metrics), texts, [RunTag(_STATE, state)])  # tags last
         self._client.set_terminated(run_id, status, int(end * 1000))
         self._states[id_] = state
 
     def _curves(self, record: Record) -> Iterator[Metric]:
         for name, values in self._folder.curves(record).items():
-            for epoch, value in enumerate(values, 1):
-                yield Metric(f"curves/{name}", value, int(record.finished_at * 1000), epoch)
+            spaced = {
+                1 + (len(values) - 1) * n // (CURVE_POINTS - 2) for n in range(CURVE_POINTS - 1)
+            }
+            for epoch in sorted(spaced | {record.best_epoch or 1}) if values else ():
+                at = int(record.finished_at * 1000)
+                yield Metric(f"curves/{name}", values[epoch - 1], at, epoch)
 
     def _existing(self) -> Iterator[Run]:
         token = None

@@ -28,3 +28,12 @@ def test_each_run_is_in_one_pack_and_the_costliest_pack_is_first(workers):
 def test_one_configuration_still_fills_the_workers():
     runs = [Run(MLP(), seed) for seed in range(8)]
     assert [len(pack) for pack in plan_packs(runs, EXAMPLES, workers=4)] == [2, 2, 2, 2]
+
+
+def test_packs_shrink_with_the_device():
+    runs = [Run(MLP(), seed) for seed in range(8)]
+    each = runs[0].config.stacking(EXAMPLES).floats
+    sizes = [
+        [len(pack) for pack in plan_packs(runs, EXAMPLES, floats=n * each)] for n in (8, 4, 0.5)
+    ]
+    assert sizes == [[8], [4, 4], [1] * 8]

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from privtune.models.examples import TEST, VAL, Examples
 from privtune.models.families.mlp import MLP
 from privtune.models.inputs import prepare
 from privtune.models.packing import plan_packs
-from privtune.models.trainer import train
+from privtune.models.trainer import Training, train
 
 from support import ROOT, real_data, small_dataset
 from training_support import KeyedDropout, assert_same_bits, assert_same_training
@@ -104,7 +105,9 @@ def test_the_seed_decides_the_dropout_of_an_unpacked_module():
 
 
 @pytest.mark.parametrize("name", PACKS)
-def test_a_run_has_the_same_bits_in_any_pack(name):
+def test_a_run_has_the_same_bits_in_any_pack(name, device):
+    if device != "cpu":
+        pytest.skip("a GPU picks its kernels by the size of the pack")
     runs = PACKS[name]
     together = train(runs, EXAMPLES)
     for others in ([0], [1], [2], [3], [3, 2, 0]):
@@ -133,6 +136,27 @@ def test_a_member_that_diverges_fails_alone(device):
         assert result.error is None
         tolerance = 0 if device == "cpu" else 1e-4
         torch.testing.assert_close(result.weights, alone.weights, rtol=0, atol=tolerance)
+
+
+@pytest.mark.cuda
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.parametrize("graphs", ["0", "1"])
+def test_a_gpu_waits_for_the_host_as_often_in_a_long_epoch_as_in_a_short_one(graphs, monkeypatch):
+    monkeypatch.setenv("PRIVTUNE_CUDA_GRAPHS", graphs)
+    waits = []
+    for batch_size in (80, 8):
+        runs = [Run(MLP(batch_size=batch_size, dropout=0.1), seed) for seed in range(3)]
+        training = Training(runs, EXAMPLES, "cuda")
+        for _ in range(4):  # until each size of batch is captured
+            training.epoch()
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                training._pack.train_epoch(5, [1e-3] * 3).tolist()
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+        waits.append(len(caught))
+    assert waits[0] == waits[1] > 0
 
 
 def test_the_test_split_changes_nothing_but_the_test_measures():

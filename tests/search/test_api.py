@@ -16,7 +16,9 @@ from privtune.features.dataset import Detections
 from privtune.models.config import Run
 from privtune.models.examples import Examples
 from privtune.models.families.mlp import MLP
+from privtune.models.families.s2p import S2P
 from privtune.models.trainer import train
+from privtune.search import shared_data
 
 from support import mlflow_runs, small_dataset, snapshot
 
@@ -100,7 +102,8 @@ def test_mlflow_nests_seeds_under_configurations(result):
         assert sorted(run.data.params["seed"] for run in seeds) == ["789", "790", "791"]
     for run in runs["seed"]:
         curve = client.get_metric_history(run.info.run_id, "curves/val_balanced_accuracy")
-        assert len(curve) == run.data.metrics["epochs"]
+        assert 15 <= len(curve) <= 16
+        assert max(point.step for point in curve) == run.data.metrics["epochs"]
         assert max(point.value for point in curve) == run.data.metrics["val_balanced_accuracy"]
         assert run.inputs.dataset_inputs[0].dataset.digest == DATA.fingerprint
         assert run.info.status == "FINISHED"
@@ -122,6 +125,17 @@ def test_the_stored_spec_on_one_worker_extended_by_seeds_gives_the_same_numbers(
     _, runs = mlflow_runs(extended.experiment)
     assert len(runs["seed"]) == 12
     assert [run.data.metrics["n"] for run in runs["configuration"]] == [3] * 4
+
+
+def test_inputs_that_workers_share_give_the_same_numbers(monkeypatch, no_tracking):
+    monkeypatch.setattr(shared_data, "LARGE_IMAGES", 1)
+    spec = {"seeds": 1, "folds": 2, "space": {"model": ["mlp", "s2p"], "max_epochs": 3}}
+    examples, runs = Examples.of(DATA, ["scenes"]), search.run(spec, data=DATA).runs
+    for row in runs.itertuples():
+        run = Run({"mlp": MLP, "s2p": S2P}[row.model](max_epochs=3), row.seed, row.fold)
+        assert shared_data.SharedData.of(examples, 2, [run], gpu=False).for_run(run)[1]
+        (alone,) = train([run], examples.in_fold(row.fold, 2))
+        assert row.val_balanced_accuracy == alone.val.balanced_accuracy
 
 
 def test_a_finished_search_trains_nothing_and_repairs_mlflow(result):

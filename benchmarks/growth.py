@@ -1,0 +1,112 @@
+"""Time per epoch and memory, at IPD's size and at ten times that, on synthetic data.
+
+    .venv/bin/python benchmarks/growth.py
+
+Each search trains the MLP, GA-MLP and S2P on two workers. Memory is the peak of the proportional
+set sizes of all processes, and a worker's own memory is what it shares with no other process.
+"""
+
+import dataclasses
+import os
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+from common import hardware, verdict
+
+from privtune.features import demo_dataset, save_dataset
+from privtune.features.dataset import SCENES, Detections, Vectors
+from privtune.models.config import Run
+from privtune.models.examples import Examples
+from privtune.models.families.ga_mlp import GAMLP
+from privtune.models.families.mlp import MLP
+from privtune.models.families.s2p import S2P
+from privtune.models.trainer import Training
+
+SPEC = "{seeds: 2, space: [{model: [mlp, ga-mlp], confidence: true, max_epochs: 3}, {model: s2p, max_epochs: 8}]}"  # noqa: E501
+CONFIGS = MLP(confidence=True), GAMLP(confidence=True), S2P()
+
+
+def repeated(base, times):
+    """Each copy has confidences of its own, so that its images do not merge with another's."""
+    found, images = base.detections, len(base.images)
+    scenes = base.vectors[SCENES].array()
+    return dataclasses.replace(
+        base,
+        images=[f"{copy}-{image}" for copy in range(times) for image in base.images],
+        labels=np.tile(base.labels, times),
+        splits=np.tile(base.splits, times),
+        detections=Detections(
+            np.concatenate([found.image + copy * images for copy in range(times)]),
+            np.tile(found.entity, times),
+            np.concatenate([found.confidence + copy * 1e-5 for copy in range(times)]),
+        ),
+        vectors={SCENES: Vectors(scenes.shape[1], lambda: iter([scenes] * times))},
+    )
+
+
+def epoch_seconds(config, examples):
+    training, seconds = Training([Run(config, seed) for seed in range(5)], examples), []
+    for _ in range(4):
+        started = time.perf_counter()
+        training.epoch()
+        seconds.append(time.perf_counter() - started)
+    return min(seconds)
+
+
+def search_memory(dataset):
+    """Return the GB of a search, and the most that one of its workers has to itself."""
+    with tempfile.TemporaryDirectory() as scratch:
+        save_dataset(dataset, Path(scratch, "data"))
+        Path(scratch, "spec.yaml").write_text(SPEC)
+        process = psutil.Popen(
+            [Path(sys.executable).with_name("privtune"), "run", "spec.yaml", "--data=data"],
+            cwd=scratch,
+            env=os.environ | {"MLFLOW_TRACKING_URI": "none"},
+            stdout=(log := Path(scratch, "log").open("w")),  # noqa: SIM115
+            stderr=log,
+        )
+        whole = own = 0
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                family = {p: p.memory_full_info() for p in [process, *process.children(True)]}
+                whole = max(whole, sum(memory.pss for memory in family.values()))
+                workers = [p for p in family if p.name().startswith("ray::")]
+                own = max([own, *(anonymous(worker) for worker in workers)])
+            time.sleep(0.3)
+        log.close()
+        if process.returncode:
+            sys.exit(Path(log.name).read_text()[-3000:])
+    return whole / 1e9, own / 1e9
+
+
+def anonymous(process):
+    memory = process.memory_info()
+    return memory.rss - memory.shared
+
+
+def main():
+    print(f"demo (synthetic); {hardware()}")
+    base, found = demo_dataset("ipd"), []
+    for times in (1, 10):
+        dataset = repeated(base, times)
+        examples = Examples.of(dataset, [SCENES])
+        row = {f"{config.model} epoch, s": epoch_seconds(config, examples) for config in CONFIGS}
+        row["scene logits, GB"] = examples.vectors[SCENES].nbytes / 1e9
+        del examples
+        row["search, GB"], row["a worker's own, GB"] = search_memory(dataset)
+        found.append(row)
+    small, large = found
+    print(f"{'images':22}{len(base.images):8,}{10 * len(base.images):9,}")
+    for name in small:
+        ratio = large[name] / small[name]
+        target = "" if name.startswith("scene") else verdict(round(ratio, 1), 10, at_most=True)
+        print(f"{name:22}{small[name]:8.3f}{large[name]:9.3f}{ratio:6.1f}×{target}")
+
+
+if __name__ == "__main__":
+    main()
