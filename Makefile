@@ -3,7 +3,7 @@ BIN := .venv/bin
 PACKAGES := cli cluster core features models search
 SOURCES := $(sort $(shell find $(PACKAGES) -type f -not -path '*/__pycache__/*'))
 
-.PHONY: demo test check install
+.PHONY: demo test check gpu install
 
 demo: install
 	$(BIN)/privtune reproduce mlp-grid --data demo --out runs/demo
@@ -15,6 +15,16 @@ check: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	MYPYPATH=$$(echo build/__editable__*) $(BIN)/mypy -p privtune
+	$(BIN)/lint-imports --no-cache
+
+# With a Python that has torch and PyG already, it installs nothing: make gpu GPU_PYTHON=python
+GPU_PYTHON ?= $(BIN)/python
+gpu: $(if $(filter $(BIN)/%,$(GPU_PYTHON)),install)
+	mkdir -p build/path && ln -sfn ../.. build/path/privtune
+	$(GPU_PYTHON) -c 'import torch; assert torch.cuda.is_available(), "torch finds no GPU"'
+	PYTHONPATH=$(CURDIR)/build/path $(GPU_PYTHON) -m pytest -m cuda tests/models
+	for graphs in 0 1; do PYTHONPATH=$(CURDIR)/build/path PRIVTUNE_CUDA_GRAPHS=$$graphs $(GPU_PYTHON) \
+		benchmarks/trainer.py --device cuda --seeds 20 --plain-seeds 1 --target 200 || exit; done
 
 # A strict editable install links each file, so it is repeated when the list of files changes.
 install: .venv/dependencies

@@ -13,6 +13,10 @@ Positive = Annotated[
     str | None,
     typer.Option(metavar="LABEL", help="The class whose recall matters, unless it is 'private'."),
 ]
+Header = Annotated[
+    str | None,
+    typer.Option(metavar="HEADER", help="If it is not a usual one.", rich_help_panel="Columns"),
+]
 
 
 @app.command("import")
@@ -21,18 +25,41 @@ def import_(
     out: Out,
     entities: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="A table of image, entity and, optionally, confidence."),
+        typer.Option(
+            metavar="FILE",
+            help="A table of image, entity and, optionally, confidence; COCO JSON; or a folder of "
+            "Ultralytics label files.",
+        ),
     ] = None,
     scenes: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A table of image and a column per scene.")
     ] = None,
     positive: Positive = None,
+    names: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="The class names, if --entities lacks them, or coco."),
+    ] = None,
+    image_column: Header = None,
+    label_column: Header = None,
+    split_column: Header = None,
+    entity_column: Header = None,
+    confidence_column: Header = None,
 ) -> None:
     """Make a dataset from tables."""
     from privtune.cli.dataset_output import print_dataset
     from privtune.features import dataset_stats, import_tables
 
-    dataset = import_tables(labels, out=out, entities=entities, scenes=scenes, positive=positive)
+    columns = {"image": image_column, "label": label_column, "split": split_column}
+    columns |= {"entity": entity_column, "confidence": confidence_column}
+    dataset = import_tables(
+        labels,
+        out=out,
+        entities=entities,
+        scenes=scenes,
+        positive=positive,
+        names=names,
+        columns=columns,
+    )
     print_dataset(dataset_stats(dataset), out)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from privtune.cli.data import Out, Positive
+from privtune.cli.data import Header, Out, Positive
 
 
 def extract(
@@ -16,6 +16,9 @@ def extract(
         Option(metavar="FILE", help="A table, a dataset or none.  [default: class folders]"),
     ] = None,
     positive: Positive = None,
+    image_column: Header = None,
+    label_column: Header = None,
+    split_column: Header = None,
     detector: Annotated[
         str, Option(metavar="NAME", help="Ultralytics weights, hf:ORG/NAME or none.")
     ] = "yolov8x",
@@ -59,6 +62,7 @@ def extract(
             out=out,
             labels=labels,
             positive=positive,
+            columns={"image": image_column, "label": label_column, "split": split_column},
             detector=detector,
             detector_size=detector_size,
             confidence=confidence,

@@ -62,7 +62,8 @@ def _submit(command: str, address: str, options: dict[str, Any]) -> "Job":
     if command == "extract":
         from privtune.features import submit_extraction
 
-        return submit_extraction(address=address, **options)
+        columns = {name: options.pop(f"{name}_column") for name in ("image", "label", "split")}
+        return submit_extraction(address=address, columns=columns, **options)
     from privtune import search
     from privtune.search.recipes import recipe_path
     from privtune.search.spec import parse_overrides

@@ -1,16 +1,21 @@
 """A dataset from a user's label, entity and scene tables."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from privtune.core.errors import InputError
+from privtune.features.columns import Columns
 from privtune.features.dataset import SCENES, Dataset, Detections, Floats, Vectors
+from privtune.features.image_names import ImageNames
 from privtune.features.labels import encode_labels, read_labels
 from privtune.features.store import save_dataset
 from privtune.features.tables import Table
+
+_Instance = tuple[int, str, float | None]
+"""The image's position, the entity and the confidence."""
 
 
 def import_tables(
@@ -20,23 +25,37 @@ def import_tables(
     entities: str | Path | None = None,
     scenes: str | Path | None = None,
     positive: str | None = None,
+    names: str | Path | None = None,
+    columns: Mapping[str, str | None] | None = None,
 ) -> Dataset:
     """Make a dataset from tables, write it to the folder `out` and return it.
 
     Args:
         labels: a table of `image`, `label` and, optionally, `split`.
         entities: a table of `image`, `entity` and, optionally, `confidence`, with a row per
-            detected instance. An image with no row has no entities.
+            detected instance. An image with no row has no entities. Also COCO JSON, or a folder
+            of Ultralytics label files.
         scenes: a table of `image` and a numeric column per scene, with a row per image.
         positive: the class whose recall matters. `private` needs no naming.
+        names: the file with the class names for `entities`, or `coco`.
+        columns: the headers that stand for `image`, `label`, `split`, `entity` or `confidence`.
     """
-    known = encode_labels(Path(labels), *read_labels(Path(labels)), positive)
+    headers = Columns(columns)
+    known = encode_labels(Path(labels), *read_labels(Path(labels), headers), positive)
     positions = {image: position for position, image in enumerate(known.images)}
-    vocabulary, detections = (
-        _read_entities(Path(entities), positions) if entities else ([], Detections.ordered([], []))
-    )
-    scene_names, logits = _read_scenes(Path(scenes), positions) if scenes else ([], None)
+    found: Iterable[_Instance] = ()
+    if entities and (Path(entities).is_dir() or Path(entities).suffix.lower() == ".json"):
+        found = _from_other_tools(Path(entities), names, positions)
+    elif names:
+        raise InputError(f"--names {names}: it goes with --entities as JSON or as a folder.")
+    elif entities:
+        found = _from_table(Path(entities), positions, headers)
+    vocabulary, detections = _encode(list(found))
+    if entities and not vocabulary:
+        raise InputError(f"{entities}: holds no entity.")
+    scene_names, logits = _read_scenes(Path(scenes), positions, headers) if scenes else ([], None)
     files = {"labels": labels, "entities": entities, "scenes": scenes}
+    headers.check_seen([file for file in files.values() if file])
     dataset = Dataset(
         name=Path(out).resolve().name,
         **vars(known),
@@ -50,32 +69,51 @@ def import_tables(
     return dataset
 
 
-def _read_entities(path: Path, positions: Mapping[str, int]) -> tuple[list[str], Detections]:
-    table = Table(path, ("image", "entity"))
+def _from_table(path: Path, positions: Mapping[str, int], headers: Columns) -> Iterator[_Instance]:
+    table = Table(path, ("image", "entity"), headers)
     image_at, entity_at = table.required_column("image"), table.required_column("entity")
     confidence_at = table.column("confidence")
-    images, names, confidences = [], [], []
     for cells in table:
-        image = _position(table, cells[image_at], positions)
+        image, confidence = _position(table, cells[image_at], positions), None
         if not cells[entity_at]:
             if confidence_at is not None and cells[confidence_at]:
                 raise table.error("a confidence, but no entity.")
             continue  # how a join writes an image with no entities
-        images.append(image)
-        names.append(cells[entity_at])
         if confidence_at is not None:
-            confidences.append(table.number(cells[confidence_at], "the confidence"))
-            if not 0 <= confidences[-1] <= 1:
+            confidence = table.number(cells[confidence_at], "the confidence")
+            if not 0 <= confidence <= 1:
                 raise table.error(f"the confidence is {cells[confidence_at]}, outside 0 to 1.")
-    if not names:
-        raise InputError(f"{path}: no entity below the header.")
+        yield image, cells[entity_at], confidence
+
+
+def _from_other_tools(
+    path: Path, names: str | Path | None, positions: Mapping[str, int]
+) -> Iterator[_Instance]:
+    from privtune.features.detection_files import read_detections
+
+    images, first = ImageNames(positions), None
+    for found in read_detections(path, names):
+        first = first or found
+        if (found.confidence is None) != (first.confidence is None):
+            raise InputError(f"{found.where}: only one of this and {first.where} has a confidence.")
+        if found.confidence is not None and not 0 <= found.confidence <= 1:
+            raise InputError(
+                f"{found.where}: the confidence is {found.confidence}, outside 0 to 1."
+            )
+        yield images.position(found.image, found.where), found.entity, found.confidence
+
+
+def _encode(found: list[_Instance]) -> tuple[list[str], Detections]:
+    images, names, confidences = zip(*found, strict=True) if found else ((), (), (None,))
     codes = {name: code for code, name in enumerate(sorted(set(names)))}
-    entities = [codes[name] for name in names]
-    return list(codes), Detections.ordered(images, entities, confidences or None)
+    known = None if confidences[0] is None else confidences
+    return list(codes), Detections.ordered(images, [codes[name] for name in names], known)
 
 
-def _read_scenes(path: Path, positions: Mapping[str, int]) -> tuple[list[str], Floats]:
-    table = Table(path, ("image",))
+def _read_scenes(
+    path: Path, positions: Mapping[str, int], headers: Columns
+) -> tuple[list[str], Floats]:
+    table = Table(path, ("image",), headers)
     image_at = table.required_column("image")
     # A column with no name is a row index or a trailing separator.
     columns = sorted((name, at) for at, name in enumerate(table.header) if name and at != image_at)
@@ -87,7 +125,9 @@ def _read_scenes(path: Path, positions: Mapping[str, int]) -> tuple[list[str], F
         image = _position(table, cells[image_at], positions)
         row = np.array([table.number(cells[at], name) for name, at in columns], np.float32)
         if not np.array_equal(rows.setdefault(image, row), row):
-            raise table.error(f"image {cells[image_at]!r} has other scores on an earlier line.")
+            raise table.error(
+                f"image {cells[image_at]!r} has other scores on an earlier {table.unit}."
+            )
     if missing := [image for image, position in positions.items() if position not in rows]:
         raise InputError(
             f"{path}: no row for {len(missing):,} of the labelled images, such as {missing[0]!r}."

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from privtune.core.errors import InputError
+from privtune.features.columns import Columns
 from privtune.features.dataset import SPLITS
 from privtune.features.tables import Table
 
@@ -32,16 +33,19 @@ class Labels:
     splits: NDArray[np.int8]
 
 
-def read_labels(path: Path) -> tuple[dict[str, str], dict[str, int]]:
+def read_labels(path: Path, columns: Columns) -> tuple[dict[str, str], dict[str, int]]:
     """Return each image's label and split from a table. Without a `split` column, no splits."""
-    table = Table(path, ("image", "label"))
+    table = Table(path, ("image", "label"), columns)
     image_at, label_at = table.required_column("image"), table.required_column("label")
     split_at = table.column("split")
     labels: dict[str, str] = {}
     splits: dict[str, int] = {}
     image_lines: dict[str, int] = {}
     label_lines: dict[str, int] = {}
+    unnamed = split_at is None and "split" not in columns.named
+    like_splits = set(range(len(table.header))) - {label_at} if unnamed else set()
     for cells in table:
+        like_splits = {at for at in like_splits if cells[at].casefold() in SPLIT_SPELLINGS}
         image, label = table.image_name(cells[image_at]), cells[label_at].casefold()
         if not label:
             raise table.error(f"image {image!r} has no label.")
@@ -49,7 +53,8 @@ def read_labels(path: Path) -> tuple[dict[str, str], dict[str, int]]:
         label_lines.setdefault(label, table.line)
         if labels.setdefault(image, label) != label:
             raise table.error(
-                f"image {image!r} is labelled {label!r} here and {labels[image]!r} on line {first}."
+                f"image {image!r} is labelled {label!r} here and {labels[image]!r} on "
+                f"{table.unit} {first}."
             )
         if split_at is not None:
             split = SPLIT_SPELLINGS.get(cells[split_at].casefold())
@@ -58,13 +63,19 @@ def read_labels(path: Path) -> tuple[dict[str, str], dict[str, int]]:
             if splits.setdefault(image, split) != split:
                 raise table.error(
                     f"image {image!r} is in two splits: {SPLITS[split]} here and "
-                    f"{SPLITS[splits[image]]} on line {first}."
+                    f"{SPLITS[splits[image]]} on {table.unit} {first}."
                 )
     if len(label_lines) > 2:
         (one, _), (two, _), (third, _) = Counter(labels.values()).most_common(3)
+        raise table.error(
+            f"a third label, {third!r}, besides {one!r} and {two!r}. A dataset has two classes.",
+            label_lines[third],
+        )
+    if labels and like_splits:
+        name = table.header[min(like_splits)]
         raise InputError(
-            f"{path}, line {label_lines[third]}: a third label, {third!r}, besides {one!r} and "
-            f"{two!r}. A dataset has two classes."
+            f"{path}: the column {name!r} looks like a split. Say --split-column {name!r}, or "
+            "--split-column none for a new one."
         )
     return labels, splits
 

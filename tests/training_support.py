@@ -7,8 +7,6 @@ from torch import nn
 from privtune.models import randomness
 
 
-
-
 class KeyedDropout(nn.Module):
     """Dropout with the masks that the seed decides, for the 161 images of `small_dataset`."""
 

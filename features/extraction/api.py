@@ -1,7 +1,7 @@
 """The function behind `privtune extract`."""
 
 import csv
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +9,7 @@ from pathlib import Path
 from privtune.core.errors import InputError
 from privtune.core.files import is_vacant, locked, replacing, spreadsheet_text
 from privtune.core.storage import readable, writable
+from privtune.features.columns import Columns
 from privtune.features.dataset import Dataset
 from privtune.features.extraction.assembly import assemble
 from privtune.features.extraction.cache import CACHE_FILE, Cache
@@ -37,6 +38,7 @@ def extract(
     out: str | Path,
     labels: str | Path | Dataset | None = None,
     positive: str | None = None,
+    columns: Mapping[str, str | None] | None = None,
     detector: str = "yolov8x",
     detector_size: int = 416,
     confidence: float = 0.6,
@@ -56,7 +58,7 @@ def extract(
     """Make a dataset in `out` from a folder of photos, or bring the one there up to date.
 
     The arguments are the options of `privtune extract`, which docs/extraction.md describes.
-    `extras` is `--with`.
+    `extras` is `--with`, and `columns` is as in `import_tables`.
 
     Raises:
         InputError: a setting, the labels or the weights are wrong.
@@ -72,7 +74,7 @@ def extract(
     if not is_vacant(out) and not (out / CACHE_FILE).is_file():
         raise occupied(out)
     extras = {word.strip().lower() for extra in extras for word in extra.split(",")}
-    selection = select(readable(photos), labels, positive, out)
+    selection = select(readable(photos), labels, positive, out, Columns(columns))
     stages = plan_stages(
         detector=detector,
         detector_size=detector_size,

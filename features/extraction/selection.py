@@ -9,6 +9,7 @@ import numpy as np
 
 from privtune.core.errors import InputError
 from privtune.core.storage import s3_address
+from privtune.features.columns import Columns
 from privtune.features.dataset import Dataset
 from privtune.features.extraction.photos import Photo, Skipped, find_photos
 from privtune.features.labels import SPLIT_SPELLINGS, Labels, encode_labels, read_labels
@@ -40,7 +41,11 @@ class Selection:
 
 
 def select(
-    root: Path, labels: str | Path | Dataset | None, positive: str | None, out: Path
+    root: Path,
+    labels: str | Path | Dataset | None,
+    positive: str | None,
+    out: Path,
+    columns: Columns,
 ) -> Selection:
     """Pair the photos in `root` with a label table, a dataset's labels, or their class folders."""
     photos, skipped = find_photos(root, ignored=out)
@@ -56,13 +61,14 @@ def select(
         named = {photo.name: photo for photo in photos if photo.name in known or not known}
         no_label = "not in exactly one class folder"
     else:
-        known, splits, positive = _from_source(labels, positive)
+        known, splits, positive = _from_source(labels, positive, columns)
         source = labels.name if isinstance(labels, Dataset) else str(labels)
         named = _match(source, known, photos, root)
         skipped += [
             Skipped(image, "a label with no photo") for image in known if image not in named
         ]
         no_label = "a photo with no label"
+    columns.check_seen([labels or root])
     used = set(named.values())
     skipped += [Skipped(photo.name, no_label) for photo in photos if photo not in used]
     selection = Selection(root, named, skipped, known, splits, positive, lender)
@@ -71,10 +77,10 @@ def select(
 
 
 def _from_source(
-    labels: str | Path | Dataset, positive: str | None
+    labels: str | Path | Dataset, positive: str | None, columns: Columns
 ) -> tuple[dict[str, str], dict[str, int], str | None]:
     if not isinstance(labels, Dataset):
-        known, splits = read_labels(Path(labels))
+        known, splits = read_labels(Path(labels), columns)
         encode_labels(Path(labels), known, splits, positive)  # so that an error names the table
         return known, splits, positive
     dataset = labels

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from privtune.core.errors import InputError
 from privtune.core.storage import s3_address
+from privtune.features.columns import Columns
 from privtune.features.extraction.api import extract
 from privtune.features.extraction.selection import UNLABELLED, select
 from privtune.features.sources import DATASET_FILES, is_built_in
@@ -29,8 +30,10 @@ def submit_extraction(
     files = {name: parts for name, parts in files.items() if Path(parts[1]).exists()}
     if labels not in (None, UNLABELLED) and not is_built_in(str(labels)):
         files["labels"] = "", str(labels)
+    columns = Columns(options.pop("columns", None))
+    options |= {f"{name}_column": header for name, header in columns.named.items()}
     if Path(photos).is_dir() and (labels is None or Path(labels).exists()):
-        select(Path(photos), labels, options.get("positive"), Path(out))
+        select(Path(photos), labels, options.get("positive"), Path(out), columns)
 
     job = Submission(address, [photos, *(path for _, path in files.values())])
     for name, (prefix, path) in files.items():

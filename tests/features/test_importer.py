@@ -1,6 +1,9 @@
+import datetime
+import io
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from privtune.core import InputError
@@ -32,13 +35,13 @@ f,4,1e-3
 """
 
 
-def load(out="out", encoding="utf-8", positive=None, **texts):
+def load(out="out", encoding="utf-8", positive=None, columns=None, **texts):
     files = {}
     for name, text in ({"labels": LABELS, "entities": ENTITIES, "scenes": SCENES} | texts).items():
         if text is not None:
             files[name] = Path(f"{name}.csv")
             files[name].write_bytes(text.encode(encoding))
-    return import_tables(**files, out=out, positive=positive)
+    return import_tables(**files, out=out, positive=positive, columns=columns)
 
 
 def test_tables_become_a_dataset():
@@ -122,6 +125,55 @@ def test_bad_input_names_the_file_and_the_cause(texts, message):
     with pytest.raises(InputError, match=message):
         load(**texts)
     assert not Path("out").exists()
+
+
+def test_flags_name_other_columns():
+    texts = {
+        "labels": LABELS.replace("image,label,split", "Foto,Klasse,Teil"),
+        "entities": ENTITIES.replace("entity,confidence", "Ding,p"),
+    }
+    named = {"image": "foto", "label": "klasse", "entity": "Ding", "confidence": "p"}
+    with pytest.raises(InputError, match="'Teil' looks like a split"):
+        load(columns=named, **texts)
+    with pytest.raises(InputError, match="no column 'q', which --confidence-column names"):
+        load(columns=named | {"split": "none", "confidence": "q"}, **texts)
+    assert load("a", columns=named | {"split": "Teil"}, **texts).fingerprint == load().fingerprint
+
+
+def frame(text):
+    return pd.read_csv(io.StringIO(text), dtype={"image": str}, keep_default_na=False)
+
+
+def test_parquet_files_and_the_sheets_of_a_workbook():
+    for name, text in (("labels", LABELS), ("entities", ENTITIES), ("scenes", SCENES)):
+        frame(text).sample(frac=1, random_state=1).to_parquet(f"{name}.parquet")
+    files = {name: f"{name}.parquet" for name in ("labels", "entities", "scenes")}
+    assert import_tables(**files, out="a").fingerprint == load().fingerprint
+
+    with Path("all.XLSX").open("wb") as file, pd.ExcelWriter(file, engine="openpyxl") as book:
+        frame(ENTITIES).to_excel(book, sheet_name="found")
+        frame(LABELS).to_excel(book, sheet_name="labels", index=False, startrow=2)
+        sheet = book.sheets["labels"]
+        sheet["A1"], sheet["A4"], sheet["A5"] = "Photos, March", 7, 7
+        sheet["A4"].number_format = "000"
+    both = import_tables("all.XLSX", entities="all.XLSX", scenes="scenes.csv", out="b")
+    assert both.fingerprint == load().fingerprint
+    with pytest.raises(InputError, match="the sheets 'found' and 'labels' both have"):
+        import_tables("all.XLSX", scenes="all.XLSX", out="c")
+
+
+@pytest.mark.parametrize("name", [51234567890123456, datetime.datetime(2020, 3, 4)])
+def test_a_name_that_a_workbook_changed_is_refused(name):
+    pd.DataFrame({"image": [name], "label": ["public"]}).to_excel("labels.xlsx")
+    with pytest.raises(InputError, match=r"labels.xlsx, row 2: .*rounded or took for a date"):
+        import_tables("labels.xlsx", out="out")
+
+
+@pytest.mark.parametrize("name", ["labels.xlsx", "labels.parquet"])
+def test_a_file_that_is_not_what_its_name_says(name):
+    Path(name).write_text(LABELS)
+    with pytest.raises(InputError, match=f"{name}: cannot be read as"):
+        import_tables(name, out="out")
 
 
 @pytest.mark.parametrize("positive", ["0", "1"])

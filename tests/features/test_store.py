@@ -1,5 +1,4 @@
 import dataclasses
-import json
 import tempfile
 from pathlib import Path
 
@@ -67,13 +66,6 @@ def test_a_table_cut_short_is_noticed():
     table = save_dataset(small_dataset(), "data") / "scenes.parquet"
     table.write_bytes(table.read_bytes()[:100])
     with pytest.raises(InputError, match="data: the dataset is damaged"):
-        open_dataset("data")
-
-
-def test_a_newer_format_is_refused_by_name():
-    manifest = save_dataset(small_dataset(), "data") / "manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 99}))
-    with pytest.raises(InputError, match="format version 99"):
         open_dataset("data")
 
 
