@@ -9,13 +9,13 @@ demo: install
 	$(BIN)/privtune reproduce mlp-grid --data demo --out runs/demo
 
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 check: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	MYPYPATH=$$(echo build/__editable__*) $(BIN)/mypy -p privtune
-	$(BIN)/lint-imports --no-cache
+	$(BIN)/lint-imports --no-cache --no-logo
 
 # With a Python that has torch and PyG already, it installs nothing: make gpu GPU_PYTHON=python
 GPU_PYTHON ?= $(BIN)/python

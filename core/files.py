@@ -21,10 +21,10 @@ def read_text(path: Path, max_bytes: int) -> str:
     from bs4.dammit import UnicodeDammit  # here, so that stored datasets open without it
 
     try:
-        too_large = path.stat().st_size > max_bytes
+        too_large = (size := path.stat().st_size) > max_bytes
         if not too_large:
             with path.open("rb") as file:  # a pipe has no size until it is read
-                data = file.read(max_bytes + 1)
+                data = file.read(size or max_bytes + 1)
             too_large = len(data) > max_bytes
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from None

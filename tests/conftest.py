@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -9,6 +10,8 @@ os.environ.pop("RAY_ADDRESS", None)
 
 # Test files run side by side, and threads that spin for a busy core are many times slower.
 torch.set_num_threads(1)
+
+gc.set_threshold(100_000)
 
 settings.register_profile(
     "quick",
@@ -53,12 +56,12 @@ def seeded_models(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def ray_cluster():
-    """One private Ray for the searches that a module runs in this process."""
-    from privtune.cluster.session import ray_session
+def ray_cluster(request):
+    """One private Ray for a module. Each worker takes seconds to start, so it has `CPUS` or one."""
+    from privtune.cluster.session import private_ray
 
-    with ray_session() as capacity:
-        yield capacity
+    with private_ray(getattr(request.module, "CPUS", 1), torch.cuda.device_count()):
+        yield
 
 
 _GPU = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]

@@ -83,7 +83,7 @@ def test_the_commands_run_in_their_order(seeded_models, monkeypatch):
                 parse(list(options["words"]))
             continue
         if options.get("recipe") == "auto":
-            words += ["--trials=2", "--set=model=mlp"]
+            words += ["--trials=2"]
         elif options.get("data") and words[0] in ("run", "reproduce"):
             words += [f"--out=runs/{number}"]
         done = CliRunner().invoke(app, words + added.get(words[0], []))

@@ -13,6 +13,7 @@ import pytest
 
 from privtune.features import save_dataset
 
+from fault_support import SLOW_MODEL
 from support import PRIVTUNE, ROOT, mlflow_runs, privtune, small_dataset, snapshot, wait_until
 
 
@@ -61,8 +62,9 @@ def test_bad_input_is_one_line_and_status_2_before_ray(arguments, message, monke
 
 def test_ctrl_c_stops_cleanly_and_the_same_command_resumes():
     save_dataset(small_dataset(), "data")
+    Path("slow.py").write_text(SLOW_MODEL)
     Path("spec.yaml").write_text(
-        "{name: stop, seeds: 2, space: {batch_size: 4, max_epochs: [1, 2, 99]}}"
+        "{name: stop, seeds: 2, space: {model: 'slow:Slow', max_epochs: [1, 15]}}"
     )
     arguments = ["run", "spec.yaml", "--data", "data", "--workers", "1"]
     search = psutil.Popen(
@@ -78,15 +80,15 @@ def test_ctrl_c_stops_cleanly_and_the_same_command_resumes():
     assert "Traceback" not in errors
     wait_until(lambda: not any(map(is_alive, children)), 30)
     before = pd.read_parquet("runs/stop/runs.parquet")
-    assert 0 < len(before) < 6
+    assert 0 < len(before) < 4
 
     done = privtune(*arguments)
-    assert f"6 runs on synthetic data: 6 finished ({6 - len(before)} trained now)" in done.stdout
+    assert f"4 runs on synthetic data: 4 finished ({4 - len(before)} trained now)" in done.stdout
     assert "runs/stop/report.html" in done.stdout
     assert all("runs on synthetic data" in line for line in done.stderr.splitlines())
     assert len(pd.read_parquet("runs/stop/runs.parquet").merge(before)) == len(before)
     _, runs = mlflow_runs("stop on small (synthetic data)")
-    assert [run.info.status for run in runs["seed"]] == ["FINISHED"] * 6
+    assert [run.info.status for run in runs["seed"]] == ["FINISHED"] * 4
 
 
 def is_alive(process):
@@ -115,7 +117,7 @@ def test_the_wheel_runs_the_grid_beside_a_users_own_modules(tmp_path):
     for name in ("models", "features", "search", "cluster", "core", "cli"):
         Path(f"{name}.py").write_text("raise SystemExit('this module is not privtune\\'s')")
     command = ["reproduce", "mlp-grid", "--data", "demo", "--seeds", "1", "--set", "max_epochs=1"]
-    subprocess.run([python.with_name("privtune"), *command], check=True)
+    subprocess.run([python.with_name("privtune"), *command, "--workers=1"], check=True)
     assert pd.read_parquet("runs/mlp-grid/runs.parquet")["status"].tolist() == ["finished"] * 36
     where = [python, "-c", "import privtune.models as m; print(m.__file__)"]
     assert subprocess.check_output(where, text=True).startswith(str(tmp_path / "env"))

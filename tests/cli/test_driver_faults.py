@@ -13,7 +13,7 @@ from privtune.features import save_dataset
 from fault_support import DATA, assert_whole, finished, write_slow_search
 from support import PRIVTUNE, privtune, wait_until
 
-RUN = ["run", "spec.yaml", "--data", "data", "--out"]
+RUN = ["run", "spec.yaml", "--data", "data", "--workers=1", "--out"]
 
 
 def started(*arguments):

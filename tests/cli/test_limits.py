@@ -58,7 +58,7 @@ def test_what_is_too_large_is_refused_under_a_cap():
     cases = {
         "search.run('grid.json', data='demo')": "100,000",
         "search.run('aliases.yaml', data='demo')": "limit of 200,000 values",
-        "search.run({'seeds': 10**9, 'space': {}}, data='demo')": "10,000",
+        "search.run({'seeds': 10**9, 'space': {}}, data='demo')": "10000",
         "features.import_tables('huge.csv', out='out')": "limit of 1,024 MiB",
         "features.import_tables('bomb.xlsx', out='out')": "limit of 1,024 MiB",
         "features.import_tables('long.parquet', out='out')": "limit of 200,000,000 cells",

@@ -23,6 +23,7 @@ from privtune.search import shared_data
 from support import mlflow_runs, small_dataset, snapshot
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
+CPUS = 2
 
 DATA = dataclasses.replace(small_dataset(), name="<script>small")
 SPEC = {"name": "grid", "seeds": 3, "space": {"depth": [1, 10], "width": [1, 64], "lr": 0.01}}

@@ -22,6 +22,7 @@ from fault_support import DATA, assert_whole, finished
 from support import mlflow_runs, program, require
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
+CPUS = 2
 SPACE = {"depth": [1, 2], "max_epochs": 5}
 
 

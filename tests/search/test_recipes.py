@@ -88,6 +88,7 @@ def test_within_our_spread_means_two_deviations():
 
 @pytest.mark.usefixtures("ray_cluster")
 class TestReports:
+    @pytest.mark.usefixtures("no_tracking")
     def test_rows_that_lack_features_are_skipped_and_the_others_run(self):
         result = search.reproduce("comparison", data=DATA, seeds=2, overrides={"max_epochs": 2})
         skipped = result.runs.query("status != 'finished'")
@@ -104,6 +105,7 @@ class TestReports:
         assert "81.51" not in text
         assert "within" not in text.partition("Table 5")[2]
 
+    @pytest.mark.usefixtures("no_tracking")
     def test_published_figures_stand_beside_ours_on_their_own_data(self):
         options = {"seeds": 2, "overrides": {"max_epochs": 2, "c": 1}}
         text = text_of(search.reproduce("scene-classifiers", data=AS_IF_PUBLISHED, **options))
@@ -122,11 +124,13 @@ class TestReports:
         assert mlflow_runs(result.experiment)[1]["configuration"][0].data.metrics["n"] == 3
         assert "over the published runs 69.82 ± 1.85 73.47 ± 0.69 75.29 ± 0.34" in text_of(result)
 
+    @pytest.mark.usefixtures("no_tracking")
     def test_a_table_with_no_row_to_run_says_what_each_needs(self):
         result = search.reproduce("gip-design", data=DATA, seeds=1)
         assert (result.trained, set(result.runs["status"])) == (0, {"skipped"})
         assert "--with pixels,regions" in text_of(result)
 
+    @pytest.mark.usefixtures("no_tracking")
     def test_a_search_with_no_table_and_no_grid_gets_a_figure(self):
         space = {"model": "gnn", "conv": ["gcn", "gated"], "max_epochs": 1}
         result = search.run({"seeds": 1, "space": space}, data=DATA)

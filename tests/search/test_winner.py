@@ -153,7 +153,7 @@ def test_the_planted_entity_explains_the_output(result):
         {"model": "mlp", "batch_norm": True, "dropout": 0.2},
         {"model": "ga-mlp", "normalize": "pooled"},
         {"model": "gpa", "classifier_width": 8},
-        {"model": "gpa-hybrid", "classifier_width": 32, "dropout": 0},
+        {"model": "gpa-hybrid", "prior": "bipartite", "classifier_width": 8},
         {"model": "gnn", "privacy_features": "trained"},
         {"model": "gip", "width": 4, "output_width": 4, "classifier_width": 8, "batch_size": 32},
         {"model": "svm", "input": "both", "c": 1},

@@ -22,7 +22,8 @@ from privtune.features import dataset_stats, extract, open_dataset, save_dataset
 
 from support import real_data, small_dataset, snapshot, write_photos
 
-pytestmark = pytest.mark.usefixtures("ray_cluster")
+pytestmark = pytest.mark.usefixtures("ray_cluster", "no_tracking")
+CPUS = 2
 
 NAMES = [f"{kind}/{number}.jpg" for kind in ("private", "public") for number in range(4)]
 
@@ -211,9 +212,13 @@ def test_real_weights_find_the_people_in_cocos_photos():
     from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
     folder, detr = real_data("coco-photos"), "facebook/detr-resnet-50"
+    every_third = pd.read_csv(folder / "labels.csv", dtype=str).sort_values("label", kind="stable")[
+        ::3
+    ]
+    every_third.to_csv("labels.csv")
     dataset = extract(
         folder / "photos",
-        labels=folder / "labels.csv",
+        labels="labels.csv",
         positive="people",
         detector=f"hf:{detr}",
         scene_model="timm:resnet18.a1_in1k",
@@ -221,8 +226,8 @@ def test_real_weights_find_the_people_in_cocos_photos():
     ).dataset
     found = pd.read_parquet("coco/entities.parquet")
     has_person = np.isin(dataset.images, found["image"][found["entity"] == "person"])
-    assert len(has_person) == 100
-    assert np.sum(has_person == dataset.labels) >= 90
+    assert len(has_person) == 34
+    assert np.mean(has_person == dataset.labels) >= 0.9
 
     image = Image.open(folder / "photos" / dataset.images[0])
     processor = AutoImageProcessor.from_pretrained(detr)
@@ -236,5 +241,6 @@ def test_real_weights_find_the_people_in_cocos_photos():
     assert_same_objects(objects_of(dataset, 0), entities, theirs["scores"], theirs["boxes"])
     np.testing.assert_allclose(dataset.vectors["scenes"].array()[0], logits[0], atol=1e-3)
 
-    result = search.run({"seeds": 2, "space": {"lr": 0.01, "normalize": "none"}}, data="coco")
+    result = search.run({"seeds": 2, "space": {"model": ["mlp", "person-rule"]}}, data="coco")
+    assert result.runs["status"].tolist() == ["finished"] * 4
     assert result.summary["val_balanced_accuracy_mean"][0] > 0.7

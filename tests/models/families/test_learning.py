@@ -185,6 +185,7 @@ def test_gip_fine_tunes_both_networks(photographed):
         assert not torch.equal(result.weights[f"sources.{name}.0.network.conv1.0.weight"], before)
 
 
+@pytest.mark.usefixtures("no_tracking")
 def test_workers_train_on_pixels(photographed):
     space = {"model": ["mlp-image", "resnet-ft"], "image_size": 40, "depth": 0, "max_epochs": 1}
     result = search.run({"seeds": 1, "space": space}, data=photographed)
