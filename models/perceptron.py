@@ -13,7 +13,7 @@ from privtune.models.batches import Batch
 from privtune.models.config import Run
 from privtune.models.examples import Floats
 from privtune.models.stack import Stack, pad
-from privtune.models.stacked_layers import BatchNorm, Dropout, Linear
+from privtune.models.stacked_layers import BatchNorm, Dropout, Head, Linear
 from privtune.models.stacked_pack import StackedNet
 
 _M = TypeVar("_M", bound=nn.Module)
@@ -105,10 +105,9 @@ class StackedPerceptron(StackedNet):
             norm = BatchNorm(stack, f"norms.{layer}") if has_norm else None
             after = dropout(layer + 1, linear.outputs, linear.members)
             self._hidden.append(_Hidden(linear, norm, after))
-        self._head = Linear(stack, "head")
+        self._head = Head(stack, "head")
         first = self._hidden[0].linear if self._hidden else self._head
         self._input_dropout = dropout(0, first.inputs, len(runs))
-        self._signs = torch.tensor([[-1], [1]], dtype=stack.dtype, device=stack.device)
 
     @staticmethod
     def padded(name: str, shape: torch.Size) -> tuple[int, ...]:
@@ -134,11 +133,10 @@ class StackedPerceptron(StackedNet):
             x = layer.forward(x, batch)
         if shallower:
             x = torch.cat([x, *reversed(shallower)])
-        negative, positive = self._head.forward(x).unbind(1)
-        return positive - negative
+        return self._head.forward(x).squeeze(1)
 
     def backward(self, grad: Tensor) -> None:
-        grad = grad.unsqueeze(1) * self._signs
+        grad = grad.unsqueeze(1)
         self._head.backward(grad)
         if not self._hidden:
             return

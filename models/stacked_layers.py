@@ -38,6 +38,25 @@ class Linear:
         return torch.bmm(self._transposed, grad, out=out)
 
 
+class Head(Linear):
+    """Two logits. Only their difference counts, and that takes half the products."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Return the margins, `[members, 1, slots]`."""
+        self._x, self._difference = x, self._weight.diff(dim=1)
+        return torch.baddbmm(self._bias.diff(dim=1), self._difference, x)
+
+    def backward(self, grad: Tensor) -> None:
+        for both, positive in (
+            (self._weight_grad, torch.bmm(grad, self._x.mT)),
+            (self._bias_grad, grad.sum(2)),
+        ):
+            torch.cat([-positive, positive], 1, out=both)
+
+    def input_grad(self, grad: Tensor, out: Tensor | None = None) -> Tensor:
+        return torch.mul(self._difference.mT, grad, out=out)
+
+
 class BatchNorm:
     """`nn.BatchNorm1d`, where only the slots that hold an image count."""
 

@@ -117,7 +117,12 @@ class StackedPack(PackOnStack):
         return torch.cat([self._net.forward(x, None) for x in chunks], 1)[:, : len(rows)]
 
     def _step(self, batch: Batch) -> Tensor:
-        margin = self._net.forward(torch.embedding(self._table, batch.rows), batch)
+        rows = batch.rows
+        # Kept, because new memory for each step would cost more in page faults than the copy does.
+        if (x := self._room.get(rows.shape)) is None:
+            x = self._room[rows.shape] = self._table.new_empty(*rows.shape, self._table.shape[1])
+        torch.index_select(self._table, 0, rows.flatten(), out=x.flatten(0, 1))
+        margin = self._net.forward(x, batch)
         odds_against = margin.neg().exp_()
         self._net.backward((batch.mass / odds_against.add_(1)).sub_(batch.target))
         self._stack.step()
@@ -125,6 +130,7 @@ class StackedPack(PackOnStack):
 
     def _bind(self) -> None:
         self._net = self._kind(self._stack, self.runs, *self._constants)
+        self._room: dict[torch.Size, Tensor] = {}
         self._captured = CapturedStep(self._step) if captures(self._table.device) else None
 
 
