@@ -32,7 +32,8 @@ class Watch(threading.Thread):
             self.driver.append((progress.runs_done, *used(psutil.Process())))
 
     def run(self):
-        query = "SELECT count(*) FROM tags WHERE key = 'privtune.kind' AND value = 'seed'"
+        # Not a count, whose scan would hold the writer up. A configuration has a run of its own.
+        query = f"SELECT coalesce(max(rowid), 0) * {SEEDS} / {SEEDS + 1} FROM runs"
         while True:
             time.sleep(1)
             with suppress(sqlite3.Error, psutil.Error, StopIteration):

@@ -33,6 +33,9 @@ _BLOCK = "block"
 _ATTEMPTS = 300
 """Draws in a row that bring nothing new, after which a space counts as used up."""
 _TPE_ATTEMPTS = 3
+_MOST_CHOICES = 50
+"""Optuna repeats all of a key's choices in each trial, so a grid's longer list of numbers is given
+to it as their range."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ class Study:
             }
         else:
             points = [config.values() for config in space.configs.values()]
-            choices = {k: list(dict.fromkeys(p[k] for p in points if k in p)) for k in space.keys}
+            choices = {k: _spanned([p[k] for p in points if k in p]) for k in space.keys}
         self._distributions = {name: _distribution(one) for name, one in choices.items()}
 
     def grid(self) -> list[Proposal]:
@@ -187,6 +190,13 @@ class Study:
                 self._left_out[unable[key, out[0]]] |= {f"{key}={value}": None for value in out}
                 usable[key] = [value for value in choices if value not in out]
         return usable
+
+
+def _spanned(values: list[Any]) -> list[Any] | Range:
+    distinct = list(dict.fromkeys(values))
+    if len(distinct) > _MOST_CHOICES and set(map(type, distinct)) in ({int}, {float}):
+        return Range(min(distinct), max(distinct), log=False, step=None)
+    return distinct
 
 
 def _distribution(choices: list[Any] | Range) -> BaseDistribution:

@@ -23,6 +23,7 @@ from privtune.search.records import Record
 from privtune.search.scores import Scores
 from privtune.search.space import config_id
 from privtune.search.spec import load_spec
+from privtune.search.study import Study
 
 from support import ROOT, small_dataset
 
@@ -171,3 +172,15 @@ def test_auto_searches_what_the_dataset_has():
     result = search.reproduce("auto", data=scenes_only, trials=5, overrides={"max_epochs": 5})
     assert set(result.runs["input"]) == {"scenes"}
     assert result.summary["val_balanced_accuracy_mean"][0] > 0.8
+
+
+def test_the_study_of_a_long_list_grows_with_its_length_alone():
+    rates, widths = [n / 1000 for n in range(1, 201)], list(range(1, 61))
+    spec = load_spec({"space": [{"lr": rates}, {"width": widths, "depth": 1}]})
+    study = Study(spec, Examples.of(DATA, []), Scores(spec))
+    study.write(Path("study.log"), study.grid())
+    assert Path("study.log").stat().st_size < 1000 * len(spec.space.configs)
+    journal = JournalStorage(JournalFileBackend("study.log"))
+    trials = optuna.load_study(study_name="search", storage=journal).trials
+    assert [trial.params["lr"] for trial in trials[:200]] == rates
+    assert [trial.params["width"] for trial in trials[200:]] == widths
