@@ -11,6 +11,7 @@ import os
 import sys
 import tempfile
 import time
+import timeit
 from contextlib import suppress
 from pathlib import Path
 
@@ -49,13 +50,12 @@ def repeated(base, times):
     )
 
 
-def epoch_seconds(config, examples):
-    training, seconds = Training([Run(config, seed) for seed in range(5)], examples), []
-    for _ in range(4):
-        started = time.perf_counter()
-        training.epoch()
-        seconds.append(time.perf_counter() - started)
-    return min(seconds)
+def epoch_seconds(config, sizes):
+    """The sizes take turns, so that a busy moment of the machine does not fall on one of them."""
+    runs = [Run(config, seed) for seed in range(5)]
+    trainings = [Training(runs, examples) for examples in sizes]
+    rounds = [[timeit.timeit(one.epoch, number=1) for one in trainings] for _ in range(15)]
+    return np.median(rounds, axis=0)
 
 
 def search_memory(dataset):
@@ -91,21 +91,18 @@ def anonymous(process):
 
 def main():
     print(f"demo (synthetic); {hardware()}")
-    base, found = demo_dataset("ipd"), []
-    for times in (1, 10):
-        dataset = repeated(base, times)
-        examples = Examples.of(dataset, [SCENES])
-        row = {f"{config.model} epoch, s": epoch_seconds(config, examples) for config in CONFIGS}
-        row["scene logits, GB"] = examples.vectors[SCENES].nbytes / 1e9
-        del examples
-        row["search, GB"], row["a worker's own, GB"] = search_memory(dataset)
-        found.append(row)
-    small, large = found
+    base = demo_dataset("ipd")
+    datasets = [repeated(base, times) for times in (1, 10)]
+    sizes = [Examples.of(dataset, [SCENES]) for dataset in datasets]
+    rows = {f"{config.model} epoch, s": epoch_seconds(config, sizes) for config in CONFIGS}
+    rows["scene logits, GB"] = [examples.vectors[SCENES].nbytes / 1e9 for examples in sizes]
+    del sizes
+    rows["search, GB"], rows["a worker's own, GB"] = np.transpose([*map(search_memory, datasets)])
     print(f"{'images':22}{len(base.images):8,}{10 * len(base.images):9,}")
-    for name in small:
-        ratio = large[name] / small[name]
+    for name, (small, large) in rows.items():
+        ratio = large / small
         target = "" if name.startswith("scene") else verdict(round(ratio, 1), 10, at_most=True)
-        print(f"{name:22}{small[name]:8.3f}{large[name]:9.3f}{ratio:6.1f}×{target}")
+        print(f"{name:22}{small:8.3f}{large:9.3f}{ratio:6.1f}×{target}")
 
 
 if __name__ == "__main__":

@@ -82,6 +82,20 @@ def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, at: Any) -> Any:
+    """Start to bring an element into the cache, without waiting for it."""
+
+    def emit(builder: Any, data: Any, at: Any) -> None:
+        address = builder.bitcast(builder.gep(data, [at]), cgutils.voidptr_t)
+        read, keep, not_code = map(cgutils.int32_t, (0, 3, 1))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[read.type] * 3])
+        call = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(call, [address, read, keep, not_code])
+
+    return _operation(types.none, [array, types.intp], emit)
+
+
+@intrinsic
 def add_to(_: Any, array: Any, at: Any, vector: Any) -> Any:
     def emit(builder: Any, data: Any, at: Any, vector: Any) -> None:
         _store(builder, data, at, builder.fadd(_load(builder, data, at, vector.type.count), vector))

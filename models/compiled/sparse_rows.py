@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from privtune.models.compiled.algebra import Array, inner
+from privtune.models.compiled.lanes import prefetch
 from privtune.models.examples import Floats
 
 _BLOCK = 4096
@@ -51,6 +52,11 @@ and for each image its slot."""
 @inner
 def gather(table: SparseRows, rows: Array, index: Array) -> tuple[int, int]:
     """Fill `index` for a batch, and return the numbers of its slots and of its entries."""
+    # A large table is not in the cache. Asked for together, its rows arrive together.
+    for row in rows:
+        prefetch(table.slots, row)
+        prefetch(table.nodes, table.starts[row])
+        prefetch(table.values, table.starts[row] * table.values.shape[1])
     slots, count = 1, table.starts[0]
     for node in range(count):
         index[SLOT, node], index[NODE, node], index[ENTRY, node] = 0, node, node
