@@ -41,6 +41,7 @@ def main() -> None:
     log.setLevel(logging.INFO)
     log.addHandler(_Notices())
     log.propagate = False
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     # Imports make millions of lasting objects, which the collector would walk again and again.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

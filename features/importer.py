@@ -1,19 +1,19 @@
 """A dataset from a user's label, entity and scene tables."""
 
-from collections import Counter
+import logging
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-import numpy as np
-
 from privtune.core.errors import InputError
 from privtune.features.columns import Columns
-from privtune.features.dataset import SCENES, Dataset, Detections, Floats, Vectors
+from privtune.features.dataset import SCENES, Dataset, Detections, Vectors
 from privtune.features.image_names import ImageNames
 from privtune.features.labels import encode_labels, read_labels
+from privtune.features.scene_table import read_scenes
 from privtune.features.store import save_dataset
 from privtune.features.tables import Table
 
+log = logging.getLogger("privtune")
 _Instance = tuple[int, str, float | None]
 """The image's position, the entity and the confidence."""
 
@@ -53,7 +53,7 @@ def import_tables(
     vocabulary, detections = _encode(list(found))
     if entities and not vocabulary:
         raise InputError(f"{entities}: holds no entity.")
-    scene_names, logits = _read_scenes(Path(scenes), positions, headers) if scenes else ([], None)
+    scene_names, logits = read_scenes(Path(scenes), positions, headers) if scenes else ([], None)
     files = {"labels": labels, "entities": entities, "scenes": scenes}
     headers.check_seen([file for file in files.values() if file])
     dataset = Dataset(
@@ -66,6 +66,7 @@ def import_tables(
         provenance={"source": "import"} | {k: Path(file).name for k, file in files.items() if file},
     )
     save_dataset(dataset, out)
+    _warn_of_twins(entities, vocabulary)
     return dataset
 
 
@@ -74,7 +75,7 @@ def _from_table(path: Path, positions: Mapping[str, int], headers: Columns) -> I
     image_at, entity_at = table.required_column("image"), table.required_column("entity")
     confidence_at = table.column("confidence")
     for cells in table:
-        image, confidence = _position(table, cells[image_at], positions), None
+        image, confidence = table.position(cells[image_at], positions), None
         if not cells[entity_at]:
             if confidence_at is not None and cells[confidence_at]:
                 raise table.error("a confidence, but no entity.")
@@ -110,32 +111,15 @@ def _encode(found: list[_Instance]) -> tuple[list[str], Detections]:
     return list(codes), Detections.ordered(images, [codes[name] for name in names], known)
 
 
-def _read_scenes(
-    path: Path, positions: Mapping[str, int], headers: Columns
-) -> tuple[list[str], Floats]:
-    table = Table(path, ("image",), headers)
-    image_at = table.required_column("image")
-    # A column with no name is a row index or a trailing separator.
-    columns = sorted((name, at) for at, name in enumerate(table.header) if name and at != image_at)
-    name, times = Counter(name for name, _ in columns).most_common(1)[0]
-    if times > 1:
-        raise InputError(f"{path}: two columns are called {name!r}.")
-    rows: dict[int, Floats] = {}
-    for cells in table:
-        image = _position(table, cells[image_at], positions)
-        row = np.array([table.number(cells[at], name) for name, at in columns], np.float32)
-        if not np.array_equal(rows.setdefault(image, row), row):
-            raise table.error(
-                f"image {cells[image_at]!r} has other scores on an earlier {table.unit}."
-            )
-    if missing := [image for image, position in positions.items() if position not in rows]:
-        raise InputError(
-            f"{path}: no row for {len(missing):,} of the labelled images, such as {missing[0]!r}."
+def _warn_of_twins(source: str | Path | None, entities: list[str]) -> None:
+    """They are not merged, because ImageNet has both the dog Cardigan and the cardigan."""
+    first: dict[str, str] = {}
+    twins = [(first[e.casefold()], e) for e in entities if first.setdefault(e.casefold(), e) != e]
+    if twins:
+        shown = "; ".join(f"{one!r} and {other!r}" for one, other in twins[:3])
+        log.warning(
+            "%s: names that differ only in letter case count as different entities: %s%s.",
+            source,
+            shown,
+            f"; and {len(twins) - 3:,} more" if twins[3:] else "",
         )
-    return [name for name, _ in columns], np.stack([rows[at] for at in range(len(positions))])
-
-
-def _position(table: Table, image: str, positions: Mapping[str, int]) -> int:
-    if image not in positions:
-        raise table.error(f"image {table.image_name(image)!r} is not in the labels.")
-    return positions[image]

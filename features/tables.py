@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from privtune.core.errors import InputError
@@ -66,6 +66,11 @@ class Table:
             )
         return cell
 
+    def position(self, image: str, labelled: Mapping[str, int]) -> int:
+        if image not in labelled:
+            raise self.error(f"image {self.image_name(image)!r} is not in the labels.")
+        return labelled[image]
+
     def number(self, cell: str, column: str) -> float:
         """Return the finite number in `cell`, with a decimal point or a decimal comma."""
         text = cell.replace(",", ".").replace("−", "-")
@@ -74,7 +79,7 @@ class Table:
         except ValueError:
             value = math.nan
         if not abs(value) < 1e38:
-            raise self.error(f"{column} is {cell!r}, which is not a finite number.")
+            raise self.not_a_number(cell, column)
         mark = "," if "," in cell else "." if "." in cell else self._decimal_mark
         if self._decimal_mark not in ("", mark):
             raise self.error(
@@ -83,6 +88,9 @@ class Table:
             )
         self._decimal_mark = mark
         return value
+
+    def not_a_number(self, cell: str, column: str) -> InputError:
+        return self.error(f"{column} is {cell!r}, which is not a finite number.")
 
     def error(self, cause: str, line: int | None = None) -> InputError:
         """Return the error for a line, by default that of the row that was read last."""

@@ -75,6 +75,8 @@ AS_SAVED = {
     "quoted": lines(lambda rows: ['"' + row.replace(",", '","') + '"' for row in rows]),
     "row order": lines(lambda rows: rows[:1] + rows[:0:-1]),
     "row index": lines(lambda rows: [f"{n or ''},{row}" for n, row in enumerate(rows)]),
+    "remarks": lines(lambda rows: [f"{rows[0]},Notes", f"{rows[1]},room 2", *rows[2:]]),
+    "capitals in the header": lines(lambda rows: [rows[0].title(), *rows[1:]]),
     "letter case": lambda t: t.replace("image,", "IMAGE,").replace("private", "Private"),
     "the field's words": lambda t: t.replace("image,label", "Filename,privacy").replace(
         ",val\n", ",Validation\n"
@@ -86,6 +88,16 @@ AS_SAVED = {
 def test_a_table_as_people_save_it_gives_the_same_dataset(change):
     saved = load("a", labels=change(LABELS), entities=change(ENTITIES), scenes=change(SCENES))
     assert saved.fingerprint == load("b").fingerprint
+
+
+def test_names_that_differ_in_case_and_columns_of_text_are_pointed_out(caplog):
+    scenes = SCENES.replace("beach,attic", "Cardigan,cardigan,Notes")
+    assert load(scenes=scenes).scenes == ["Cardigan", "cardigan"]
+    assert caplog.messages == [
+        "scenes.csv: the column 'notes' holds no number, so it is no scene.",
+        "entities.csv: names that differ only in letter case count as different entities: "
+        "'Cardigan' and 'cardigan'.",
+    ]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
@@ -117,6 +129,8 @@ def test_utf_8_is_never_taken_for_another_encoding():
         ({"entities": ENTITIES + "e,cat,NaN\n"}, "line 6: .*not a finite number"),
         ({"entities": ENTITIES + "e,cat,95\n"}, "line 6: .*outside 0 to 1"),
         ({"scenes": SCENES.replace("f,4,1e-3\n", "")}, "scenes.csv: no row for 1 .*'f'"),
+        ({"scenes": SCENES.replace("1.5", "n/a")}, "line 2: beach is 'n/a'"),
+        ({"scenes": "image,beach\n007,yes\n"}, "line 2: beach is 'yes'"),
         ({"scenes": SCENES + "f,5,5\n"}, "line 8: image 'f' has other scores"),
         ({"scenes": SCENES.replace("3,3", '3,"1,234"')}, "line 6: .*decimal mark"),
     ],
