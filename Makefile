@@ -34,6 +34,7 @@ install: .venv/dependencies
 
 .venv/dependencies: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@echo 'Installing into .venv. This takes a few minutes.'
 	$(BIN)/pip install -q -e '.[dev]' --config-settings editable_mode=strict
 	@echo '$(SOURCES)' > build/sources
 	@touch $@

@@ -45,7 +45,10 @@ def print_search(result: SearchResult) -> None:
     if (summary["n"] > 0).sum() > 1 and (shares := list(variance_shares(summary).items())[:4]):
         say(f"Shares of the variance: {', '.join(f'{k} {share:.0%}' for k, share in shares)}.")
     if collapsed := runs["collapsed"].sum():
-        say(f"× {collapsed} of the runs collapsed to one class. The report marks them.")
+        say(
+            f"× {collapsed} of the runs collapsed to one class, which can swell the seed's share "
+            "of the variance. The report marks them."
+        )
     for problem, count in (runs["status"] + ": " + runs["error"]).value_counts().head(6).items():
         say(f"{count} {problem}.")
     say(f"Report:  {where}/report.html")

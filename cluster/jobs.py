@@ -20,6 +20,7 @@ from privtune.core.files import is_vacant, locked
 from privtune.core.storage import readable, s3_address
 
 _PROGRESS = re.compile(r"^[\d,]+/[\d,]+ (?:runs|photos)\b.*", re.MULTILINE)
+_PREAMBLE = re.compile(r"(.*Runtime env is setting up\.\n|Running entrypoint for job .*\n)*")
 _FOLLOW_SECONDS = 1
 _STOP_SECONDS = 120
 
@@ -69,7 +70,8 @@ class Jobs:
         return _job(found)
 
     def logs(self, id_: str) -> str:
-        return self._api.logs(id_)
+        """Return what the job has printed, without Ray's lines about starting it."""
+        return _PREAMBLE.sub("", self._api.logs(id_), count=1)
 
     def progress(self, id_: str) -> str | None:
         """Return the job's latest line of progress: the runs done, and the best so far."""

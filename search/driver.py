@@ -144,8 +144,8 @@ class Driver:
             spent, runs_left = time.monotonic() - self._began, len(self._open) + to_come
             guess = spent / self.trained * runs_left if self.trained else None
             if self._spec.time:
-                bounded = guess is not None and (self._spec.trials or not self._spec.space.sampled)
-                guess = min(guess or 0, self._clock.left) if bounded else self._clock.left
+                bounded = self._spec.trials or not self._spec.space.sampled
+                guess = guess and min(guess, self._clock.left) if bounded else self._clock.left
             fraction, seconds_left = 0 if guess is None else spent / (spent + guess), guess
         leader = self._ledger.scores.leader
         self._on_progress(

@@ -22,13 +22,14 @@ def noise_findings(summary: pd.DataFrame, objective: str) -> list[str]:
         findings.append("The best is ahead of every configuration tested, by more than seed noise.")
     elif tested:
         (row,) = scored[scored["smallest_within_noise"]].to_dict("records")
-        findings.append(
-            f"{close} of the {tested} others tested cannot be told from the best. The smallest "
-            f"within noise is {row['configuration']}, with {row['parameters']:,} parameters "
-            f"and {with_spread(row, objective)} on validation."
-        )
+        findings.append(f"{close} of the {tested} others tested cannot be told from the best.")
+        if row["configuration"] != scored["configuration"].iloc[0]:
+            findings[-1] += (
+                f" The smallest steady one is {row['configuration']}, with "
+                f"{row['parameters']:,} parameters and {with_spread(row, objective)} on validation."
+            )
     if untested := len(others) - tested:
-        findings.append(f"Not tested, for want of a second seed: {untested}.")
+        findings.append(f"Configurations not tested, for want of a second seed: {untested}.")
     return findings
 
 

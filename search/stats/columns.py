@@ -10,7 +10,7 @@ from privtune.search.folder import SearchFolder
 from privtune.search.records import METRICS, PARAMETERS, Record
 from privtune.search.stats.importance import variance_shares
 from privtune.search.stats.intervals import BOOTSTRAPPED, over_images, over_seeds
-from privtune.search.stats.noise import LEVEL, against_best
+from privtune.search.stats.noise import LEVEL, against_best, smallest_within_noise
 from privtune.search.stats.pareto import on_front
 
 
@@ -34,8 +34,7 @@ def with_statistics(
     summary["p_value"] = pd.Series(against_best(scores) if scores.size else np.nan, tried, float)
     known = summary["p_value"].notna()
     summary["within_noise"] = (summary["p_value"] >= LEVEL).astype("boolean").where(known)
-    smallest = summary[PARAMETERS][summary["within_noise"].fillna(False)].nsmallest(1).index
-    summary["smallest_within_noise"] = summary.index.isin(smallest)
+    summary["smallest_within_noise"] = smallest_within_noise(summary)
     signed = [-summary[o] if o == PARAMETERS else summary[f"{o}_mean"] for o in manifest.objectives]
     summary["pareto"] = on_front(np.column_stack([column.astype(float) for column in signed]))
     by_fold = counted.groupby(["configuration", "fold"])[objective].mean()

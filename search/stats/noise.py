@@ -1,6 +1,7 @@
 """Which configurations can be told from the best."""
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import stdtr
 
@@ -40,3 +41,15 @@ def against_best(scores: NDArray[np.float64]) -> NDArray[np.float64]:
         own = pattern_of[rows] == number
         values[rows[own]] = corrected[own]
     return values
+
+
+def smallest_within_noise(ranked: pd.DataFrame) -> NDArray[np.bool_]:
+    """Mark the row with the fewest parameters among those that are as good as the best.
+
+    A row can pass the test by its own scatter. So it does not count if a row with a better mean
+    has failed the test, or if one of its runs collapsed.
+    """
+    within = ranked["within_noise"]
+    steady = ranked["collapsed"].eq(0) | (np.arange(len(ranked)) == 0)
+    counted = within.fillna(False) & within.fillna(True).astype(bool).cummin() & steady
+    return ranked.index.isin(ranked["parameters"][counted].nsmallest(1).index)

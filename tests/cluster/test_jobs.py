@@ -29,6 +29,7 @@ def lab(tmp_path_factory):
 
 def ended(job):
     log = "".join(Jobs(JOBS).follow(job.id))
+    assert "entrypoint for job" not in log
     return Jobs(JOBS).status(job.id), log
 
 

@@ -12,7 +12,7 @@ from scipy import stats
 from privtune.search import racing
 from privtune.search.stats.importance import variance_shares
 from privtune.search.stats.intervals import over_images, over_seeds
-from privtune.search.stats.noise import LEVEL, against_best
+from privtune.search.stats.noise import LEVEL, against_best, smallest_within_noise
 from privtune.search.stats.pareto import on_front
 
 NOISES = {
@@ -96,6 +96,18 @@ def test_the_bootstrap_is_scipys():
     ).confidence_interval
     ends = [ours[f"test_balanced_accuracy_boot_{end}"] for end in ("low", "high")]
     assert ends == pytest.approx(theirs, abs=0.001)
+
+
+def test_a_small_model_is_not_recommended_for_being_erratic():
+    ranked = pd.DataFrame(
+        {
+            "parameters": [90, 5, 2, 40, 30, 1],
+            "collapsed": [0, 0, 1, 0, 0, 0],
+            "within_noise": pd.array([True, None, True, True, False, True], "boolean"),
+        }
+    )
+    assert ranked["parameters"][smallest_within_noise(ranked)].tolist() == [40]
+    assert smallest_within_noise(ranked[2:3]).tolist() == [True]
 
 
 def test_the_shares_of_the_variance_are_the_planted_ones():
