@@ -20,7 +20,8 @@ PRIVTUNE = [Path(sys.executable).with_name("privtune")]
 GRID = ["reproduce", "mlp-grid", "--data", "demo", "--out", "out"]
 TINY = [*GRID, "--seeds=1", "--set=depth=1", "--set=width=4", "--set=max_epochs=1"]
 BARE = (
-    "import torch, ray; ray.init(); ray.get(ray.remote(lambda: __import__('torch') and 1).remote())"
+    "import torch, ray; ray.init('local');"
+    "ray.get(ray.remote(lambda: __import__('torch') and 1).remote())"
 )
 # The report has no switch.
 UNREPORTED = [

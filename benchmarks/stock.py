@@ -53,7 +53,7 @@ def main():
         for key, values in (("depth", DEPTHS), ("width", WIDTHS), ("seed", tuple(seeds)))
     }
     inputs = prepare(MLP().features(), Examples.of(open_dataset(args.data)))
-    ray.init(include_dashboard=False)
+    ray.init("local", include_dashboard=False)
     results = tune.Tuner(
         tune.with_parameters(trial, inputs=inputs),
         tune_config=tune.TuneConfig(
