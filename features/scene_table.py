@@ -29,9 +29,12 @@ def read_scenes(
     texts: dict[str, InputError] = {}
     for cells in table:
         image = table.position(cells[image_at], positions)
-        for name, at in () if rows else columns.items():
-            if not _SCORE.fullmatch(cells[at]):
-                texts[name] = table.not_a_number(cells[at], name)
+        if not rows:
+            texts = {
+                name: table.not_a_number(cells[at], name)
+                for name, at in columns.items()
+                if not _SCORE.fullmatch(cells[at])
+            }
         for name, error in texts.items():
             if _SCORE.fullmatch(cells[columns[name]]) or len(texts) == len(columns):
                 raise error

@@ -144,8 +144,10 @@ class Driver:
             spent, runs_left = time.monotonic() - self._began, len(self._open) + to_come
             guess = spent / self.trained * runs_left if self.trained else None
             if self._spec.time:
-                bounded = self._spec.trials or not self._spec.space.sampled
-                guess = guess and min(guess, self._clock.left) if bounded else self._clock.left
+                if self._spec.space.sampled and not self._spec.trials:  # only the clock ends it
+                    guess = self._clock.left
+                elif guess:
+                    guess = min(guess, self._clock.left)
             fraction, seconds_left = 0 if guess is None else spent / (spent + guess), guess
         leader = self._ledger.scores.leader
         self._on_progress(
