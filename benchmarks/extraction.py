@@ -20,7 +20,7 @@ from PIL import Image
 from torchvision import transforms
 
 from privtune.features import extract
-from privtune.models.examples import Examples
+from privtune.models.inputs.examples import Examples
 
 
 def loop(photos, detector_file, scene_file, threads=None):

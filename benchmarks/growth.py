@@ -22,11 +22,11 @@ from common import hardware, verdict
 from privtune.features import demo_dataset, save_dataset
 from privtune.features.dataset import SCENES, Detections, Vectors
 from privtune.models.config import Run
-from privtune.models.examples import Examples
 from privtune.models.families.ga_mlp import GAMLP
 from privtune.models.families.mlp import MLP
 from privtune.models.families.s2p import S2P
-from privtune.models.trainer import Training
+from privtune.models.inputs.examples import Examples
+from privtune.models.training.trainer import Training
 
 SPEC = "{seeds: 2, space: [{model: [mlp, ga-mlp], confidence: true, max_epochs: 3}, {model: s2p, max_epochs: 8}]}"  # noqa: E501
 CONFIGS = MLP(confidence=True), GAMLP(confidence=True), S2P()

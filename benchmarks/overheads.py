@@ -14,7 +14,7 @@ from pathlib import Path
 
 from common import hardware, measure, require_loopback, verdict
 
-from privtune.search.folder import SearchFolder
+from privtune.search.store.folder import SearchFolder
 
 PRIVTUNE = [Path(sys.executable).with_name("privtune")]
 GRID = ["reproduce", "mlp-grid", "--data", "demo", "--out", "out"]

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from privtune.models.config import Run
-from privtune.models.inputs import Inputs
+from privtune.models.inputs.features import Inputs
 from privtune.models.randomness import batch_order
 
 

@@ -14,7 +14,7 @@ from common import describe, verdict
 
 from privtune import search
 from privtune.features import open_dataset
-from privtune.search.spec import parse_overrides
+from privtune.search.spec.loading import parse_overrides
 
 TARGET = 1 / 3
 

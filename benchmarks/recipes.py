@@ -12,7 +12,7 @@ import pandas as pd
 from common import describe, hardware, measure
 
 from privtune.features import open_dataset
-from privtune.search.recipes import recipes
+from privtune.search.spec.recipes import recipes
 
 
 def main():

@@ -19,10 +19,10 @@ from ray.tune.search.optuna import OptunaSearch
 
 from privtune.features import open_dataset
 from privtune.models.config import Run
-from privtune.models.examples import Examples
 from privtune.models.families.mlp import MLP
-from privtune.models.inputs import prepare
-from privtune.models.pack import initial_module
+from privtune.models.inputs.examples import Examples
+from privtune.models.inputs.features import prepare
+from privtune.models.training.pack import initial_module
 
 
 def trial(config, inputs):

@@ -22,11 +22,11 @@ from workloads import WORK
 
 from privtune.features import open_dataset
 from privtune.models.config import Run
-from privtune.models.examples import Examples
-from privtune.models.inputs import prepare
-from privtune.models.pack import initial_module
-from privtune.models.packing import CPU_FLOATS, gpu_floats, plan_packs
-from privtune.models.trainer import train
+from privtune.models.inputs.examples import Examples
+from privtune.models.inputs.features import prepare
+from privtune.models.training.pack import initial_module
+from privtune.models.training.packing import CPU_FLOATS, gpu_floats, plan_packs
+from privtune.models.training.trainer import train
 
 
 class Side:

@@ -65,8 +65,8 @@ def _submit(command: str, address: str, options: dict[str, Any]) -> "Job":
         columns = {name: options.pop(f"{name}_column") for name in ("image", "label", "split")}
         return submit_extraction(address=address, columns=columns, **options)
     from privtune import search
-    from privtune.search.recipes import recipe_path
-    from privtune.search.spec import parse_overrides
+    from privtune.search.spec.loading import parse_overrides
+    from privtune.search.spec.recipes import recipe_path
 
     if command == "reproduce":
         if options.pop("print_") or not (options["recipe"] and options["data"]):

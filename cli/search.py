@@ -81,7 +81,7 @@ def reproduce(
     """Run one of the papers' experiments, or resume it."""
     options = {name: value for name, value in locals().items() if name not in ("recipe", "print_")}
     from privtune.core.errors import InputError
-    from privtune.search.recipes import describe, recipe_path, recipes
+    from privtune.search.spec.recipes import describe, recipe_path, recipes
 
     if recipe is None:
         print(*(f"{name:19}{describe(path)}" for name, path in recipes().items()), sep="\n")
@@ -97,7 +97,7 @@ def _search(spec: Path, settings: list[str] | None, **options: Any) -> None:
     from privtune import search
     from privtune.cli.live import live_progress
     from privtune.cli.search_output import print_search, search_status
-    from privtune.search.spec import parse_overrides
+    from privtune.search.spec.loading import parse_overrides
 
     overrides = parse_overrides(settings or [])
     with live_progress(search_status, "runs") as show:

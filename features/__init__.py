@@ -4,9 +4,9 @@ from privtune.features.dataset import Dataset
 from privtune.features.demo import demo_dataset
 from privtune.features.extraction.api import Extraction, ExtractionProgress, extract
 from privtune.features.extraction.submission import submit_extraction
-from privtune.features.fetch import fetch_dataset
 from privtune.features.figures import draw_stats
-from privtune.features.importer import import_tables
+from privtune.features.importing.fetch import fetch_dataset
+from privtune.features.importing.importer import import_tables
 from privtune.features.sources import open_dataset
 from privtune.features.stats import dataset_stats
 from privtune.features.store import save_dataset

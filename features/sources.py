@@ -9,7 +9,7 @@ from privtune.core.files import cache_folder
 from privtune.core.storage import readable, s3_address
 from privtune.features.dataset import Dataset
 from privtune.features.demo import demo_dataset
-from privtune.features.fetch import RELEASES, fetch_dataset
+from privtune.features.importing.fetch import RELEASES, fetch_dataset
 from privtune.features.store import MANIFEST, load_dataset
 
 NAMES = ("demo", *RELEASES)

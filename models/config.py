@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar
 
 from torch import nn
 
-from privtune.models.examples import Examples
-from privtune.models.inputs import Features, Inputs, Normalization
+from privtune.models.inputs.examples import Examples
+from privtune.models.inputs.features import Features, Inputs, Normalization
 
 if TYPE_CHECKING:
     from privtune.models.compiled.pack import CompiledPack
-    from privtune.models.stack import Weights
-    from privtune.models.stacked_pack import StackedNet
+    from privtune.models.stacked.pack import StackedNet
+    from privtune.models.stacked.stack import Weights
 
 T = TypeVar("T")
 

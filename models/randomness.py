@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from privtune.models.examples import Indices
+from privtune.models.inputs.examples import Indices
 
 _ORDER, _IMAGES, _UNITS, _TORCH, _FIXED = range(5)
 

@@ -4,10 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from privtune.search.api import SearchResult, report, reproduce, run
-    from privtune.search.checkup import Check, doctor
-    from privtune.search.progress import Progress
-    from privtune.search.submission import submit
+    from privtune.search.api.doctor import Check, doctor
+    from privtune.search.api.run import SearchResult, report, reproduce, run
+    from privtune.search.api.submit import submit
+    from privtune.search.execution.progress import Progress
     from privtune.search.tracking.ui import serve_ui
     from privtune.search.winner.explanation import Explanation, explain
     from privtune.search.winner.prediction import predict
@@ -26,20 +26,25 @@ __all__ = [
     "serve_ui",
     "submit",
 ]
-_HOMES = {
-    "Check": "checkup",
-    "doctor": "checkup",
-    "submit": "submission",
+_MODULE_OF = {
+    "Check": "api.doctor",
     "Explanation": "winner.explanation",
-    "Progress": "progress",
+    "Progress": "execution.progress",
+    "SearchResult": "api.run",
+    "doctor": "api.doctor",
     "explain": "winner.explanation",
     "predict": "winner.prediction",
+    "report": "api.run",
+    "reproduce": "api.run",
+    "run": "api.run",
     "serve_ui": "tracking.ui",
+    "submit": "api.submit",
 }
 
 
 def __getattr__(name: str) -> Any:
-    # On demand, so that the processes that only talk to MLflow do not import torch.
+    # Names are imported on first use, so that a process that only talks to MLflow never imports
+    # torch.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)

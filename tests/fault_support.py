@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from privtune.models.examples import Examples
-from privtune.models.trainer import train
-from privtune.search.folder import SearchFolder
-from privtune.search.space import config_id
-from privtune.search.spec import load_spec
+from privtune.models.inputs.examples import Examples
+from privtune.models.training.trainer import train
+from privtune.search.spec.loading import load_spec
+from privtune.search.spec.space import config_id
+from privtune.search.store.folder import SearchFolder
 
 from support import mlflow_runs, small_dataset
 

@@ -142,13 +142,13 @@ def mlflow_runs(experiment):
 
 def stored_model(keys, dataset, out):
     """Train one run in this process and store it as a search's model. Return its result."""
-    from privtune.models.checkpoint import to_bytes
-    from privtune.models.trainer import train
-    from privtune.search.folder import SearchFolder
-    from privtune.search.ledger import Ledger
-    from privtune.search.orders import PackReport
-    from privtune.search.preflight import examples_for
-    from privtune.search.spec import load_spec
+    from privtune.models.training.checkpoint import to_bytes
+    from privtune.models.training.trainer import train
+    from privtune.search.execution.messages import PackReport
+    from privtune.search.execution.preflight import examples_for
+    from privtune.search.spec.loading import load_spec
+    from privtune.search.store.folder import SearchFolder
+    from privtune.search.store.runs import RunStore
     from privtune.search.winner.export import export
 
     spec, folder = load_spec({"seeds": 1, "space": keys}), SearchFolder(out)
@@ -156,6 +156,6 @@ def stored_model(keys, dataset, out):
     (result,) = train(spec.runs(config), examples)
     folder.path.mkdir()
     report = PackReport(0, {}, [result], {result.run: to_bytes(result.weights)})
-    Ledger(spec, folder, lambda _: None).take(report)
+    RunStore(spec, folder, lambda _: None).take(report)
     export(folder, next(folder.records()), spec, dataset, examples, None)
     return result

@@ -9,7 +9,6 @@ from pathlib import Path
 from privtune.core.errors import InputError
 from privtune.core.files import is_vacant, locked, replacing, spreadsheet_text
 from privtune.core.storage import readable, writable
-from privtune.features.columns import Columns
 from privtune.features.dataset import Dataset
 from privtune.features.extraction.assembly import assemble
 from privtune.features.extraction.cache import CACHE_FILE, Cache
@@ -18,6 +17,7 @@ from privtune.features.extraction.job import Job
 from privtune.features.extraction.photos import Skipped
 from privtune.features.extraction.selection import select
 from privtune.features.extraction.stages import plan_stages
+from privtune.features.importing.columns import Columns
 from privtune.features.store import load_dataset, occupied, replace_dataset
 
 SKIPPED_FILE = "skipped.csv"

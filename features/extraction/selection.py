@@ -9,10 +9,10 @@ import numpy as np
 
 from privtune.core.errors import InputError
 from privtune.core.storage import s3_address
-from privtune.features.columns import Columns
 from privtune.features.dataset import Dataset
 from privtune.features.extraction.photos import Photo, Skipped, find_photos
-from privtune.features.labels import SPLIT_SPELLINGS, Labels, encode_labels, read_labels
+from privtune.features.importing.columns import Columns
+from privtune.features.importing.labels import SPLIT_SPELLINGS, Labels, encode_labels, read_labels
 from privtune.features.sources import NAMES, open_dataset
 
 UNLABELLED = "none"

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from privtune.core.errors import InputError
 from privtune.core.storage import s3_address
-from privtune.features.columns import Columns
 from privtune.features.extraction.api import extract
 from privtune.features.extraction.selection import UNLABELLED, select
+from privtune.features.importing.columns import Columns
 from privtune.features.sources import DATASET_FILES, is_built_in
 
 if TYPE_CHECKING:

@@ -14,15 +14,15 @@ import torch
 
 from privtune.core.errors import InputError
 from privtune.features.dataset import SCENES
-from privtune.features.extraction.classifiers import (
-    Backbone,
-    ImageClassifier,
-    RegionClassifier,
-    load_backbone,
-)
 from privtune.features.extraction.decoding import UnreadableError, decode
-from privtune.features.extraction.detectors import HuggingFaceDetector, UltralyticsDetector
-from privtune.features.extraction.network import Network
+from privtune.features.extraction.networks.base import Network
+from privtune.features.extraction.networks.classifiers import (
+    ImageClassifier,
+    LoadedClassifier,
+    RegionClassifier,
+    load_classifier,
+)
+from privtune.features.extraction.networks.detectors import HuggingFaceDetector, UltralyticsDetector
 from privtune.features.extraction.stages import OBJECTS, REGIONS, Output, Stage
 from privtune.features.extraction.tasks import Outcome, Task
 
@@ -49,7 +49,7 @@ class Worker:
         self._decoders = ThreadPoolExecutor(decoders)
         self._inference = threading.Lock()
         self._networks: dict[str, Network] = {}
-        self._backbones: dict[str, Backbone] = {}
+        self._backbones: dict[str, LoadedClassifier] = {}
 
     def load(
         self, stages: Sequence[Stage], files: Mapping[str, Mapping[str, Any]]
@@ -86,7 +86,7 @@ class Worker:
             return detector(folder, settings, self._device)
         where = settings["precision"], self._device
         if weights.digest not in self._backbones:
-            self._backbones[weights.digest] = load_backbone(weights.library, folder, *where)
+            self._backbones[weights.digest] = load_classifier(weights.library, folder, *where)
         logits = stage.name in (SCENES, "imagenet")
         classifier = ImageClassifier(
             self._backbones[weights.digest], logits, settings["size"], *where

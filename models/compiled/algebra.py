@@ -8,8 +8,8 @@ from typing import Any, TypeVar, cast
 import numba
 from numpy.typing import NDArray
 
-from privtune.models.compiled import lanes
-from privtune.models.compiled.lanes import LANES
+from privtune.models.compiled import simd
+from privtune.models.compiled.simd import LANES
 
 Array = NDArray[Any]
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -43,13 +43,13 @@ def _strips(width: int) -> Callable[..., int]:
                 for row in range(rows):
                     at, bits = row * depth + start, 0
                     for part in range(0, min(64, depth - start), LANES):
-                        bits |= lanes.nonzero(a, at + part) << part
-                    total = lanes.load(out, row * size + first, width)
+                        bits |= simd.nonzero(a, at + part) << part
+                    total = simd.load(out, row * size + first, width)
                     while bits:
-                        k = lanes.lowest_bit(bits)
-                        total = lanes.add_scaled(total, a, at + k, b, (start + k) * size + first)
+                        k = simd.lowest_bit(bits)
+                        total = simd.add_scaled(total, a, at + k, b, (start + k) * size + first)
                         bits &= bits - 1
-                    lanes.store(out, row * size + first, total)
+                    simd.store(out, row * size + first, total)
             first += width
         return first
 
@@ -72,4 +72,4 @@ def add_product(out: Array, a: Array, b: Array, rows: int, depth: int, size: int
 def transpose(out: Array, a: Array, rows: int, size: int) -> None:
     for row in range(0, rows, LANES):
         for at in range(0, size, LANES):
-            lanes.transpose_tile(out, at * rows + row, rows, a, row * size + at, size)
+            simd.transpose_tile(out, at * rows + row, rows, a, row * size + at, size)

@@ -21,8 +21,8 @@ from privtune.models.compiled.layers import (
 from privtune.models.compiled.pack import CompiledPack, Pass
 from privtune.models.compiled.perceptron import SPARE, classify
 from privtune.models.compiled.sparse_rows import ENTRY, IMAGE_SLOT, NODE, SLOT, SparseRows, gather
-from privtune.models.stack import GRAD, VALUE
-from privtune.models.stacked_layers import BATCH_NORM_EPS, BATCH_NORM_MOMENTUM
+from privtune.models.stacked.layers import BATCH_NORM_EPS, BATCH_NORM_MOMENTUM
+from privtune.models.stacked.stack import GRAD, VALUE
 
 if TYPE_CHECKING:
     from privtune.models.families.ga_mlp import GAMLP

@@ -6,10 +6,10 @@
 
 import math
 
-from privtune.models.compiled import lanes
+from privtune.models.compiled import simd
 from privtune.models.compiled.algebra import Array, add_product, inner, transpose
-from privtune.models.compiled.lanes import LANES
-from privtune.models.stack import BETAS, EPS, GRAD, VALUE
+from privtune.models.compiled.simd import LANES
+from privtune.models.stacked.stack import BETAS, EPS, GRAD, VALUE
 
 WEIGHT, BIAS, INPUTS, OUTPUTS = range(4)
 
@@ -24,7 +24,7 @@ def clear(x: Array, count: int) -> None:
 def rectify(x: Array, by: Array, count: int) -> None:
     """Zero `x` wherever `by` is not positive: a ReLU, or its gradient. NaN stays."""
     for at in range(0, count, LANES):
-        lanes.store(x, at, lanes.where_positive(by, x, at))
+        simd.store(x, at, simd.where_positive(by, x, at))
 
 
 @inner
@@ -32,7 +32,7 @@ def add_rows(out: Array, out_step: int, x: Array, x_step: int, rows: int, size: 
     """Add rows of `x` to rows of `out`. With a step of 0, the same row serves each time."""
     for row in range(rows):
         for at in range(0, size, LANES):
-            lanes.add_to(out, row * out_step + at, lanes.load(x, row * x_step + at, LANES))
+            simd.add_to(out, row * out_step + at, simd.load(x, row * x_step + at, LANES))
 
 
 @inner
@@ -43,8 +43,8 @@ def spread(
     for entry in range(count):
         here, there = to[entry] * size, source[entry] * size
         for at in range(0, size, LANES):
-            total = lanes.load(out, here + at, LANES)
-            lanes.store(out, here + at, lanes.add_scaled(total, factors, entry, x, there + at))
+            total = simd.load(out, here + at, LANES)
+            simd.store(out, here + at, simd.add_scaled(total, factors, entry, x, there + at))
 
 
 @inner

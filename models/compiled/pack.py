@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from privtune.models.batches import epoch_order
 from privtune.models.compiled.algebra import Array
 from privtune.models.compiled.sparse_rows import SparseRows
 from privtune.models.config import Run
-from privtune.models.examples import Floats, Indices
-from privtune.models.inputs import Inputs
-from privtune.models.nodes import NodeEncoder
-from privtune.models.protocol import class_weights
-from privtune.models.stack import Stack, pad
-from privtune.models.stacked_pack import PackOnStack
+from privtune.models.inputs.examples import Floats, Indices
+from privtune.models.inputs.features import Inputs
+from privtune.models.inputs.nodes import NodeEncoder
+from privtune.models.stacked.pack import PackOnStack
+from privtune.models.stacked.stack import Stack, pad
+from privtune.models.training.batches import epoch_order
+from privtune.models.training.protocol import class_weights
 
 _CPU = torch.device("cpu")
 

@@ -1,7 +1,6 @@
 """The MLP on entities, and the classifier that GA-MLP shares with it."""
 
 from privtune.models.compiled.algebra import Array, entry, inner
-from privtune.models.compiled.lanes import LANES
 from privtune.models.compiled.layers import (
     BIAS,
     INPUTS,
@@ -17,9 +16,10 @@ from privtune.models.compiled.layers import (
     spread,
 )
 from privtune.models.compiled.pack import CompiledPack, Pass
+from privtune.models.compiled.simd import LANES
 from privtune.models.compiled.sparse_rows import ENTRY, IMAGE_SLOT, NODE, SLOT, SparseRows, gather
-from privtune.models.examples import Floats
-from privtune.models.stack import GRAD, VALUE
+from privtune.models.inputs.examples import Floats
+from privtune.models.stacked.stack import GRAD, VALUE
 
 SPARE = 3
 """The arrays of a `work` that follow its activations: two gradients, and scratch."""

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from privtune.models.compiled.algebra import Array, inner
-from privtune.models.compiled.lanes import prefetch
-from privtune.models.examples import Floats
+from privtune.models.compiled.simd import prefetch
+from privtune.models.inputs.examples import Floats
 
 _BLOCK = 4096
 

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from privtune.models import randomness
 from privtune.models.config import DirectConfig, Size, key
-from privtune.models.examples import Examples, Floats, Indices
-from privtune.models.inputs import Features, needs
+from privtune.models.inputs.examples import Examples, Floats, Indices
+from privtune.models.inputs.features import Features, needs
+from privtune.models.inputs.vectors import KeyFeatures, UnfittedFeatures
 from privtune.models.registry import register
-from privtune.models.vectors import KeyFeatures, UnfittedFeatures
 
 
 class Rule(nn.Module):

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from privtune.models.config import Config, Size, Stacking, key
-from privtune.models.examples import Examples
-from privtune.models.inputs import Normalization
-from privtune.models.nodes import NodeEncoder, NodeFeatures
-from privtune.models.perceptron import Perceptron, halving, xavier
+from privtune.models.inputs.examples import Examples
+from privtune.models.inputs.features import Normalization
+from privtune.models.inputs.nodes import NodeEncoder, NodeFeatures
+from privtune.models.networks.perceptron import Perceptron, halving, xavier
 from privtune.models.registry import register
-from privtune.models.stacked_ga_mlp import StackedGAMLP
+from privtune.models.stacked.ga_mlp import StackedGAMLP
 
 if TYPE_CHECKING:
     from privtune.models.compiled.pack import CompiledPack

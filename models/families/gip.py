@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from privtune.models.config import Config, Size, key
-from privtune.models.examples import Examples, Indices, Trunk
-from privtune.models.grm import Design, GraphReasoning
-from privtune.models.inputs import Features, Normalization, State, needs
-from privtune.models.nodes import PRIVACY_NODES, NodeFeatures, most_frequent, node_of
-from privtune.models.pixels import lacking_pixels
-from privtune.models.priors import Priors
+from privtune.models.inputs.examples import Backbone, Examples, Indices
+from privtune.models.inputs.features import Features, Normalization, State, needs
+from privtune.models.inputs.nodes import PRIVACY_NODES, NodeFeatures, most_frequent, node_of
+from privtune.models.inputs.pixels import lacking_pixels
+from privtune.models.inputs.priors import Priors
+from privtune.models.networks.grm import Design, GraphReasoning
 from privtune.models.registry import register
 
 Source = Literal["fixed", "finetuned", "zero"]
@@ -57,10 +57,10 @@ class GIP(Config):
         weights = size.weights + sum(features.widths(examples).values()) * design.node_width
         activations = size.activations
         most_regions = np.bincount(examples.image, minlength=1).max()
-        for name in features.trunks:
-            trunk, squares = examples.trunks[name], most_regions if name == "regions" else 1
-            weights += trunk.parameters
-            activations += squares * _PIXELS[name] ** 2 * trunk.floats_per_pixel
+        for name in features.backbones:
+            backbone, squares = examples.backbones[name], most_regions if name == "regions" else 1
+            weights += backbone.parameters
+            activations += squares * _PIXELS[name] ** 2 * backbone.floats_per_pixel
         return Size(weights, activations, size.cost + 200 * (activations - size.activations))
 
     def design(self, widths: dict[str, int]) -> Design:
@@ -97,29 +97,29 @@ class DeepFeatures(Features):
         return tuple(name for name in _PIXELS if getattr(self, name) == "fixed")
 
     @property
-    def trunks(self) -> tuple[str, ...]:
+    def backbones(self) -> tuple[str, ...]:
         return tuple(name for name in _PIXELS if getattr(self, name) == "finetuned")
 
     def lacking(self, examples: Examples) -> str | None:
         reasons = [
             needs(_DESCRIPTIONS[name]) for name in self.vectors if name not in examples.vectors
         ]
-        reasons += filter(None, (lacking_pixels(examples, name) for name in self.trunks))
+        reasons += filter(None, (lacking_pixels(examples, name) for name in self.backbones))
         return "; ".join(reasons) or self.nodes.lacking(examples)
 
     def widths(self, examples: Examples) -> dict[str, int]:
         fixed = {name: examples.vectors[name].shape[1] for name in self.vectors}
-        return fixed | {name: examples.trunks[name].width for name in self.trunks}
+        return fixed | {name: examples.backbones[name].width for name in self.backbones}
 
     def fit(self, examples: Examples) -> "DeepEncoder":
         entities = most_frequent(examples, self.top_entities)
-        trunks = {name: examples.trunks[name] for name in self.trunks}
+        backbones = {name: examples.backbones[name] for name in self.backbones}
         return DeepEncoder(
-            self, entities, Priors.fit(examples, entities), self.widths(examples), trunks
+            self, entities, Priors.fit(examples, entities), self.widths(examples), backbones
         )
 
-    def restore(self, state: State, trunks: Mapping[str, Trunk]) -> "DeepEncoder":
-        own = {name: trunks[name] for name in self.trunks}
+    def restore(self, state: State, backbones: Mapping[str, Backbone]) -> "DeepEncoder":
+        own = {name: backbones[name] for name in self.backbones}
         return DeepEncoder(self, state["entities"], Priors.restore(state), state["widths"], own)
 
 
@@ -129,7 +129,7 @@ class DeepEncoder:
     entities: list[str]
     priors: Priors
     widths: dict[str, int]
-    trunks: dict[str, Trunk]
+    backbones: dict[str, Backbone]
 
     def encode(self, examples: Examples) -> tuple["_DeepRows", Indices]:
         return _DeepRows(self, examples), np.arange(len(examples.labels))
@@ -176,7 +176,7 @@ class DeepGraph(nn.Module):
         self._nodes = PRIVACY_NODES + len(encoder.entities)
         self.sources = nn.ModuleDict()
         for name, width in encoder.widths.items():
-            layers = [encoder.trunks[name].load()] if name in encoder.trunks else []
+            layers = [encoder.backbones[name].load()] if name in encoder.backbones else []
             if name == "image" or width != self._width:
                 layers.append(nn.Linear(width, self._width))
             self.sources[name] = nn.Sequential(*layers)

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from privtune.models.config import Size, key
-from privtune.models.examples import Examples
-from privtune.models.graph_nodes import GraphConfig, GraphEncoder, GraphNodes
-from privtune.models.nodes import PRIVACY_NODES
-from privtune.models.perceptron import Perceptron, halving
+from privtune.models.inputs.examples import Examples
+from privtune.models.inputs.nodes import PRIVACY_NODES
+from privtune.models.networks.graph_nodes import GraphConfig, GraphEncoder, GraphNodes
+from privtune.models.networks.perceptron import Perceptron, halving
 from privtune.models.registry import register
 
 

@@ -7,13 +7,18 @@ from dataclasses import dataclass
 from torch import nn
 
 from privtune.models.config import Size, Stacking, key
-from privtune.models.examples import Examples
-from privtune.models.graph_nodes import GraphConfig, GraphEncoder, GraphNodes, PrivacyFeatures
-from privtune.models.grm import Design, GraphReasoning
-from privtune.models.inputs import Normalization
-from privtune.models.priors import Prior
+from privtune.models.inputs.examples import Examples
+from privtune.models.inputs.features import Normalization
+from privtune.models.inputs.priors import Prior
+from privtune.models.networks.graph_nodes import (
+    GraphConfig,
+    GraphEncoder,
+    GraphNodes,
+    PrivacyFeatures,
+)
+from privtune.models.networks.grm import Design, GraphReasoning
 from privtune.models.registry import register
-from privtune.models.stacked_gpa import StackedGPA
+from privtune.models.stacked.gpa import StackedGPA
 
 
 @register("gpa")

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, ClassVar
 from torch import nn
 
 from privtune.models.config import Config, Size, Stacking, key
-from privtune.models.examples import Examples
-from privtune.models.joint import FlatEncoder, FlatFeatures, Input, flat_features
-from privtune.models.nodes import NodeFeatures
-from privtune.models.perceptron import Perceptron, StackedPerceptron
+from privtune.models.inputs.examples import Examples
+from privtune.models.inputs.joint import FlatEncoder, FlatFeatures, Input, flat_features
+from privtune.models.inputs.nodes import NodeFeatures
+from privtune.models.networks.perceptron import Perceptron, StackedPerceptron
 from privtune.models.registry import register
-from privtune.models.stack import pad
+from privtune.models.stacked.stack import pad
 
 if TYPE_CHECKING:
     from privtune.models.compiled.pack import CompiledPack

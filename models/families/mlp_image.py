@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from privtune.models.config import Config, Size, key
-from privtune.models.examples import Examples
-from privtune.models.inputs import Normalization
-from privtune.models.perceptron import Perceptron, halving, weights_of
-from privtune.models.pixels import PixelEncoder, PixelFeatures
+from privtune.models.inputs.examples import Examples
+from privtune.models.inputs.features import Normalization
+from privtune.models.inputs.pixels import PixelEncoder, PixelFeatures
+from privtune.models.networks.perceptron import Perceptron, halving, weights_of
 from privtune.models.registry import register
 
 

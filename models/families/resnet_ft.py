@@ -6,10 +6,10 @@ from typing import ClassVar
 from torch import nn
 
 from privtune.models.config import Config, Size, key
-from privtune.models.examples import Examples
-from privtune.models.inputs import Normalization
-from privtune.models.perceptron import xavier
-from privtune.models.pixels import PixelEncoder, PixelFeatures
+from privtune.models.inputs.examples import Examples
+from privtune.models.inputs.features import Normalization
+from privtune.models.inputs.pixels import PixelEncoder, PixelFeatures
+from privtune.models.networks.perceptron import xavier
 from privtune.models.registry import register
 
 
@@ -22,16 +22,16 @@ class FineTuned(Config):
     image_size: int = key(448, ge=33, le=4096)
 
     def features(self) -> PixelFeatures:
-        return PixelFeatures(self.image_size, trunk="scenes")
+        return PixelFeatures(self.image_size, backbone="scenes")
 
     def build(self, encoder: PixelEncoder) -> nn.Module:
-        assert encoder.trunk is not None
-        return nn.Sequential(encoder.trunk.load(), xavier(nn.Linear(encoder.trunk.width, 2)))
+        assert encoder.backbone is not None
+        return nn.Sequential(encoder.backbone.load(), xavier(nn.Linear(encoder.backbone.width, 2)))
 
     def size(self, examples: Examples) -> Size:
-        trunk = examples.trunks["scenes"]
-        activations = self.image_size**2 * trunk.floats_per_pixel
-        return Size(trunk.parameters, activations, 200 * activations)
+        backbone = examples.backbones["scenes"]
+        activations = self.image_size**2 * backbone.floats_per_pixel
+        return Size(backbone.parameters, activations, 200 * activations)
 
     @property
     def eval_rows(self) -> int:

@@ -5,11 +5,17 @@ from dataclasses import dataclass
 from torch import nn
 
 from privtune.models.config import Config, Size, Stacking, key
-from privtune.models.examples import Examples
-from privtune.models.inputs import Normalization
-from privtune.models.perceptron import Perceptron, StackedPerceptron, halving, weights_of, xavier
+from privtune.models.inputs.examples import Examples
+from privtune.models.inputs.features import Normalization
+from privtune.models.inputs.vectors import LogitEncoder, LogitFeatures
+from privtune.models.networks.perceptron import (
+    Perceptron,
+    StackedPerceptron,
+    halving,
+    weights_of,
+    xavier,
+)
 from privtune.models.registry import register
-from privtune.models.vectors import LogitEncoder, LogitFeatures
 
 
 @register("s2p")

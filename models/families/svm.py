@@ -11,12 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from privtune.models.config import DirectConfig, Size, key
-from privtune.models.examples import Examples
-from privtune.models.inputs import Inputs, Normalization
-from privtune.models.joint import FlatEncoder, FlatFeatures, flat_features
-from privtune.models.nodes import NodeFeatures
+from privtune.models.inputs.examples import Examples
+from privtune.models.inputs.features import Inputs, Normalization
+from privtune.models.inputs.joint import FlatEncoder, FlatFeatures, flat_features
+from privtune.models.inputs.nodes import NodeFeatures
+from privtune.models.inputs.vectors import LogitFeatures
 from privtune.models.registry import register
-from privtune.models.vectors import LogitFeatures
 
 C_GRID = (0.1, 0.5, 1, 1.5, 2, 5, 10, 100, 1000)
 FOLDS = 5

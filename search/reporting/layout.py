@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from privtune.search.folder import Manifest
-from privtune.search.paper import PaperTable, Row, notes, paper_table
-from privtune.search.records import Record
+from privtune.search.spec.paper import PaperTable, Row, notes, paper_table
+from privtune.search.store.folder import Manifest
+from privtune.search.store.records import Record
 
 _DEVIATIONS = 2
 _ROUNDING = 0.005

@@ -9,12 +9,12 @@ import jinja2
 import pandas as pd
 
 from privtune.core.files import write_text
-from privtune.search.folder import Manifest, SearchFolder
-from privtune.search.records import Record
 from privtune.search.reporting.figures import comparison, depth_curves, heat_maps, leaders, pareto
 from privtune.search.reporting.findings import noise_findings, variance_shares
 from privtune.search.reporting.layout import lay_out, references
 from privtune.search.reporting.text import interval, percent, shown_metrics, with_spread
+from privtune.search.store.folder import Manifest, SearchFolder
+from privtune.search.store.records import Record
 
 MAX_ROWS = 500
 MAX_GRIDS = 6

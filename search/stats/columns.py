@@ -6,12 +6,12 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from privtune.search.folder import SearchFolder
-from privtune.search.records import METRICS, PARAMETERS, Record
 from privtune.search.stats.importance import variance_shares
 from privtune.search.stats.intervals import BOOTSTRAPPED, over_images, over_seeds
 from privtune.search.stats.noise import LEVEL, against_best, smallest_within_noise
 from privtune.search.stats.pareto import on_front
+from privtune.search.store.folder import SearchFolder
+from privtune.search.store.records import METRICS, PARAMETERS, Record
 
 
 def with_statistics(

@@ -7,7 +7,7 @@ from mlflow import MlflowClient
 from mlflow.entities import ViewType
 from mlflow.exceptions import MlflowException
 
-from privtune.search.folder import Manifest
+from privtune.search.store.folder import Manifest
 from privtune.search.tracking.settings import sqlite_file, tracking_uri
 from privtune.search.tracking.views import SEARCH_TAG, view_tags
 

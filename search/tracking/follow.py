@@ -9,7 +9,7 @@ import threading
 
 from filelock import FileLock
 
-from privtune.search.folder import SearchFolder
+from privtune.search.store.folder import SearchFolder
 from privtune.search.tracking.settings import plain_cause
 
 _RETRY_SECONDS = 30

@@ -12,8 +12,8 @@ from typing import Any
 
 from mlflow.entities import Dataset, DatasetInput, Metric, Param, Run, RunTag
 
-from privtune.search.folder import SearchFolder
-from privtune.search.records import METRICS, Record
+from privtune.search.store.folder import SearchFolder
+from privtune.search.store.records import METRICS, Record
 from privtune.search.tracking.experiments import experiment_of, open_client
 from privtune.search.tracking.logged_model import log_model, register
 from privtune.search.tracking.views import KIND_TAG

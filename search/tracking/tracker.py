@@ -8,8 +8,8 @@ import threading
 from contextlib import suppress
 from typing import Self
 
-from privtune.search.folder import SearchFolder
-from privtune.search.records import Record
+from privtune.search.store.folder import SearchFolder
+from privtune.search.store.records import Record
 from privtune.search.tracking.settings import is_tracking, mlflow_environment
 
 

@@ -8,7 +8,7 @@ import json
 import time
 from typing import Any
 
-from privtune.search.folder import Manifest
+from privtune.search.store.folder import Manifest
 
 SEARCH_TAG = "privtune.search"
 KIND_TAG = "privtune.kind"

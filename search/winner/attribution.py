@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from privtune.core.errors import InputError
-from privtune.models.examples import Examples, Indices
 from privtune.models.families.gip import DeepGraph
-from privtune.models.module_pack import arguments
-from privtune.models.nodes import PRIVACY_NODES, NodeEncoder
+from privtune.models.inputs.examples import Examples, Indices
+from privtune.models.inputs.nodes import PRIVACY_NODES, NodeEncoder
+from privtune.models.training.module_pack import arguments
 from privtune.search.winner.model import Model
 
 _STEPS = (32, 128, 512, 2048, 8192)

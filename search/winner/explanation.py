@@ -11,11 +11,11 @@ import torch
 from privtune.core.errors import InputError
 from privtune.core.storage import s3_address
 from privtune.features import Dataset
-from privtune.models.examples import VAL, Examples, Indices
-from privtune.models.nodes import PRIVACY_NODES, entries
-from privtune.models.trainer import repeatable
+from privtune.models.inputs.examples import VAL, Examples, Indices
+from privtune.models.inputs.nodes import PRIVACY_NODES, entries
+from privtune.models.training.trainer import repeatable
 from privtune.search.reporting.figures import draw_attributions
-from privtune.search.tables import write_csv
+from privtune.search.reporting.tables import write_csv
 from privtune.search.winner.attribution import Attributor
 from privtune.search.winner.inputs import dataset_for
 from privtune.search.winner.model import Model

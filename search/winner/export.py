@@ -9,14 +9,14 @@ import torch
 from privtune.core.files import replacing, write_bytes, write_text
 from privtune.features import Dataset
 from privtune.models import user_code
-from privtune.models.checkpoint import to_bytes
-from privtune.models.examples import Examples
-from privtune.models.inputs import Features
-from privtune.search.folder import SearchFolder
-from privtune.search.records import Record
-from privtune.search.spec import Spec
+from privtune.models.inputs.examples import Examples
+from privtune.models.inputs.features import Features
+from privtune.models.training.checkpoint import to_bytes
+from privtune.search.spec.loading import Spec
+from privtune.search.store.folder import SearchFolder
+from privtune.search.store.records import Record
+from privtune.search.store.weights import merit, weights_file
 from privtune.search.winner.card import CARD, Card
-from privtune.search.winner.shelf import merit, weights_file
 
 WEIGHTS, PREPROCESSING = "weights.safetensors", "preprocessing.safetensors"
 

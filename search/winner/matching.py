@@ -10,7 +10,7 @@ from privtune.core.errors import InputError
 from privtune.features import Dataset
 from privtune.features.dataset import SCENES
 from privtune.features.extraction.stages import OBJECTS
-from privtune.models.examples import Examples
+from privtune.models.inputs.examples import Examples
 from privtune.search.winner.card import Card
 
 MOST_UNKNOWN = 0.1

@@ -13,14 +13,14 @@ from safetensors import SafetensorError
 from privtune.core.errors import InputError
 from privtune.core.storage import readable
 from privtune.features import Dataset
-from privtune.features.extraction.trunks import Trunk
-from privtune.models.examples import Examples
-from privtune.models.measures import probability
+from privtune.features.extraction.networks.backbones import Backbone
+from privtune.models.catalog import family_of
+from privtune.models.inputs.examples import Examples
 from privtune.models.randomness import seeded
-from privtune.models.registry import family_of
-from privtune.models.results import image_margins
-from privtune.models.trainer import repeatable
-from privtune.search.folder import SearchFolder
+from privtune.models.training.measures import probability
+from privtune.models.training.results import image_margins
+from privtune.models.training.trainer import repeatable
+from privtune.search.store.folder import SearchFolder
 from privtune.search.winner.card import CARD, Card
 from privtune.search.winner.export import PREPROCESSING, WEIGHTS
 from privtune.search.winner.matching import matched
@@ -41,9 +41,11 @@ class Model:
             self.config = family_of(keys.pop("model"), [folder / "code"])(**keys)
             features = self.config.features()
             made = card.provenance
-            trunks = {name: Trunk.named(made[name], card.dataset, name) for name in features.trunks}
+            backbones = {
+                name: Backbone.named(made[name], card.dataset, name) for name in features.backbones
+            }
             state = card.encoder | safetensors.numpy.load_file(folder / PREPROCESSING)
-            self.encoder: Any = features.restore(state, trunks)
+            self.encoder: Any = features.restore(state, backbones)
             with seeded(card.seed):
                 self.module = self.config.build(self.encoder).eval()
             self.module.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))

@@ -7,7 +7,7 @@ import pandas as pd
 
 from privtune.core.errors import InputError
 from privtune.features import Dataset, ExtractionProgress
-from privtune.search.tables import write_csv
+from privtune.search.reporting.tables import write_csv
 from privtune.search.winner.inputs import dataset_for
 from privtune.search.winner.model import Model
 

@@ -14,7 +14,7 @@ from PIL import Image
 CAPPED = """
 import json, pathlib, resource, sys, time, psutil
 from privtune import features, search
-from privtune.features.archives import Archives
+from privtune.features.importing.archives import Archives
 from privtune.features.extraction.decoding import decode
 from contextlib import ExitStack
 search.run

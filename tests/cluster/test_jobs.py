@@ -12,7 +12,7 @@ from privtune.cluster import Jobs, submission
 from privtune.core import InputError, PrivtuneError
 from privtune.core.storage import writable
 from privtune.features import open_dataset, save_dataset
-from privtune.models.checkpoint import epoch_of
+from privtune.models.training.checkpoint import epoch_of
 
 from fault_support import DATA, assert_whole, finished, write_slow_search
 from lab import JOBS, MLFLOW, running_lab

@@ -5,8 +5,8 @@ import pytest
 
 from privtune.core import InputError
 from privtune.features import save_dataset
-from privtune.features.columns import Columns
 from privtune.features.extraction.selection import select
+from privtune.features.importing.columns import Columns
 
 from support import small_dataset
 

@@ -15,13 +15,13 @@ from privtune import search
 from privtune.core import InputError, PrivtuneError
 from privtune.features import extract
 from privtune.features.dataset import Vectors
-from privtune.features.extraction.trunks import Trunk
+from privtune.features.extraction.networks.backbones import Backbone
+from privtune.models.catalog import families
 from privtune.models.config import Run
-from privtune.models.examples import TEST, TRAIN, Examples
 from privtune.models.families.gnn import convolution
-from privtune.models.measures import Confusion
-from privtune.models.registry import families
-from privtune.models.trainer import train
+from privtune.models.inputs.examples import TEST, TRAIN, Examples
+from privtune.models.training.measures import Confusion
+from privtune.models.training.trainer import train
 
 from support import picture, small_dataset, stored_model
 
@@ -142,9 +142,9 @@ def photographed(ray_cluster, seeded_models, tmp_path_factory):
     ).dataset
 
 
-def examples_with_trunks(dataset):
-    trunks = {name: Trunk.of(dataset, name) for name in dataset.vectors}
-    return Examples.of(dataset, dataset.vectors, trunks)
+def examples_with_backbones(dataset):
+    backbones = {name: Backbone.of(dataset, name) for name in dataset.vectors}
+    return Examples.of(dataset, dataset.vectors, backbones)
 
 
 def test_the_mlp_on_pixels_learns(photographed):
@@ -155,16 +155,16 @@ def test_the_mlp_on_pixels_learns(photographed):
 
 
 def test_resnet_50_is_fine_tuned_whole(photographed):
-    examples = examples_with_trunks(photographed)
+    examples = examples_with_backbones(photographed)
     result = result_of("resnet-ft", examples, image_size=48, batch_size=8, max_epochs=5, lr=1e-4)
     assert result.parameters == 23_512_130
     assert result.test.balanced_accuracy > 0.75
-    before = examples.trunks["scenes"].load().state_dict()["network.conv1.weight"]
+    before = examples.backbones["scenes"].load().state_dict()["network.conv1.weight"]
     assert 0 < (result.weights["0.network.conv1.weight"] - before).abs().max() < 0.01
 
 
 def test_fine_tuning_starts_from_the_fixed_features(photographed):
-    examples = examples_with_trunks(photographed)
+    examples = examples_with_backbones(photographed)
     arguments = {}
     for source in ("fixed", "finetuned"):
         config = families()["gip"](object_features=source, privacy_features=source)
@@ -172,16 +172,16 @@ def test_fine_tuning_starts_from_the_fixed_features(photographed):
         arguments[source] = rows[np.unique(examples.image)[:3]]
     for at, name in enumerate(("image", "regions")):
         pixels = torch.from_numpy(arguments["finetuned"][at]).float()
-        features = examples.trunks[name].load().eval()(pixels).detach()
+        features = examples.backbones[name].load().eval()(pixels).detach()
         np.testing.assert_allclose(features, arguments["fixed"][at], atol=1e-4)
 
 
 def test_gip_fine_tunes_both_networks(photographed):
-    examples = examples_with_trunks(photographed)
+    examples = examples_with_backbones(photographed)
     sources = dict.fromkeys(("object_features", "privacy_features"), "finetuned")
     result = result_of("gip", examples, max_epochs=1, **SMALL_GIP | sources)
     for name in ("image", "regions"):
-        before = examples.trunks[name].load().state_dict()["network.conv1.0.weight"]
+        before = examples.backbones[name].load().state_dict()["network.conv1.0.weight"]
         assert not torch.equal(result.weights[f"sources.{name}.0.network.conv1.0.weight"], before)
 
 

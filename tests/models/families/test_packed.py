@@ -5,17 +5,17 @@ import torch
 from plain import tensors, train_plain
 from torch import nn
 
-from privtune.models.checkpoint import Checkpoint
 from privtune.models.config import Run
-from privtune.models.examples import Examples
 from privtune.models.families.ga_mlp import GAMLP
 from privtune.models.families.gnn import GNN
 from privtune.models.families.gpa import GPA, HybridGIP, HybridGPA
 from privtune.models.families.mlp import MLP
 from privtune.models.families.s2p import S2P
-from privtune.models.inputs import prepare
-from privtune.models.pack import initial_module
-from privtune.models.trainer import Training, train
+from privtune.models.inputs.examples import Examples
+from privtune.models.inputs.features import prepare
+from privtune.models.training.checkpoint import Checkpoint
+from privtune.models.training.pack import initial_module
+from privtune.models.training.trainer import Training, train
 
 from support import small_dataset
 from training_support import KeyedDropout, assert_same_bits, assert_same_training

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from privtune.features import demo_dataset
+from privtune.models.catalog import families
 from privtune.models.config import Run
-from privtune.models.examples import Examples
-from privtune.models.registry import families
-from privtune.models.trainer import Training
+from privtune.models.inputs.examples import Examples
+from privtune.models.training.trainer import Training
 
 DEMO = Examples.of(demo_dataset(), ["scenes"])
 REGIONS = np.broadcast_to(np.linspace(0, 1, 4096, dtype=np.float32), (len(DEMO.image), 4096))

@@ -1,0 +1,1 @@
+"""The pretrained networks that an extraction runs on each photo."""

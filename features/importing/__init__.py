@@ -1,0 +1,1 @@
+"""Datasets from files: tables, detection files and the published archives."""

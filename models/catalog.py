@@ -1,0 +1,37 @@
+"""Finding a model family by the name that a spec gives it."""
+
+import importlib
+import pkgutil
+from collections.abc import Iterable, Mapping
+from functools import cache
+from pathlib import Path
+
+import privtune.models.families
+from privtune.core.errors import suggest
+from privtune.models.config import Config
+from privtune.models.families.custom import custom_family
+from privtune.models.registry import REGISTERED
+
+
+@cache
+def families() -> Mapping[str, type[Config]]:
+    package = privtune.models.families
+    for module in pkgutil.iter_modules(package.__path__):
+        importlib.import_module(f"{package.__name__}.{module.name}")
+    return REGISTERED
+
+
+def family_of(name: str, folders: Iterable[Path] = ()) -> type[Config]:
+    """Return a registered family, or a user's `module:Class` from one of `folders`.
+
+    Raises:
+        ValueError: with a sentence that says why there is none.
+    """
+    if ":" in name:
+        try:
+            return custom_family(name, folders)
+        except ValueError as error:
+            raise ValueError(f"model {name}: {error}.") from None
+    if (name := name.casefold()) not in families():
+        raise ValueError(f"unknown model {name!r}. {suggest(name, families())}")
+    return families()[name]

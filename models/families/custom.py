@@ -1,0 +1,158 @@
+"""A user's own `nn.Module` as a family: the arguments of its constructor are its keys."""
+
+import dataclasses
+import inspect
+import math
+import types
+import typing
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import torch
+from torch import Tensor, nn
+
+from privtune.models import user_code
+from privtune.models.config import Config, Size
+from privtune.models.inputs.examples import Examples
+from privtune.models.inputs.joint import FlatEncoder, FlatFeatures, Input, flat_features
+from privtune.models.inputs.nodes import NodeFeatures
+
+_SCALARS = (bool, int, float, str)
+_TAKEN = frozenset(
+    "model seed fold repeat status error epochs best_epoch parameters collapsed "  # noqa: SIM905
+    "configuration synthetic threshold n n_seeds failed pruned pareto within_noise p_value "
+    "net code arguments".split()
+)
+"""The tables' columns, and attributes of a family."""
+_STEP_OVERHEAD = 100_000
+"""What a step with autograd costs besides its arithmetic, in multiply-adds for one image."""
+
+
+@dataclass(frozen=True)
+class Custom(Config):
+    net: ClassVar[type[nn.Module]]
+    code: ClassVar[user_code.Code]
+    arguments: ClassVar[dict[str, str]]
+    """The constructor's name for each of its keys."""
+
+    confidence: bool = False
+    input: Input = "entities"
+
+    def features(self) -> FlatFeatures:
+        nodes = NodeFeatures(self.confidence, self.normalize, self.top_entities, self.released)
+        return flat_features(self.input, nodes)
+
+    def build(self, encoder: FlatEncoder) -> nn.Module:
+        return self._module(math.prod(encoder.shape))
+
+    def size(self, examples: Examples) -> Size:
+        weights = inputs = self.features().width(examples)
+        # A constructor that raises does so again in a worker, which records it as a failed run.
+        with suppress(Exception), torch.device("meta"):
+            weights = sum(parameter.numel() for parameter in self._module(inputs).parameters())
+        return Size(weights, inputs, weights + _STEP_OVERHEAD, 2 * inputs)
+
+    @property
+    def smallest_batch(self) -> int:
+        return min(2, self.batch_size)  # it may have batch norm
+
+    def _module(self, inputs: int) -> nn.Module:
+        given = {name: getattr(self, key) for key, name in self.arguments.items()}
+        return _TwoLogits(self.net(inputs, **given))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker needs no shared disk: the source goes along."""
+        values = {key.name: getattr(self, key.name) for key in dataclasses.fields(self)}
+        return _rebuilt, (self.model, self.code, values)
+
+
+class _TwoLogits(nn.Module):
+    def __init__(self, net: nn.Module) -> None:
+        super().__init__()
+        self.net = net
+
+    def forward(self, x: Tensor) -> Tensor:
+        logits: Tensor = self.net(x.flatten(1))
+        if logits.shape in ((len(x),), (len(x), 1)):
+            return nn.functional.pad(logits.reshape(-1, 1), (1, 0))
+        if logits.shape != (len(x), 2):
+            raise ValueError(f"forward gave {list(logits.shape)}, not [images, 2] or [images, 1]")
+        return logits
+
+
+def custom_family(reference: str, folders: Iterable[Path]) -> type[Custom]:
+    """Import `module:Class` from one of `folders`, or else as an installed module.
+
+    Raises:
+        ValueError: with the reason why it cannot serve.
+    """
+    module, _, name = reference.partition(":")
+    if not all(part.isidentifier() for part in [*module.split("."), name]):
+        raise ValueError("write it as my_module:MyNet")
+    if module.endswith(".py"):
+        raise ValueError(f"write it without .py, as {module[:-3]}:{name}")
+    if module == "__main__":
+        raise ValueError("workers cannot import that. Put the class in a file of its own")
+    try:
+        return _family(reference, user_code.collect(module, folders))
+    except _UnfitError:
+        raise
+    except (Exception, SystemExit) as error:  # whatever the user's module raises
+        raise ValueError(f"it cannot be imported: {type(error).__name__}: {error}") from None
+
+
+class _UnfitError(ValueError):
+    pass
+
+
+@cache
+def _family(reference: str, code: user_code.Code) -> type[Custom]:
+    module, _, name = reference.partition(":")
+    net = getattr(user_code.load(module, code), name, None)
+    if not (isinstance(net, type) and issubclass(net, nn.Module)):
+        raise _UnfitError(f"{module} has no nn.Module called {name}")
+    keys = list(_keys(net))
+    fields = [(own.lower(), kind, field) for own, kind, field in keys]
+    known = {"model": reference, "net": net, "code": code}
+    known["arguments"] = {own.lower(): own for own, _, _ in keys}
+    return dataclasses.make_dataclass(name, fields, bases=(Custom,), namespace=known, frozen=True)
+
+
+def _rebuilt(reference: str, code: user_code.Code, values: dict[str, Any]) -> Custom:
+    return _family(reference, code)(**values)
+
+
+def _keys(net: type[nn.Module]) -> Iterator[tuple[str, Any, Any]]:
+    """Yield the name, the type and the field of each argument that a spec can give."""
+    arguments = [
+        argument
+        for argument in inspect.signature(net, eval_str=True).parameters.values()
+        if argument.kind not in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)
+    ]
+    if not arguments:
+        raise _UnfitError("its constructor must take the number of inputs first")
+    for argument in arguments[1:]:
+        name, kind, default = argument.name, argument.annotation, argument.default
+        required = default is argument.empty
+        kind = type(default) if kind is argument.empty else kind
+        if not _is_plain(kind) or not (required or isinstance(default, (*_SCALARS, type(None)))):
+            if required:
+                raise _UnfitError(f"give {name} a default, or the type int, float, bool or str")
+            continue
+        if name.lower() in _TAKEN | Custom.__dataclass_fields__.keys() or hasattr(
+            Custom, name.lower()
+        ):
+            raise _UnfitError(f"privtune uses the name {name} itself. Rename that argument")
+        default = dataclasses.MISSING if required else default
+        yield name, kind, dataclasses.field(default=default, kw_only=True)
+
+
+def _is_plain(kind: Any) -> bool:
+    origin, options = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (typing.Union, types.UnionType):
+        return all(option in (*_SCALARS, type(None)) for option in options)
+    return kind in _SCALARS or (origin is Literal and all(isinstance(o, _SCALARS) for o in options))

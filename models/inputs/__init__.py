@@ -1,0 +1,1 @@
+"""From a dataset to the tensors that a model reads: nodes, priors, vectors and pixels."""

@@ -1,0 +1,117 @@
+"""What the models know of a dataset: plain arrays, which Ray shares without a copy."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+TRAIN, VAL, TEST = range(3)
+
+Floats = NDArray[np.float32]
+Indices = NDArray[np.int64]
+
+
+class Photos(Protocol):
+    """The way back to the images' pixels."""
+
+    def missing(self) -> str | None:
+        """Return a file that is no longer there, if any."""
+
+    def pixels(self, image: int, size: int, boxes: Sequence[Floats | None]) -> NDArray[np.uint8]:
+        """Return `[boxes, 3, size, size]`: squashed parts of an image. No box is all of it."""
+
+
+class Backbone(Protocol):
+    """A pretrained network without its classifier."""
+
+    @property
+    def width(self) -> int:
+        """Of its features."""
+
+    @property
+    def parameters(self) -> int: ...
+
+    @property
+    def floats_per_pixel(self) -> float:
+        """What it keeps for its backward pass."""
+
+    def load(self) -> Any:
+        """Return a module from `[images, 3, height, width]` in 0 to 255 to `[images, width]`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Labelled images. The fields from `image` to `box` have a row for each kind of entity in
+    each image, by image and then entity."""
+
+    labels: NDArray[np.int8]
+    """1 for the positive class."""
+    splits: NDArray[np.int8]
+    entities: Sequence[str]
+    image: Indices
+    entity: Indices
+    count: Floats
+    confidence: Floats | None
+    """The highest among the instances."""
+    box: Floats | None
+    """Of the last instance in the detector's order, which is the one that GIP looks at."""
+    vectors: Mapping[str, Floats]
+    """A row per image or, for `regions`, for each `box`."""
+    photos: Photos | None
+    backbones: Mapping[str, Backbone]
+    """By the name of the `vectors` that each made."""
+    published: str | None
+    """`privacyalert` or `ipd`, if the images are those."""
+
+    @classmethod
+    def of(
+        cls,
+        dataset: Any,
+        vectors: Collection[str] = (),
+        backbones: Mapping[str, Backbone] | None = None,
+    ) -> Self:
+        """Take a `privtune.features.Dataset`, with those of its `vectors` that are needed."""
+        found = dataset.detections
+        pairs = found.image.astype(np.int64) * len(dataset.entities) + found.entity
+        # Instances come by falling confidence, so the first of a kind has the highest.
+        _, first, count = np.unique(pairs, return_index=True, return_counts=True)
+        last = first + count - 1
+        loaded = {
+            name: dataset.vectors[name].array() for name in vectors if name in dataset.vectors
+        }
+        if "regions" in loaded:
+            loaded["regions"] = loaded["regions"][last]
+        return cls(
+            labels=dataset.labels,
+            splits=dataset.splits,
+            entities=dataset.entities,
+            image=found.image[first].astype(np.int64),
+            entity=found.entity[first].astype(np.int64),
+            count=count.astype(np.float32),
+            confidence=None if found.confidence is None else found.confidence[first],
+            box=None if found.box is None else found.box[last],
+            vectors=loaded,
+            photos=dataset.photos,
+            backbones=backbones or {},
+            published=dataset.provenance.get("published"),
+        )
+
+    def in_fold(self, fold: int, folds: int) -> Self:
+        """Return the examples with one of `folds` stratified parts of train and val as val.
+
+        The parts are the same for every seed and configuration. One fold is the given split.
+        """
+        if folds == 1:
+            return self
+        pool = np.random.default_rng(folds).permutation(np.flatnonzero(self.splits != TEST))
+        pool = pool[np.argsort(self.labels[pool], kind="stable")]
+        splits = self.splits.copy()
+        splits[pool] = TRAIN
+        splits[pool[fold::folds]] = VAL
+        return replace(self, splits=splits)
+
+    def within(self, split: int) -> Indices:
+        """Return the positions of the images in a split."""
+        return np.flatnonzero(self.splits == split)

@@ -1,0 +1,121 @@
+"""The contract between a family's features and the trainer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from privtune.models.inputs.examples import Backbone, Examples, Floats, Indices
+
+Normalization = Literal["none", "zscore", "pooled"]
+LayOut = Callable[[Floats], tuple[Floats, ...]]
+State = dict[str, Any]
+"""What an encoder learnt, by name: arrays, and values that JSON holds."""
+
+_EXTRACT = "`privtune extract PHOTOS --labels DATA {}--out DIR`"
+_SUPPLIED_BY = {
+    "entities": _EXTRACT.format("") + " or `privtune data import --entities`",
+    "confidences": _EXTRACT.format("") + " or a confidence column in `data import --entities`",
+    "person category": _EXTRACT.format("--detector yolov8x "),
+    "scene logits": _EXTRACT.format("") + " or `privtune data import --scenes`",
+    "ImageNet logits": _EXTRACT.format("--with imagenet "),
+    "region features": _EXTRACT.format("--with regions "),
+    "image features": _EXTRACT.format("--with image "),
+    "pixels": _EXTRACT.format("--with pixels "),
+    "pixels with a scene model": _EXTRACT.format("--with pixels "),
+    "pixels with a region model": _EXTRACT.format("--with pixels,regions "),
+    "pixels with an image model": _EXTRACT.format("--with pixels,image "),
+}
+
+
+def needs(what: str) -> str:
+    """Return the reason for a skipped run, with the command that would supply `what`."""
+    return f"the dataset has no {what}: use {_SUPPLIED_BY[what]}"
+
+
+class Rows(Protocol):
+    """Inputs by position: an array, or something that loads them when they are asked for."""
+
+    def __getitem__(self, rows: Indices, /) -> NDArray[Any] | tuple[NDArray[Any], ...]:
+        """Return the argument, or the arguments, of the module."""
+
+
+class Encoder(Protocol):
+    """Preprocessing that was fitted on the training split."""
+
+    def encode(self, examples: Examples) -> tuple[Rows, Indices]:
+        """Return the distinct inputs, and each image's row among them."""
+
+    def state(self) -> State:
+        """Return what `Features.restore` needs. Stored models rely on its names."""
+
+
+@dataclass(frozen=True)
+class Features(ABC):
+    """A choice of inputs. Runs with equal `Features` can share a pack."""
+
+    reads_entities: ClassVar[bool] = False
+
+    @property
+    def vectors(self) -> tuple[str, ...]:
+        """Those of the dataset that it reads."""
+        return ()
+
+    @property
+    def backbones(self) -> tuple[str, ...]:
+        """The vectors whose pretrained networks it fine-tunes."""
+        return ()
+
+    @property
+    def reads_pixels(self) -> bool:
+        return bool(self.backbones)
+
+    @abstractmethod
+    def lacking(self, examples: Examples) -> str | None:
+        """Say what the dataset lacks for these features, and how to supply it."""
+
+    @abstractmethod
+    def fit(self, examples: Examples) -> Encoder:
+        """Fit the preprocessing on the training split."""
+
+    @abstractmethod
+    def restore(self, state: State, backbones: Mapping[str, Backbone]) -> Encoder:
+        """Return the encoder that gave `state`."""
+
+
+@dataclass(frozen=True)
+class Split:
+    rows: Indices
+    """Each image's position in `Inputs.rows`."""
+    labels: NDArray[np.int8]
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """A dataset as one choice of features sees it. Equal images may share a row."""
+
+    encoder: Encoder
+    rows: Rows
+    train: Split
+    val: Split
+    test: Split
+    _tables: dict[LayOut, tuple[Floats, ...]] = field(default_factory=dict)
+
+    def laid_out(self, lay_out: LayOut) -> tuple[Floats, ...]:
+        """Return `lay_out(rows)`, which is made once and then travels with the inputs."""
+        assert isinstance(self.rows, np.ndarray), "a packed family has its inputs in memory"
+        if lay_out not in self._tables:
+            self._tables[lay_out] = lay_out(self.rows)
+        return self._tables[lay_out]
+
+
+def prepare(features: Features, examples: Examples) -> Inputs:
+    """Fit `features` on the training split and apply them to every image."""
+    encoder = features.fit(examples)
+    rows, row_of = encoder.encode(examples)
+    images = map(examples.within, range(3))
+    train, val, test = (Split(row_of[at], examples.labels[at]) for at in images)
+    return Inputs(encoder, rows, train, val, test)

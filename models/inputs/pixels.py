@@ -1,0 +1,78 @@
+"""Features for the models that train on photos."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from privtune.models.inputs.examples import Backbone, Examples, Indices, Photos
+from privtune.models.inputs.features import Features, State, needs
+
+KEPT_UP_TO = 128
+"""Squares of up to this many pixels a side stay in memory. Larger ones are decoded each time."""
+
+_WITH_TRUNK = {
+    None: "pixels",
+    "scenes": "pixels with a scene model",
+    "regions": "pixels with a region model",
+    "image": "pixels with an image model",
+}
+
+
+def lacking_pixels(examples: Examples, backbone: str | None) -> str | None:
+    if examples.photos is None or (backbone and backbone not in examples.backbones):
+        return needs(_WITH_TRUNK[backbone])
+    if missing := examples.photos.missing():
+        return f"{missing} is gone: run `privtune extract` again where the photos are now"
+    return None
+
+
+@dataclass(frozen=True)
+class PixelFeatures(Features):
+    """Each photo squashed to a square, `[3, size, size]` in 0 to 255."""
+
+    size: int
+    backbone: str | None = None
+
+    @property
+    def backbones(self) -> tuple[str, ...]:
+        return (self.backbone,) if self.backbone else ()
+
+    @property
+    def reads_pixels(self) -> bool:
+        return True
+
+    def lacking(self, examples: Examples) -> str | None:
+        return lacking_pixels(examples, self.backbone)
+
+    def fit(self, examples: Examples) -> "PixelEncoder":
+        return self.restore({}, examples.backbones)
+
+    def restore(self, state: State, backbones: Mapping[str, Backbone]) -> "PixelEncoder":
+        return PixelEncoder(self.size, backbones[self.backbone] if self.backbone else None)
+
+
+@dataclass(frozen=True, eq=False)
+class PixelEncoder:
+    size: int
+    backbone: Backbone | None
+
+    def encode(self, examples: Examples) -> tuple["Squares", Indices]:
+        assert examples.photos is not None, "`lacking` rules this out"
+        return Squares(examples.photos, self.size), np.arange(len(examples.labels))
+
+    def state(self) -> State:
+        return {}
+
+
+class Squares:
+    def __init__(self, photos: Photos, size: int) -> None:
+        def load(image: int) -> NDArray[np.uint8]:
+            return photos.pixels(image, size, [None])
+
+        self._load = cache(load) if size <= KEPT_UP_TO else load
+
+    def __getitem__(self, rows: Indices) -> NDArray[np.uint8]:
+        return np.concatenate([self._load(image) for image in rows.tolist()])

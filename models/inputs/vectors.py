@@ -1,0 +1,108 @@
+"""Features that are a plain vector for each image: logits, tags, or only a key."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from privtune.models.inputs.examples import TRAIN, Backbone, Examples, Floats, Indices
+from privtune.models.inputs.features import Features, Normalization, State, needs
+from privtune.models.randomness import float_keys
+
+_DESCRIPTIONS = {"scenes": "scene logits", "imagenet": "ImageNet logits"}
+
+
+@dataclass(frozen=True)
+class LogitFeatures(Features):
+    """The logits of some classifiers side by side or, with `tags`, a 1 for each one's highest."""
+
+    names: tuple[str, ...] = ("scenes",)
+    normalize: Normalization = "none"
+    tags: int | None = None
+
+    @property
+    def vectors(self) -> tuple[str, ...]:
+        return self.names
+
+    def lacking(self, examples: Examples) -> str | None:
+        return next(
+            (needs(_DESCRIPTIONS[n]) for n in self.names if n not in examples.vectors), None
+        )
+
+    def width(self, examples: Examples) -> int:
+        return sum(examples.vectors[name].shape[1] for name in self.names)
+
+    def fit(self, examples: Examples) -> "LogitEncoder":
+        shift, scale = np.zeros(self.width(examples)), np.ones(self.width(examples))
+        if self.normalize != "none":
+            training = self.raw(examples)[examples.within(TRAIN)]
+            axis = 0 if self.normalize == "zscore" else None
+            deviation = training.std(axis, np.float64)
+            shift[:], scale[:] = (
+                training.mean(axis, np.float64),
+                np.where(deviation > 0, deviation, 1),
+            )
+        return LogitEncoder(self, shift.astype(np.float32), scale.astype(np.float32))
+
+    def restore(self, state: State, backbones: Mapping[str, Backbone]) -> "LogitEncoder":
+        return LogitEncoder(self, state["logit_shift"], state["logit_scale"])
+
+    def raw(self, examples: Examples) -> Floats:
+        parts = [examples.vectors[name] for name in self.names]
+        return np.hstack([_highest(part, self.tags) if self.tags else part for part in parts])
+
+
+@dataclass(frozen=True, eq=False)
+class LogitEncoder:
+    features: LogitFeatures
+    shift: Floats
+    scale: Floats
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.shift.shape
+
+    def encode(self, examples: Examples) -> tuple[Floats, Indices]:
+        rows = (self.features.raw(examples) - self.shift) / self.scale
+        return rows, np.arange(len(rows))
+
+    def state(self) -> State:
+        return {"logit_shift": self.shift, "logit_scale": self.scale}
+
+
+@dataclass(frozen=True)
+class UnfittedFeatures(Features):
+    """Features with nothing to learn, which are their own encoder."""
+
+    @abstractmethod
+    def encode(self, examples: Examples) -> tuple[Floats, Indices]: ...
+
+    def fit(self, examples: Examples) -> Self:
+        return self
+
+    def restore(self, state: State, backbones: Mapping[str, Backbone]) -> Self:
+        return self
+
+    def state(self) -> State:
+        return {}
+
+
+@dataclass(frozen=True)
+class KeyFeatures(UnfittedFeatures):
+    """Nothing about an image but a key, from which a model can draw numbers for it."""
+
+    shape = (1,)
+
+    def lacking(self, examples: Examples) -> None:
+        return None
+
+    def encode(self, examples: Examples) -> tuple[Floats, Indices]:
+        return float_keys(len(examples.labels))[:, None], np.arange(len(examples.labels))
+
+
+def _highest(logits: Floats, count: int) -> Floats:
+    tags = np.zeros_like(logits)
+    np.put_along_axis(tags, np.argsort(-logits, kind="stable")[:, :count], 1, axis=1)
+    return tags

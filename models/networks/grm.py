@@ -1,0 +1,103 @@
+"""The Graph Reasoning Model and its classifier (sections 5.3 and 5.4 of the paper)."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from privtune.models.config import Size
+from privtune.models.inputs.nodes import PRIVACY_NODES
+from privtune.models.inputs.priors import Prior, Priors
+from privtune.models.networks.perceptron import xavier
+
+GATES = ("update", "reset", "candidate")
+
+
+@dataclass(frozen=True)
+class Design:
+    node_width: int
+    output_width: int
+    classifier_width: int
+    steps: int
+    attention: bool
+    reshape: bool
+    dropout: float
+    shared_reset: bool
+    """Whether the reset gate reads the state with the update gate's weights, as released."""
+
+    def size(self, nodes: int) -> Size:
+        width, output = self.node_width, self.output_width
+        gates, readout = 9 * width**2, 4 * width * output
+        classifier = nodes * (output * (nodes if self.reshape else self.classifier_width) + nodes)
+        activations = nodes * (12 * width * self.steps + 10 * output)
+        products = nodes * (self.steps * (gates + 2 * nodes * width) + readout) + 2 * classifier
+        # An element-wise pass takes as long as some tens of multiply-adds.
+        return Size(gates + readout + classifier, activations, products + 30 * activations)
+
+
+class GraphReasoning(nn.Module):
+    """Maps `[images, nodes, node_width]` to the logit of each privacy node."""
+
+    directions: Tensor
+    attended: Tensor
+
+    def __init__(self, design: Design, priors: Priors, prior: Prior) -> None:
+        super().__init__()
+        self.design = design
+        self.register_buffer("directions", torch.from_numpy(priors.directions(prior)))
+        self.register_buffer("attended", torch.from_numpy(priors.attended(prior)))
+        width, output = design.node_width, design.output_width
+        self.on_message = nn.ModuleDict(
+            {f"{gate}_gate": nn.Linear(2 * width, width) for gate in GATES}
+        )
+        self.on_state = nn.ModuleDict({f"{gate}_gate": nn.Linear(width, width) for gate in GATES})
+        self.on_state["reset_gate"].requires_grad_(not design.shared_reset)  # counted, but unused
+        self.output = nn.Linear(2 * width, output)
+        if design.attention:
+            self.of_entity = xavier(nn.Linear(width, output))
+            self.of_privacy = xavier(nn.Linear(width, output))
+            self.score = xavier(nn.Linear(output, 1))
+
+        parts = 1 + self.attended.shape[1] - PRIVACY_NODES
+        self.reshape = _faint(parts * output, parts) if design.reshape else nn.Identity()
+        self.classifier = nn.Sequential(
+            nn.Dropout(design.dropout),
+            _faint(parts if design.reshape else parts * output, design.classifier_width),
+            nn.ReLU(),
+            nn.Dropout(design.dropout),
+            _faint(design.classifier_width, 1),
+        )
+
+    def forward(self, nodes: Tensor) -> Tensor:
+        state = nodes
+        for _ in range(self.design.steps):
+            state = self._step(state)
+        output = self.output(torch.cat([state, nodes], dim=2)).tanh()
+
+        weights = self.attended[:, PRIVACY_NODES:, None]
+        if self.design.attention:
+            entities = self.of_entity(state[:, None, PRIVACY_NODES:]).tanh()
+            privacy = self.of_privacy(state[:, :PRIVACY_NODES, None]).tanh()
+            weights = weights * self.score(entities * privacy).sigmoid()
+        # [images, privacy node, 1 + entities, output width]
+        joined = torch.cat(
+            [output[:, :PRIVACY_NODES, None], weights * output[:, None, PRIVACY_NODES:]], dim=2
+        )
+        logits: Tensor = self.classifier(self.reshape(joined.flatten(2)))
+        return logits.squeeze(2)
+
+    def _step(self, state: Tensor) -> Tensor:
+        message = torch.cat([direction @ state for direction in self.directions], dim=2)
+        update, reset, candidate = (layer(message) for layer in self.on_message.values())
+        own_reset = "update_gate" if self.design.shared_reset else "reset_gate"
+        update = (update + self.on_state["update_gate"](state)).sigmoid()
+        reset = (reset + self.on_state[own_reset](state)).sigmoid()
+        candidate = (candidate + self.on_state["candidate_gate"](reset * state)).tanh()
+        return torch.lerp(state, candidate, update)
+
+
+def _faint(inputs: int, outputs: int) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.normal_(layer.weight, std=0.001)
+    nn.init.zeros_(layer.bias)
+    return layer

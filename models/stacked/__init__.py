@@ -1,0 +1,1 @@
+"""Packs as batched tensors, which is how a GPU trains many small models at once."""

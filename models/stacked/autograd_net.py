@@ -1,0 +1,68 @@
+"""A stacked net that only writes its forward pass."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from privtune.models.config import Run
+from privtune.models.stacked.pack import StackedNet
+from privtune.models.stacked.stack import Stack, pad
+from privtune.models.training.batches import Batch
+
+_CACHE_LINE = 16
+"""In floats."""
+
+
+class AutogradNet(StackedNet):
+    """Members of one architecture. Activations are `[members, units, slots]`.
+
+    Attributes:
+        weights: the stack's tensors, by the names in the plain module.
+    """
+
+    uses_autograd = True
+    slot_multiple = _CACHE_LINE  # units are not padded here, so the slots alone align a member
+
+    def __init__(self, stack: Stack, runs: Sequence[Run]) -> None:
+        self.members = len(runs)
+        self.weights = {
+            name: tensor.detach().requires_grad_(name in stack.grads)
+            for name, tensor in stack.tensors.items()
+        }
+        self._leaves = [self.weights[name] for name in stack.grads]
+        self._grads = list(stack.grads.values())
+
+    @staticmethod
+    def padded(name: str, shape: torch.Size) -> tuple[int, ...]:
+        return shape
+
+    @abstractmethod
+    def margins(self, x: Tensor, batch: Batch | None) -> Tensor:
+        """As `forward`, but from `[members, size, slots]`."""
+
+    def linear(self, name: str, x: Tensor) -> Tensor:
+        weight, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
+        return add_product(bias.unsqueeze(2), weight, x)
+
+    def forward(self, x: Tensor, batch: Batch | None) -> Tensor:
+        with torch.set_grad_enabled(batch is not None):
+            self._margins = self.margins(x.mT.expand(self.members, -1, -1), batch)
+        return self._margins.detach()
+
+    def backward(self, grad: Tensor) -> None:
+        grads = torch.autograd.grad(self._margins, self._leaves, grad, materialize_grads=True)
+        torch._foreach_copy_(self._grads, grads)
+
+
+def add_product(offset: Tensor, weight: Tensor, x: Tensor) -> Tensor:
+    """Return `offset + weight @ x` for each member."""
+    if weight.shape[2] == 1:
+        # Its gradient would be a matrix-vector product, whose bits differ in a pack of one.
+        return (weight * x).add_(offset)
+    # The bits of a product can depend on where its operands start within a cache line.
+    size = weight.shape[1] * weight.shape[2]
+    if spare := pad(size, _CACHE_LINE) - size:
+        weight = torch.constant_pad_nd(weight.flatten(1), (0, spare))[:, :size].view_as(weight)
+    return torch.baddbmm(offset, weight, x)

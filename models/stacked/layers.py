@@ -1,0 +1,117 @@
+"""Layers over a `Stack`, with their backward passes written out.
+
+Activations are `[members, units, slots]`. With the slots last, the vector lanes are full even
+for the narrowest layer.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from privtune.models import randomness
+from privtune.models.stacked.stack import Stack
+from privtune.models.training.batches import Batch
+
+BATCH_NORM_EPS = 1e-5
+BATCH_NORM_MOMENTUM = 0.1
+
+
+class Linear:
+    def __init__(self, stack: Stack, name: str) -> None:
+        self._weight, self._bias = stack.tensors[f"{name}.weight"], stack.tensors[f"{name}.bias"]
+        self._weight_grad = stack.grads[f"{name}.weight"]
+        self._bias_grad = stack.grads[f"{name}.bias"]
+        self._transposed, self._bias = self._weight.mT, self._bias[..., None]
+        self.members, self.outputs, self.inputs = self._weight.shape
+
+    def forward(self, x: Tensor) -> Tensor:
+        self._x = x
+        return torch.baddbmm(self._bias, self._weight, x)
+
+    def backward(self, grad: Tensor) -> None:
+        torch.bmm(grad, self._x.mT, out=self._weight_grad)
+        torch.sum(grad, 2, out=self._bias_grad)
+
+    def input_grad(self, grad: Tensor, out: Tensor | None = None) -> Tensor:
+        return torch.bmm(self._transposed, grad, out=out)
+
+
+class Head(Linear):
+    """Two logits. Only their difference counts, and that takes half the products."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Return the margins, `[members, 1, slots]`."""
+        self._x, self._difference = x, self._weight.diff(dim=1)
+        return torch.baddbmm(self._bias.diff(dim=1), self._difference, x)
+
+    def backward(self, grad: Tensor) -> None:
+        for both, positive in (
+            (self._weight_grad, torch.bmm(grad, self._x.mT)),
+            (self._bias_grad, grad.sum(2)),
+        ):
+            torch.cat([-positive, positive], 1, out=both)
+
+    def input_grad(self, grad: Tensor, out: Tensor | None = None) -> Tensor:
+        return torch.mul(self._difference.mT, grad, out=out)
+
+
+class BatchNorm:
+    """`nn.BatchNorm1d`, where only the slots that hold an image count."""
+
+    def __init__(self, stack: Stack, name: str) -> None:
+        self._weight, self._bias, self._mean, self._variance = (
+            stack.tensors[f"{name}.{part}"][..., None]
+            for part in ("weight", "bias", "running_mean", "running_var")
+        )
+        self._weight_grad = stack.grads[f"{name}.weight"][..., None]
+        self._bias_grad = stack.grads[f"{name}.bias"][..., None]
+
+    def forward(self, x: Tensor, batch: Batch | None) -> Tensor:
+        if batch is None:
+            centred, variance = x - self._mean, self._variance
+        else:
+            self._share = batch.share[: len(x)]
+            mean = (x * self._share).sum(2, keepdim=True)
+            centred = x - mean
+            variance = (centred * self._share).mul_(centred).sum(2, keepdim=True)
+            unbiased = variance * (batch.images / (batch.images - 1))
+            for running, value in ((self._mean, mean), (self._variance, unbiased)):
+                running.mul_(1 - BATCH_NORM_MOMENTUM).add_(value * BATCH_NORM_MOMENTUM)
+        self._deviation = (variance + BATCH_NORM_EPS).sqrt_()
+        self._normal = centred.div_(self._deviation)
+        return (self._normal * self._weight).add_(self._bias)
+
+    def backward(self, grad: Tensor) -> Tensor:
+        torch.sum(grad, 2, keepdim=True, out=self._bias_grad)
+        torch.sum(grad * self._normal, 2, keepdim=True, out=self._weight_grad)
+        through_moments = (self._normal * self._weight_grad).add_(self._bias_grad)
+        return grad.sub_(through_moments.mul_(self._share)).mul_(self._weight / self._deviation)
+
+
+class Dropout:
+    """A model's dropout layer number `site`, with each member's own seed and probability."""
+
+    def __init__(
+        self,
+        stack: Stack,
+        site: int,
+        units: int,
+        seeds: Sequence[int],
+        probabilities: Sequence[float],
+    ) -> None:
+        keys = np.stack([randomness.unit_keys(seed, site, units) for seed in seeds])
+        cuts = [[[randomness.dropout_cut(p)]] for p in probabilities]
+        scales = [[[1 / (1 - p)]] for p in probabilities]
+        self._keys = torch.from_numpy(keys).to(stack.device)[..., None]
+        self._cuts = torch.tensor(cuts, dtype=torch.int32, device=stack.device)
+        self.scale = torch.tensor(scales, dtype=stack.dtype, device=stack.device)
+
+    def forward(self, x: Tensor, batch: Batch) -> Tensor:
+        return self.mask(batch, x.dtype).mul_(x)  # the mask leads, so the result has its layout
+
+    def mask(self, batch: Batch, dtype: torch.dtype) -> Tensor:
+        """Return `[members, units, slots]`: 0 for a dropped unit, and `scale` for a kept one."""
+        kept = randomness.kept(batch.keys[: len(self._keys)], self._keys, self._cuts)
+        return kept.view(torch.uint8).to(dtype).mul_(self.scale)  # from bytes, a cast is fast

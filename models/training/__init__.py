@@ -1,0 +1,1 @@
+"""The training protocol, the loop that follows it, checkpoints and measures."""

@@ -1,0 +1,65 @@
+"""Weights and unfinished runs as safetensors, which holds numbers and nothing that runs."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import safetensors
+import safetensors.torch
+import torch
+
+from privtune.models.stacked.stack import Weights
+from privtune.models.training.protocol import Schedule
+
+_PARTS = ("best", "weights", "optimiser")
+
+
+def to_bytes(weights: Weights, **metadata: str) -> bytes:
+    # Copies, because the format refuses tensors that share memory.
+    own = {n: t.to("cpu", copy=True).contiguous() for n, t in weights.items()}
+    return safetensors.torch.save(own, metadata or None)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A run between two epochs."""
+
+    schedule: Schedule
+    curves: dict[str, list[float]]
+    best: Weights
+    weights: Weights
+    optimiser: Weights
+
+    def to_bytes(self) -> bytes:
+        tensors = {f"{p}/{name}": t for p in _PARTS for name, t in getattr(self, p).items()}
+        text = json.dumps({"schedule": vars(self.schedule), "curves": self.curves})
+        tensors["history"] = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
+        return to_bytes(tensors, epoch=str(self.schedule.epochs))
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        tensors = safetensors.torch.load(data)
+        history = json.loads(tensors.pop("history").numpy().tobytes())
+        parts: dict[str, Weights] = {part: {} for part in _PARTS}
+        for place, tensor in tensors.items():
+            part, name = place.split("/", 1)
+            parts[part][name] = tensor
+        return cls(Schedule(**history["schedule"]), history["curves"], **parts)
+
+
+def is_whole(file: Path) -> bool:
+    return _metadata(file) is not None
+
+
+def epoch_of(file: Path) -> int:
+    """Return the epochs done in a checkpoint, or 0 if it is not there or cut short."""
+    return int((_metadata(file) or {}).get("epoch", 0))
+
+
+def _metadata(file: Path) -> dict[str, str] | None:
+    try:
+        with safetensors.safe_open(file, "pt") as opened:
+            return dict(opened.metadata() or {})
+    except (OSError, safetensors.SafetensorError):
+        return None

@@ -1,0 +1,45 @@
+"""Which runs train together."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+
+import torch
+
+from privtune.models.config import Run
+from privtune.models.inputs.examples import Examples
+from privtune.models.training.pack import pack_key
+
+CPU_FLOATS = 2_500_000
+"""The most that a pack works on in a step. Past this it would fall out of a core's cache."""
+_BYTES_PER_FLOAT = 16
+"""Four times a float32, which leaves room for the inputs and for temporaries."""
+
+
+def gpu_floats(share: float = 1) -> float:
+    """Return the most that a pack works on in a step, with a share of this process's GPU."""
+    return share * int(torch.cuda.get_device_properties().total_memory) / _BYTES_PER_FLOAT
+
+
+def plan_packs(
+    runs: Iterable[Run], examples: Examples, workers: int = 1, floats: float = CPU_FLOATS
+) -> list[list[Run]]:
+    """Divide `runs` into packs, the costliest first so that the workers end together.
+
+    No pack is more than a worker's share of the work, or works on many more than `floats` numbers
+    in a step, unless it is a single run.
+    """
+    groups: dict[Hashable, list[Run]] = defaultdict(list)
+    costs = {}
+    for run in runs:
+        groups[pack_key(run, examples)].append(run)
+        costs[run] = run.config.size(examples).cost
+    share = sum(costs.values()) / workers
+    packs = []
+    for group in groups.values():
+        by_size = sum(s.floats for run in group if (s := run.config.stacking(examples))) / floats
+        by_share = round(sum(costs[run] for run in group) / share, 6)
+        parts = min(len(group), math.ceil(max(1, by_size, by_share)))
+        group.sort(key=costs.__getitem__, reverse=True)
+        packs += [group[part::parts] for part in range(parts)]
+    return sorted(packs, key=lambda pack: -sum(costs[run] for run in pack))

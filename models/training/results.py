@@ -1,0 +1,67 @@
+"""What a run ends with."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from privtune.models.config import Run
+from privtune.models.inputs.examples import Indices
+from privtune.models.inputs.features import Inputs, Rows
+from privtune.models.stacked.stack import Weights
+from privtune.models.training.measures import Confusion, best_logit_threshold
+from privtune.models.training.module_pack import module_margins
+
+CURVES = ("train_loss", "val_loss", "val_balanced_accuracy", "lr")
+
+
+@dataclass
+class Result:
+    """One that was pruned, or failed with an `error`, has no confusions."""
+
+    run: Run
+    epochs: int = 0
+    best_epoch: int | None = None
+    parameters: int | None = None
+    curves: dict[str, list[float]] = field(default_factory=lambda: {name: [] for name in CURVES})
+    val: Confusion | None = None
+    test: Confusion | None = None
+    error: str | None = None
+    chosen: dict[str, Any] = field(default_factory=dict)
+    """What the run settled by itself, such as an SVM's C."""
+    weights: Weights = field(default_factory=dict)
+    """At the best epoch."""
+    pruned: bool = False
+    logit_threshold: float = 0.0
+    """An image is positive if its margin is above this."""
+    correct: bytes = b""
+    """A bit for each test image, the positive ones first: whether it got its class."""
+
+    def measure(self, module: nn.Module, inputs: Inputs, like: Tensor) -> None:
+        """Take the measures from the plain module, as anyone would get them from the weights."""
+        self.parameters = sum(parameter.numel() for parameter in module.parameters())
+        if self.error or self.pruned:
+            self.weights = {}
+            return
+        module.to(like).load_state_dict(self.weights)
+        val, test = (
+            image_margins(module, inputs.rows, split.rows, self.run.config.eval_rows, like)
+            for split in (inputs.val, inputs.test)
+        )
+        if self.run.config.tune_threshold:
+            self.logit_threshold = best_logit_threshold(inputs.val.labels, val)
+        labels = inputs.test.labels
+        self.val = Confusion.of(inputs.val.labels, val > self.logit_threshold)
+        self.test = Confusion.of(labels, test > self.logit_threshold)
+        correct = (test > self.logit_threshold) == labels
+        self.correct = np.packbits(correct[np.argsort(-labels, kind="stable")]).tobytes()
+
+
+def image_margins(
+    module: nn.Module, table: Rows, rows: Indices, chunk: int, like: Tensor
+) -> NDArray[np.float64]:
+    """Return a margin for each of `rows`. The same rows always give the same bits."""
+    distinct, row_of = np.unique(rows, return_inverse=True)
+    return module_margins(module, table, distinct, chunk, like).double().cpu().numpy()[row_of]

@@ -1,0 +1,1 @@
+"""The functions behind the commands that run, submit and check a search."""

@@ -1,0 +1,170 @@
+"""The functions behind `privtune run`, `reproduce` and `report`."""
+
+import errno
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from privtune.core.errors import InputError, PrivtuneError
+from privtune.core.files import locked
+from privtune.core.storage import readable, s3_address, shown, writable
+from privtune.features import Dataset, open_dataset
+from privtune.features.sources import lasting_name
+from privtune.search.execution.driver import Driver
+from privtune.search.execution.preflight import check_this_machine, examples_for, largest_need
+from privtune.search.execution.progress import Progress
+from privtune.search.execution.resources import Request
+from privtune.search.reporting.views import Views, load_libraries, write_views
+from privtune.search.spec.loading import load_spec
+from privtune.search.spec.recipes import recipe_path
+from privtune.search.store.folder import MANIFEST, SearchFolder
+from privtune.search.store.resume import begin, continued
+from privtune.search.tracking.settings import is_tracking
+from privtune.search.tracking.tracker import Tracker
+from privtune.search.winner.export import export
+
+
+@dataclass(frozen=True, eq=False)
+class SearchResult:
+    """A search as its folder holds it."""
+
+    out: Path
+    address: str | None
+    """Where the search is on S3, of which `out` is then a copy."""
+    runs: pd.DataFrame
+    """As in runs.parquet."""
+    summary: pd.DataFrame
+    """As in summary.csv."""
+    objective: str
+    synthetic: bool
+    trained: int
+    """How many runs this call trained. The others were stored already."""
+    experiment: str | None
+    """The name in MLflow, or None where that is off or could not be brought up to date."""
+    model_uri: str | None
+    """For `mlflow.pyfunc.load_model`."""
+    tracking_error: str | None
+
+
+def run(
+    spec: str | Path | Mapping[str, Any],
+    *,
+    data: str | Path | Dataset,
+    out: str | Path | None = None,
+    seeds: int | Iterable[int] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    trials: int | None = None,
+    time: float | str | None = None,
+    racing: bool | None = None,
+    folds: int | None = None,
+    workers: int | None = None,
+    cpus_per_pack: float = 1,
+    gpus_per_pack: float | None = None,
+    register: str | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> SearchResult:
+    """Run a search, or the part of it that `out` still lacks.
+
+    Args:
+        spec: a YAML file, or its content.
+        data: a dataset, its folder, or `demo`.
+        out: the search folder, by default `runs/NAME`.
+        seeds: a count or a list, in place of the spec's. So are `trials`, `time`, `racing` and
+            `folds`.
+        overrides: values for keys of the space, as `--set` gives them.
+        workers: the most packs at a time. By default as many as the cluster holds.
+        gpus_per_pack: by default 1 if the cluster has any. A fraction shares a GPU.
+        register: the name under which the model goes into MLflow's registry.
+        on_progress: called about twice a second for each worker.
+
+    Raises:
+        InputError: before anything is trained.
+        PrivtuneError: workers cannot start. Like `KeyboardInterrupt`, it leaves the folder ready
+            to resume.
+    """
+    request = Request(workers, cpus_per_pack, gpus_per_pack)
+    check_name(register)
+    checked = load_spec(
+        spec, seeds, overrides, trials=trials, time=time, racing=racing, folds=folds
+    )
+    dataset = open_dataset(data)
+    examples = examples_for(checked, dataset)
+    check_this_machine(largest_need(checked, examples))
+    out = out or default_out(checked.name)
+    if not s3_address(out):
+        continued(SearchFolder(out), checked, dataset)
+
+    with _opened(out) as folder:
+        checked = begin(folder, checked, dataset)
+        with Tracker(folder, checked.runs_per_config, register) as tracker:
+            driver = Driver(checked, examples, folder, tracker.add, on_progress or (lambda _: None))
+            try:
+                driver.run(request, load_libraries)
+            finally:
+                views = write_views(folder)
+                driver.write_study()
+                if views.best_run:
+                    export(folder, views.best_run, checked, dataset, examples, lasting_name(data))
+    return _result(out, folder, views, driver.trained, tracker)
+
+
+def reproduce(recipe: str, *, data: str | Path | Dataset, **options: Any) -> SearchResult:
+    """Run a built-in spec, such as `mlp-grid`. The other arguments are those of `run`."""
+    return run(recipe_path(recipe), data=data, **options)
+
+
+def report(out: str | Path, *, register: str | None = None) -> SearchResult:
+    """Rebuild a search's tables and report from its records, and bring MLflow up to date."""
+    check_name(register)
+    SearchFolder(readable(out)).manifest()
+    with _opened(out) as folder, Tracker(folder, 0, register) as tracker:
+        views = write_views(folder)
+    return _result(out, folder, views, 0, tracker)
+
+
+@contextmanager
+def _opened(out: str | Path) -> Iterator[SearchFolder]:
+    try:
+        with writable(out, "search", MANIFEST) as (path, remote), locked(path, "search"):
+            yield SearchFolder(path, remote)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise PrivtuneError(
+            f"{shown(out)}: the disk is full. Finished runs are kept. Make room, and the same "
+            "command does the rest."
+        ) from None
+
+
+def default_out(name: str) -> Path:
+    return Path("runs", re.sub(r"^\.|[^\w.-]+", "_", name))
+
+
+def check_name(register: str | None) -> None:
+    if register and not is_tracking():
+        raise InputError("--register needs MLflow, and MLFLOW_TRACKING_URI is none.")
+    if register is not None and not re.fullmatch(r"\w[\w.-]{0,99}", register):
+        raise InputError(f"--register {register}: use up to 100 letters, digits and - _ . in it.")
+
+
+def _result(
+    out: str | Path, folder: SearchFolder, views: Views, trained: int, tracker: Tracker
+) -> SearchResult:
+    manifest = folder.manifest()
+    return SearchResult(
+        out=folder.path,
+        address=s3_address(out),
+        runs=views.runs,
+        summary=views.summary,
+        objective=manifest.objective,
+        synthetic=manifest.dataset["synthetic"],
+        trained=trained,
+        experiment=tracker.experiment,
+        model_uri=tracker.model_uri,
+        tracking_error=tracker.error,
+    )

@@ -1,0 +1,1 @@
+"""Getting runs trained: Ray Tune, retries and progress."""

@@ -1,0 +1,44 @@
+"""What all workers read. Ray sends it to each node once, and its workers map the same memory."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from privtune.models.config import Run
+from privtune.models.inputs.examples import Examples
+from privtune.models.inputs.features import Features, Inputs, prepare
+
+LARGE_IMAGES = 20_000
+"""Below this, a worker makes a pack's inputs faster than it would get them."""
+_MOST_SHARED = 4
+
+
+@dataclass(frozen=True, eq=False)
+class SharedData:
+    examples: Examples
+    folds: int
+    prepared: dict[tuple[Features, int], Inputs]
+    """By features and fold."""
+
+    @classmethod
+    def of(cls, examples: Examples, folds: int, runs: Iterable[Run], gpu: bool) -> Self:
+        """Of a large dataset, prepare the inputs that most of the packed `runs` take."""
+        large = len(examples.labels) >= LARGE_IMAGES
+        packed = [
+            ((run.config.features(), run.fold), stacking)
+            for run in runs
+            if large and (stacking := run.config.stacking(examples))
+        ]
+        prepared = {
+            (features, fold): prepare(features, examples.in_fold(fold, folds))
+            for (features, fold), _ in Counter(key for key, _ in packed).most_common(_MOST_SHARED)
+        }
+        for key, stacking in packed:
+            if key in prepared and (gpu or not stacking.compiled):
+                prepared[key].laid_out(stacking.net.lay_out)
+        return cls(examples, folds, prepared)
+
+    def for_run(self, run: Run) -> tuple[Examples, Inputs | None]:
+        examples = self.examples.in_fold(run.fold, self.folds)
+        return examples, self.prepared.get((run.config.features(), run.fold))

@@ -1,0 +1,1 @@
+"""Which runs come next: the Optuna study, racing and the time budget."""

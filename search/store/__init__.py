@@ -1,0 +1,1 @@
+"""The search folder: records, weights and checkpoints."""

@@ -1,0 +1,124 @@
+"""OUT, the folder that is the record of a search. docs/formats.md describes it."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from privtune.core.errors import InputError
+from privtune.core.files import read_manifest, write_bytes
+from privtune.search.store.records import Record
+
+if TYPE_CHECKING:
+    from privtune.core.s3 import S3Folder
+
+FORMAT_VERSION = 1
+MANIFEST = "search.json"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """What stays the same for the life of a search."""
+
+    id: str
+    name: str
+    objectives: list[str]
+    sampler: str
+    racing: bool
+    folds: int
+    table: str | None
+    keys: list[str]
+    """The keys that the space names."""
+    varying: list[str]
+    """Those that tell configurations apart."""
+    dataset: dict[str, Any]
+    """What `privtune data stats --json` says of it."""
+
+    @property
+    def objective(self) -> str:
+        """The one that ranks."""
+        return self.objectives[0]
+
+
+_MANIFEST, _RECORD = TypeAdapter(Manifest), TypeAdapter(Record)
+
+
+class SearchFolder:
+    """With a `remote`, each file that `write` stores is there before it returns."""
+
+    def __init__(self, path: str | Path, remote: "S3Folder | None" = None) -> None:
+        self.path, self._remote = Path(path), remote
+        self.manifest_file = self.path / MANIFEST
+        self.spec_file = self.path / "spec.yaml"
+        self.runs_file = self.path / "runs.parquet"
+        self.summary_file = self.path / "summary.csv"
+        self.report_file = self.path / "report.html"
+        self.study_file = self.path / "study.log"
+        self.clock_file = self.path / "seconds.txt"
+        self.model = self.path / "model"
+        self.code = self.path / "code"
+        self.weights = self.path / "weights"
+        self.checkpoints = self.path / "checkpoints"
+        self._records = self.path / "records"
+        self._rounds = self.path / "rounds"
+
+    def write(self, file: Path, data: bytes | str) -> None:
+        write_bytes(file, data.encode() if isinstance(data, str) else data)
+        if self._remote:
+            self._remote.put(file.relative_to(self.path).as_posix(), file)
+
+    def delete(self, file: Path) -> None:
+        if self._remote and file.exists():
+            self._remote.delete(file.relative_to(self.path).as_posix())
+        file.unlink(missing_ok=True)
+
+    def manifest(self) -> Manifest:
+        try:
+            stored = read_manifest(self.manifest_file, "search", FORMAT_VERSION)
+            return _MANIFEST.validate_python(stored)
+        except ValidationError:
+            raise InputError(f"{self.manifest_file}: damaged.") from None
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        header = {"format": "privtune-search", "format_version": FORMAT_VERSION}
+        self.write(self.manifest_file, json.dumps(header | vars(manifest), indent=1) + "\n")
+
+    def add(self, record: Record, curves: Mapping[str, list[float]], right: bytes) -> None:
+        """Store a run. Its file is named after it, so no run is ever there twice."""
+        stored = dataclasses.asdict(record) | {"curves": curves, "right": right.hex()}
+        self.write(self._records / f"{record.id}.json", json.dumps(stored))
+
+    def records(self, ids: Iterable[str] | None = None) -> Iterator[Record]:
+        """Yield the stored runs. A file that was cut short counts as a run still to do."""
+        if ids is None:
+            ids = sorted(file.stem for file in self._records.glob("*.json"))
+        for id_ in ids:
+            try:
+                yield _RECORD.validate_json((self._records / f"{id_}.json").read_bytes())
+            except ValidationError:
+                continue
+
+    def curves(self, record: Record) -> dict[str, list[float]]:
+        """Return a run's values at each epoch. They stay on disk, so that memory stays flat."""
+        return dict(self._whole(record)["curves"])
+
+    def right(self, record: Record) -> bytes:
+        """Return a bit per test image, the positive ones first: whether the run got it right."""
+        return bytes.fromhex(self._whole(record)["right"])
+
+    def add_round(self, number: int, proposals: list[dict[str, Any]]) -> None:
+        self.write(self._rounds / f"{number:06}.json", json.dumps(proposals))
+
+    def round(self, number: int) -> list[dict[str, Any]]:
+        """Return what a sampler proposed in a round. One that was cut short is drawn again."""
+        try:
+            return list(json.loads((self._rounds / f"{number:06}.json").read_bytes()))
+        except (FileNotFoundError, ValueError):
+            return []
+
+    def _whole(self, record: Record) -> Any:
+        return json.loads((self._records / f"{record.id}.json").read_bytes())

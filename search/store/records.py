@@ -1,0 +1,64 @@
+"""The record of one run, as a search folder keeps it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from privtune.models.training.measures import MEASURES, Confusion, probability
+
+Status = Literal["finished", "pruned", "failed", "skipped"]
+
+PARAMETERS = "parameters"
+"""The one objective of which less is better."""
+METRICS = [f"{split}_{measure}" for split in ("val", "test") for measure in MEASURES]
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    config_id: str
+    name: str
+    """Of the configuration."""
+    config: dict[str, Any]
+    seed: int
+    fold: int
+    repeat: int
+    status: Status
+    started_at: float
+    """Seconds since the Unix epoch, as is `finished_at`."""
+    finished_at: float
+    error: str | None = None
+    epochs: int = 0
+    best_epoch: int | None = None
+    parameters: int | None = None
+    val: Confusion | None = None
+    test: Confusion | None = None
+    cut: float | None = None
+    """An image is positive if its margin is above this."""
+    chosen: dict[str, Any] = field(default_factory=dict)
+    """What the run settled by itself, such as an SVM's C."""
+    environment: dict[str, str] = field(default_factory=dict)
+    """The device, and the versions that trained the run."""
+
+    @property
+    def id(self) -> str:
+        return run_id(self.config_id, self.seed, self.fold, self.repeat)
+
+    @property
+    def collapsed(self) -> bool:
+        """Whether the model gives every validation image the same class."""
+        return self.val is not None and self.val.collapsed
+
+    @property
+    def threshold(self) -> float | None:
+        """The cut as a probability."""
+        return None if self.cut is None else float(probability(self.cut))
+
+    def metrics(self) -> dict[str, float]:
+        """Return `METRICS`, or nothing for a run that did not finish."""
+        if self.val is None or self.test is None:
+            return {}
+        values = [*self.val.measures().values(), *self.test.measures().values()]
+        return dict(zip(METRICS, values, strict=True))
+
+
+def run_id(config_id: str, seed: int, fold: int, repeat: int) -> str:
+    return f"{config_id}-{seed}-{fold}-{repeat}"

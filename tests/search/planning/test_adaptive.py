@@ -1,0 +1,186 @@
+"""Samplers, budgets, racing, folds and a user's own model, on a real Ray and Optuna."""
+
+import dataclasses
+import re
+from pathlib import Path
+
+import optuna
+import pandas as pd
+import pytest
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+
+from privtune import search
+from privtune.core import InputError
+from privtune.models.config import Run
+from privtune.models.families.mlp import MLP
+from privtune.models.inputs.examples import Examples
+from privtune.models.training.measures import MEASURES, Confusion
+from privtune.models.training.trainer import train
+from privtune.search.planning.plan import Plan
+from privtune.search.planning.study import Study
+from privtune.search.planning.time_budget import Clock
+from privtune.search.spec.loading import load_spec
+from privtune.search.spec.space import config_id
+from privtune.search.store.folder import SearchFolder
+from privtune.search.store.records import Record
+from privtune.search.store.scores import Scores
+
+from support import ROOT, small_dataset
+
+pytestmark = pytest.mark.usefixtures("ray_cluster", "no_tracking")
+
+DATA = small_dataset()
+UNION = [
+    {
+        "lr": {"low": 1e-4, "high": 0.1, "log": True},
+        "depth": {"low": 1, "high": 3},
+        "max_epochs": 4,
+    },
+    {"model": "svm", "input": ["scenes", "image_tags"], "c": {"low": 0.1, "high": 1, "step": 0.1}},
+]
+
+
+def study_in(result, name):
+    journal = JournalStorage(JournalFileBackend(str(result.out / "study.log")))
+    return optuna.load_study(study_name=name, storage=journal)
+
+
+def test_tpe_spans_families_and_is_extended():
+    objectives = ["val_balanced_accuracy", "parameters"]
+    spec = {"sampler": "tpe", "trials": 12, "seeds": 2, "objective": objectives, "space": UNION}
+    first = search.run(spec, data=DATA)
+    assert (first.trained, len(first.summary)) == (24, 12)
+    assert set(first.runs["status"]) == {"finished"}  # the dataset has no image tags
+    assert set(first.runs["model"]) == {"mlp", "svm"}
+    assert first.runs["lr"].between(1e-4, 0.1).all()
+    assert search.run(first.out / "spec.yaml", data=DATA, out=first.out).trained == 0
+
+    more = search.run(spec, data=DATA, trials=15)
+    assert more.trained == 6
+    assert len(more.runs.merge(first.runs[["configuration", "seed", "finished_at"]])) == 24
+    study, summary = study_in(more, "search"), more.summary.set_index("configuration")
+    for trial in study.trials:
+        row = summary.loc[trial.user_attrs["configuration"]]
+        assert trial.values == pytest.approx([row.val_balanced_accuracy_mean, row.parameters])
+    front = {trial.user_attrs["configuration"] for trial in study.best_trials}
+    assert len(study.trials) == 15
+    assert set() < set(summary.index[summary["pareto"]]) <= front
+    assert "Pareto front" in (more.out / "report.html").read_text()
+    with pytest.raises(InputError, match="different search: its space"):
+        search.run(spec, data=DATA, overrides={"depth": 2})
+
+
+def proposed(sampler, folder, trials=60):
+    """Walk a plan whose score rises with the dropout, and return the dropouts that it tries."""
+    space = {"dropout": {"low": 0, "high": 0.9}, "width": {"low": 4, "high": 64}}
+    spec = load_spec({"sampler": sampler, "trials": trials, "seeds": 1, "space": space})
+    (folder := SearchFolder(folder)).path.mkdir(exist_ok=True)
+    plan = Plan(spec, Examples.of(DATA), folder, scores := Scores(spec), Clock(folder, None))
+    for run in (run for runs in plan.rounds() for run in runs):
+        counts = Confusion(hit := int(1000 * run.config.dropout), 1000 - hit, 0, 1)
+        where = config_id(run.config), "", {}, run.seed, 0, 0
+        scores.add(Record(*where, "finished", 0, 0, val=counts, test=counts))
+    return pd.Series([proposal.config.dropout for proposal in plan.proposals])
+
+
+def test_tpe_learns_from_the_scores_and_repeats():
+    tpe, chance = proposed("tpe", "tpe"), proposed("random", "random")
+    assert tpe[30:].mean() > 0.65 > 0.55 > chance[30:].mean()
+    assert proposed("tpe", "again").equals(tpe)
+
+
+def test_a_small_space_ends_before_its_budget_and_one_seed_tells_nothing():
+    spec = {"sampler": "random", "trials": 50, "seeds": 1, "space": {"max_epochs": [1, 2, 3]}}
+    result = search.run(spec, data=DATA)
+    assert sorted(result.runs["max_epochs"]) == [1, 2, 3]
+    assert result.summary["within_noise"].isna().all()
+    assert "With one seed, nothing can be told" in (result.out / "report.html").read_text()
+
+
+def test_a_time_budget_ends_the_search_and_counts_over_calls():
+    spec = {"sampler": "random", "time": "2s", "seeds": 1, "space": UNION[0]}
+    first = search.run(spec, data=DATA)
+    spent = float((first.out / "seconds.txt").read_text())
+    assert search.run(spec, data=DATA, time=min(2, spent)).trained == 0
+
+    def stop_at_the_first_runs(progress):
+        if progress.runs_done > len(first.runs):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        search.run(spec, data=DATA, time="1h", on_progress=stop_at_the_first_runs)
+    assert len(search.report(first.out).runs) > len(first.runs)
+
+
+def test_racing_prunes_by_epochs_and_gives_the_seeds_to_the_contenders():
+    space = {"depth": [1, 2, 9, 10], "width": [1, 2, 8, 16], "lr": 0.01}
+    spec = {"racing": True, "seeds": 6, "space": space}
+    result = search.run(spec, data=DATA)
+    runs, summary = result.runs, result.summary
+    pruned = runs[runs["status"] == "pruned"]
+    assert len(pruned) > 0
+    assert pruned["epochs"].max() < runs[runs["status"] == "finished"]["epochs"].min()
+    assert pruned["val_balanced_accuracy"].isna().all()
+    assert (summary[summary["pruned"] > 0]["n"] == 0).all()
+    assert summary["n"][0] == 6
+    assert len(runs) < 16 * 6 / 2
+    states = [trial.state.name for trial in study_in(result, "search").trials]
+    assert states.count("PRUNED") == len(pruned)
+
+    best = summary.iloc[0]
+    config = MLP(depth=int(best.depth), width=int(best.width), lr=0.01)
+    alone = [train([Run(config, seed)], Examples.of(DATA))[0] for seed in range(789, 795)]
+    mean = sum(one.val.balanced_accuracy for one in alone) / 6
+    assert best.val_balanced_accuracy_mean == pytest.approx(mean)
+    assert search.run(spec, data=DATA).trained == 0
+
+
+def test_folds_are_a_second_kind_of_repeat():
+    result = search.run({"seeds": 2, "folds": 3, "space": {"max_epochs": 9}}, data=DATA)
+    runs, (row,) = result.runs.set_index(["seed", "fold"]), result.summary.itertuples()
+    assert runs.index.tolist() == [(seed, fold) for seed in (789, 790) for fold in range(3)]
+    assert (row.n, row.n_seeds) == (6, 2)
+    (alone,) = train([Run(MLP(max_epochs=9), 790)], Examples.of(DATA).in_fold(2, 3))
+    assert runs.loc[790, 2][[f"val_{m}" for m in MEASURES]].tolist() == [
+        *alone.val.measures().values()
+    ]
+    with pytest.raises(InputError, match="100 folds need as many images of each class"):
+        search.run({"folds": 100, "space": {}}, data=DATA, out="other")
+
+
+def test_the_manuals_own_model_runs_and_its_folder_stands_alone():
+    manual = (ROOT / "docs/adaptive.md").read_text()
+    files = re.findall(r"```\w+\n(# ([\w.]+).*?)```", manual, re.DOTALL)
+    assert sum(text.count("\n") for text, _ in files) <= 30
+    for text, name in files:
+        Path(name).write_text(text)
+    result = search.run("gated.yaml", data=DATA)
+    assert result.runs["status"].tolist() == ["finished"] * 4
+    inputs = 2 + len(DATA.entities)
+    assert set(result.runs["parameters"]) == {2 * h * (inputs + 1) + 2 * h + 2 for h in (8, 32)}
+
+    Path("my_models.py").write_text(files[0][0].replace("nn.GLU()", "nn.GLU(-1)"))
+    with pytest.raises(InputError, match=r"my_models\.py has changed"):
+        search.run("gated.yaml", data=DATA)
+    Path("my_models.py").unlink()
+    assert search.run(result.out / "spec.yaml", data=DATA, out=result.out).trained == 0
+    assert len(search.predict(result.out, DATA)) == len(DATA.images)
+
+
+def test_auto_searches_what_the_dataset_has():
+    scenes_only = dataclasses.replace(DATA, entities=[], detections=DATA.detections.ordered([], []))
+    result = search.reproduce("auto", data=scenes_only, trials=5, overrides={"max_epochs": 5})
+    assert set(result.runs["input"]) == {"scenes"}
+    assert result.summary["val_balanced_accuracy_mean"][0] > 0.8
+
+
+def test_the_study_of_a_long_list_grows_with_its_length_alone():
+    rates, widths = [n / 1000 for n in range(1, 201)], list(range(1, 61))
+    spec = load_spec({"space": [{"lr": rates}, {"width": widths, "depth": 1}]})
+    study = Study(spec, Examples.of(DATA, []), Scores(spec))
+    study.write(Path("study.log"), study.grid())
+    assert Path("study.log").stat().st_size < 1000 * len(spec.space.configs)
+    journal = JournalStorage(JournalFileBackend("study.log"))
+    trials = optuna.load_study(study_name="search", storage=journal).trials
+    assert [trial.params["lr"] for trial in trials[:200]] == rates
+    assert [trial.params["width"] for trial in trials[200:]] == widths
