@@ -13,10 +13,10 @@ from privtune.search.planning import racing
 from privtune.search.planning.study import Proposal, Study
 from privtune.search.planning.time_budget import Clock
 from privtune.search.spec.loading import MAX_RUNS, Spec
+from privtune.search.spec.objectives import PARAMETERS
 from privtune.search.spec.space import MAX_CONFIGURATIONS, config_id
 from privtune.search.stats.pareto import on_front
 from privtune.search.store.folder import SearchFolder
-from privtune.search.store.records import PARAMETERS
 from privtune.search.store.scores import Scores
 
 Round = dict[Run, float]

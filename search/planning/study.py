@@ -24,9 +24,9 @@ from privtune.core.files import replacing
 from privtune.models.config import Config
 from privtune.models.inputs.examples import Examples
 from privtune.search.spec.loading import Spec
+from privtune.search.spec.objectives import PARAMETERS
 from privtune.search.spec.ranges import Range
 from privtune.search.spec.space import Block, config_id
-from privtune.search.store.records import PARAMETERS
 from privtune.search.store.scores import Scores
 
 _BLOCK = "block"

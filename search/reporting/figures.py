@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from privtune.search.reporting.layout import Layout
-from privtune.search.store.records import PARAMETERS
+from privtune.search.spec.objectives import PARAMETERS
 
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000", "#888888")
 _LEADERS = 30

@@ -8,7 +8,7 @@ import pandas as pd
 from privtune.search.reporting.tables import runs_table, summary_table, write_tables
 from privtune.search.store.folder import SearchFolder
 from privtune.search.store.records import Record
-from privtune.search.winner.export import best_run
+from privtune.search.store.weights import best_run
 
 
 @dataclass(frozen=True, eq=False)

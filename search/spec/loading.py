@@ -14,9 +14,9 @@ from privtune.core.yaml_text import fold, located, parse
 from privtune.models.config import Config, Run
 from privtune.models.training.measures import MEASURES
 from privtune.search.spec.keys import Key
+from privtune.search.spec.objectives import PARAMETERS
 from privtune.search.spec.paper import table_names
 from privtune.search.spec.space import MAX_CONFIGURATIONS, Space, parse_space
-from privtune.search.store.records import PARAMETERS
 
 FIRST_SEED = 789
 MAX_RUNS = 1_000_000

@@ -6,12 +6,13 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from privtune.search.spec.objectives import PARAMETERS
 from privtune.search.stats.importance import variance_shares
 from privtune.search.stats.intervals import BOOTSTRAPPED, over_images, over_seeds
 from privtune.search.stats.noise import LEVEL, against_best, smallest_within_noise
 from privtune.search.stats.pareto import on_front
 from privtune.search.store.folder import SearchFolder
-from privtune.search.store.records import METRICS, PARAMETERS, Record
+from privtune.search.store.records import METRICS, Record
 
 
 def with_statistics(
@@ -60,6 +61,6 @@ def with_statistics(
 def _bootstrap(records: list[Record], folder: SearchFolder) -> dict[str, float]:
     test = records[0].test
     assert test is not None, "they have finished"
-    bits = [np.frombuffer(folder.right(record), np.uint8) for record in records]
+    bits = [np.frombuffer(folder.correct(record), np.uint8) for record in records]
     right = np.unpackbits(np.array(bits), axis=1, count=sum(test)).mean(axis=0)
     return over_images(right, test.true_positive + test.false_negative)

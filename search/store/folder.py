@@ -106,7 +106,7 @@ class SearchFolder:
         """Return a run's values at each epoch. They stay on disk, so that memory stays flat."""
         return dict(self._whole(record)["curves"])
 
-    def right(self, record: Record) -> bytes:
+    def correct(self, record: Record) -> bytes:
         """Return a bit per test image, the positive ones first: whether the run got it right."""
         return bytes.fromhex(self._whole(record)["right"])
 

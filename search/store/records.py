@@ -7,8 +7,6 @@ from privtune.models.training.measures import MEASURES, Confusion, probability
 
 Status = Literal["finished", "pruned", "failed", "skipped"]
 
-PARAMETERS = "parameters"
-"""The one objective of which less is better."""
 METRICS = [f"{split}_{measure}" for split in ("val", "test") for measure in MEASURES]
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from privtune.search.spec.loading import Spec
-from privtune.search.store.records import PARAMETERS, Record, Status
+from privtune.search.spec.objectives import PARAMETERS
+from privtune.search.store.records import Record, Status
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The weights that a search keeps while it is open which configuration wins."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from privtune.search.spec.loading import Spec
@@ -18,6 +19,17 @@ def weights_file(folder: SearchFolder, record: Record) -> Path:
 def merit(record: Record, objective: str) -> tuple[float, ...]:
     """Order a configuration's finished runs: by validation, then the earliest seed and fold."""
     return record.metrics()[objective], -record.repeat, -record.seed, -record.fold
+
+
+def best_run(
+    folder: SearchFolder, records: Iterable[Record], ranked: Iterable[str]
+) -> Record | None:
+    """Return the best run, among those with weights, of the first configuration that has one."""
+    kept = [r for r in records if r.status == "finished" and weights_file(folder, r).exists()]
+    objective, names = folder.manifest().objective, {record.name for record in kept}
+    winner = next((name for name in ranked if name in names), None)
+    own = (record for record in kept if record.name == winner)
+    return max(own, key=lambda record: merit(record, objective), default=None)
 
 
 class WeightStore:

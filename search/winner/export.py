@@ -1,7 +1,6 @@
 """Writing OUT/model."""
 
 import shutil
-from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -15,21 +14,10 @@ from privtune.models.training.checkpoint import to_bytes
 from privtune.search.spec.loading import Spec
 from privtune.search.store.folder import SearchFolder
 from privtune.search.store.records import Record
-from privtune.search.store.weights import merit, weights_file
+from privtune.search.store.weights import weights_file
 from privtune.search.winner.card import CARD, Card
 
 WEIGHTS, PREPROCESSING = "weights.safetensors", "preprocessing.safetensors"
-
-
-def best_run(
-    folder: SearchFolder, records: Iterable[Record], ranked: Iterable[str]
-) -> Record | None:
-    """Return the best run, among those with weights, of the first configuration that has one."""
-    kept = [r for r in records if r.status == "finished" and weights_file(folder, r).exists()]
-    objective, names = folder.manifest().objective, {record.name for record in kept}
-    winner = next((name for name in ranked if name in names), None)
-    own = (record for record in kept if record.name == winner)
-    return max(own, key=lambda record: merit(record, objective), default=None)
 
 
 def export(
