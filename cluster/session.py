@@ -4,15 +4,13 @@ import logging
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
-from unittest.mock import patch
 
 import ray
-from ray._private import node, ray_constants
-from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from privtune.cluster.capacity import Node, nodes
+from privtune.cluster.ray_internals import forget_token, private_ray_patches
 from privtune.core.environment import environment
 from privtune.core.errors import PrivtuneError
 
@@ -21,29 +19,44 @@ _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False
 
 @contextmanager
 def ray_session() -> Iterator[list[Node]]:
-    """Connect for the length of the block, and yield what the cluster has.
+    """Connect for the length of the block, and yield the cluster's nodes.
 
-    A Ray that this process is already connected to is used and left running.
+    If this process is already connected to a Ray, that one is used and left running.
     """
-    with ExitStack() as stack:
-        if not ray.is_initialized():
-            address = os.environ.get("RAY_ADDRESS", "local") or "local"
-            stack.enter_context(
-                private_ray(*_this_machine()) if address == "local" else _joined(address)
-            )
+    with _connection():
         yield nodes()
 
 
-def _this_machine() -> tuple[int | None, int]:
-    """Ray sees neither a CPU affinity, as Slurm leaves it, nor whether torch can use the GPUs."""
+def _connection() -> AbstractContextManager[None]:
+    if ray.is_initialized():
+        return nullcontext()
+
+    address = os.environ.get("RAY_ADDRESS") or "local"
+    if address == "local":
+        return private_ray(_allowed_cpus(), _usable_gpus())
+    return _joined_cluster(address)
+
+
+def _allowed_cpus() -> int | None:
+    """Return how many CPUs this process is confined to, or None to let Ray count them.
+
+    Ray ignores a CPU affinity, such as the one that Slurm sets.
+    """
+    if not hasattr(os, "sched_getaffinity"):
+        return None
+    allowed = len(os.sched_getaffinity(0))
+    return None if allowed == os.cpu_count() else allowed
+
+
+def _usable_gpus() -> int:
+    """Return torch's count of GPUs, because Ray also counts those that torch cannot use."""
     import torch
 
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
-    return allowed if allowed != os.cpu_count() else None, torch.cuda.device_count()
+    return torch.cuda.device_count()
 
 
 @contextmanager
-def _joined(address: str) -> Iterator[None]:
+def _joined_cluster(address: str) -> Iterator[None]:
     try:
         ray.init(address, **_QUIET)
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
@@ -56,31 +69,20 @@ def _joined(address: str) -> Iterator[None]:
 
 @contextmanager
 def private_ray(cpus: int | None, gpus: int) -> Iterator[None]:
-    """Start a Ray that listens on loopback alone, wants a token, and contacts nothing."""
+    """Start a Ray that listens on loopback alone, requires a token, and contacts nothing."""
     with (
         environment(
-            # Otherwise Ray finds an outside address by a UDP connect to a public DNS server.
+            # Without this, Ray finds an outside address by a UDP connect to a public DNS server.
             RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
             RAY_USAGE_STATS_ENABLED="0",
             RAY_AUTH_TOKEN=secrets.token_hex(32),
         ),
-        # The same switch for this process, which has read the variable already.
-        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        # Without a dashboard this server only asks cloud metadata addresses where it runs, and no
-        # setting stops that.
-        patch.object(node.Node, "start_api_server", _nothing),
-        # One machine needs no autoscaler, and no worker's output is shown. Both are slow to stop.
-        patch.multiple(node.Node, start_monitor=_nothing, start_log_monitor=_nothing),
+        private_ray_patches(),
     ):
-        tokens = AuthenticationTokenLoader.instance()
-        tokens.reset_cache()
+        forget_token()
         try:
             ray.init("local", num_cpus=cpus, num_gpus=gpus, include_dashboard=False, **_QUIET)
             yield
         finally:
             ray.shutdown()
-            tokens.reset_cache()
-
-
-def _nothing(*_: object, **__: object) -> None:
-    pass
+            forget_token()
