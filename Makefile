@@ -3,13 +3,19 @@ BIN := .venv/bin
 PACKAGES := cli cluster core features models search
 SOURCES := $(sort $(shell find $(PACKAGES) -type f -not -path '*/__pycache__/*'))
 
-.PHONY: demo test check gpu install
+.PHONY: demo test test-all check gpu install
 
 demo: install
 	$(BIN)/privtune reproduce mlp-grid --data demo --out runs/demo
 
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) -m 'not system' $(ARGS)
+
+# The system tests need more than `make install`. docs/architecture.md lists what.
+test-all: test
+	$(PYTEST) -m system $(ARGS)
 
 check: install
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 import gc
 import os
+from contextlib import ExitStack
 
 import pytest
 import torch
@@ -55,13 +56,55 @@ def seeded_models(tmp_path_factory):
     }
 
 
-@pytest.fixture(scope="module")
-def ray_cluster(request):
-    """One private Ray for a module. Each worker takes seconds to start, so it has `CPUS` or one."""
-    from privtune.cluster.session import private_ray
+class SharedRay:
+    """A private Ray that stays up from one test module to the next."""
 
-    with private_ray(getattr(request.module, "CPUS", 1), torch.cuda.device_count()):
-        yield
+    def __init__(self):
+        self._stack = ExitStack()
+        self._cpus = None
+
+    def start(self, cpus):
+        from privtune.cluster.session import private_ray
+
+        if cpus != self._cpus:
+            self.stop()
+            self._stack.enter_context(private_ray(cpus, torch.cuda.device_count()))
+            self._cpus = cpus
+
+    def stop(self):
+        self._stack.close()
+        self._cpus = None
+
+
+@pytest.fixture(scope="session")
+def _shared_ray():
+    shared = SharedRay()
+    yield shared
+    shared.stop()
+
+
+@pytest.fixture(scope="module")
+def ray_cluster(request, _shared_ray):
+    """A running Ray. Each worker takes seconds to start, so it has the module's `CPUS`, or one."""
+    _shared_ray.start(getattr(request.module, "CPUS", 1))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_shared_ray(request, _shared_ray):
+    """Stop the shared Ray before a module that does not ask for it, and must not find it."""
+    if request.module not in modules_that_use_ray(request.session.items):
+        _shared_ray.stop()
+
+
+def modules_that_use_ray(items):
+    return {item.module for item in items if "ray_cluster" in item.fixturenames}
+
+
+def pytest_collection_modifyitems(items):
+    """Run the modules that share a Ray one after another. They are also the slowest, and the two
+    test processes end together if those come first."""
+    with_ray = modules_that_use_ray(items)
+    items.sort(key=lambda item: (item.module not in with_ray, getattr(item.module, "CPUS", 1)))
 
 
 _GPU = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
