@@ -144,7 +144,6 @@ def stored_model(keys, dataset, out):
     """Train one run in this process and store it as a search's model. Return its result."""
     from privtune.models.training.checkpoint import to_bytes
     from privtune.models.training.trainer import train
-    from privtune.search.execution.messages import PackReport
     from privtune.search.execution.preflight import examples_for
     from privtune.search.spec.loading import load_spec
     from privtune.search.store.folder import SearchFolder
@@ -155,7 +154,6 @@ def stored_model(keys, dataset, out):
     (config,), examples = spec.space.configs.values(), examples_for(spec, dataset)
     (result,) = train(spec.runs(config), examples)
     folder.path.mkdir()
-    report = PackReport(0, {}, [result], {result.run: to_bytes(result.weights)})
-    RunStore(spec, folder, lambda _: None).take(report)
-    export(folder, next(folder.records()), spec, dataset, examples, None)
+    record = RunStore(spec, folder).add_result(result, to_bytes(result.weights), 0, {})
+    export(folder, record, spec, dataset, examples, None)
     return result

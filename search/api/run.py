@@ -16,14 +16,14 @@ from privtune.core.storage import readable, s3_address, shown, writable
 from privtune.features import Dataset, open_dataset
 from privtune.features.sources import lasting_name
 from privtune.search.execution.driver import Driver
-from privtune.search.execution.preflight import check_this_machine, examples_for, largest_need
+from privtune.search.execution.preflight import check_this_machine, examples_for, largest_model
 from privtune.search.execution.progress import Progress
 from privtune.search.execution.resources import Request
 from privtune.search.reporting.views import Views, load_libraries, write_views
 from privtune.search.spec.loading import load_spec
 from privtune.search.spec.recipes import recipe_path
 from privtune.search.store.folder import MANIFEST, SearchFolder
-from privtune.search.store.resume import begin, continued
+from privtune.search.store.resume import merge_with_stored, start_or_resume
 from privtune.search.tracking.settings import is_tracking
 from privtune.search.tracking.tracker import Tracker
 from privtune.search.winner.export import export
@@ -37,17 +37,17 @@ class SearchResult:
     address: str | None
     """Where the search is on S3, of which `out` is then a copy."""
     runs: pd.DataFrame
-    """As in runs.parquet."""
+    """A row for each run, as in runs.parquet."""
     summary: pd.DataFrame
-    """As in summary.csv."""
+    """A row for each configuration, the best first, as in summary.csv."""
     objective: str
     synthetic: bool
     trained: int
     """How many runs this call trained. The others were stored already."""
     experiment: str | None
-    """The name in MLflow, or None where that is off or could not be brought up to date."""
+    """The experiment in MLflow, or None if MLflow is off or could not be brought up to date."""
     model_uri: str | None
-    """For `mlflow.pyfunc.load_model`."""
+    """The best model's address for `mlflow.pyfunc.load_model`."""
     tracking_error: str | None
 
 
@@ -94,23 +94,25 @@ def run(
     )
     dataset = open_dataset(data)
     examples = examples_for(checked, dataset)
-    check_this_machine(largest_need(checked, examples))
+    check_this_machine(largest_model(checked, examples))
     out = out or default_out(checked.name)
     if not s3_address(out):
-        continued(SearchFolder(out), checked, dataset)
+        # A folder that holds something else is refused before a lock file is put into it.
+        merge_with_stored(SearchFolder(out), checked, dataset)
 
-    with _opened(out) as folder:
-        checked = begin(folder, checked, dataset)
+    with _open_for_writing(out) as folder:
+        checked = start_or_resume(folder, checked, dataset)
         with Tracker(folder, checked.runs_per_config, register) as tracker:
-            driver = Driver(checked, examples, folder, tracker.add, on_progress or (lambda _: None))
+            driver = Driver(checked, examples, folder, tracker.add, on_progress)
             try:
-                driver.run(request, load_libraries)
+                driver.run(request, meanwhile=load_libraries)
             finally:
+                # Even a search that was stopped leaves its views of the runs that it has.
                 views = write_views(folder)
-                driver.write_study()
+                driver.plan.write_study()
                 if views.best_run:
                     export(folder, views.best_run, checked, dataset, examples, lasting_name(data))
-    return _result(out, folder, views, driver.trained, tracker)
+    return _result(out, folder, views, driver.store.trained, tracker)
 
 
 def reproduce(recipe: str, *, data: str | Path | Dataset, **options: Any) -> SearchResult:
@@ -122,13 +124,13 @@ def report(out: str | Path, *, register: str | None = None) -> SearchResult:
     """Rebuild a search's tables and report from its records, and bring MLflow up to date."""
     check_name(register)
     SearchFolder(readable(out)).manifest()
-    with _opened(out) as folder, Tracker(folder, 0, register) as tracker:
+    with _open_for_writing(out) as folder, Tracker(folder, 0, register) as tracker:
         views = write_views(folder)
     return _result(out, folder, views, 0, tracker)
 
 
 @contextmanager
-def _opened(out: str | Path) -> Iterator[SearchFolder]:
+def _open_for_writing(out: str | Path) -> Iterator[SearchFolder]:
     try:
         with writable(out, "search", MANIFEST) as (path, remote), locked(path, "search"):
             yield SearchFolder(path, remote)
@@ -142,10 +144,12 @@ def _opened(out: str | Path) -> Iterator[SearchFolder]:
 
 
 def default_out(name: str) -> Path:
+    """Return `runs/NAME`, with underscores for what a folder's name should not hold."""
     return Path("runs", re.sub(r"^\.|[^\w.-]+", "_", name))
 
 
 def check_name(register: str | None) -> None:
+    """Refuse a name under which the model could not be registered."""
     if register and not is_tracking():
         raise InputError("--register needs MLflow, and MLFLOW_TRACKING_URI is none.")
     if register is not None and not re.fullmatch(r"\w[\w.-]{0,99}", register):

@@ -6,13 +6,18 @@ from privtune.models.config import Run
 from privtune.models.training.results import Result
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class PackTask:
-    """A trial's config. Tune would walk through a bare dict and print all of it."""
+    """A pack to train: the config of one Ray Tune trial.
+
+    It is a class because Tune would walk through a bare dict, and print all of it.
+    """
 
     runs: list[Run]
-    bars: dict[Run, float]
+    prune_below: dict[Run, float]
+    """The validation score that each run must reach, or else be pruned once it stalls."""
     checkpoints: dict[Run, bytes]
+    """For all the runs, if they go on from an earlier attempt, and otherwise for none."""
 
 
 @dataclass(repr=False)
@@ -21,13 +26,25 @@ class PackReport:
 
     started_at: float
     environment: dict[str, str]
+    """The worker's device and versions."""
     ended: list[Result] = field(default_factory=list)
     weights: dict[Run, bytes] = field(default_factory=dict)
-    """Of the runs that finished."""
+    """The weights of the runs in `ended` that finished."""
     running: dict[Run, tuple[int, int]] = field(default_factory=dict)
-    """The epochs done, and the fewest still to come."""
+    """For each other run, the epochs done and the fewest still to come."""
     checkpoints: dict[Run, bytes] = field(default_factory=dict)
     error: str | None = None
-    """What the pack raised. Its other runs did not end."""
+    """What the pack raised. The runs that had not ended by then are given up by the worker."""
     fatal: bool = False
     """Whether the error is no configuration's fault, such as a photo that has changed."""
+    is_last: bool = False
+    """Whether the worker is done with the pack."""
+
+
+@dataclass(frozen=True)
+class WorkerLost:
+    """The process that had a pack is gone."""
+
+    cause: str
+    had_started: bool
+    """Whether it had begun on the pack. If not, the pack is not to blame."""

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -13,54 +14,74 @@ from privtune.features.extraction.networks.backbones import Backbone
 from privtune.models.inputs.examples import TEST, Examples
 from privtune.search.spec.loading import Spec
 
+_FITS_ANY_GPU = 1e9
+"""Asking torch about the GPU takes a while, which a model with fewer bytes than this is spared."""
+
+
+class MemoryNeed(NamedTuple):
+    bytes: float
+    configuration: str
+
 
 def examples_for(spec: Spec, dataset: Dataset) -> Examples:
-    """Load those parts of `dataset` that the search's models read."""
+    """Load those parts of `dataset` that the search's models read.
+
+    Raises:
+        InputError: the search cannot run on this dataset.
+    """
     if dataset.classes is None:
         raise InputError(f"{dataset.name}: has no labels, so nothing can be trained on it.")
-    features = {config.features(): None for config in spec.space.configs.values()}
-    names = {name for one in features for name in one.backbones}
-    backbones = {name: backbone for name in names if (backbone := Backbone.of(dataset, name))}
-    examples = Examples.of(dataset, {name for one in features for name in one.vectors}, backbones)
-    fewest = np.bincount(examples.labels[examples.splits != TEST], minlength=2).min()
-    if spec.folds > max(1, fewest):
+
+    all_features = list(dict.fromkeys(config.features() for config in spec.space.configs.values()))
+    vectors = {name for features in all_features for name in features.vectors}
+    backbones = {}
+    for name in {name for features in all_features for name in features.backbones}:
+        backbone = Backbone.of(dataset, name)
+        if backbone is not None:
+            backbones[name] = backbone
+    examples = Examples.of(dataset, vectors, backbones)
+
+    smaller_class = np.bincount(examples.labels[examples.splits != TEST], minlength=2).min()
+    if spec.folds > max(1, smaller_class):
         raise InputError(
             f"{dataset.name}: {spec.folds} folds need as many images of each class outside the "
-            f"test split, and one class has {fewest}."
+            f"test split, and one class has {smaller_class}."
         )
-    lacking = [one.lacking(examples) for one in features]
-    # A paper's table is of use even with no row of ours: it says what each row needs.
+
+    lacking = [features.lacking(examples) for features in all_features]
+    # A paper's table is of use even with no row of ours, since it says what each row needs.
     if all(lacking) and spec.table is None:
         raise InputError(f"{dataset.name}: nothing in this search can run, because {lacking[0]}.")
     return examples
 
 
-def largest_need(spec: Spec, examples: Examples) -> tuple[float, str]:
-    """Return the bytes and the name of the configuration that needs the most memory."""
+def largest_model(spec: Spec, examples: Examples) -> MemoryNeed:
+    """Return the configuration that needs the most memory to train."""
     needs = (
-        (config.memory(examples), spec.space.name_of(config))
+        MemoryNeed(config.memory(examples), spec.space.name_of(config))
         for config in spec.space.configs.values()
         if not config.features().lacking(examples)
     )
-    return max(needs, default=(0, ""))
+    return max(needs, default=MemoryNeed(0, ""))
 
 
-def check_memory(need: tuple[float, str], available: float, of: str) -> None:
-    if need[0] > available:
+def check_memory(need: MemoryNeed, available: float, place: str) -> None:
+    if need.bytes > available:
         raise InputError(
-            f"{need[1]} needs about {need[0] / 1e9:,.1f} GB to train, and {of} has "
-            f"{available / 1e9:,.1f} GB. Lower its batch_size or its widths, or leave it out."
+            f"{need.configuration} needs about {need.bytes / 1e9:,.1f} GB to train, and {place} "
+            f"has {available / 1e9:,.1f} GB. Lower its batch_size or its widths, or leave it out."
         )
 
 
-def check_this_machine(need: tuple[float, str]) -> None:
-    """Refuse a model that cannot fit, unless it is to train on some other machine."""
+def check_this_machine(need: MemoryNeed) -> None:
+    """Refuse a model that cannot fit here, unless it may train on some other machine."""
     ray = sys.modules.get("ray")
-    if os.environ.get("RAY_ADDRESS", "local") not in ("", "local") or (
-        ray and ray.is_initialized()
-    ):
+    is_connected = ray is not None and ray.is_initialized()
+    names_a_cluster = os.environ.get("RAY_ADDRESS", "") not in ("", "local")
+    if is_connected or names_a_cluster:
         return
-    if need[0] > 1e9 and torch.cuda.is_available():
+
+    if need.bytes > _FITS_ANY_GPU and torch.cuda.is_available():
         check_memory(need, torch.cuda.get_device_properties(0).total_memory, "the GPU")
     else:
         check_memory(need, psutil.virtual_memory().total, "this machine")

@@ -1,14 +1,16 @@
-"""How far a search has come, and how long the rest will take."""
+"""Telling the caller how far a search has come."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from privtune.models.config import DirectConfig, Run
-from privtune.models.training.protocol import Schedule
-
-_USUAL_GAINS = 25
-"""Epochs by which a run outlasts one that never improves, until finished runs tell better."""
+from privtune.models.inputs.examples import Examples
+from privtune.search.execution.forecast import Forecast
+from privtune.search.execution.messages import PackReport
+from privtune.search.planning.plan import Plan, Round
+from privtune.search.planning.time_budget import TimeBudget
+from privtune.search.spec.loading import Spec
+from privtune.search.store.runs import RunStore
 
 
 @dataclass(frozen=True)
@@ -17,9 +19,9 @@ class Progress:
 
     runs_done: int
     runs_total: int
-    """An estimate while a race or a time budget leaves it open."""
+    """An estimate, while a race or a time budget leaves the total open."""
     fraction: float
-    """Of the training that this call has to do."""
+    """The share that is done of the training that this call has to do."""
     seconds_left: float | None
     best: str | None
     """The name of the leading configuration."""
@@ -29,48 +31,78 @@ class Progress:
     synthetic: bool
 
 
-class Forecast:
-    """Weighs the epochs done against those expected, each by its model's cost."""
+class ProgressMeter:
+    """Makes a `Progress` after each report. It only reads the plan, the store and the budget."""
 
-    def __init__(self, costs: Mapping[Run, float]) -> None:
-        self._costs = costs
-        self._started: float | None = None
-        self._done = self._done_at_start = 0.0
-        self._running: dict[Run, tuple[int, int]] = {}
-        self._waiting_work = sum(cost * _expected(run) for run, cost in costs.items())
-        self._ended_epochs = self._ended_expected = 0
+    def __init__(
+        self,
+        spec: Spec,
+        examples: Examples,
+        plan: Plan,
+        store: RunStore,
+        budget: TimeBudget,
+        *,
+        synthetic: bool,
+        on_progress: Callable[[Progress], None] | None,
+    ) -> None:
+        self._spec = spec
+        self._examples = examples
+        self._plan = plan
+        self._store = store
+        self._budget = budget
+        self._synthetic = synthetic
+        self._on_progress = on_progress
+        self._began = time.monotonic()
+        self._forecast = Forecast({})
+        self._runs_left_in_round = 0
 
-    def advance(self, run: Run, epochs: int, left: int) -> None:
-        """Note that `run` has trained `epochs` and has at least `left` to go. 0 is its end."""
-        cost, epochs = self._costs[run], max(1, epochs)  # a fit with no epochs counts as one
-        if run not in self._running:
-            self._waiting_work -= cost * _expected(run)
-        self._done += cost * (epochs - self._running.get(run, (0, 0))[0])
-        self._running[run] = epochs, max(left, _expected(run) - epochs)
-        if left == 0:
-            del self._running[run]
-            self._ended_epochs += epochs
-            self._ended_expected += _expected(run)
+    def begin_round(self, round_: Round) -> None:
+        self._forecast = Forecast({run: run.config.size(self._examples).cost for run in round_})
+        self._runs_left_in_round = len(round_)
+        self.show()
 
-    def estimate(self) -> tuple[float, float | None]:
-        """Return the fraction done and the seconds left."""
-        if not self._done:
+    def advance(self, report: PackReport) -> None:
+        for result in report.ended:
+            self._forecast.advance(result.run, result.epochs, epochs_left=0)
+        for run, (epochs, epochs_left) in report.running.items():
+            self._forecast.advance(run, epochs, epochs_left)
+        self._runs_left_in_round -= len(report.ended)
+        self.show()
+
+    def show(self) -> None:
+        if self._on_progress is None:
+            return
+
+        runs_done = len(self._store.scores.statuses)
+        runs_left = self._runs_left_in_round + self._plan.runs_to_come
+        if self._plan.runs_to_come or self._spec.time:
+            fraction, seconds_left = self._estimate_over_rounds(runs_left)
+        else:
+            fraction, seconds_left = self._forecast.estimate()
+
+        leader = self._store.scores.leader()
+        self._on_progress(
+            Progress(
+                runs_done=runs_done,
+                runs_total=runs_done + runs_left,
+                fraction=fraction,
+                seconds_left=seconds_left,
+                best=leader.name if leader else None,
+                best_mean=leader.mean if leader else None,
+                best_seeds=leader.seeds if leader else 0,
+                objective=self._spec.objective,
+                synthetic=self._synthetic,
+            )
+        )
+
+    def _estimate_over_rounds(self, runs_left: int) -> tuple[float, float | None]:
+        """Return the fraction done and the seconds left, if runs cost what they did so far."""
+        spent = time.monotonic() - self._began
+        only_time_ends_it = self._spec.space.sampled and not self._spec.trials
+        if only_time_ends_it:
+            seconds_left = self._budget.left
+        elif self._store.trained:
+            seconds_left = min(spent / self._store.trained * runs_left, self._budget.left)
+        else:
             return 0.0, None
-        if self._started is None:  # from here, so that the start of the workers does not count
-            self._started, self._done_at_start = time.monotonic(), self._done
-        correction = self._ended_epochs / self._ended_expected if self._ended_expected else 1
-        left = max(0.0, self._waiting_work) * correction
-        left += sum(self._costs[run] * epochs for run, (_, epochs) in self._running.items())
-        seconds, work = time.monotonic() - self._started, self._done - self._done_at_start
-        return self._done / (
-            self._done + left
-        ), left * seconds / work if seconds > 2 and work else None
-
-
-def _expected(run: Run) -> int:
-    config = run.config
-    if isinstance(config, DirectConfig):
-        return 1
-    return min(
-        config.max_epochs, Schedule(config.lr, config.max_epochs).epochs_left() + _USUAL_GAINS
-    )
+        return spent / (spent + seconds_left), seconds_left

@@ -22,74 +22,105 @@ _IDLE_SECONDS = 0.1
 
 
 class PackTrainable(tune.Trainable):
-    """After its pack a trial idles until the driver ends it, because Tune would otherwise let the
-    worker go between two rounds."""
+    """Trains its pack for about half a second in each `step`, and returns a `PackReport`.
+
+    After its pack a trial idles until the driver ends it, because Tune would otherwise let the
+    worker go between two rounds.
+    """
 
     def setup(self, config: dict[str, Any], **shared: Any) -> None:
         self._data: SharedData = shared["data"]
         self._checkpoint_seconds: float = shared["checkpoint_seconds"]
         # A worker that was given no GPU still sees them all.
         self._device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
-        self._floats = gpu_floats(shared["gpus"]) if self._device == "cuda" else math.inf
-        self._environment = {
-            "device": torch.cuda.get_device_name()
-            if self._device == "cuda"
-            else f"CPU ({torch.backends.cpu.get_cpu_capability()})",
-            "privtune": importlib.metadata.version("privtune"),
-            "torch": str(torch.__version__),
-        }
-        gc.freeze()  # the collector would walk through all of torch, again and again
+        self._max_floats = gpu_floats(shared["gpus"]) if self._device == "cuda" else math.inf
+        self._environment = _describe_environment(self._device)
+        # The garbage collector would otherwise walk through all of torch, again and again.
+        gc.freeze()
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._order: PackTask | None = new_config["pack"]
+        self._task: PackTask | None = new_config["pack"]
         self._training: Training | None = None
-        self._greeted = False
-        self._started_at, self._saved_at = time.time(), time.monotonic()
+        self._has_reported = False
+        self._started_at = time.time()
+        self._checkpointed_at = time.monotonic()
         return True
 
     def step(self) -> dict[str, Any]:
         report = PackReport(self._started_at, self._environment)
-        if not self._greeted:  # so that the driver can tell a pack that kills from a failed start
-            self._greeted = True
-        elif self._order is None:
+        if not self._has_reported:
+            # This empty report lets the driver tell a pack that kills its worker from a worker
+            # that fails to start.
+            self._has_reported = True
+        elif self._task is None:
             time.sleep(_IDLE_SECONDS)
         else:
-            try:
-                self._train(self._order, report)
-            except PrivtuneError as error:
-                report.error, report.fatal = str(error), True
-            except Exception as error:
-                if self._device == "cuda":
-                    torch.cuda.synchronize()  # raises if the GPU is lost to this process
-                lines = str(error).strip().splitlines()
-                report.error = ": ".join([type(error).__name__, *lines[:1]])[:500]
-            if report.error or not report.running:
-                self._order = self._training = None
+            self._train_catching_errors(self._task, report)
+            report.is_last = report.error is not None or not report.running
+            if report.is_last:
+                self._task = None
+                self._training = None
         return {"report": report}
 
-    def _train(self, order: PackTask, report: PackReport) -> None:
+    def _train_catching_errors(self, task: PackTask, report: PackReport) -> None:
+        try:
+            self._train(task, report)
+        except PrivtuneError as error:
+            report.error = str(error)
+            report.fatal = True
+        except Exception as error:
+            if self._device == "cuda":
+                # This raises if the GPU is lost to this process, which Tune then replaces.
+                torch.cuda.synchronize()
+            first_line = str(error).strip().splitlines()[:1]
+            report.error = ": ".join([type(error).__name__, *first_line])[:500]
+
+    def _train(self, task: PackTask, report: PackReport) -> None:
         if self._training is None:
-            examples, inputs = self._data.for_run(order.runs[0])
-            if len(plan_packs(order.runs, examples, floats=self._floats)) > 1:
-                raise MemoryError("the pack is too large for this GPU")  # the driver halves it
-            resumed = {run: Checkpoint.from_bytes(data) for run, data in order.checkpoints.items()}
-            self._training = Training(
-                order.runs,
-                examples,
-                self._device,
-                prune_below=order.bars,
-                inputs=inputs,
-                resumed=resumed,
-            )
-        training, due = self._training, time.monotonic() + _REPORT_SECONDS
-        while training.schedules and time.monotonic() < due:
+            self._training = self._start(task)
+        training = self._training
+
+        report_at = time.monotonic() + _REPORT_SECONDS
+        while training.schedules and time.monotonic() < report_at:
             for result in training.epoch():
+                # The weights travel as safetensors, which the driver writes as they are.
                 if result.val:
                     report.weights[result.run] = to_bytes(result.weights)
                 result.weights = {}
                 report.ended.append(result)
-        if time.monotonic() - self._saved_at >= self._checkpoint_seconds:
+
+        if time.monotonic() - self._checkpointed_at >= self._checkpoint_seconds:
             report.checkpoints = {run: state.to_bytes() for run, state in training.checkpoints()}
-            self._saved_at = time.monotonic()
-        report.running = {r: (s.epochs, s.epochs_left()) for r, s in training.schedules.items()}
+            self._checkpointed_at = time.monotonic()
+
+        for run, schedule in training.schedules.items():
+            report.running[run] = (schedule.epochs, schedule.epochs_left())
+
+    def _start(self, task: PackTask) -> Training:
+        examples, inputs = self._data.for_run(task.runs[0])
+        if len(plan_packs(task.runs, examples, floats=self._max_floats)) > 1:
+            # The driver halves a pack that raises.
+            raise MemoryError("the pack is too large for this GPU")
+
+        resumed = {run: Checkpoint.from_bytes(data) for run, data in task.checkpoints.items()}
+        return Training(
+            task.runs,
+            examples,
+            self._device,
+            prune_below=task.prune_below,
+            inputs=inputs,
+            resumed=resumed,
+        )
+
+
+def _describe_environment(device: str) -> dict[str, str]:
+    if device == "cuda":
+        device_name = torch.cuda.get_device_name()
+    else:
+        device_name = f"CPU ({torch.backends.cpu.get_cpu_capability()})"
+    return {
+        "device": device_name,
+        "privtune": importlib.metadata.version("privtune"),
+        "torch": str(torch.__version__),
+    }

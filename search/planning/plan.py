@@ -3,7 +3,7 @@
 import itertools
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from privtune.models.config import Config, Run
 from privtune.models.inputs.examples import Examples
 from privtune.search.planning import racing
 from privtune.search.planning.study import Proposal, Study
-from privtune.search.planning.time_budget import Clock
+from privtune.search.planning.time_budget import TimeBudget
 from privtune.search.spec.loading import MAX_RUNS, Spec
 from privtune.search.spec.objectives import PARAMETERS
 from privtune.search.spec.space import MAX_CONFIGURATIONS, config_id
@@ -20,135 +20,216 @@ from privtune.search.store.folder import SearchFolder
 from privtune.search.store.scores import Scores
 
 Round = dict[Run, float]
-"""Runs that can train at the same time, each with the bar below which it is pruned."""
+"""Runs that can train at the same time, each with the score below which it is pruned."""
 
-_ROUND_SIZE = 16
+_NEVER_PRUNED = 0.0
+_MAX_ADAPTIVE_ROUND = 16
+"""The most configurations in a round that has to learn from the rounds before it."""
 _SCREENING_SHARE = 0.65
-"""Of a time budget. The rest is for the contenders' seeds."""
+"""The share of a race's time budget for new configurations. The rest buys the contenders seeds."""
 
 
 class Plan:
-    """Each round follows from the scores of those before it, and only proposals are stored. So a
-    resumed search walks through the same rounds, and finds their runs done.
+    """Decides the rounds of a search. It trains nothing.
+
+    Each round follows from the scores of the rounds before it, and only a sampler's proposals are
+    stored. So a resumed search walks through the same rounds, and finds their runs done.
 
     Attributes:
         proposals: every configuration so far.
-        to_come: about how many runs the rounds after the current one hold.
+        runs_to_come: about how many runs the rounds after the current one hold.
     """
 
     def __init__(
-        self, spec: Spec, examples: Examples, folder: SearchFolder, scores: Scores, clock: Clock
+        self,
+        spec: Spec,
+        examples: Examples,
+        folder: SearchFolder,
+        scores: Scores,
+        budget: TimeBudget,
     ) -> None:
-        self._spec, self._examples, self._folder = spec, examples, folder
-        self._scores, self._clock = scores, clock
-        self.study = Study(spec, examples, scores)
+        self._spec = spec
+        self._examples = examples
+        self._folder = folder
+        self._scores = scores
+        self._budget = budget
+        self._study = Study(spec, examples, scores)
+        self._races_over_seeds = spec.racing and len(spec.seeds) > 1
         self.proposals: list[Proposal] = []
-        self.to_come = 0
+        self.runs_to_come = 0
 
     def rounds(self) -> Iterator[Round]:
-        """The caller puts all of a round's outcomes into the scores before it takes the next."""
-        spec = self._spec
-        races = spec.racing and len(spec.seeds) > 1
-        total = (spec.trials or 0) if spec.space.sampled else len(spec.space.configs)
-        for batch in self._sampled() if spec.space.sampled else self._grid():
-            configs = [proposal.config for proposal in batch]
-            bars = self._bars(configs)
-            self.proposals += batch
-            left = max(total - len(self.proposals), 0 if total else len(batch))
-            self.to_come = (left + total + 1) * spec.folds if races else left * spec.runs_per_config
-            yield {
-                run: bar
-                for config, bar in zip(configs, bars, strict=True)
-                for run in spec.runs(config, 1 if spec.racing else None)
-            }
-        if races:
-            yield from self._race({config_id(p.config): p.config for p in self.proposals})
-        self.to_come = 0
+        """Yield the rounds. All of a round's results must be in the scores before the next."""
+        batches = self._sampled_batches() if self._spec.space.sampled else self._grid_batches()
+        for batch in batches:
+            yield self._first_round_of(batch)
 
-    def _grid(self) -> Iterator[list[Proposal]]:
-        waiting = self.study.grid()
-        if self._spec.racing:  # so that the first bars come from all over the grid
+        if self._races_over_seeds:
+            configs = {config_id(proposal.config): proposal.config for proposal in self.proposals}
+            yield from self._race(configs)
+        self.runs_to_come = 0
+
+    def write_study(self) -> None:
+        """Store every configuration so far, with its score, as an Optuna study."""
+        self._study.write(self._folder.study_file, self.proposals)
+
+    def _grid_batches(self) -> Iterator[list[Proposal]]:
+        waiting = self._study.grid()
+        if self._spec.racing:
+            # The first pruning thresholds then come from all over the grid.
             random.Random(self._spec.sampler_seed).shuffle(waiting)
+
         total = len(waiting)
         while waiting:
-            size = self._size(total)
+            size = self._batch_size(total)
             yield waiting[:size]
             waiting = waiting[size:]
 
-    def _sampled(self) -> Iterator[list[Proposal]]:
-        spec, clock, seconds = self._spec, self._clock, 0.0
-        most = spec.trials or min(MAX_CONFIGURATIONS, MAX_RUNS // spec.runs_per_config)
+    def _sampled_batches(self) -> Iterator[list[Proposal]]:
+        seconds_per_round = 0.0
         for number in itertools.count():
-            stored = self._folder.round(number)
-            batch = [Proposal(spec.space.config(one["config"]), one["params"]) for one in stored]
+            batch = self._stored_batch(number) or self._new_batch(number, seconds_per_round)
             if not batch:
-                # A round that would be cut off is not begun.
-                if clock.spent + seconds >= clock.budget * (_SCREENING_SHARE if spec.racing else 1):
-                    return
-                count = min(self._size(most), most - len(self.proposals))
-                if count <= 0 or not (batch := self.study.propose(count, self.proposals)):
-                    return
-                stored = [{"config": p.config.values(), "params": p.params} for p in batch]
-                self._folder.add_round(number, stored)
-            began = clock.spent
+                return
+            began = self._budget.spent
             yield batch
-            seconds = clock.spent - began
+            seconds_per_round = self._budget.spent - began
 
-    def _size(self, total: int) -> int:
-        """Return how many configurations the next round takes."""
+    def _stored_batch(self, number: int) -> list[Proposal]:
+        space = self._spec.space
+        stored = self._folder.round(number)
+        return [Proposal(space.config(entry["config"]), entry["params"]) for entry in stored]
+
+    def _new_batch(self, number: int, expected_seconds: float) -> list[Proposal]:
+        """Ask the sampler for a round and store it. Return nothing once the budget is used up."""
+        spec = self._spec
+        seconds_allowed = self._budget.total * (_SCREENING_SHARE if spec.racing else 1)
+        would_be_cut_off = self._budget.spent + expected_seconds >= seconds_allowed
+        trials = spec.trials or min(MAX_CONFIGURATIONS, MAX_RUNS // spec.runs_per_config)
+        count = min(self._batch_size(trials), trials - len(self.proposals))
+        if would_be_cut_off or count <= 0:
+            return []
+
+        batch = self._study.propose(count, self.proposals)
+        if batch:
+            entries = [{"config": one.config.values(), "params": one.params} for one in batch]
+            self._folder.add_round(number, entries)
+        return batch
+
+    def _batch_size(self, total: int) -> int:
+        """Return how many of `total` configurations the next round takes."""
         spec = self._spec
         if spec.round_size:
             return spec.round_size
-        small = min(_ROUND_SIZE, max(4, math.ceil(total / 5)))
+
+        adaptive_size = min(_MAX_ADAPTIVE_ROUND, max(4, math.ceil(total / 5)))
         if spec.sampler == "tpe" or (spec.time and spec.space.sampled):
-            return small
-        return max(small, len(self.proposals)) if spec.racing else total
+            return adaptive_size
+        if spec.racing:
+            # Rounds double, since each new one changes the pruning thresholds less.
+            return max(adaptive_size, len(self.proposals))
+        return total
 
-    def _bars(self, configs: Sequence[Config]) -> list[float]:
-        """A run is watched by its balanced accuracy at a threshold of a half, on one split. So it
-        has a bar only where that is what it will be judged by."""
+    def _first_round_of(self, batch: list[Proposal]) -> Round:
+        """Return the runs of new configurations: one seed each in a race, and otherwise all."""
+        configs = [proposal.config for proposal in batch]
+        thresholds = self._pruning_thresholds(configs)
+        self.proposals += batch
+        self.runs_to_come = self._estimate_runs_to_come(len(batch))
+
+        seeds = 1 if self._spec.racing else None
+        return {
+            run: threshold
+            for config, threshold in zip(configs, thresholds, strict=True)
+            for run in self._spec.runs(config, seeds)
+        }
+
+    def _estimate_runs_to_come(self, batch_size: int) -> int:
         spec = self._spec
-        judged = [name for name in spec.objectives if name != PARAMETERS]
-        if not spec.racing or spec.folds > 1 or judged != ["val_balanced_accuracy"]:
-            return [0.0] * len(configs)
-        scores, sizes = [], []
-        for proposal in self.proposals:
-            id_ = config_id(proposal.config)
-            score = 0.0 if id_ in self._scores.pruned else self._scores.by_seed(id_, 1)[0, 0]
-            if not math.isnan(score):
-                scores.append(score)
-                sizes.append(self._bulk(proposal.config))
-        return [
-            0.0
-            if config.tune_threshold
-            else racing.bar(np.array(scores)[np.array(sizes) <= self._bulk(config)])
-            for config in configs
-        ]
+        total = (spec.trials or 0) if spec.space.sampled else len(spec.space.configs)
+        # With a time budget alone, the total is unknown, and one more round is assumed.
+        configs_left = max(0, total - len(self.proposals)) if total else batch_size
+        if self._races_over_seeds:
+            runs_of_the_race = total + 1
+            return (configs_left + runs_of_the_race) * spec.folds
+        return configs_left * spec.runs_per_config
 
-    def _bulk(self, config: Config) -> float:
-        """Where size is an objective, a model's rivals are those that are no larger."""
+    def _pruning_thresholds(self, configs: Sequence[Config]) -> list[float]:
+        """Return the score below which each configuration's first run is pruned.
+
+        During training, a run is watched by its balanced accuracy on one split, at a probability
+        of one half. So it can be pruned only where it will also be judged by that.
+        """
+        spec = self._spec
+        measures = [name for name in spec.objectives if name != PARAMETERS]
+        if not spec.racing or spec.folds > 1 or measures != ["val_balanced_accuracy"]:
+            return [_NEVER_PRUNED] * len(configs)
+
+        earlier = [proposal.config for proposal in self.proposals]
+        scores = np.array([self._first_seed_score(config) for config in earlier])
+        sizes = np.array([self._compared_size(config) for config in earlier])
+
+        thresholds = []
+        for config in configs:
+            if config.tune_threshold:
+                thresholds.append(_NEVER_PRUNED)
+            else:
+                is_rival = ~np.isnan(scores) & (sizes <= self._compared_size(config))
+                thresholds.append(racing.pruning_threshold(scores[is_rival]))
+        return thresholds
+
+    def _first_seed_score(self, config: Config) -> float:
+        """Return 0 for a configuration that was pruned, and NaN for one that has no score."""
+        id_ = config_id(config)
+        if id_ in self._scores.pruned:
+            return 0.0
+        return float(self._scores.by_seed(id_, 1)[0, 0])
+
+    def _compared_size(self, config: Config) -> float:
+        """Return a model's weights where size is an objective, and otherwise 0.
+
+        A model is only pruned against rivals that are no larger by this number.
+        """
         if PARAMETERS not in self._spec.objectives or config.features().lacking(self._examples):
             return 0
         return config.size(self._examples).weights
 
     def _race(self, configs: dict[str, Config]) -> Iterator[Round]:
-        spec, scores = self._spec, self._scores
-        contenders, had = list(configs), 1
-        for seeds in racing.stages(len(spec.seeds)):
-            table = {id_: scores.by_seed(id_, had) for id_ in contenders}
-            if not (table := {id_: t for id_, t in table.items() if not np.isnan(t).any()}):
-                contenders = []
+        """Give more seeds, stage by stage, to the configurations that may still be the best."""
+        spec = self._spec
+        contenders = list(configs)
+        seeds_done = 1
+        for seeds in racing.seeds_by_stage(len(spec.seeds)):
+            contenders = self._survivors(contenders, seeds_done, entered=len(configs))
+            if not contenders:
                 break
-            going_on = racing.survivors(np.array(list(table.values())), len(configs))
-            contenders, had = list(itertools.compress(table, going_on)), seeds
-            self.to_come = 1 + len(contenders) * (len(spec.seeds) - seeds) * spec.folds // 2
-            yield {run: 0.0 for id_ in contenders for run in spec.runs(configs[id_], seeds)}
+            runs_if_all_survive = len(contenders) * (len(spec.seeds) - seeds) * spec.folds
+            self.runs_to_come = 1 + runs_if_all_survive // 2
+            yield self._unpruned_round((configs[id_] for id_ in contenders), seeds)
+            seeds_done = seeds
 
-        # The contenders' luck may wear off. No configuration wins on fewer seeds than they had.
-        complete = set(contenders)
-        while means := {i: mean for i in configs if (mean := scores.mean(i)) is not None}:
-            leaders = set(itertools.compress(means, on_front(np.array(list(means.values())))))
-            if not (behind := sorted(leaders - complete)):
-                break
-            complete |= leaders
-            yield {run: 0.0 for id_ in behind for run in spec.runs(configs[id_])}
+        # The contenders' luck may wear off, so that one that dropped out leads again. It then gets
+        # all the seeds too, because no configuration may win on fewer.
+        with_all_seeds = set(contenders)
+        while lacking_seeds := sorted(self._leaders(configs) - with_all_seeds):
+            with_all_seeds.update(lacking_seeds)
+            yield self._unpruned_round((configs[id_] for id_ in lacking_seeds), len(spec.seeds))
+
+    def _survivors(self, contenders: list[str], seeds: int, entered: int) -> list[str]:
+        tables = {id_: self._scores.by_seed(id_, seeds) for id_ in contenders}
+        complete = {id_: table for id_, table in tables.items() if not np.isnan(table).any()}
+        if not complete:
+            return []
+        goes_on = racing.survivors(np.array(list(complete.values())), entered)
+        return list(itertools.compress(complete, goes_on))
+
+    def _leaders(self, config_ids: Iterable[str]) -> set[str]:
+        """Return the best configuration or, with several objectives, the Pareto front."""
+        means = {id_: self._scores.mean(id_) for id_ in config_ids}
+        scored = {id_: mean for id_, mean in means.items() if mean is not None}
+        if not scored:
+            return set()
+        return set(itertools.compress(scored, on_front(np.array(list(scored.values())))))
+
+    def _unpruned_round(self, configs: Iterable[Config], seeds: int) -> Round:
+        return {run: _NEVER_PRUNED for config in configs for run in self._spec.runs(config, seeds)}

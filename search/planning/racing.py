@@ -1,6 +1,6 @@
-"""Which configurations are worth more epochs and more seeds. docs/adaptive.md has the rules.
+"""Racing: which configurations are worth more epochs and more seeds.
 
-Scores have an axis for the objectives, and more is better on each.
+docs/adaptive.md has the rules. Scores have an axis for the objectives, and more is better on each.
 """
 
 import math
@@ -11,49 +11,64 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
-CLEARLY = 1.28
-"""Standard errors by which a rival must lead: a one-sided test at 10%."""
-_FEWEST = 3
-_BELOW_BEST = 0.01
+CLEAR_LEAD = 1.28
+"""The standard errors by which a rival must lead to end a contender: a one-sided test at 10%."""
+_MIN_RIVALS = 3
+"""No run is pruned until it has this many rivals to be compared with."""
+_MIN_CONTENDERS = 3
+"""A stage always has room for this many."""
+_MARGIN_BELOW_BEST = 0.01
+"""A run this close to the best rival is never pruned, even if it is below the median."""
 
 
-def stages(seeds: int) -> Iterator[int]:
+def seeds_by_stage(seeds: int) -> Iterator[int]:
     """Yield how many seeds the contenders have after each stage: 2, 4, 6, 9, 14 and so on."""
     count = 1
     while count < seeds:
-        count = min(seeds, max(count + min(count, 2), math.ceil(1.5 * count)))
+        added = max(min(count, 2), math.ceil(count / 2))
+        count = min(seeds, count + added)
         yield count
 
 
-def bar(rivals: Floats) -> float:
-    """Return the score below which a stalled run is pruned, from its rivals' final scores."""
-    if len(rivals) < _FEWEST:
+def pruning_threshold(rivals: Floats) -> float:
+    """Return the score below which a stalled run is pruned, given its rivals' final scores."""
+    if len(rivals) < _MIN_RIVALS:
         return 0.0
-    return float(min(np.median(rivals), rivals.max() - _BELOW_BEST))
+    return float(min(np.median(rivals), rivals.max() - _MARGIN_BELOW_BEST))
 
 
 def survivors(scores: Floats, entered: int) -> NDArray[np.bool_]:
-    """Say which contenders go on, from `[contenders, seeds, objectives]`.
+    """Return `[contenders]`: whether each goes on to the next stage.
 
-    One goes on unless a rival is clearly better on every objective, or too many are ahead of it:
-    each stage gets about as many runs as the one before.
+    A contender goes on unless a rival is clearly better on every objective, or too many rivals are
+    ahead of it. The limit gives each stage about as many runs as the one before.
 
     Args:
+        scores: `[contenders, seeds, objectives]`.
         entered: how many configurations the race began with.
     """
-    means, seeds = scores.mean(axis=1), scores.shape[1]
-    room = max(_FEWEST, math.ceil(entered / (1 + 1.5 * seeds)))
-    going_on = _ahead(means, np.zeros(1)) < room
-    if seeds > 1:
-        error = np.sqrt(2 * scores.var(axis=1, ddof=1).mean(axis=0) / seeds)
-        going_on &= _ahead(means, CLEARLY * error) == 0
-    return going_on
+    means = scores.mean(axis=1)
+    seeds = scores.shape[1]
+    places = max(_MIN_CONTENDERS, math.ceil(entered / (1 + 1.5 * seeds)))
+    has_a_place = _count_rivals_ahead(means, lead=np.zeros(1)) < places
+    if seeds == 1:
+        return has_a_place
+
+    pooled_variance = scores.var(axis=1, ddof=1).mean(axis=0)
+    error_of_a_difference = np.sqrt(2 * pooled_variance / seeds)
+    is_clearly_behind = _count_rivals_ahead(means, lead=CLEAR_LEAD * error_of_a_difference) > 0
+    return has_a_place & ~is_clearly_behind
 
 
-def _ahead(means: Floats, lead: Floats) -> NDArray[np.int64]:
-    """Count the rivals that lead each contender by `lead` on every objective."""
+def _count_rivals_ahead(means: Floats, lead: Floats) -> NDArray[np.int64]:
+    """Count, for each row of `[contenders, objectives]`, those that lead it on every objective."""
     if means.shape[1] == 1:
         ranked = np.sort(means[:, 0])
         return len(means) - np.searchsorted(ranked, means[:, 0] + lead, "right")
-    gaps = (means - own for own in means)
-    return np.array([((gap >= lead).all(axis=1) & (gap > 0).any(axis=1)).sum() for gap in gaps])
+
+    counts = []
+    for own in means:
+        gaps = means - own
+        is_ahead = (gaps >= lead).all(axis=1) & (gaps > 0).any(axis=1)
+        counts.append(is_ahead.sum())
+    return np.array(counts)

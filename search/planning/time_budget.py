@@ -1,4 +1,4 @@
-"""The time that a search has spent on training, over all its calls."""
+"""The time that a search may spend on training, counted over all the calls that resume it."""
 
 import math
 import time
@@ -7,23 +7,31 @@ from contextlib import suppress
 from privtune.search.store.folder import SearchFolder
 
 
-class Clock:
-    def __init__(self, folder: SearchFolder, budget: float | None) -> None:
-        self._folder, self.budget = folder, budget or math.inf
-        self._origin = self._saved = time.monotonic()
+class TimeBudget:
+    """Counts on from the seconds that the folder has recorded.
+
+    Attributes:
+        total: the seconds allowed, which are infinite for a search with no budget.
+    """
+
+    def __init__(self, folder: SearchFolder, seconds: float | None) -> None:
+        self._folder = folder
+        self.total = seconds or math.inf
+        self._saved_at = time.monotonic()
+        self._started_at = time.monotonic()
         with suppress(FileNotFoundError, ValueError):
-            self._origin -= float(folder.clock_file.read_bytes())
+            self._started_at -= float(folder.seconds_file.read_bytes())
 
     @property
     def spent(self) -> float:
-        return time.monotonic() - self._origin
+        return time.monotonic() - self._started_at
 
     @property
     def left(self) -> float:
-        return max(0.0, self.budget - self.spent)
+        return max(0.0, self.total - self.spent)
 
     def save(self, every: float = 0) -> None:
-        """Store the time, unless that was done in the last `every` seconds."""
-        if time.monotonic() - self._saved >= every:
-            self._saved = time.monotonic()
-            self._folder.write(self._folder.clock_file, f"{self.spent:.3f}\n")
+        """Store the time spent, unless that was done in the last `every` seconds."""
+        if time.monotonic() - self._saved_at >= every:
+            self._saved_at = time.monotonic()
+            self._folder.write(self._folder.seconds_file, f"{self.spent:.3f}\n")

@@ -1,4 +1,4 @@
-"""OUT, the folder that is the record of a search. docs/formats.md describes it."""
+"""The folder that is the record of a search. docs/formats.md describes it."""
 
 import dataclasses
 import json
@@ -34,31 +34,37 @@ class Manifest:
     keys: list[str]
     """The keys that the space names."""
     varying: list[str]
-    """Those that tell configurations apart."""
+    """The keys that tell configurations apart."""
     dataset: dict[str, Any]
-    """What `privtune data stats --json` says of it."""
+    """What `privtune data stats --json` says of the dataset."""
 
     @property
     def objective(self) -> str:
-        """The one that ranks."""
+        """The objective that ranks the configurations."""
         return self.objectives[0]
 
 
-_MANIFEST, _RECORD = TypeAdapter(Manifest), TypeAdapter(Record)
+_MANIFEST = TypeAdapter(Manifest)
+_RECORD = TypeAdapter(Record)
 
 
 class SearchFolder:
-    """With a `remote`, each file that `write` stores is there before it returns."""
+    """Knows where each file of a search is, and reads and writes its records.
+
+    Args:
+        remote: the search's place on S3. Each file is then uploaded before `write` returns.
+    """
 
     def __init__(self, path: str | Path, remote: "S3Folder | None" = None) -> None:
-        self.path, self._remote = Path(path), remote
+        self.path = Path(path)
+        self._remote = remote
         self.manifest_file = self.path / MANIFEST
         self.spec_file = self.path / "spec.yaml"
         self.runs_file = self.path / "runs.parquet"
         self.summary_file = self.path / "summary.csv"
         self.report_file = self.path / "report.html"
         self.study_file = self.path / "study.log"
-        self.clock_file = self.path / "seconds.txt"
+        self.seconds_file = self.path / "seconds.txt"
         self.model = self.path / "model"
         self.code = self.path / "code"
         self.weights = self.path / "weights"
@@ -87,9 +93,9 @@ class SearchFolder:
         header = {"format": "privtune-search", "format_version": FORMAT_VERSION}
         self.write(self.manifest_file, json.dumps(header | vars(manifest), indent=1) + "\n")
 
-    def add(self, record: Record, curves: Mapping[str, list[float]], right: bytes) -> None:
+    def add(self, record: Record, curves: Mapping[str, list[float]], correct: bytes) -> None:
         """Store a run. Its file is named after it, so no run is ever there twice."""
-        stored = dataclasses.asdict(record) | {"curves": curves, "right": right.hex()}
+        stored = dataclasses.asdict(record) | {"curves": curves, "right": correct.hex()}
         self.write(self._records / f"{record.id}.json", json.dumps(stored))
 
     def records(self, ids: Iterable[str] | None = None) -> Iterator[Record]:
@@ -104,11 +110,11 @@ class SearchFolder:
 
     def curves(self, record: Record) -> dict[str, list[float]]:
         """Return a run's values at each epoch. They stay on disk, so that memory stays flat."""
-        return dict(self._whole(record)["curves"])
+        return dict(self._read_record_file(record)["curves"])
 
     def correct(self, record: Record) -> bytes:
         """Return a bit per test image, the positive ones first: whether the run got it right."""
-        return bytes.fromhex(self._whole(record)["right"])
+        return bytes.fromhex(self._read_record_file(record)["right"])
 
     def add_round(self, number: int, proposals: list[dict[str, Any]]) -> None:
         self.write(self._rounds / f"{number:06}.json", json.dumps(proposals))
@@ -120,5 +126,5 @@ class SearchFolder:
         except (FileNotFoundError, ValueError):
             return []
 
-    def _whole(self, record: Record) -> Any:
+    def _read_record_file(self, record: Record) -> Any:
         return json.loads((self._records / f"{record.id}.json").read_bytes())

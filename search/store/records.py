@@ -12,9 +12,11 @@ METRICS = [f"{split}_{measure}" for split in ("val", "test") for measure in MEAS
 
 @dataclass(frozen=True, slots=True)
 class Record:
+    """How one run ended. The fields are stored under these names."""
+
     config_id: str
     name: str
-    """Of the configuration."""
+    """The name of the configuration, such as `mlp depth=3 width=16`."""
     config: dict[str, Any]
     seed: int
     fold: int
@@ -30,7 +32,7 @@ class Record:
     val: Confusion | None = None
     test: Confusion | None = None
     cut: float | None = None
-    """An image is positive if its margin is above this."""
+    """The logit threshold: an image is positive if the difference of its two logits is larger."""
     chosen: dict[str, Any] = field(default_factory=dict)
     """What the run settled by itself, such as an SVM's C."""
     environment: dict[str, str] = field(default_factory=dict)
@@ -47,7 +49,7 @@ class Record:
 
     @property
     def threshold(self) -> float | None:
-        """The cut as a probability."""
+        """The logit threshold as a probability."""
         return None if self.cut is None else float(probability(self.cut))
 
     def metrics(self) -> dict[str, float]:

@@ -8,11 +8,12 @@ from privtune.core.errors import InputError
 from privtune.core.files import is_vacant
 from privtune.features import Dataset, dataset_stats
 from privtune.search.spec.loading import Spec, load_spec
+from privtune.search.spec.space import Space
 from privtune.search.store.folder import Manifest, SearchFolder
 
 
-def continued(folder: SearchFolder, spec: Spec, dataset: Dataset) -> Spec:
-    """Return `spec` with the seeds and the budget that the folder has already. It writes nothing.
+def merge_with_stored(folder: SearchFolder, spec: Spec, dataset: Dataset) -> Spec:
+    """Return `spec` with the seeds and the trials that the folder has already. Nothing is written.
 
     Raises:
         InputError: the folder holds anything but this search on this dataset.
@@ -23,70 +24,101 @@ def continued(folder: SearchFolder, spec: Spec, dataset: Dataset) -> Spec:
         raise InputError(
             f"{folder.path}: holds something other than a search. Choose another --out."
         )
+
     manifest = folder.manifest()
     stored = load_spec(folder.spec_file) if folder.spec_file.exists() else spec
-    if difference := _difference(manifest, stored, spec, dataset):
+    difference = (
+        _dataset_difference(manifest, dataset)
+        or _method_difference(stored, spec)
+        or _space_difference(stored.space, spec.space)
+    )
+    if difference:
         raise InputError(
             f"{folder.path}: holds a different search: {difference}. Choose another --out."
         )
-    seeds = list(dict.fromkeys([*stored.seeds, *spec.seeds]))
+
     return dataclasses.replace(
         stored,
-        seeds=seeds,
+        seeds=list(dict.fromkeys([*stored.seeds, *spec.seeds])),
         repeats=max(stored.repeats, spec.repeats),
-        trials=spec.trials and max(stored.trials or 0, spec.trials),
+        trials=max(stored.trials or 0, spec.trials) if spec.trials else None,
         time=spec.time,
         round_size=spec.round_size,
     )
 
 
-def begin(folder: SearchFolder, spec: Spec, dataset: Dataset) -> Spec:
-    """Write the manifest and the resolved spec into a folder that the caller has locked."""
-    spec = continued(folder, spec, dataset)
+def start_or_resume(folder: SearchFolder, spec: Spec, dataset: Dataset) -> Spec:
+    """Write the manifest and the merged spec into a folder that the caller has locked."""
+    spec = merge_with_stored(folder, spec, dataset)
     if not folder.manifest_file.exists():
-        stats = dataset_stats(dataset) | {"provenance": dataset.provenance}
-        several = len(spec.space.families) > 1
-        method = list(spec.objectives), spec.sampler, spec.racing, spec.folds
-        keys = spec.space.keys, ["model"] * several + spec.space.varying
-        folder.write_manifest(
-            Manifest(uuid.uuid4().hex, spec.name, *method, spec.table, *keys, stats)
-        )
+        folder.write_manifest(_new_manifest(spec, dataset))
     if not folder.spec_file.exists():
         for name, text in spec.space.code:
             folder.write(folder.code / name, text)
+
     kind = "synthetic dataset" if dataset.synthetic else "dataset"
     folder.write(folder.spec_file, f"# Run on the {kind} {dataset.fingerprint}.\n{spec.to_yaml()}")
     return spec
 
 
-def _difference(manifest: Manifest, stored: Spec, spec: Spec, dataset: Dataset) -> str | None:
-    there = manifest.dataset
-    if there["fingerprint"] != dataset.fingerprint:
-        return (
-            f"its dataset is {there['name']} ({there['fingerprint']}), "
-            f"not {dataset.name} ({dataset.fingerprint})"
-        )
-    if stored.objectives != spec.objectives:
-        return f"its objective is {_listed(stored.objectives)}, not {_listed(spec.objectives)}"
-    for name in ("sampler", "sampler_seed", "racing", "folds"):
-        if getattr(stored, name) != getattr(spec, name):
-            return f"it has {name} {getattr(stored, name)}, not {getattr(spec, name)}"
-    if stored.space.families.keys() == spec.space.families.keys():
-        for file, _ in sorted(set(stored.space.code) ^ set(spec.space.code)):
-            return f"{file} has changed since it began"
-    if spec.space.sampled:
-        same = list(stored.space.blocks) == list(spec.space.blocks)
-        return None if same else "its space is the other one in its spec.yaml"
-    if stored.space.configs.keys() == spec.space.configs.keys():
+def _new_manifest(spec: Spec, dataset: Dataset) -> Manifest:
+    varying = spec.space.varying
+    if len(spec.space.families) > 1:
+        varying = ["model", *varying]
+    return Manifest(
+        id=uuid.uuid4().hex,
+        name=spec.name,
+        objectives=list(spec.objectives),
+        sampler=spec.sampler,
+        racing=spec.racing,
+        folds=spec.folds,
+        table=spec.table,
+        keys=spec.space.keys,
+        varying=varying,
+        dataset=dataset_stats(dataset) | {"provenance": dataset.provenance},
+    )
+
+
+def _dataset_difference(manifest: Manifest, dataset: Dataset) -> str | None:
+    stored = manifest.dataset
+    if stored["fingerprint"] == dataset.fingerprint:
         return None
-    for key in dict.fromkeys([*stored.space.keys, *spec.space.keys]):
-        old, new = (
-            list(dict.fromkeys(config.values().get(key) for config in one.space.configs.values()))
-            for one in (stored, spec)
-        )
-        if set(old) != set(new):
-            return f"its {key} is {_listed(old)}, not {_listed(new)}"
+    return (
+        f"its dataset is {stored['name']} ({stored['fingerprint']}), "
+        f"not {dataset.name} ({dataset.fingerprint})"
+    )
+
+
+def _method_difference(stored: Spec, given: Spec) -> str | None:
+    if stored.objectives != given.objectives:
+        return f"its objective is {_listed(stored.objectives)}, not {_listed(given.objectives)}"
+    for name in ("sampler", "sampler_seed", "racing", "folds"):
+        if getattr(stored, name) != getattr(given, name):
+            return f"it has {name} {getattr(stored, name)}, not {getattr(given, name)}"
+    return None
+
+
+def _space_difference(stored: Space, given: Space) -> str | None:
+    changed_files = [name for name, _ in set(stored.code) ^ set(given.code)]
+    if changed_files and stored.families.keys() == given.families.keys():
+        return f"{min(changed_files)} has changed since it began"
+
+    if given.sampled:
+        is_same = list(stored.blocks) == list(given.blocks)
+        return None if is_same else "its space is the other one in its spec.yaml"
+
+    if stored.configs.keys() == given.configs.keys():
+        return None
+    for key in dict.fromkeys([*stored.keys, *given.keys]):
+        old_values = _values_of(key, stored)
+        new_values = _values_of(key, given)
+        if set(old_values) != set(new_values):
+            return f"its {key} is {_listed(old_values)}, not {_listed(new_values)}"
     return "its space combines the same values in other ways"
+
+
+def _values_of(key: str, grid: Space) -> list[object]:
+    return list(dict.fromkeys(config.values().get(key) for config in grid.configs.values()))
 
 
 def _listed(values: Sequence[object]) -> str:

@@ -1,79 +1,93 @@
-"""Storing what the workers report: records, the weights worth keeping, and checkpoints."""
+"""Storing the runs that have ended: a record for each, and the weights worth keeping."""
 
 import time
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from privtune.models.config import Run
-from privtune.models.training.checkpoint import epoch_of, is_whole
-from privtune.search.execution.messages import PackReport
+from privtune.models.training.checkpoint import is_whole
+from privtune.models.training.results import Result
 from privtune.search.spec.loading import Spec
 from privtune.search.spec.space import config_id
+from privtune.search.store.checkpoints import CheckpointStore, id_of
 from privtune.search.store.folder import SearchFolder
-from privtune.search.store.records import Record, Status, run_id
+from privtune.search.store.records import Record, Status
 from privtune.search.store.scores import Scores
 from privtune.search.store.weights import WeightStore, weights_file
 
 
 class RunStore:
-    """The runs that have ended, on disk and as `scores`."""
+    """The runs of a search folder. Every result is written through this object.
 
-    def __init__(self, spec: Spec, folder: SearchFolder, on_record: Callable[[Record], None]):
-        self._spec, self._folder, self._on_record = spec, folder, on_record
+    Attributes:
+        scores: what the planner needs to know of the stored runs.
+        checkpoints: the runs that have begun and not ended.
+        trained: how many results have been added since the folder was opened.
+    """
+
+    def __init__(self, spec: Spec, folder: SearchFolder) -> None:
+        self._spec = spec
+        self._folder = folder
         self.scores = Scores(spec)
-        self._shelf = WeightStore(folder, spec, self.scores)
+        self.checkpoints = CheckpointStore(folder)
+        self.trained = 0
+        self._weights = WeightStore(folder, spec.objective, self.scores)
+
         for record in folder.records():
-            if (weights := weights_file(folder, record)).exists() and not is_whole(weights):
-                continue  # the run is trained again
-            self.scores.add(record)
-            self._shelf.note(record)
+            weights = weights_file(folder, record)
+            # A run whose weights were cut short counts as missing, so that it is trained again.
+            if not weights.exists() or is_whole(weights):
+                self._remember(record)
 
     def status(self, run: Run) -> Status | None:
-        return self.scores.statuses.get(_id(run))
+        """Return how a run ended, or None if the folder does not have it."""
+        return self.scores.statuses.get(id_of(run))
 
     def reopen(self, run: Run) -> None:
         """Count a run that was skipped as one still to do."""
-        self.scores.statuses.pop(_id(run), None)
+        self.scores.statuses.pop(id_of(run), None)
 
-    def checkpoint(self, run: Run) -> Path:
-        return self._folder.checkpoints / f"{_id(run)}.safetensors"
+    def add_result(
+        self, result: Result, weights: bytes | None, started_at: float, environment: dict[str, str]
+    ) -> Record:
+        """Store a run that finished, was pruned or failed.
 
-    def epochs_saved(self, run: Run) -> int:
-        return epoch_of(file) if (file := self.checkpoint(run)).exists() else 0
+        Args:
+            weights: of a finished run, as safetensors.
+            environment: the device and the versions that trained it.
+        """
+        record = self._record(
+            result.run,
+            _status_of(result),
+            started_at=started_at,
+            environment=environment,
+            error=result.error,
+            epochs=result.epochs,
+            best_epoch=result.best_epoch,
+            parameters=result.parameters,
+            val=result.val,
+            test=result.test,
+            cut=result.logit_threshold if result.val else None,
+            chosen=result.chosen,
+        )
+        # The weights go first, so that a kill never leaves the best record without them.
+        if weights:
+            self._weights.write_if_best(record, weights)
+        self._folder.add(record, result.curves, result.correct)
+        self._remember(record)
+        self.checkpoints.delete(result.run)
+        self.trained += 1
+        return record
 
-    def take(self, report: PackReport) -> None:
-        for result in report.ended:
-            self.store(
-                result.run,
-                "failed" if result.error else "pruned" if result.pruned else "finished",
-                result.curves,
-                result.correct,
-                report.weights.get(result.run),
-                started_at=report.started_at,
-                environment=report.environment,
-                error=result.error,
-                epochs=result.epochs,
-                best_epoch=result.best_epoch,
-                parameters=result.parameters,
-                val=result.val,
-                test=result.test,
-                cut=result.logit_threshold if result.val else None,
-                chosen=result.chosen,
-            )
-        for run, data in report.checkpoints.items():
-            self._folder.write(self.checkpoint(run), data)
+    def add_skipped(self, run: Run, reason: str) -> Record:
+        """Store a run that cannot be trained, because the dataset lacks what its model reads."""
+        record = self._record(run, "skipped", started_at=time.time(), error=reason)
+        self._folder.add(record, curves={}, correct=b"")
+        self._remember(record)
+        self.checkpoints.delete(run)
+        return record
 
-    def store(
-        self,
-        run: Run,
-        status: Status,
-        curves: dict[str, list[float]] | None = None,
-        right: bytes = b"",
-        weights: bytes | None = None,
-        **outcome: Any,
-    ) -> None:
-        record = Record(
+    def _record(self, run: Run, status: Status, **outcome: Any) -> Record:
+        return Record(
             config_id=config_id(run.config),
             name=self._spec.space.name_of(run.config),
             config=run.config.values(),
@@ -82,17 +96,15 @@ class RunStore:
             repeat=run.repeat,
             status=status,
             finished_at=time.time(),
-            started_at=outcome.pop("started_at", time.time()),
             **outcome,
         )
-        if weights:  # first, so that a kill never leaves the best record without them
-            self._shelf.offer(record, weights)
-        self._folder.add(record, curves or {}, right)
+
+    def _remember(self, record: Record) -> None:
         self.scores.add(record)
-        self._shelf.note(record)
-        self._folder.delete(self.checkpoint(run))
-        self._on_record(record)
+        self._weights.delete_superseded(record)
 
 
-def _id(run: Run) -> str:
-    return run_id(config_id(run.config), run.seed, run.fold, run.repeat)
+def _status_of(result: Result) -> Status:
+    if result.error:
+        return "failed"
+    return "pruned" if result.pruned else "finished"

@@ -1,4 +1,4 @@
-"""What the driver remembers of the runs that have ended: only enough to choose the next ones."""
+"""The objectives of the runs that have ended, which is all that the planner needs of them."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 
 from privtune.search.spec.loading import Spec
 from privtune.search.spec.objectives import PARAMETERS
+from privtune.search.store.means import ConfigurationResults
 from privtune.search.store.records import Record, Status
 
 
 @dataclass(frozen=True)
 class Leader:
-    """The configuration with the best mean objective."""
+    """The configuration with the best mean objective so far."""
 
     name: str
     mean: float
@@ -22,43 +23,57 @@ class Leader:
 
 
 class Scores:
-    """Objectives by configuration and seed. `parameters` is negated, so that more is better.
+    """The objectives by configuration and seed.
+
+    `parameters` is negated, so that more is better on every objective.
 
     Attributes:
-        statuses: by the id of a run.
+        statuses: how each run ended, by the run's id.
         pruned: the ids of the configurations with a pruned run.
     """
 
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
-        self._runs: dict[str, dict[tuple[int, int], list[float]]] = defaultdict(dict)
+        self._signs = np.array([-1 if name == PARAMETERS else 1 for name in spec.objectives])
+        self._results: dict[str, ConfigurationResults] = defaultdict(ConfigurationResults)
+        self._leader: Leader | None = None
+        self._new_contenders: dict[str, str] = {}
         self.statuses: dict[str, Status] = {}
         self.pruned: set[str] = set()
-        self.leader: Leader | None = None
 
     def add(self, record: Record) -> None:
         self.statuses[record.id] = record.status
+        self._results[record.config_id].add(record)
         if record.status == "pruned":
             self.pruned.add(record.config_id)
-        if record.status != "finished" or record.repeat:
-            return
-        values = record.metrics() | {PARAMETERS: -(record.parameters or 0)}
-        runs = self._runs[record.config_id]
-        runs[record.seed, record.fold] = [values[name] for name in self._spec.objectives]
-        mean = sum(run[0] for run in runs.values()) / len(runs)
-        best, seeds = self.leader, len(runs) // self._spec.folds
-        # A mean over more seeds comes first: one lucky seed would lead otherwise.
-        if seeds and (best is None or (seeds, mean) > (best.seeds, best.mean)):
-            self.leader = Leader(record.name, mean, seeds)
+        elif record.status == "finished":
+            self._new_contenders[record.config_id] = record.name
 
     def mean(self, config_id: str) -> NDArray[np.float64] | None:
-        """Return `[objectives]` over the finished runs, if there are any."""
-        runs = self._runs.get(config_id)
-        return np.mean([runs[at] for at in sorted(runs)], axis=0) if runs else None
+        """Return `[objectives]`, the means over the finished runs, if there are any."""
+        results = self._results[config_id]
+        if not results.finished:
+            return None
+        return np.asarray(self._signs * results.mean(self._spec.objectives))
 
     def by_seed(self, config_id: str, seeds: int) -> NDArray[np.float64]:
-        """Return `[seeds, objectives]`, each a mean over the folds, or NaN if one is missing."""
-        spec, runs = self._spec, self._runs.get(config_id, {})
-        missing = [np.nan] * len(spec.objectives)
-        cells = [[runs.get((s, f), missing) for f in range(spec.folds)] for s in spec.seeds[:seeds]]
-        return np.asarray(np.mean(cells, axis=1))
+        """Return `[seeds, objectives]` for the first seeds, with NaN where a run is missing."""
+        spec = self._spec
+        table = self._results[config_id].by_seed(spec.objectives, spec.seeds[:seeds], spec.folds)
+        return np.asarray(self._signs * table)
+
+    def leader(self) -> Leader | None:
+        """Return the best configuration among those with the most seeds.
+
+        More seeds come before a better mean, because one lucky seed would lead otherwise.
+        """
+        for config_id, name in self._new_contenders.items():
+            means = self.mean(config_id)
+            seeds = self._results[config_id].finished // self._spec.folds
+            if means is None or seeds == 0:
+                continue
+            mean = float(means[0])
+            if self._leader is None or (seeds, mean) > (self._leader.seeds, self._leader.mean):
+                self._leader = Leader(name, mean, seeds)
+        self._new_contenders.clear()
+        return self._leader

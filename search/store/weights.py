@@ -1,67 +1,84 @@
-"""The weights that a search keeps while it is open which configuration wins."""
+"""The weights that a search keeps while it is not yet known which configuration wins."""
 
 from collections.abc import Iterable
 from pathlib import Path
 
-from privtune.search.spec.loading import Spec
 from privtune.search.store.folder import SearchFolder
 from privtune.search.store.records import Record
 from privtune.search.store.scores import Scores
 
-KEPT = 200
-"""Configurations. Below these, the ones with the worst means lose their weights."""
+CONFIGURATIONS_KEPT = 200
+"""How many of the leading configurations are sure to keep their weights."""
 
 
 def weights_file(folder: SearchFolder, record: Record) -> Path:
     return folder.weights / f"{record.id}.safetensors"
 
 
-def merit(record: Record, objective: str) -> tuple[float, ...]:
-    """Order a configuration's finished runs: by validation, then the earliest seed and fold."""
-    return record.metrics()[objective], -record.repeat, -record.seed, -record.fold
-
-
 def best_run(
     folder: SearchFolder, records: Iterable[Record], ranked: Iterable[str]
 ) -> Record | None:
-    """Return the best run, among those with weights, of the first configuration that has one."""
-    kept = [r for r in records if r.status == "finished" and weights_file(folder, r).exists()]
-    objective, names = folder.manifest().objective, {record.name for record in kept}
+    """Return the best run with weights of the highest ranked configuration that has one.
+
+    Args:
+        ranked: the names of the configurations, the best first.
+    """
+    finished = (record for record in records if record.status == "finished")
+    with_weights = [record for record in finished if weights_file(folder, record).exists()]
+    names = {record.name for record in with_weights}
     winner = next((name for name in ranked if name in names), None)
-    own = (record for record in kept if record.name == winner)
-    return max(own, key=lambda record: merit(record, objective), default=None)
+
+    objective = folder.manifest().objective
+    candidates = (record for record in with_weights if record.name == winner)
+    return max(candidates, key=lambda record: _rank_key(record, objective), default=None)
 
 
 class WeightStore:
-    """Holds the best run of each leading configuration."""
+    """Keeps the weights of the best run of each leading configuration, and deletes the others."""
 
-    def __init__(self, folder: SearchFolder, spec: Spec, scores: Scores) -> None:
-        self._folder, self._spec, self._scores = folder, spec, scores
+    def __init__(self, folder: SearchFolder, objective: str, scores: Scores) -> None:
+        self._folder = folder
+        self._objective = objective
+        self._scores = scores
         self._best: dict[str, Record] = {}
 
-    def offer(self, record: Record, weights: bytes) -> None:
-        """Write a run's weights if it is its configuration's best so far."""
+    def write_if_best(self, record: Record, weights: bytes) -> None:
+        """Write a run's weights if it is its configuration's best run so far."""
         if self._is_best(record):
             self._folder.write(weights_file(self._folder, record), weights)
 
-    def note(self, record: Record) -> None:
-        """Take a stored record, and delete the weights that it makes needless."""
+    def delete_superseded(self, record: Record) -> None:
+        """Take note of a stored run, and delete the weights that are no longer needed."""
         if record.status != "finished" or not weights_file(self._folder, record).exists():
             return
-        beaten: Record | None = record
-        if self._is_best(record):
-            beaten, self._best[record.config_id] = self._best.get(record.config_id), record
-        needless = [beaten] if beaten else []
-        if len(self._best) > 2 * KEPT:
-            ranked = sorted(self._best, key=self._mean, reverse=True)
-            needless += map(self._best.pop, ranked[KEPT:])
-        for one in needless:
-            self._folder.delete(weights_file(self._folder, one))
+        if not self._is_best(record):
+            self._delete(record)
+            return
+
+        if record.config_id in self._best:
+            self._delete(self._best[record.config_id])
+        self._best[record.config_id] = record
+
+        # Waiting for twice the number makes the cost of sorting negligible.
+        if len(self._best) > 2 * CONFIGURATIONS_KEPT:
+            ranked = sorted(self._best, key=self._mean_objective, reverse=True)
+            for config_id in ranked[CONFIGURATIONS_KEPT:]:
+                self._delete(self._best.pop(config_id))
 
     def _is_best(self, record: Record) -> bool:
-        best, objective = self._best.get(record.config_id), self._spec.objective
-        return best is None or merit(record, objective) > merit(best, objective)
+        best = self._best.get(record.config_id)
+        if best is None:
+            return True
+        return _rank_key(record, self._objective) > _rank_key(best, self._objective)
 
-    def _mean(self, config_id: str) -> float:
+    def _mean_objective(self, config_id: str) -> float:
         means = self._scores.mean(config_id)
         return 0 if means is None else float(means[0])
+
+    def _delete(self, record: Record) -> None:
+        self._folder.delete(weights_file(self._folder, record))
+
+
+def _rank_key(record: Record, objective: str) -> tuple[float, ...]:
+    """Order a configuration's finished runs by validation, and then the earliest seed and fold."""
+    return record.metrics()[objective], -record.repeat, -record.seed, -record.fold

@@ -1,0 +1,145 @@
+"""Ray Tune as a pool of workers: tasks go in, and reports come out."""
+
+import logging
+import os
+import queue
+import tempfile
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+
+from ray import tune
+from ray.tune.search import ConcurrencyLimiter
+
+from privtune.cluster.placement import Placement
+from privtune.cluster.ray_internals import tune_patches
+from privtune.core.environment import environment
+from privtune.core.errors import PrivtuneError
+from privtune.search.execution.messages import PackReport, PackTask
+from privtune.search.execution.shared_data import SharedData
+from privtune.search.execution.trainable import PackTrainable
+from privtune.search.execution.tune_adapters import (
+    Event,
+    LossCallback,
+    Mailbox,
+    PackSearcher,
+    PackStopper,
+    Trials,
+)
+
+_CHECKPOINT_SECONDS = 60
+_POLL_SECONDS = 0.05
+
+
+class Workers:
+    """The driver's side of the pool. `start_workers` makes one."""
+
+    def __init__(self, mailbox: Mailbox, tune_loop: Future[None]) -> None:
+        self._mailbox = mailbox
+        self._tune_loop = tune_loop
+
+    @property
+    def tasks_waiting(self) -> int:
+        """How many submitted tasks have no trial yet."""
+        return len(self._mailbox.tasks)
+
+    def submit(self, task: PackTask) -> None:
+        self._mailbox.tasks.append(task)
+
+    def next_event(self) -> Event | None:
+        """Return the next news of a task, or None if a moment passes without any."""
+        event = self._poll()
+        if event is None and self._tune_loop.done():
+            self._tune_loop.result()
+            raise PrivtuneError("Ray Tune ended early. The same command trains the rest.")
+        return event
+
+    def stop(self) -> list[PackReport]:
+        """End the workers, and return the reports that were still on their way."""
+        self._mailbox.closing.set()
+        reports = []
+        while not (self._tune_loop.done() and self._mailbox.events.empty()):
+            event = self._poll()
+            if event is not None and isinstance(event[1], PackReport):
+                reports.append(event[1])
+        return reports
+
+    def _poll(self) -> Event | None:
+        try:
+            return self._mailbox.events.get(timeout=_POLL_SECONDS)
+        except queue.Empty:
+            return None
+
+
+@contextmanager
+def start_workers(data: SharedData, placement: Placement) -> Iterator[Workers]:
+    """Run Tune on the connected Ray for the length of the block.
+
+    Tune wants to own the loop, so it gets a thread. The caller's thread is then free to plan and
+    to store, and whatever it raises cannot be mistaken for the error of a trial.
+    """
+    mailbox = Mailbox(placement.actors)
+    with _tune_settings(placement), _quiet(), ThreadPoolExecutor(1, "tune") as thread:
+        workers = Workers(mailbox, thread.submit(_run_tune, Trials(mailbox), data, placement))
+        try:
+            yield workers
+        finally:
+            workers.stop()
+
+
+def _run_tune(trials: Trials, data: SharedData, placement: Placement) -> None:
+    checkpoint_seconds = float(os.environ.get("PRIVTUNE_CHECKPOINT_SECONDS", _CHECKPOINT_SECONDS))
+    trainable = tune.with_parameters(
+        PackTrainable, data=data, gpus=placement.gpus, checkpoint_seconds=checkpoint_seconds
+    )
+    with tempfile.TemporaryDirectory(prefix="privtune-") as scratch:
+        tune.run(
+            trainable,
+            name="privtune",
+            search_alg=ConcurrencyLimiter(PackSearcher(trials), placement.actors),
+            num_samples=-1,
+            resources_per_trial={"cpu": placement.cpus, "gpu": placement.gpus},
+            reuse_actors=True,
+            callbacks=[LossCallback(trials)],
+            stop=PackStopper(trials),
+            storage_path=scratch,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+            raise_on_failed_trial=False,
+            verbose=0,
+        )
+
+
+@contextmanager
+def _tune_settings(placement: Placement) -> Iterator[None]:
+    """The search folder is the record, so Tune needs no logs and no snapshots of its own."""
+    with (
+        tune_patches(),
+        environment(
+            # Tune's newer output prints even at verbosity 0.
+            RAY_AIR_NEW_OUTPUT="0",
+            TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
+            TUNE_DISABLE_SIGINT_HANDLER="1",
+            TUNE_DISABLE_STRICT_METRIC_CHECKING="1",
+            # Ctrl-C should not wait for the end of a long epoch.
+            TUNE_FORCE_TRIAL_CLEANUP_S="1",
+            TUNE_GLOBAL_CHECKPOINT_S="1000000",
+            # An autoscaler only sees the trials that are pending.
+            TUNE_MAX_PENDING_TRIALS_PG=str(placement.actors),
+        ),
+    ):
+        yield
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Keep Tune's notices and tracebacks off the terminal. Failures are reported once, after."""
+    logger = logging.getLogger("ray")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="ray")
+            yield
+    finally:
+        logger.setLevel(level)
