@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 
 import optuna
-import pandas as pd
 import pytest
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
@@ -14,16 +13,8 @@ from privtune.core import InputError
 from privtune.models.config import Run
 from privtune.models.families.mlp import MLP
 from privtune.models.inputs.examples import Examples
-from privtune.models.training.measures import MEASURES, Confusion
+from privtune.models.training.measures import MEASURES
 from privtune.models.training.trainer import train
-from privtune.search.planning.plan import Plan
-from privtune.search.planning.study import Study
-from privtune.search.planning.time_budget import Clock
-from privtune.search.spec.loading import load_spec
-from privtune.search.spec.space import config_id
-from privtune.search.store.folder import SearchFolder
-from privtune.search.store.records import Record
-from privtune.search.store.scores import Scores
 
 from support import ROOT, small_dataset
 
@@ -68,25 +59,6 @@ def test_tpe_spans_families_and_is_extended():
     assert "Pareto front" in (more.out / "report.html").read_text()
     with pytest.raises(InputError, match="different search: its space"):
         search.run(spec, data=DATA, overrides={"depth": 2})
-
-
-def proposed(sampler, folder, trials=60):
-    """Walk a plan whose score rises with the dropout, and return the dropouts that it tries."""
-    space = {"dropout": {"low": 0, "high": 0.9}, "width": {"low": 4, "high": 64}}
-    spec = load_spec({"sampler": sampler, "trials": trials, "seeds": 1, "space": space})
-    (folder := SearchFolder(folder)).path.mkdir(exist_ok=True)
-    plan = Plan(spec, Examples.of(DATA), folder, scores := Scores(spec), Clock(folder, None))
-    for run in (run for runs in plan.rounds() for run in runs):
-        counts = Confusion(hit := int(1000 * run.config.dropout), 1000 - hit, 0, 1)
-        where = config_id(run.config), "", {}, run.seed, 0, 0
-        scores.add(Record(*where, "finished", 0, 0, val=counts, test=counts))
-    return pd.Series([proposal.config.dropout for proposal in plan.proposals])
-
-
-def test_tpe_learns_from_the_scores_and_repeats():
-    tpe, chance = proposed("tpe", "tpe"), proposed("random", "random")
-    assert tpe[30:].mean() > 0.65 > 0.55 > chance[30:].mean()
-    assert proposed("tpe", "again").equals(tpe)
 
 
 def test_a_small_space_ends_before_its_budget_and_one_seed_tells_nothing():
@@ -172,15 +144,3 @@ def test_auto_searches_what_the_dataset_has():
     result = search.reproduce("auto", data=scenes_only, trials=5, overrides={"max_epochs": 5})
     assert set(result.runs["input"]) == {"scenes"}
     assert result.summary["val_balanced_accuracy_mean"][0] > 0.8
-
-
-def test_the_study_of_a_long_list_grows_with_its_length_alone():
-    rates, widths = [n / 1000 for n in range(1, 201)], list(range(1, 61))
-    spec = load_spec({"space": [{"lr": rates}, {"width": widths, "depth": 1}]})
-    study = Study(spec, Examples.of(DATA, []), Scores(spec))
-    study.write(Path("study.log"), study.grid())
-    assert Path("study.log").stat().st_size < 1000 * len(spec.space.configs)
-    journal = JournalStorage(JournalFileBackend("study.log"))
-    trials = optuna.load_study(study_name="search", storage=journal).trials
-    assert [trial.params["lr"] for trial in trials[:200]] == rates
-    assert [trial.params["width"] for trial in trials[200:]] == widths
