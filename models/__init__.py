@@ -1,1 +1,14 @@
-"""The model families and their trainer. Nothing here imports Ray, Optuna or MLflow."""
+"""The model families and their trainer. Nothing here imports Ray, Optuna, MLflow or pydantic.
+
+Each of these imports only from those below it:
+
+    catalog      finds a family by its name
+    families/    one file for each family: its keys, its inputs and its module
+    compiled/    fast forms as Numba kernels, for the CPU
+    stacked/     fast forms as batched tensors, for any device
+    training/    the protocol, the loop, checkpoints and measures
+    networks/    the plain PyTorch modules
+    config       the keys of every family, and what a family must provide
+    fast_forms   what a fast form must provide
+    inputs/      from a dataset to tensors
+"""

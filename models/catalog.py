@@ -15,6 +15,7 @@ from privtune.models.registry import REGISTERED
 
 @cache
 def families() -> Mapping[str, type[Config]]:
+    """Return the built-in families by name."""
     package = privtune.models.families
     for module in pkgutil.iter_modules(package.__path__):
         importlib.import_module(f"{package.__name__}.{module.name}")
@@ -32,6 +33,8 @@ def family_of(name: str, folders: Iterable[Path] = ()) -> type[Config]:
             return custom_family(name, folders)
         except ValueError as error:
             raise ValueError(f"model {name}: {error}.") from None
-    if (name := name.casefold()) not in families():
+
+    name = name.casefold()
+    if name not in families():
         raise ValueError(f"unknown model {name!r}. {suggest(name, families())}")
     return families()[name]

@@ -1,21 +1,34 @@
 """A configuration: the keys that every family has, and what a family must provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from functools import cache
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
-from torch import nn
+from torch import Tensor, nn
 
+from privtune.models.fast_forms import Stacking, Supported
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Features, Inputs, Normalization
 
-if TYPE_CHECKING:
-    from privtune.models.compiled.pack import CompiledPack
-    from privtune.models.stacked.pack import StackedNet
-    from privtune.models.stacked.stack import Weights
-
 T = TypeVar("T")
+
+Weights = dict[str, Tensor]
+"""A module's `state_dict`."""
+
+DEFAULT_SETTINGS = {"activation": "relu", "optimizer": "adam", "schedule": "plateau"}
+"""Each setting names an entry of a registry: `ACTIVATIONS`, `OPTIMIZERS` or `SCHEDULES`. A family
+gets the entry named here, unless it has a key with the setting's name."""
+
+ELEMENTWISE_COST = 30
+"""For `Size.cost`: element-wise passes take about this many multiply-adds for each activation."""
+BACKBONE_COST = 200
+"""For `Size.cost`: a convolutional network spends about this many on each of its activations."""
+
+_BYTES_PER_FLOAT = 4
+_COPIES_OF_A_WEIGHT = 5
+"""The weight itself, its gradient, Adam's two moments and its value at the best epoch."""
 
 
 def key(default: T, **limits: float) -> T:
@@ -28,6 +41,7 @@ class Size:
     """Estimates from a configuration's keys, without building it."""
 
     weights: float
+    """The number of parameters."""
     activations: float
     """The floats that one image leaves for the backward pass."""
     cost: float
@@ -37,23 +51,11 @@ class Size:
 
 
 @dataclass(frozen=True)
-class Stacking:
-    """How a configuration trains beside others as batched tensors."""
-
-    net: "type[StackedNet]"
-    key: Hashable
-    """Equal for the configurations that `net` can hold together."""
-    floats: float
-    """About how many numbers a member works on in a step. It limits the size of a pack."""
-    compiled: "Callable[[], type[CompiledPack]] | None" = None
-    """Imports a faster form for the CPU. Numba is not imported until then."""
-
-
-@dataclass(frozen=True)
 class Config(ABC):
     """One point of a search space. A family is a subclass whose fields are its keys."""
 
     model: ClassVar[str]
+    """The family's name in a spec."""
     max_hours: ClassVar[float] = 12
     released_defaults: ClassVar[Mapping[str, Any]] = {}
     """Where the defaults of the authors' code are not those of their text."""
@@ -91,22 +93,41 @@ class Config(ABC):
         """
 
     @abstractmethod
-    def size(self, examples: Examples) -> Size: ...
+    def size(self, examples: Examples) -> Size:
+        """Estimate the model's memory and time."""
+
+    def fast_forms(self, examples: Examples) -> Stacking | None:
+        """Offer the family's fast forms. `stacking` checks what they support."""
+        return None
 
     def stacking(self, examples: Examples) -> Stacking | None:
-        """Say how the model is packed. Without an answer, its module is trained on its own."""
-        return None
+        """Return the fast forms that support this configuration, or None to train its module.
+
+        Packs are planned before their device is known, so a compiled form counts only together
+        with a stacked one.
+        """
+        offered = self.fast_forms(examples)
+        if offered is None or not _is_supported(self, offered.net.supported):
+            return None
+        if offered.compiled and not _is_supported(self, offered.compiled.supported):
+            return replace(offered, compiled=None)
+        return offered
+
+    def get_setting(self, name: str) -> str:
+        """Return the registry entry that this configuration uses for one of `DEFAULT_SETTINGS`."""
+        return getattr(self, name, DEFAULT_SETTINGS[name])
 
     def prerequisite(self) -> "Config | None":
         """Return a configuration to train first, with the same seed, for `adopt`."""
         return None
 
-    def adopt(self, module: nn.Module, weights: "Weights") -> None:
+    def adopt(self, module: nn.Module, weights: Weights) -> None:
         """Put the weights of the `prerequisite` into a new module."""
         raise NotImplementedError
 
     @property
     def released(self) -> bool:
+        """Whether the run follows the authors' released code where it differs from their text."""
         return self.protocol == "released"
 
     @property
@@ -124,17 +145,16 @@ class Config(ABC):
 
     @property
     def eval_rows(self) -> int:
-        """Rows in one forward pass outside training. Bits depend on it."""
+        """The rows in one forward pass outside training. The last bits of a result depend on it."""
         return 256
 
     def memory(self, examples: Examples) -> float:
-        """Estimate the bytes that training takes.
-
-        A weight is there five times: itself, its gradient, Adam's two moments and its best epoch.
-        """
-        size, images = self.size(examples), len(examples.labels)
+        """Estimate the bytes that training takes."""
+        size = self.size(examples)
+        images = len(examples.labels)
         batch = min(self.batch_size, images)
-        return 4 * (5 * size.weights + batch * size.activations + images * size.inputs)
+        floats = _COPIES_OF_A_WEIGHT * size.weights + batch * size.activations
+        return _BYTES_PER_FLOAT * (floats + images * size.inputs)
 
     def values(self) -> dict[str, Any]:
         """Return every key's value."""
@@ -158,3 +178,26 @@ class Run:
     seed: int
     fold: int = 0
     repeat: int = 0
+
+
+def _is_supported(config: Config, supported: Supported) -> bool:
+    for name, default in _original_defaults(type(config)).items():
+        value = getattr(config, name, default)
+        if value not in supported.get(name, (default,)):
+            return False
+    return True
+
+
+@cache
+def _original_defaults(family: type) -> dict[str, Any]:
+    """Return the default of each key and setting, from the class that introduced it.
+
+    That default is what a fast form does if it has never heard of the key. The default of a
+    subclass may well be something else.
+    """
+    defaults: dict[str, Any] = dict(DEFAULT_SETTINGS)
+    for ancestor in reversed(family.__mro__):
+        if is_dataclass(ancestor):
+            for key in fields(ancestor):
+                defaults.setdefault(key.name, key.default)
+    return defaults

@@ -21,15 +21,18 @@ def collect(module: str, folders: Iterable[Path]) -> Code:
     The result is empty for a module that is in none of them, such as an installed one.
     """
     for folder in folders:
-        if not (waiting := list(_files(folder, module))):
+        waiting = list(_files(folder, module))
+        if not waiting:
             continue
         found: dict[Path, str] = {}
         while waiting:
-            if (file := waiting.pop()) not in found:
-                with tokenize.open(folder / file) as source:
-                    found[file] = source.read()
-                for name in _imports(file, found[file]):
-                    waiting += _files(folder, name)
+            file = waiting.pop()
+            if file in found:
+                continue
+            with tokenize.open(folder / file) as source:
+                found[file] = source.read()
+            for name in _imports(file, found[file]):
+                waiting += _files(folder, name)
         return tuple(sorted((file.as_posix(), text) for file, text in found.items()))
     return ()
 
@@ -47,8 +50,10 @@ def load(module: str, code: Code) -> ModuleType:
     folder = tempfile.mkdtemp(prefix="privtune-code-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     write(code, Path(folder))
-    tops = {Path(name).parts[0].removesuffix(".py") for name, _ in code}
-    hidden = {n: sys.modules.pop(n) for n in list(sys.modules) if n.partition(".")[0] in tops}
+
+    top_level = {Path(name).parts[0].removesuffix(".py") for name, _ in code}
+    clashing = [name for name in list(sys.modules) if name.partition(".")[0] in top_level]
+    hidden = {name: sys.modules.pop(name) for name in clashing}
     sys.path.insert(0, folder)
     try:
         return importlib.import_module(module)
@@ -63,13 +68,17 @@ def _files(folder: Path, module: str) -> Iterator[Path]:
     parts = [part for part in module.split(".") if part]
     for depth in range(1, len(parts) + 1):
         stem = Path(*parts[:depth])
-        yield from (f for f in (stem / "__init__.py", Path(f"{stem}.py")) if (folder / f).is_file())
+        for file in (stem / "__init__.py", Path(f"{stem}.py")):
+            if (folder / file).is_file():
+                yield file
 
 
 def _imports(file: Path, text: str) -> Iterator[str]:
+    """Yield the full name of everything that a file imports."""
     for node in ast.walk(ast.parse(text, file)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             package = file.parts[: -node.level] if node.level else ()
-            yield from (".".join([*package, node.module or "", a.name]) for a in node.names)
+            for alias in node.names:
+                yield ".".join([*package, node.module or "", alias.name])

@@ -6,13 +6,30 @@ from torch import nn
 
 from privtune.models import randomness
 
+ON_GPU = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
+
+
+def in_each_form(packs, examples, gpu=True):
+    """Parametrise a test over a pack's `name`, and the `device` fixture for each form it has."""
+    cases = []
+    for name, runs in packs.items():
+        stacking = runs[0].config.stacking(examples)
+        cases.append((name, "cpu"))
+        if stacking and stacking.compiled:
+            cases.append((name, "uncompiled"))
+        if gpu:
+            cases += [pytest.param(name, way, marks=ON_GPU) for way in ("cuda", "captured")]
+    return pytest.mark.parametrize(("name", "device"), cases, indirect=["device"])
+
 
 class KeyedDropout(nn.Module):
     """Dropout with the masks that the seed decides, for the 161 images of `small_dataset`."""
 
-    def __init__(self, run, site, batch):
+    def __init__(self, run, layer, batch):
         super().__init__()
-        self.run, self.site, self.batch = run, site, batch
+        self.run = run
+        self.layer = layer
+        self.batch = batch
 
     def forward(self, x):
         if not self.training:
@@ -21,9 +38,9 @@ class KeyedDropout(nn.Module):
         by_unit = x.movedim(-1, 1)
         p = self.run.config.dropout
         images = randomness.image_keys(self.run.seed, self.batch["epoch"], 161)[self.batch["at"]]
-        units = randomness.unit_keys(self.run.seed, self.site, by_unit[0].numel())
+        units = randomness.unit_keys(self.run.seed, self.layer, by_unit[0].numel())
         keys = torch.from_numpy(images)[:, None], torch.from_numpy(units)
-        kept = randomness.kept(*keys, randomness.dropout_cut(p)).view(by_unit.shape)
+        kept = randomness.dropout_mask(*keys, randomness.dropout_threshold(p)).view(by_unit.shape)
         return x * kept.movedim(1, -1) / (1 - p)
 
 

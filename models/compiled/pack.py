@@ -1,6 +1,7 @@
 """A pack whose members each take a whole epoch in one call of compiled code."""
 
-from abc import ABC, abstractmethod
+import math
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -16,14 +17,13 @@ from privtune.models.inputs.features import Inputs
 from privtune.models.inputs.nodes import NodeEncoder
 from privtune.models.stacked.pack import PackOnStack
 from privtune.models.stacked.stack import Stack, pad
-from privtune.models.training.batches import epoch_order
-from privtune.models.training.protocol import class_weights
+from privtune.models.training.protocol import class_weights, epoch_order
 
 _CPU = torch.device("cpu")
 
 
-class Pass(NamedTuple):
-    """One member's way through some images. With labels it trains, and else it fills `margins`."""
+class Job(NamedTuple):
+    """One member's pass over some images. With labels it trains, and else it fills `margins`."""
 
     rows: Array
     labels: Array
@@ -31,69 +31,93 @@ class Pass(NamedTuple):
     batch_size: int
     class_weights: Array
     steps: int
-    """Those of Adam so far."""
+    """The steps that Adam has taken so far."""
     rate: float
     decay: float
 
 
-class CompiledPack(PackOnStack, ABC):
+class CompiledPack(PackOnStack):
     """A member shares no arithmetic with the others, so its bits cannot depend on them."""
 
     def __init__(self, modules: Mapping[Run, nn.Module], inputs: Inputs, dtype: torch.dtype):
         assert isinstance(inputs.rows, np.ndarray)
         assert isinstance(inputs.encoder, NodeEncoder)
-        super().__init__(modules, lambda members: Stack(members, _padded, _CPU, dtype, True))
-        self._train, self._real = inputs.train, self._stack.state.numpy().dtype
-        self._table = self._sparse(inputs.rows, inputs.encoder.empty_image())
-        self._weights = [np.array(class_weights(inputs.train.labels, w)) for w in (False, True)]
+        super().__init__(
+            modules, lambda members: Stack(members, _padded, _CPU, dtype, transposed=True)
+        )
+        self._train = inputs.train
+        self._dtype = self._stack.state.numpy().dtype
+        self._table = self._sparse_rows(inputs.rows, inputs.encoder.empty_image())
+        self._class_weights = {
+            weighted: np.array(class_weights(inputs.train.labels, weighted))
+            for weighted in (False, True)
+        }
+
         config = self.runs[0].config
-        self._slots = 1 + max(min(config.batch_size, len(inputs.train.rows)), config.eval_rows)
-        self._entries = self._table.most_entries(self._slots)
-        self._index = np.zeros((4, max(self._slots, self._entries)), np.int64)
+        largest_batch = max(min(config.batch_size, len(inputs.train.rows)), config.eval_rows)
+        self._max_slots = 1 + largest_batch  # the empty image has a slot too
+        self._max_entries = self._table.most_entries(self._max_slots)
+        self._index = np.zeros((4, max(self._max_slots, self._max_entries)), np.int64)
         self._bind()
 
     def train_epoch(self, epoch: int, rates: Sequence[float]) -> Tensor:
-        train, steps, size = self._train, int(self._stack.steps), self.runs[0].config.batch_size
-        by_seed = {run.seed: run for run in self.runs}
-        orders = {seed: epoch_order(run, epoch, len(train.rows)) for seed, run in by_seed.items()}
-        images = {seed: (train.rows[order], train.labels[order]) for seed, order in orders.items()}
-        losses, nothing = [], np.empty(0, self._real)
+        steps = int(self._stack.steps)
+        batch_size = self.runs[0].config.batch_size
+        shuffled = {}
+        for run in self.runs:
+            if run.seed not in shuffled:
+                order = epoch_order(run, epoch, len(self._train.rows))
+                shuffled[run.seed] = self._train.rows[order], self._train.labels[order]
+
+        no_margins = np.empty(0, self._dtype)
+        losses = []
         for member, (run, rate) in enumerate(zip(self.runs, rates, strict=True)):
-            (rows, labels), weights = images[run.seed], self._weights[run.config.weighted_loss]
-            adam = steps, float(rate), float(run.config.weight_decay)
-            losses.append(self._run(member, Pass(rows, labels, nothing, size, weights, *adam)))
-        batches = -(-len(orders[run.seed]) // size)
+            rows, labels = shuffled[run.seed]
+            weights = self._class_weights[run.config.weighted_loss]
+            decay = float(run.config.weight_decay)
+            job = Job(rows, labels, no_margins, batch_size, weights, steps, float(rate), decay)
+            losses.append(self._run(member, job))
+
+        batches = math.ceil(len(rows) / batch_size)
         self._stack.steps += batches
         return torch.tensor(losses, dtype=torch.float64) / batches
 
     def margins(self, rows: Indices) -> Tensor:
-        margins = np.empty((len(self.runs), len(rows)), self._real)
-        unlabelled, size = np.empty(0, np.int8), self.runs[0].config.eval_rows
+        margins = np.empty((len(self.runs), len(rows)), self._dtype)
+        no_labels = np.empty(0, np.int8)
+        batch_size = self.runs[0].config.eval_rows
+        weights = self._class_weights[False]
         for member, out in enumerate(margins):
-            self._run(member, Pass(rows, unlabelled, out, size, self._weights[0], 0, 0.0, 0.0))
+            job = Job(rows, no_labels, out, batch_size, weights, steps=0, rate=0.0, decay=0.0)
+            self._run(member, job)
         return torch.from_numpy(margins)
 
-    def _sparse(self, rows: Floats, empty: Floats) -> SparseRows:
-        return SparseRows.of(rows, empty, self._real)
+    def _sparse_rows(self, rows: Floats, empty: Floats) -> SparseRows:
+        return SparseRows.of(rows, empty, self._dtype)
 
     @abstractmethod
-    def _run(self, member: int, job: Pass) -> float:
+    def _run(self, member: int, job: Job) -> float:
         """Return the sum of the batches' losses."""
 
     def _bind(self) -> None:
         self._state = self._stack.state.numpy()
-        self._spans = [
-            np.array([_span(self._stack.tensors[name][member]) for name in self._names(member)])
+        self._parameter_spans = [
+            np.array(
+                [_span(self._stack.tensors[name][member]) for name in self._parameter_names(member)]
+            )
             for member in range(len(self.runs))
         ]
 
-    def _names(self, member: int) -> list[str]:
+    def _parameter_names(self, member: int) -> list[str]:
         return [name for name, grad in self._stack.grads.items() if member < len(grad)]
 
     def _layers(self, member: int, *prefixes: str) -> Array:
-        """Return a row for each of a member's linear layers whose name starts so."""
+        """Return `[layers, 4]` for a member's linear layers whose names have these prefixes."""
         names = [
-            name for start in prefixes for name in self._names(member) if name.startswith(start)
+            name
+            for start in prefixes
+            for name in self._parameter_names(member)
+            if name.startswith(start)
         ]
         tensors = [self._stack.tensors[name][member] for name in names]
         rows = [
@@ -102,15 +126,16 @@ class CompiledPack(PackOnStack, ABC):
         ]
         return np.array(rows, np.int64).reshape(-1, 4)
 
-    def _room(self, arrays: int, rows: int, width: int) -> Array:
+    def _buffers_for(self, arrays: int, rows: int, width: int) -> Array:
         """Return arrays that each hold `rows`, or a transposed layer. torch's are aligned."""
         size = pad(max(rows, width)) * pad(width) + 80  # an odd length spreads them over the cache
         return torch.zeros(arrays, size, dtype=self._stack.dtype).numpy()
 
 
 def _padded(name: str, shape: torch.Size) -> tuple[int, ...]:
-    return tuple(map(pad, shape))
+    return tuple(pad(size) for size in shape)
 
 
 def _span(tensor: Tensor) -> tuple[int, int]:
+    """Return where a tensor starts and ends in its flat buffer."""
     return int(tensor.storage_offset()), int(tensor.storage_offset()) + tensor.numel()

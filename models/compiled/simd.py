@@ -11,10 +11,9 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-intrinsic: Callable[..., Callable[..., Any]] = extending.intrinsic
+from privtune.models.stacked.stack import LANES
 
-LANES = 8
-"""Every dimension of a matrix is a multiple of this."""
+intrinsic: Callable[..., Callable[..., Any]] = extending.intrinsic
 
 
 class _Vector(types.Type):  # type: ignore[misc]
@@ -23,13 +22,13 @@ class _Vector(types.Type):  # type: ignore[misc]
         super().__init__(f"{dtype}x{count}")
 
 
-class _Model(models.PrimitiveModel):  # type: ignore[misc]
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: _Vector) -> None:
         element = manager.lookup(kind.dtype).get_value_type()
         super().__init__(manager, kind, ir.VectorType(element, kind.count))
 
 
-register_model(_Vector)(_Model)
+register_model(_Vector)(_VectorModel)
 
 
 def _operation(result: Any, arguments: list[Any], emit: Callable[..., Any]) -> Any:
@@ -68,6 +67,7 @@ def _shuffle(builder: Any, one: Any, other: Any, picks: list[int]) -> Any:
 
 @intrinsic(prefer_literal=True)
 def load(_: Any, array: Any, at: Any, count: Any) -> Any:
+    """Return `count` elements as a vector. `count` must be a constant."""
     size = count.literal_value
     return _operation(
         _Vector(array.dtype, size),
@@ -78,6 +78,7 @@ def load(_: Any, array: Any, at: Any, count: Any) -> Any:
 
 @intrinsic
 def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
+    """Write a vector into an array."""
     return _operation(types.none, [array, types.intp, vector], _store)
 
 
@@ -97,6 +98,8 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
 
 @intrinsic
 def add_to(_: Any, array: Any, at: Any, vector: Any) -> Any:
+    """Add a vector to the elements of an array."""
+
     def emit(builder: Any, data: Any, at: Any, vector: Any) -> None:
         _store(builder, data, at, builder.fadd(_load(builder, data, at, vector.type.count), vector))
 
@@ -121,16 +124,19 @@ def add_scaled(_: Any, total: Any, scales: Any, scale_at: Any, array: Any, at: A
     """Return `total` plus one element of `scales` times the vector at a position of `array`."""
 
     def emit(builder: Any, total: Any, scales: Any, scale_at: Any, data: Any, at: Any) -> Any:
-        count, scale = total.type.count, _load(builder, scales, scale_at, 1)
-        factors = _shuffle(builder, scale, scale, [0] * count), _load(builder, data, at, count)
-        return builder.fadd(builder.fmul(*factors, flags=["contract"]), total, flags=["contract"])
+        count = total.type.count
+        scale = _load(builder, scales, scale_at, 1)
+        broadcast = _shuffle(builder, scale, scale, [0] * count)
+        # With "contract", LLVM may fuse the product and the sum into one instruction.
+        product = builder.fmul(broadcast, _load(builder, data, at, count), flags=["contract"])
+        return builder.fadd(product, total, flags=["contract"])
 
     return _operation(total, [total, scales, types.intp, array, types.intp], emit)
 
 
 @intrinsic
 def nonzero(_: Any, array: Any, at: Any) -> Any:
-    """Return a bit for each of `LANES` elements."""
+    """Return a bit for each of `LANES` elements, which is set if the element is not 0."""
 
     def emit(builder: Any, data: Any, at: Any) -> Any:
         vector = _load(builder, data, at, LANES)
@@ -142,18 +148,23 @@ def nonzero(_: Any, array: Any, at: Any) -> Any:
 
 @intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
+    """Return the position of the lowest bit that is set."""
     return _operation(bits, [bits], lambda builder, bits: builder.cttz(bits, cgutils.true_bit))
 
 
 @intrinsic
-def transpose_tile(_: Any, out: Any, to: Any, down: Any, array: Any, at: Any, across: Any) -> Any:
-    """Transpose a square of `LANES`. `down` and `across` are the lengths of the arrays' rows."""
+def transpose_tile(
+    _: Any, out: Any, to: Any, out_stride: Any, array: Any, at: Any, stride: Any
+) -> Any:
+    """Transpose a square of `LANES`. The strides are the lengths of the arrays' rows."""
 
-    def emit(builder: Any, out: Any, to: Any, down: Any, data: Any, at: Any, across: Any) -> None:
+    def emit(
+        builder: Any, out: Any, to: Any, out_stride: Any, data: Any, at: Any, stride: Any
+    ) -> None:
         def row(start: Any, length: Any, number: int) -> Any:
             return builder.add(start, builder.mul(length, length.type(number)))
 
-        rows = [_load(builder, data, row(at, across, n), LANES) for n in range(LANES)]
+        rows = [_load(builder, data, row(at, stride, n), LANES) for n in range(LANES)]
         for _ in range(3):  # each round interleaves the upper half of the rows with the lower
             rows = [
                 _shuffle(builder, rows[n], rows[n + 4], [h + p for p in (0, 8, 1, 9, 2, 10, 3, 11)])
@@ -161,7 +172,7 @@ def transpose_tile(_: Any, out: Any, to: Any, down: Any, array: Any, at: Any, ac
                 for h in (0, 4)
             ]
         for n, vector in enumerate(rows):
-            _store(builder, out, row(to, down, n), vector)
+            _store(builder, out, row(to, out_stride, n), vector)
 
     place = [types.intp, types.intp]
     return _operation(types.none, [out, *place, array, *place], emit)

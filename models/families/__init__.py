@@ -1,1 +1,1 @@
-"""A file per model family. The registry finds them all."""
+"""A file for each model family. `catalog.families` imports them all, which registers them."""

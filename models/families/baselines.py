@@ -1,31 +1,17 @@
 """The models of Table 5 that learn nothing: the person rules, the constants and chance."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from torch import Tensor, nn
+from torch import nn
 
 from privtune.models import randomness
 from privtune.models.config import DirectConfig, Size, key
 from privtune.models.inputs.examples import Examples, Floats, Indices
 from privtune.models.inputs.features import Features, needs
 from privtune.models.inputs.vectors import KeyFeatures, UnfittedFeatures
+from privtune.models.networks.direct import Rule
 from privtune.models.registry import register
-
-
-class Rule(nn.Module):
-    """Predicts the positive class where `holds` is true of an image's one input and a salt."""
-
-    salts: Tensor
-
-    def __init__(self, holds: Callable[[Tensor, Tensor], Tensor]) -> None:
-        super().__init__()
-        self._holds = holds
-        self.register_buffer("salts", randomness.salts(1))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return nn.functional.one_hot(self._holds(x[:, 0], self.salts).long(), 2).to(x.dtype)
 
 
 @dataclass(frozen=True)
@@ -34,7 +20,7 @@ class _Baseline(DirectConfig):
         return KeyFeatures()
 
     def size(self, examples: Examples) -> Size:
-        return Size(0, 1, 1)
+        return Size(weights=0, activations=1, cost=1)
 
 
 @register("all-private")
@@ -66,24 +52,28 @@ class PersonRule(_Baseline):
     max_people: int | None = key(None, ge=1, le=1_000_000)
 
     def features(self) -> Features:
-        return _People()
+        return _PeopleCount()
 
     def build(self, encoder: object) -> nn.Module:
-        return Rule(lambda people, _: (people > 0) & (people <= (self.max_people or np.inf)))
+        most = self.max_people or np.inf
+        return Rule(lambda people, _: (people > 0) & (people <= most))
 
 
 @dataclass(frozen=True)
-class _People(UnfittedFeatures):
+class _PeopleCount(UnfittedFeatures):
+    """The number of people in each image, `[images, 1]`."""
+
     reads_entities = True
 
     def lacking(self, examples: Examples) -> str | None:
-        return None if self._entities(examples) else needs("person category")
+        return None if self._person_entities(examples) else needs("person category")
 
     def encode(self, examples: Examples) -> tuple[Floats, Indices]:
-        counts = examples.count * np.isin(examples.entity, self._entities(examples))
+        counts = examples.count * np.isin(examples.entity, self._person_entities(examples))
         people = np.bincount(examples.image, counts, len(examples.labels))
         return people.astype(np.float32)[:, None], np.arange(len(people))
 
     @staticmethod
-    def _entities(examples: Examples) -> list[int]:
-        return [at for at, name in enumerate(examples.entities) if name.casefold() == "person"]
+    def _person_entities(examples: Examples) -> list[int]:
+        names = enumerate(examples.entities)
+        return [entity for entity, name in names if name.casefold() == "person"]

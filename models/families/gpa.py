@@ -6,16 +6,14 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from privtune.models.config import Size, Stacking, key
+from privtune.models.config import Size, key
+from privtune.models.families.graph import GraphConfig
+from privtune.models.fast_forms import Stacking
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Normalization
+from privtune.models.inputs.graph import GraphEncoder
 from privtune.models.inputs.priors import Prior
-from privtune.models.networks.graph_nodes import (
-    GraphConfig,
-    GraphEncoder,
-    GraphNodes,
-    PrivacyFeatures,
-)
+from privtune.models.networks.graph_nodes import GraphNodes, PrivacyFeatures
 from privtune.models.networks.grm import Design, GraphReasoning
 from privtune.models.registry import register
 from privtune.models.stacked.gpa import StackedGPA
@@ -38,7 +36,7 @@ class GPA(GraphConfig):
 
     def design(self) -> Design:
         return Design(
-            self.node_width,
+            self.node_design().width,
             self.output_width,
             self.classifier_width,
             self.steps,
@@ -46,10 +44,11 @@ class GPA(GraphConfig):
             self.reshape,
             self.dropout,
             shared_reset=self.released,
+            activation=self.get_setting("activation"),
         )
 
     def build(self, encoder: GraphEncoder) -> nn.Module:
-        nodes = GraphNodes(self, encoder)
+        nodes = GraphNodes(self.node_design(), encoder)
         reasoning = GraphReasoning(self.design(), encoder.priors, self.prior)
         return nn.Sequential(OrderedDict(nodes=nodes, reasoning=reasoning))
 
@@ -58,10 +57,12 @@ class GPA(GraphConfig):
         size = self.design().size(features.nodes.shape(examples)[0])
         return dataclasses.replace(size, inputs=features.width(examples))
 
-    def stacking(self, examples: Examples) -> Stacking:
-        design = dataclasses.replace(self.design(), dropout=0), self.privacy_features, self.flag
+    def fast_forms(self, examples: Examples) -> Stacking:
+        # The members of a pack may differ in their dropout and in their prior graph.
+        shape = dataclasses.replace(self.design(), dropout=0), self.privacy_features, self.flag
         # Only a part of the activations is at work at any moment.
-        return Stacking(StackedGPA, design, self.batch_size * self.size(examples).activations / 3)
+        floats = self.batch_size * self.size(examples).activations / 3
+        return Stacking(StackedGPA, shape, floats)
 
 
 @register("gpa-hybrid")

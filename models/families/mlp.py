@@ -2,24 +2,22 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from torch import nn
 
-from privtune.models.config import Config, Size, Stacking, key
+from privtune.models.compiled.forms import COMPILED_PERCEPTRON
+from privtune.models.config import Config, Size, key
+from privtune.models.fast_forms import Stacking
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.joint import FlatEncoder, FlatFeatures, Input, flat_features
 from privtune.models.inputs.nodes import NodeFeatures
-from privtune.models.networks.perceptron import Perceptron, StackedPerceptron
+from privtune.models.networks.perceptron import Perceptron
 from privtune.models.registry import register
+from privtune.models.stacked.perceptron import StackedPerceptron
 from privtune.models.stacked.stack import pad
 
-if TYPE_CHECKING:
-    from privtune.models.compiled.pack import CompiledPack
-
-_COMPILED_WIDTH = 256
-"""Past this, a layer no longer fits in the cache, and dense products win."""
-_STEP_OVERHEAD = 600
+_LAYER_OVERHEAD = 600
 """What a layer costs besides its arithmetic, in multiply-adds for one image."""
 
 
@@ -40,36 +38,31 @@ class MLP(Config):
         return flat_features(self.input, nodes)
 
     def build(self, encoder: FlatEncoder) -> nn.Module:
-        sizes = [math.prod(encoder.shape), *[self.width] * self.depth]
-        return Perceptron(sizes, batch_norm=self.batch_norm, dropout=self.dropout)
+        sizes = [math.prod(encoder.shape)] + [self.width] * self.depth
+        return Perceptron(sizes, self.get_setting("activation"), self.batch_norm, self.dropout)
 
     def size(self, examples: Examples) -> Size:
-        weights, inputs = self._weights(examples), self.features().width(examples)
-        cost = weights + _STEP_OVERHEAD * self.depth
-        return Size(weights, inputs + 2 * self.depth * self.width, cost, 2 * inputs)
+        inputs = self.features().width(examples)
+        weights = self._padded_weights(inputs)
+        activations = inputs + 2 * self.depth * self.width
+        cost = weights + _LAYER_OVERHEAD * self.depth
+        return Size(weights, activations, cost, 2 * inputs)
 
-    def stacking(self, examples: Examples) -> Stacking:
-        # Dropout fills the zeros of the inputs in, and batch norm those of the gradients.
-        sparse = self.input == "entities" and not (self.dropout or self.batch_norm)
+    def fast_forms(self, examples: Examples) -> Stacking:
+        inputs = self.features().width(examples)
+        activations = inputs + self.depth * pad(self.width)
         return Stacking(
             StackedPerceptron,
             key=(pad(self.width), self.batch_norm, self.dropout > 0),
-            compiled=_compiled if sparse and self.width <= _COMPILED_WIDTH else None,
-            floats=4 * self._weights(examples)
-            + self.batch_size * (self.features().width(examples) + self.depth * pad(self.width)),
+            # A weight comes with its gradient and Adam's two moments.
+            floats=4 * self._padded_weights(inputs) + self.batch_size * activations,
+            compiled=COMPILED_PERCEPTRON,
         )
 
     @property
     def smallest_batch(self) -> int:
-        return 1 + self.batch_norm
+        return 2 if self.batch_norm else 1
 
-    def _weights(self, examples: Examples) -> int:
-        return pad(self.width) * (
-            self.features().width(examples) + (self.depth - 1) * pad(self.width)
-        )
-
-
-def _compiled() -> "type[CompiledPack]":
-    from privtune.models.compiled.perceptron import CompiledPerceptron
-
-    return CompiledPerceptron
+    def _padded_weights(self, inputs: int) -> int:
+        width = pad(self.width)
+        return inputs * width + (self.depth - 1) * width**2

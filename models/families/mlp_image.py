@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from privtune.models.config import Config, Size, key
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Normalization
 from privtune.models.inputs.pixels import PixelEncoder, PixelFeatures
-from privtune.models.networks.perceptron import Perceptron, halving, weights_of
+from privtune.models.networks.adapters import ImageNetScale
+from privtune.models.networks.perceptron import Perceptron, count_weights, halving_sizes
 from privtune.models.registry import register
 
 
@@ -24,18 +24,14 @@ class ImageMLP(Config):
         return PixelFeatures(self.image_size)
 
     def build(self, encoder: PixelEncoder) -> nn.Module:
-        return nn.Sequential(_ImageNetScale(), Perceptron(self._sizes()))
+        perceptron = Perceptron(self._sizes(), self.get_setting("activation"))
+        return nn.Sequential(ImageNetScale(), perceptron)
 
     def size(self, examples: Examples) -> Size:
         sizes = self._sizes()
-        return Size(weights_of(sizes), 2 * sum(sizes), weights_of(sizes), sizes[0] / 4)
+        weights = count_weights(sizes)
+        # A pixel stays in memory as a byte, which is a quarter of a float.
+        return Size(weights, activations=2 * sum(sizes), cost=weights, inputs=sizes[0] / 4)
 
     def _sizes(self) -> list[int]:
-        return halving(3 * self.image_size**2, self.depth)
-
-
-class _ImageNetScale(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        statistics = [(0.485, 0.456, 0.406), (0.229, 0.224, 0.225)]
-        mean, deviation = torch.tensor(statistics, dtype=x.dtype, device=x.device)[..., None, None]
-        return torch.div(x / 255 - mean, deviation)
+        return halving_sizes(3 * self.image_size**2, self.depth)

@@ -5,11 +5,11 @@ from typing import ClassVar
 
 from torch import nn
 
-from privtune.models.config import Config, Size, key
+from privtune.models.config import BACKBONE_COST, Config, Size, key
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Normalization
 from privtune.models.inputs.pixels import PixelEncoder, PixelFeatures
-from privtune.models.networks.perceptron import xavier
+from privtune.models.networks.layers import xavier
 from privtune.models.registry import register
 
 
@@ -26,12 +26,14 @@ class FineTuned(Config):
 
     def build(self, encoder: PixelEncoder) -> nn.Module:
         assert encoder.backbone is not None
-        return nn.Sequential(encoder.backbone.load(), xavier(nn.Linear(encoder.backbone.width, 2)))
+        backbone = encoder.backbone.load()
+        head = xavier(nn.Linear(encoder.backbone.width, 2))
+        return nn.Sequential(backbone, head)
 
     def size(self, examples: Examples) -> Size:
         backbone = examples.backbones["scenes"]
         activations = self.image_size**2 * backbone.floats_per_pixel
-        return Size(backbone.parameters, activations, 200 * activations)
+        return Size(backbone.parameters, activations, BACKBONE_COST * activations)
 
     @property
     def eval_rows(self) -> int:

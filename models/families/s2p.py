@@ -4,18 +4,15 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from privtune.models.config import Config, Size, Stacking, key
+from privtune.models.config import Config, Size, key
+from privtune.models.fast_forms import Stacking
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Normalization
 from privtune.models.inputs.vectors import LogitEncoder, LogitFeatures
-from privtune.models.networks.perceptron import (
-    Perceptron,
-    StackedPerceptron,
-    halving,
-    weights_of,
-    xavier,
-)
+from privtune.models.networks.layers import xavier
+from privtune.models.networks.perceptron import Perceptron, count_weights, halving_sizes
 from privtune.models.registry import register
+from privtune.models.stacked.perceptron import StackedPerceptron
 
 
 @register("s2p")
@@ -28,13 +25,17 @@ class S2P(Config):
         return LogitFeatures(normalize=self.normalize)
 
     def build(self, encoder: LogitEncoder) -> nn.Module:
-        return xavier(Perceptron(halving(encoder.shape[0], self.depth)))
+        sizes = halving_sizes(encoder.shape[0], self.depth)
+        return xavier(Perceptron(sizes, self.get_setting("activation")))
 
     def size(self, examples: Examples) -> Size:
-        sizes = halving(self.features().width(examples), self.depth)
-        return Size(weights_of(sizes), sum(sizes), weights_of(sizes) + 4 * sizes[0], 2 * sizes[0])
+        inputs = self.features().width(examples)
+        sizes = halving_sizes(inputs, self.depth)
+        weights = count_weights(sizes)
+        return Size(weights, activations=sum(sizes), cost=weights + 4 * inputs, inputs=2 * inputs)
 
-    def stacking(self, examples: Examples) -> Stacking:
+    def fast_forms(self, examples: Examples) -> Stacking:
         size = self.size(examples)
+        # A weight comes with its gradient and Adam's two moments.
         floats = 4 * size.weights + self.batch_size * size.activations
         return Stacking(StackedPerceptron, self.depth, floats)

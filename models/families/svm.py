@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from privtune.models.config import DirectConfig, Size, key
 from privtune.models.inputs.examples import Examples
@@ -16,6 +16,7 @@ from privtune.models.inputs.features import Inputs, Normalization
 from privtune.models.inputs.joint import FlatEncoder, FlatFeatures, flat_features
 from privtune.models.inputs.nodes import NodeFeatures
 from privtune.models.inputs.vectors import LogitFeatures
+from privtune.models.networks.direct import Hyperplane
 from privtune.models.registry import register
 
 C_GRID = (0.1, 0.5, 1, 1.5, 2, 5, 10, 100, 1000)
@@ -36,14 +37,17 @@ class SVM(DirectConfig):
         if self.input in ("entities", "both"):
             return flat_features(self.input, NodeFeatures(False, self.normalize, self.top_entities))
         names = ("imagenet", "scenes") if self.input == "image_tags" else ("scenes",)
-        return LogitFeatures(names, self.normalize, None if self.input == "scenes" else self.top_k)
+        tags = None if self.input == "scenes" else self.top_k
+        return LogitFeatures(names, self.normalize, tags)
 
     def build(self, encoder: FlatEncoder) -> nn.Module:
         return Hyperplane(math.prod(encoder.shape))
 
     def size(self, examples: Examples) -> Size:
-        width, fits = self.features().width(examples), len(self._candidates())
-        return Size(width, 0, 100 * width * (fits * FOLDS if fits > 1 else 1), 8 * width)
+        width = self.features().width(examples)
+        candidates = len(self._candidates())
+        fits = candidates * FOLDS if candidates > 1 else 1
+        return Size(width, activations=0, cost=100 * width * fits, inputs=8 * width)
 
     def fit(self, module: nn.Module, inputs: Inputs, seed: int) -> dict[str, Any]:
         """Choose what the keys leave open by cross-validation within the training split."""
@@ -52,10 +56,13 @@ class SVM(DirectConfig):
         from sklearn.svm import LinearSVC
         from threadpoolctl import threadpool_limits
 
-        labels, candidates = inputs.train.labels, self._candidates()
+        labels = inputs.train.labels
         x = np.reshape(inputs.rows[inputs.train.rows], (len(labels), -1)).astype(np.float64)
-        svm, chosen = LinearSVC(random_state=seed), candidates[0]
+        svm = LinearSVC(random_state=seed)
+        candidates = self._candidates()
+        chosen = candidates[0]
         folds = min(FOLDS, np.bincount(labels).min())
+
         with warnings.catch_warnings(), threadpool_limits(1):
             warnings.simplefilter("ignore", ConvergenceWarning)  # the largest Cs may not settle
             if len(candidates) > 1 and folds > 1:
@@ -66,28 +73,15 @@ class SVM(DirectConfig):
                 )
                 chosen = search.fit(x, labels).best_params_
             svm.set_params(**chosen).fit(x, labels)
+
         module.load_state_dict(
             {"normal": torch.from_numpy(svm.coef_[0]), "offset": torch.from_numpy(svm.intercept_)}
         )
         return {"c": chosen["C"], "class_weights": chosen["class_weight"] or "none"}
 
     def _candidates(self) -> list[dict[str, Any]]:
+        """Return the settings of `LinearSVC` that the keys allow."""
         wanted = "balanced" if self.weighted_loss else self.class_weights
         weights = {"search": (None, "balanced"), "balanced": ("balanced",), "none": (None,)}[wanted]
         points = itertools.product((self.c,) if self.c else C_GRID, weights)
         return [{"C": c, "class_weight": weight} for c, weight in points]
-
-
-class Hyperplane(nn.Module):
-    """Its coefficients are buffers, since the paper does not count them as parameters."""
-
-    normal: Tensor
-    offset: Tensor
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.register_buffer("normal", torch.zeros(width))
-        self.register_buffer("offset", torch.zeros(1))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return nn.functional.pad((x.flatten(1) @ self.normal + self.offset)[:, None], (1, 0))

@@ -28,14 +28,14 @@ class Backbone(Protocol):
 
     @property
     def width(self) -> int:
-        """Of its features."""
+        """The number of its features."""
 
     @property
     def parameters(self) -> int: ...
 
     @property
     def floats_per_pixel(self) -> float:
-        """What it keeps for its backward pass."""
+        """The floats that it keeps for its backward pass."""
 
     def load(self) -> Any:
         """Return a module from `[images, 3, height, width]` in 0 to 255 to `[images, width]`."""
@@ -54,14 +54,14 @@ class Examples:
     entity: Indices
     count: Floats
     confidence: Floats | None
-    """The highest among the instances."""
+    """The highest confidence among the instances."""
     box: Floats | None
-    """Of the last instance in the detector's order, which is the one that GIP looks at."""
+    """The box of the last instance in the detector's order, which is the one that GIP uses."""
     vectors: Mapping[str, Floats]
     """A row per image or, for `regions`, for each `box`."""
     photos: Photos | None
     backbones: Mapping[str, Backbone]
-    """By the name of the `vectors` that each made."""
+    """The networks that made the `vectors`, by the same names."""
     published: str | None
     """`privacyalert` or `ipd`, if the images are those."""
 
@@ -105,6 +105,9 @@ class Examples:
         """
         if folds == 1:
             return self
+
+        # scikit-learn's StratifiedKFold deals the images out differently, and the runs in a stored
+        # search were trained on these folds.
         pool = np.random.default_rng(folds).permutation(np.flatnonzero(self.splits != TEST))
         pool = pool[np.argsort(self.labels[pool], kind="stable")]
         splits = self.splits.copy()

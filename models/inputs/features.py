@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from privtune.models.inputs.examples import Backbone, Examples, Floats, Indices
+from privtune.models.inputs.examples import TEST, TRAIN, VAL, Backbone, Examples, Floats, Indices
 
 Normalization = Literal["none", "zscore", "pooled"]
 LayOut = Callable[[Floats], tuple[Floats, ...]]
@@ -61,7 +61,7 @@ class Features(ABC):
 
     @property
     def vectors(self) -> tuple[str, ...]:
-        """Those of the dataset that it reads."""
+        """The names of the dataset's vectors that the model reads."""
         return ()
 
     @property
@@ -88,6 +88,8 @@ class Features(ABC):
 
 @dataclass(frozen=True)
 class Split:
+    """The training, validation or test images."""
+
     rows: Indices
     """Each image's position in `Inputs.rows`."""
     labels: NDArray[np.int8]
@@ -116,6 +118,9 @@ def prepare(features: Features, examples: Examples) -> Inputs:
     """Fit `features` on the training split and apply them to every image."""
     encoder = features.fit(examples)
     rows, row_of = encoder.encode(examples)
-    images = map(examples.within, range(3))
-    train, val, test = (Split(row_of[at], examples.labels[at]) for at in images)
-    return Inputs(encoder, rows, train, val, test)
+
+    def split(which: int) -> Split:
+        images = examples.within(which)
+        return Split(row_of[images], examples.labels[images])
+
+    return Inputs(encoder, rows, split(TRAIN), split(VAL), split(TEST))

@@ -13,7 +13,7 @@ from privtune.models.inputs.features import Features, Normalization, State, need
 PRIVACY_NODES = 2
 _PRIVACY_FEATURES = (0.0, 0.5)
 """A privacy node's count and confidence."""
-_RELEASED = {
+_RELEASED_CONSTANTS = {
     "privacyalert": ((0.5590, 0.1805), (0.4189, 0.2410)),
     "ipd": ((0.5302, 0.1883), (0.4115, 0.2428)),
 }
@@ -22,6 +22,8 @@ _RELEASED = {
 
 @dataclass(frozen=True)
 class NodeFeatures(Features):
+    """A row is `[nodes, features]`. The features are the count and, if asked, the confidence."""
+
     reads_entities = True
 
     confidence: bool
@@ -40,7 +42,8 @@ class NodeFeatures(Features):
     def shape(self, examples: Examples) -> tuple[int, int]:
         """Return the numbers of nodes and of features, without fitting anything."""
         kept = min(len(examples.entities), self.top_entities or len(examples.entities))
-        return PRIVACY_NODES + kept, 1 + self.confidence
+        features = 2 if self.confidence else 1
+        return PRIVACY_NODES + kept, features
 
     def width(self, examples: Examples) -> int:
         return math.prod(self.shape(examples))
@@ -48,13 +51,17 @@ class NodeFeatures(Features):
     def fit(self, examples: Examples) -> "NodeEncoder":
         entities = most_frequent(examples, self.top_entities)
         nodes, features = self.shape(examples)
-        shift, scale = np.zeros((nodes, features)), np.ones((nodes, features))
+        shift = np.zeros((nodes, features))
+        scale = np.ones((nodes, features))
         if self.normalize != "none" and self.released:
-            constants = _RELEASED["ipd" if examples.published == "ipd" else "privacyalert"]
+            constants = _RELEASED_CONSTANTS[
+                "ipd" if examples.published == "ipd" else "privacyalert"
+            ]
             shift[:], scale[:] = np.transpose(constants[:features])
         elif self.normalize != "none":
             shift, variance = _moments(examples, entities, features)
             if self.normalize == "pooled":
+                # The total variance is that within the nodes plus that between them.
                 variance[:] = variance.mean(axis=0) + shift.var(axis=0)
                 shift[:] = shift.mean(axis=0)
             scale = np.where(variance > 0, np.sqrt(variance), 1)
@@ -85,14 +92,15 @@ class NodeEncoder:
         features = self.shape[1]
         image, node, values = entries(examples, self.entities, features)
         bounds = np.searchsorted(image, np.arange(len(examples.labels) + 1)).tolist()
-        seen: dict[bytes, int] = {}
-        row_of = np.array(
-            [
-                seen.setdefault(node[start:end].tobytes() + values[start:end].tobytes(), len(seen))
-                for start, end in pairwise(bounds)
-            ]
-        )
-        rows = np.tile(self.empty_image(), (len(seen), 1, 1))
+
+        # Images with the same entries share a row.
+        row_by_content: dict[bytes, int] = {}
+        row_of = np.empty(len(examples.labels), np.int64)
+        for position, (start, end) in enumerate(pairwise(bounds)):
+            content = node[start:end].tobytes() + values[start:end].tobytes()
+            row_of[position] = row_by_content.setdefault(content, len(row_by_content))
+
+        rows = np.tile(self.empty_image(), (len(row_by_content), 1, 1))
         rows[row_of[image], node] = (values - self.shift[node]) / self.scale[node]
         return rows, row_of
 
@@ -119,7 +127,8 @@ def entries(
     examples: Examples, entities: list[str], features: int
 ) -> tuple[Indices, Indices, Floats]:
     """Return the image, the node and the `[entries, features]` values wherever a count is not 0."""
-    node, columns = node_of(examples, entities), [examples.count]
+    node = node_of(examples, entities)
+    columns = [examples.count]
     if features == 2:
         assert examples.confidence is not None, "`lacking` rules this out"
         columns.append(examples.confidence)
@@ -134,11 +143,14 @@ def _moments(
     image, node, values = entries(examples, entities, features)
     training = examples.splits[image] == TRAIN
     node, values = node[training], values[training]
-    images, nodes = len(examples.within(TRAIN)), PRIVACY_NODES + len(entities)
+    images = len(examples.within(TRAIN))
+    nodes = PRIVACY_NODES + len(entities)
+
     mean, squares = np.zeros((2, nodes, features))
     np.add.at(mean, node, values)
     mean /= images
     np.add.at(squares, node, (values - mean[node]) ** 2)
+    # An image without the entity has the value 0, which is `mean` away from the mean.
     absent = images - np.bincount(node, minlength=nodes)
     variance = (squares + absent[:, None] * mean**2) / images
     mean[:PRIVACY_NODES] = _PRIVACY_FEATURES[:features]

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from privtune.models.inputs.examples import Backbone, Examples, Indices, Photos
 from privtune.models.inputs.features import Features, State, needs
 
-KEPT_UP_TO = 128
+LARGEST_CACHED_SIZE = 128
 """Squares of up to this many pixels a side stay in memory. Larger ones are decoded each time."""
 
-_WITH_TRUNK = {
+_NEEDED_FOR_BACKBONE = {
     None: "pixels",
     "scenes": "pixels with a scene model",
     "regions": "pixels with a region model",
@@ -22,8 +22,9 @@ _WITH_TRUNK = {
 
 
 def lacking_pixels(examples: Examples, backbone: str | None) -> str | None:
+    """Say why the photos, or the network to fine-tune on them, are not at hand."""
     if examples.photos is None or (backbone and backbone not in examples.backbones):
-        return needs(_WITH_TRUNK[backbone])
+        return needs(_NEEDED_FOR_BACKBONE[backbone])
     if missing := examples.photos.missing():
         return f"{missing} is gone: run `privtune extract` again where the photos are now"
     return None
@@ -59,20 +60,22 @@ class PixelEncoder:
     size: int
     backbone: Backbone | None
 
-    def encode(self, examples: Examples) -> tuple["Squares", Indices]:
+    def encode(self, examples: Examples) -> tuple["SquarePhotos", Indices]:
         assert examples.photos is not None, "`lacking` rules this out"
-        return Squares(examples.photos, self.size), np.arange(len(examples.labels))
+        return SquarePhotos(examples.photos, self.size), np.arange(len(examples.labels))
 
     def state(self) -> State:
         return {}
 
 
-class Squares:
+class SquarePhotos:
+    """Loads `[rows, 3, size, size]` when it is indexed."""
+
     def __init__(self, photos: Photos, size: int) -> None:
         def load(image: int) -> NDArray[np.uint8]:
             return photos.pixels(image, size, [None])
 
-        self._load = cache(load) if size <= KEPT_UP_TO else load
+        self._load = cache(load) if size <= LARGEST_CACHED_SIZE else load
 
     def __getitem__(self, rows: Indices) -> NDArray[np.uint8]:
         return np.concatenate([self._load(image) for image in rows.tolist()])

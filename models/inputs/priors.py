@@ -58,4 +58,6 @@ class Priors:
 
     def attended(self, prior: Prior) -> Floats:
         """Return `[2, nodes]`: 1 where a privacy node may attend to a node."""
-        return ((self.bipartite[:PRIVACY_NODES] > 0) & (prior == "bipartite")).astype(np.float32)
+        if prior != "bipartite":
+            return np.zeros_like(self.bipartite[:PRIVACY_NODES])
+        return (self.bipartite[:PRIVACY_NODES] > 0).astype(np.float32)

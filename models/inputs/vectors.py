@@ -27,31 +27,32 @@ class LogitFeatures(Features):
         return self.names
 
     def lacking(self, examples: Examples) -> str | None:
-        return next(
-            (needs(_DESCRIPTIONS[n]) for n in self.names if n not in examples.vectors), None
-        )
+        for name in self.names:
+            if name not in examples.vectors:
+                return needs(_DESCRIPTIONS[name])
+        return None
 
     def width(self, examples: Examples) -> int:
         return sum(examples.vectors[name].shape[1] for name in self.names)
 
     def fit(self, examples: Examples) -> "LogitEncoder":
-        shift, scale = np.zeros(self.width(examples)), np.ones(self.width(examples))
+        shift = np.zeros(self.width(examples))
+        scale = np.ones(self.width(examples))
         if self.normalize != "none":
             training = self.raw(examples)[examples.within(TRAIN)]
             axis = 0 if self.normalize == "zscore" else None
             deviation = training.std(axis, np.float64)
-            shift[:], scale[:] = (
-                training.mean(axis, np.float64),
-                np.where(deviation > 0, deviation, 1),
-            )
+            shift[:] = training.mean(axis, np.float64)
+            scale[:] = np.where(deviation > 0, deviation, 1)
         return LogitEncoder(self, shift.astype(np.float32), scale.astype(np.float32))
 
     def restore(self, state: State, backbones: Mapping[str, Backbone]) -> "LogitEncoder":
         return LogitEncoder(self, state["logit_shift"], state["logit_scale"])
 
     def raw(self, examples: Examples) -> Floats:
+        """Return `[images, width]`, before any normalisation."""
         parts = [examples.vectors[name] for name in self.names]
-        return np.hstack([_highest(part, self.tags) if self.tags else part for part in parts])
+        return np.hstack([_top_tags(part, self.tags) if self.tags else part for part in parts])
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +103,8 @@ class KeyFeatures(UnfittedFeatures):
         return float_keys(len(examples.labels))[:, None], np.arange(len(examples.labels))
 
 
-def _highest(logits: Floats, count: int) -> Floats:
+def _top_tags(logits: Floats, count: int) -> Floats:
+    """Return `[images, classes]`: 1 for each image's `count` highest logits, and else 0."""
     tags = np.zeros_like(logits)
     np.put_along_axis(tags, np.argsort(-logits, kind="stable")[:, :count], 1, axis=1)
     return tags

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from privtune.models.config import Run
+from privtune.models.stacked.batches import Batch
 from privtune.models.stacked.pack import StackedNet
 from privtune.models.stacked.stack import Stack, pad
-from privtune.models.training.batches import Batch
 
 _CACHE_LINE = 16
-"""In floats."""
+"""The floats in a cache line."""
 
 
 class AutogradNet(StackedNet):
@@ -40,10 +40,12 @@ class AutogradNet(StackedNet):
 
     @abstractmethod
     def margins(self, x: Tensor, batch: Batch | None) -> Tensor:
-        """As `forward`, but from `[members, size, slots]`."""
+        """Map `[members, size, slots]` to margins `[members, slots]`. A `batch` means training."""
 
     def linear(self, name: str, x: Tensor) -> Tensor:
-        weight, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
+        """Apply the `nn.Linear` of that name to `[members, inputs, slots]`."""
+        weight = self.weights[f"{name}.weight"]
+        bias = self.weights[f"{name}.bias"]
         return add_product(bias.unsqueeze(2), weight, x)
 
     def forward(self, x: Tensor, batch: Batch | None) -> Tensor:
@@ -63,6 +65,8 @@ def add_product(offset: Tensor, weight: Tensor, x: Tensor) -> Tensor:
         return (weight * x).add_(offset)
     # The bits of a product can depend on where its operands start within a cache line.
     size = weight.shape[1] * weight.shape[2]
-    if spare := pad(size, _CACHE_LINE) - size:
-        weight = torch.constant_pad_nd(weight.flatten(1), (0, spare))[:, :size].view_as(weight)
+    padding = pad(size, _CACHE_LINE) - size
+    if padding:
+        aligned = torch.constant_pad_nd(weight.flatten(1), (0, padding))
+        weight = aligned[:, :size].view_as(weight)
     return torch.baddbmm(offset, weight, x)

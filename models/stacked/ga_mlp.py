@@ -1,21 +1,21 @@
 """GA-MLP over a `Stack`, on the few nodes that are not at their usual value."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, cast
+from typing import ClassVar, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from privtune.models.config import Run
+from privtune.models.fast_forms import ANY, SHARED_KEYS, Supported
 from privtune.models.inputs.examples import Floats
+from privtune.models.networks.ga_mlp import GraphAgnostic
+from privtune.models.networks.layers import BATCH_NORM_EPS
 from privtune.models.stacked.autograd_net import AutogradNet
-from privtune.models.stacked.layers import BATCH_NORM_EPS, BATCH_NORM_MOMENTUM
+from privtune.models.stacked.batches import Batch
+from privtune.models.stacked.layers import update_running
 from privtune.models.stacked.stack import Stack, pad
-from privtune.models.training.batches import Batch
-
-if TYPE_CHECKING:
-    from privtune.models.families.ga_mlp import GAMLP
 
 
 class StackedGAMLP(AutogradNet):
@@ -26,81 +26,120 @@ class StackedGAMLP(AutogradNet):
     room for as many as the fullest one, so no shape depends on the batch.
     """
 
+    supported: ClassVar[Supported] = {
+        **SHARED_KEYS,
+        "depth": ANY,
+        "width": ANY,
+        "confidence": ANY,
+        "transform": ANY,
+        "batch_norm": ANY,
+        "pooling": {"sum", "mean"},
+        "activation": {"relu"},
+    }
+
     def __init__(self, stack: Stack, runs: Sequence[Run], usual: Tensor) -> None:
         super().__init__(stack, runs)
-        self._config = cast("GAMLP", runs[0].config)
-        self._nodes, self._features = usual.shape
-        positions = torch.arange(pad(self._nodes, self.slot_multiple), device=usual.device)
-        self._usual_node = (positions % self._nodes).expand(self.members, 1, -1)
-        self._is_node = (positions < self._nodes).to(usual.dtype)
-        self._usual = usual[positions % self._nodes].T.expand(self.members, -1, -1)
-        averaged = [cast("GAMLP", run.config).pooling == "mean" for run in runs]
-        self._divisor = usual.new_tensor([[[self._nodes if mean else 1]] for mean in averaged])
+        modules = cast(list[GraphAgnostic], stack.modules)
+        self._plain = modules[0]
+        nodes, self._features = usual.shape
+
+        # The usual columns are padded by starting again at node 0. `_is_node` is 0 for the padding.
+        columns = torch.arange(pad(nodes, self.slot_multiple), device=usual.device)
+        self._usual_node = (columns % nodes).expand(self.members, 1, -1)
+        self._is_node = (columns < nodes).to(usual.dtype)
+        self._usual = usual[columns % nodes].T.expand(self.members, -1, -1)
+
+        divisors = [nodes if module.pooling == "mean" else 1 for module in modules]
+        self._pooling_divisor = usual.new_tensor(divisors).view(-1, 1, 1)
 
     @staticmethod
     def lay_out(rows: Floats) -> tuple[Floats, ...]:
-        """Return `[rows, (present, node, *features) × room]`, and the usual `[nodes, features]`."""
+        """Return a table of each row's exceptions, and the usual values `[nodes, features]`.
+
+        The table is `[rows, (2 + features) × most exceptions]`. It says of each exception whether
+        it is present or only padding, then its node, then its features.
+        """
         usual = np.quantile(rows, 0.5, axis=0, method="lower")
         differs = (rows != usual).any(axis=2)
-        node = np.argsort(~differs, kind="stable")[:, : max(1, differs.sum(axis=1).max())]
+        most_exceptions = max(1, differs.sum(axis=1).max())
+
+        node = np.argsort(~differs, kind="stable")[:, :most_exceptions]
+        present = np.take_along_axis(differs, node, axis=1)
         values = np.take_along_axis(rows, node[..., None], axis=1).transpose(2, 0, 1)
-        table = np.hstack([np.take_along_axis(differs, node, axis=1), node, *values])
+        table = np.hstack([present, node, *values])
         return table.astype(np.float32), usual
 
     def margins(self, x: Tensor, batch: Batch | None) -> Tensor:
-        config, slots = self._config, x.shape[2]
-        x = x.reshape(self.members, 2 + self._features, -1)
-        present, exception = x[:, :1], x[:, 1:2].long()
-        node = torch.cat([self._usual_node, exception], dim=2)
-        x = torch.cat([self._usual, x[:, 2:]], dim=2)
-        shares = self._shares(present, exception, batch) if batch and config.batch_norm else None
+        plain = self._plain
+        slots = x.shape[2]
+        table = x.reshape(self.members, 2 + self._features, -1)
+        present = table[:, :1]
+        exception_node = table[:, 1:2].long()
+        node = torch.cat([self._usual_node, exception_node], dim=2)  # [members, 1, columns]
+        x = torch.cat([self._usual, table[:, 2:]], dim=2)  # [members, features, columns]
 
-        if config.transform:
-            parts = (self.linear(f"transforms.{at}", x[:, at : at + 1]) for at in range(x.shape[1]))
-            x = torch.cat(list(parts), dim=1).relu_()
-        for layer in range(config.depth):
+        shares = None
+        if batch and plain.batch_norm:
+            shares = self._column_shares(present, exception_node, batch)
+
+        if plain.transforms:
+            parts = [
+                self.linear(f"transforms.{feature}", x[:, feature : feature + 1])
+                for feature in range(self._features)
+            ]
+            x = torch.cat(parts, dim=1).relu_()
+        for layer in range(len(plain.layers)):
             x = self.linear(f"layers.{layer}", x)
-            if config.batch_norm:
-                x = self._norm(f"norms.{layer}", x, node, shares, batch.images if batch else 0)
+            if plain.batch_norm:
+                images = batch.images if batch else 0
+                x = self._batch_norm(f"norms.{layer}", x, node, shares, images)
             x = x.relu_()
 
-        usual, unusual = x.split([len(self._is_node), exception.shape[2]], dim=2)
-        change = (unusual - usual.gather(2, exception.expand_as(unusual))) * present
-        x = change.unflatten(2, (-1, slots)).sum(2) + (usual * self._is_node).sum(2, keepdim=True)
-        x = x / self._divisor
-        for layer in range(2):
+        usual, exceptions = x.split([len(self._is_node), exception_node.shape[2]], dim=2)
+        replaced = usual.gather(2, exception_node.expand_as(exceptions))
+        change = ((exceptions - replaced) * present).unflatten(2, (-1, slots)).sum(2)
+        usual_sum = (usual * self._is_node).sum(2, keepdim=True)
+        x = (change + usual_sum) / self._pooling_divisor  # [members, width, slots]
+
+        for layer in range(len(plain.classifier.hidden)):
             x = self.linear(f"classifier.hidden.{layer}", x).relu_()
         negative, positive = self.linear("classifier.head", x).unbind(1)
         return positive - negative
 
-    def _shares(self, present: Tensor, exception: Tensor, batch: Batch) -> Tensor:
-        """Return the share of the batch's images in which each column is its node's value."""
-        unusual = (present.view(self.members, -1, batch.share.shape[2]) * batch.share).view_as(
-            present
-        )
-        usual = self._is_node.expand(self.members, 1, -1).scatter_add(2, exception, -unusual)
-        return torch.cat([usual.clamp_(min=0), unusual], dim=2)
+    def _column_shares(self, present: Tensor, exception_node: Tensor, batch: Batch) -> Tensor:
+        """Return `[members, 1, columns]`: the share of the batch's images that have each column."""
+        by_slot = present.view(self.members, -1, batch.shares.shape[2])
+        exceptions = (by_slot * batch.shares).view_as(present)
+        all_images = self._is_node.expand(self.members, 1, -1)
+        usual = all_images.scatter_add(2, exception_node, -exceptions)
+        return torch.cat([usual.clamp_(min=0), exceptions], dim=2)
 
-    def _norm(
+    def _batch_norm(
         self, name: str, x: Tensor, node: Tensor, shares: Tensor | None, images: int
     ) -> Tensor:
-        """Batch norm over the node axis: a node's moments are over the images and the units."""
+        """Normalise `[members, width, columns]` by node, over the images and the units.
+
+        Without `shares`, it uses the running statistics.
+        """
         weight, bias, running_mean, running_variance = (
             self.weights[f"{name}.{part}"].unsqueeze(1)
             for part in ("weight", "bias", "running_mean", "running_var")
         )
 
-        def by_node(values: Tensor, shares: Tensor) -> Tensor:
+        def mean_by_node(values: Tensor, shares: Tensor) -> Tensor:
             weighted = values.sum(1, keepdim=True) * (shares / x.shape[1])
             return torch.zeros_like(running_mean).scatter_add(2, node, weighted)
 
-        mean = running_mean if shares is None else by_node(x, shares)
-        centred = x - mean.gather(2, node)
-        variance = running_variance if shares is None else by_node(centred * centred, shares)
-        if shares is not None:
+        if shares is None:
+            centred = x - running_mean.gather(2, node)
+            variance = running_variance
+        else:
+            mean = mean_by_node(x, shares)
+            centred = x - mean.gather(2, node)
+            variance = mean_by_node(centred * centred, shares)
             count = images * x.shape[1]
-            unbiased = variance.detach() * (count / (count - 1))
-            for running, value in ((running_mean, mean.detach()), (running_variance, unbiased)):
-                running.mul_(1 - BATCH_NORM_MOMENTUM).add_(value * BATCH_NORM_MOMENTUM)
+            update_running(running_mean, mean.detach())
+            update_running(running_variance, variance.detach() * (count / (count - 1)))
+
         scale = weight / (variance + BATCH_NORM_EPS).sqrt()
         return centred * scale.gather(2, node) + bias.gather(2, node)

@@ -1,22 +1,21 @@
 """GPA over a `Stack`. It computes what `GraphNodes` and `GraphReasoning` do."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, cast
+from typing import ClassVar, cast
 
 import torch
 from torch import Tensor
 
 from privtune.models.config import Run
+from privtune.models.fast_forms import ANY, SHARED_KEYS, Supported
 from privtune.models.inputs.examples import Floats
 from privtune.models.inputs.nodes import PRIVACY_NODES
-from privtune.models.networks.grm import GATES
+from privtune.models.networks.graph_nodes import GraphNodes
+from privtune.models.networks.grm import GATES, GraphReasoning
 from privtune.models.stacked.autograd_net import AutogradNet, add_product
+from privtune.models.stacked.batches import Batch
 from privtune.models.stacked.layers import Dropout
 from privtune.models.stacked.stack import Stack, pad
-from privtune.models.training.batches import Batch
-
-if TYPE_CHECKING:
-    from privtune.models.families.gpa import GPA
 
 _NODE_LANES = 2
 """With the slots a multiple of 16, this makes a member's elements a multiple of 32."""
@@ -26,17 +25,36 @@ class StackedGPA(AutogradNet):
     """States are `[members, width, nodes × slots]`: with a width of 1 to 3, the nodes and the
     images are what fills the vector lanes. Members may differ in their prior graph."""
 
+    supported: ClassVar[Supported] = {
+        **SHARED_KEYS,
+        "privacy_features": {"trained", "pretrained", "random", "zero"},
+        "confidence": ANY,
+        "flag": ANY,
+        "prior": ANY,
+        "reshape": ANY,
+        "steps": ANY,
+        "output_width": ANY,
+        "classifier_width": ANY,
+        "attention": ANY,
+        "dropout": ANY,
+        "activation": {"relu"},
+    }
+
     def __init__(self, stack: Stack, runs: Sequence[Run]) -> None:
         super().__init__(stack, runs)
-        configs = [cast("GPA", run.config) for run in runs]
-        self._config, self._design = configs[0], configs[0].design()
+        designs = [cast(GraphReasoning, module.reasoning).design for module in stack.modules]
+        self._design = designs[0]
+        self._node_design = cast(GraphNodes, stack.modules[0].nodes).design
         self._nodes = self.weights["reasoning.attended"].shape[2]
         self._directions = self.weights["reasoning.directions"].flatten(1, 2)[:, None]
-        seeds, rates = [run.seed for run in runs], [config.dropout for config in configs]
+
+        # Each linear layer of the classifier has a dropout before it.
+        seeds = [run.seed for run in runs]
+        probabilities = [design.dropout for design in designs]
         self._classifier = {}
-        for site, name in enumerate(("reasoning.classifier.1", "reasoning.classifier.4")):
+        for layer, name in enumerate(("reasoning.classifier.1", "reasoning.classifier.4")):
             units = PRIVACY_NODES * self.weights[f"{name}.weight"].shape[2]
-            self._classifier[name] = Dropout(stack, site, units, seeds, rates)
+            self._classifier[name] = Dropout(stack, layer, units, seeds, probabilities)
 
     @staticmethod
     def padded(name: str, shape: torch.Size) -> tuple[int, ...]:
@@ -67,50 +85,56 @@ class StackedGPA(AutogradNet):
         if self._design.reshape:
             x = self.linear("reasoning.reshape", x)
         for position, (name, dropout) in enumerate(self._classifier.items()):
-            x = x.relu() if position else x
+            if position > 0:
+                x = x.relu()
             if batch:
                 x = x * dropout.mask(batch, x.dtype).view_as(x)
             x = self.linear(name, x)
+        # The slots of the negative privacy node come first.
         return x[:, 0, slots:] - x[:, 0, :slots]
 
     def _node_features(self, x: Tensor) -> Tensor:
-        config, slots, padded = self._config, x.shape[2], self._directions.shape[3]
-        counted, rest = x.tensor_split([self._nodes * (1 + config.confidence)], dim=1)
-        nodes = x.new_zeros(self.members, config.node_width, padded, slots)
-        entities = counted.unflatten(1, (self._nodes, -1))[:, PRIVACY_NODES:].transpose(1, 2)
-        count_at = int(config.flag)
-        nodes[:, count_at:, PRIVACY_NODES : self._nodes] = entities
-        nodes[:, :count_at, :PRIVACY_NODES] = 1
-        if config.privacy_features == "random":
+        """Map `[members, size, slots]` to `[members, width, padded nodes × slots]`."""
+        design = self._node_design
+        slots = x.shape[2]
+        padded_nodes = self._directions.shape[3]
+        features = 2 if design.confidence else 1
+        node_inputs, privacy_inputs = x.tensor_split([self._nodes * features], dim=1)
+
+        nodes = x.new_zeros(self.members, design.width, padded_nodes, slots)
+        entities = node_inputs.unflatten(1, (self._nodes, -1))[:, PRIVACY_NODES:].transpose(1, 2)
+        count_feature = 1 if design.flag else 0
+        nodes[:, count_feature:, PRIVACY_NODES : self._nodes] = entities
+        if design.flag:
+            nodes[:, 0, :PRIVACY_NODES] = 1
+
+        if design.privacy_features == "random":
             salts = self.weights["nodes.salts"][..., None]
-            nodes[:, count_at, :PRIVACY_NODES] = config.random_feature(rest, salts)
-        elif config.privacy_features != "zero":
-            nodes[:, count_at, :PRIVACY_NODES] = self.linear("nodes.s2p.head", rest)
+            nodes[:, count_feature, :PRIVACY_NODES] = design.random_feature(privacy_inputs, salts)
+        elif design.privacy_features != "zero":
+            nodes[:, count_feature, :PRIVACY_NODES] = self.linear("nodes.s2p.head", privacy_inputs)
         return nodes.flatten(2)
 
     def _propagate(self, state: Tensor, slots: int) -> Tensor:
-        def joined(on: str, gates: Sequence[str], part: str) -> Tensor:
-            return torch.cat(
-                [self.weights[f"reasoning.{on}.{g}_gate.{part}"] for g in gates], dim=1
-            )
+        """Take the gated steps. The update and the reset gate are computed together."""
 
-        width = self._design.node_width
-        reading = ("update", "update" if self._design.shared_reset else "reset", "candidate")
-        biases = (joined("on_message", GATES, "bias") + joined("on_state", reading, "bias"))[
-            ..., None
-        ]
-        # Messages come out by feature and then direction, and the weights are the other way round.
-        on_message = joined("on_message", GATES, "weight").unflatten(2, (2, width)).mT.flatten(2)
-        gate_parts, candidate_parts = zip(
-            *(
-                tensor.split(2 * width, dim=1)
-                for tensor in (biases, on_message, joined("on_state", reading, "weight"))
-            ),
-            strict=True,
-        )
+        def joined(source: str, gates: Sequence[str], part: str) -> Tensor:
+            tensors = [self.weights[f"reasoning.{source}.{gate}_gate.{part}"] for gate in gates]
+            return torch.cat(tensors, dim=1)
 
         def affine(parts: Sequence[Tensor], message: Tensor, own: Tensor) -> Tensor:
-            return add_product(add_product(parts[0], parts[1], message), parts[2], own)
+            bias, message_weight, state_weight = parts
+            return add_product(add_product(bias, message_weight, message), state_weight, own)
+
+        width = self._design.node_width
+        state_gates = ("update", "update", "candidate") if self._design.shared_reset else GATES
+        biases = joined("on_message", GATES, "bias") + joined("on_state", state_gates, "bias")
+        # Messages come out by feature and then direction, and the weights are the other way round.
+        on_message = joined("on_message", GATES, "weight").unflatten(2, (2, width)).mT.flatten(2)
+        on_state = joined("on_state", state_gates, "weight")
+        all_parts = biases[..., None], on_message, on_state
+        split_parts = [part.split(2 * width, dim=1) for part in all_parts]
+        gate_parts, candidate_parts = zip(*split_parts, strict=True)
 
         directions = self._directions.expand(-1, width, -1, -1).flatten(0, 1).contiguous()
         for _ in range(self._design.steps):

@@ -9,17 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from privtune.models.config import Run
+from privtune.models.config import Run, Weights
+from privtune.models.fast_forms import Supported
 from privtune.models.inputs.examples import Floats, Indices
 from privtune.models.inputs.features import Inputs
-from privtune.models.stacked.capture import CapturedStep, captures
-from privtune.models.stacked.stack import Stack, Weights, pad
-from privtune.models.training.batches import Batch, Epoch
+from privtune.models.stacked.batches import Batch, Epoch
+from privtune.models.stacked.capture import CapturedStep, uses_cuda_graphs
+from privtune.models.stacked.stack import LANES, Stack, pad
 from privtune.models.training.pack import cross_entropy
 
 
 class StackedNet(ABC):
     """The arithmetic of one architecture over a `Stack`. It holds no state of its own.
+
+    A subclass is a fast form, which a family offers in `fast_forms`.
 
     A member's bits must not depend on its neighbours, so a net uses only batched products,
     sums within a member, and element-wise operations that round the same everywhere in a tensor.
@@ -27,11 +30,27 @@ class StackedNet(ABC):
     tail, and are safe only where each member has a multiple of 32 elements.
     """
 
+    supported: ClassVar[Supported]
     uses_autograd: ClassVar[bool] = False
-    slot_multiple: ClassVar[int] = 8
+    slot_multiple: ClassVar[int] = LANES
+    """Each batch is padded to a multiple of this many slots."""
 
     @abstractmethod
     def __init__(self, stack: Stack, runs: Sequence[Run], *constants: Tensor) -> None: ...
+
+    @staticmethod
+    def runs_on(device: torch.device) -> bool:
+        return True
+
+    @classmethod
+    def make_pack(
+        cls,
+        modules: Mapping[Run, nn.Module],
+        inputs: Inputs,
+        device: torch.device,
+        dtype: torch.dtype,
+    ) -> "StackedPack":
+        return StackedPack(modules, cls, inputs, device, dtype)
 
     @staticmethod
     @abstractmethod
@@ -48,7 +67,7 @@ class StackedNet(ABC):
     def forward(self, x: Tensor, batch: Batch | None) -> Tensor:
         """Map `[members or 1, slots, size]` to margins `[members, slots]`.
 
-        With a `batch` the net is in training.
+        A margin is the positive logit minus the negative one. A `batch` means training.
         """
 
     @abstractmethod
@@ -56,14 +75,15 @@ class StackedNet(ABC):
         """Fill `Stack.grads` from the gradient of the margins that `forward` returned last."""
 
 
-class PackOnStack:
+class PackOnStack(ABC):
     """What a `Pack` does with its members' weights, if they are in a `Stack`."""
 
     def __init__(
-        self, modules: Mapping[Run, nn.Module], stack: Callable[[list[nn.Module]], Stack]
+        self, modules: Mapping[Run, nn.Module], make_stack: Callable[[list[nn.Module]], Stack]
     ) -> None:
+        # A `Stack` needs the members with the most tensors first.
         self.runs = sorted(modules, key=lambda run: -len(modules[run].state_dict()))
-        self._stack = stack([modules[run] for run in self.runs])
+        self._stack = make_stack([modules[run] for run in self.runs])
 
     def weights(self, member: int) -> Weights:
         return self._stack.weights(member)
@@ -80,12 +100,14 @@ class PackOnStack:
         self._stack.keep(members)
         self._bind()
 
+    @abstractmethod
     def _bind(self) -> None:
         """Take new views of the stack."""
-        raise NotImplementedError
 
 
 class StackedPack(PackOnStack):
+    """A `Pack` in which each step of a `StackedNet` serves all members."""
+
     def __init__(
         self,
         modules: Mapping[Run, nn.Module],
@@ -95,9 +117,10 @@ class StackedPack(PackOnStack):
         dtype: torch.dtype,
     ) -> None:
         super().__init__(modules, lambda members: Stack(members, net.padded, device, dtype))
-        self._kind, self._train = net, inputs.train
+        self._net_class = net
+        self._train = inputs.train
         laid_out = inputs.laid_out(net.lay_out)
-        self._table, *self._constants = (shared(array).to(device, dtype) for array in laid_out)
+        self._table, *self._constants = (_as_tensor(array).to(device, dtype) for array in laid_out)
         self._bind()
 
     def train_epoch(self, epoch: int, rates: Sequence[float]) -> Tensor:
@@ -106,7 +129,9 @@ class StackedPack(PackOnStack):
         with torch.inference_mode(not self._net.uses_autograd):
             batches = Epoch(self.runs, epoch, self._train, self._net.slot_multiple, self._table)
             margins = torch.cat([step(batch) for batch in batches], 1)
-            return cross_entropy(margins, batches.mass, batches.target) / len(batches)
+            return cross_entropy(margins, batches.loss_weights, batches.positive_weights) / len(
+                batches
+            )
 
     @torch.inference_mode()
     def margins(self, rows: Indices) -> Tensor:
@@ -117,24 +142,30 @@ class StackedPack(PackOnStack):
         return torch.cat([self._net.forward(x, None) for x in chunks], 1)[:, : len(rows)]
 
     def _step(self, batch: Batch) -> Tensor:
+        """Take one training step, and return the margins `[members, slots]` from before it."""
         rows = batch.rows
-        # Kept, because new memory for each step would cost more in page faults than the copy does.
-        if (x := self._room.get(rows.shape)) is None:
-            x = self._room[rows.shape] = self._table.new_empty(*rows.shape, self._table.shape[1])
+        # New memory for each step would cost more in page faults than the copy does.
+        x = self._input_buffers.get(rows.shape)
+        if x is None:
+            x = self._table.new_empty(*rows.shape, self._table.shape[1])
+            self._input_buffers[rows.shape] = x
         torch.index_select(self._table, 0, rows.flatten(), out=x.flatten(0, 1))
+
         margin = self._net.forward(x, batch)
-        odds_against = margin.neg().exp_()
-        self._net.backward((batch.mass / odds_against.add_(1)).sub_(batch.target))
+        # The loss's gradient is weight × (sigmoid(margin) − label). The sigmoid is written out,
+        # because torch's rounds differently in the tail of a tensor.
+        denominator = margin.neg().exp_().add_(1)
+        self._net.backward((batch.loss_weights / denominator).sub_(batch.positive_weights))
         self._stack.step()
         return margin
 
     def _bind(self) -> None:
-        self._net = self._kind(self._stack, self.runs, *self._constants)
-        self._room: dict[torch.Size, Tensor] = {}
-        self._captured = CapturedStep(self._step) if captures(self._table.device) else None
+        self._net = self._net_class(self._stack, self.runs, *self._constants)
+        self._input_buffers: dict[torch.Size, Tensor] = {}
+        self._captured = CapturedStep(self._step) if uses_cuda_graphs(self._table.device) else None
 
 
-def shared(array: Floats) -> Tensor:
+def _as_tensor(array: Floats) -> Tensor:
     """Return a tensor on the same memory, also if that is Ray's and cannot be written."""
     with warnings.catch_warnings(action="ignore"):
         return torch.from_numpy(array)

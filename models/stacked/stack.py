@@ -3,29 +3,36 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
-Weights = dict[str, Tensor]
-"""A module's `state_dict`."""
+from privtune.models.config import Weights
+from privtune.models.inputs.examples import Indices
+from privtune.models.training.optimizers import ADAM_BETAS, ADAM_EPS
 
-BETAS, EPS = (0.9, 0.999), 1e-8
-VALUE, GRAD = 0, 1
-_LANES = 8
-_ALIGNMENT = 64
+VALUE, GRAD, FIRST_MOMENT, SECOND_MOMENT = range(4)
+"""The rows of `Stack.state`."""
+LANES = 8
+"""The floats in a vector register. A padded dimension is a multiple of this."""
+_BLOCK_ALIGNMENT = 64
+
+_Size = TypeVar("_Size", int, Indices)
 
 
-def pad(size: int, multiple: int = _LANES) -> int:
+def pad(size: _Size, multiple: int = LANES) -> _Size:
     """Round a dimension up, so that every member's matrices start on a cache line."""
-    return -(-size // multiple) * multiple
+    return (size + multiple - 1) // multiple * multiple
 
 
 @dataclass(frozen=True)
 class _Block:
+    """Where one tensor of all members lies in a flat buffer."""
+
     start: int
     shape: tuple[int, ...]
-    """The members that have the tensor, then its padded shape."""
+    """The number of members that have the tensor, then its padded shape."""
 
     def within(self, flat: Tensor) -> Tensor:
         return flat[self.start : self.start + math.prod(self.shape)].view(self.shape)
@@ -38,9 +45,11 @@ class Stack:
     Padding starts at zero and stays there as long as it gets no gradient.
 
     Args:
+        padded: returns the shape in the stack for a tensor's name and its own shape.
         transposed: whether matrices are stored as `[inputs, outputs]`.
 
     Attributes:
+        modules: the members' plain modules, from which a fast form reads their structure.
         tensors: the parameters and the floating-point buffers.
         grads: where a net leaves the gradients for `step`.
         state: `[4, size]`: the parameters, their gradients and Adam's two moments.
@@ -57,14 +66,18 @@ class Stack:
         dtype: torch.dtype,
         transposed: bool = False,
     ) -> None:
-        self.device, self.dtype, self._transposed = device, dtype, transposed
+        self.modules = list(modules)
+        self.device = device
+        self.dtype = dtype
+        self._transposed = transposed
         self._initial: list[Weights] = [module.state_dict() for module in modules]
         self._trained = {name for name, p in modules[0].named_parameters() if p.requires_grad}
         self._shapes = {
-            name: padded(name, self._stored(tensor).shape)
+            name: padded(name, self._oriented(tensor).shape)
             for name, tensor in self._initial[0].items()
             if tensor.is_floating_point()
         }
+
         self.steps = torch.zeros((), device=device)
         self._allocate()
         for member, weights in enumerate(self._initial):
@@ -76,43 +89,50 @@ class Stack:
 
     def weights(self, member: int) -> Weights:
         """Return a copy of one member's `state_dict`."""
-        views, layout = self._views(member).items(), torch.contiguous_format
-        return self._initial[member] | {n: view.clone(memory_format=layout) for n, view in views}
+        copies = {
+            name: view.clone(memory_format=torch.contiguous_format)
+            for name, view in self._views(member).items()
+        }
+        return self._initial[member] | copies
 
     def optimiser(self, member: int) -> Weights:
         """Return views of the step count and of one member's moments."""
-        return {"steps": self.steps} | {
-            f"{order}.{name}": self._own(block.within(moment), name, member)
-            for order, moment in enumerate(self._moments)
-            for name, block in self._blocks.items()
-            if member < block.shape[0]
-        }
+        views = {"steps": self.steps}
+        for order, moment in enumerate(self._moments):
+            for name, block in self._blocks.items():
+                if member < block.shape[0]:
+                    views[f"{order}.{name}"] = self._unpadded(block.within(moment), name, member)
+        return views
 
     def keep(self, members: Sequence[int]) -> None:
         """Drop all other members. Views of `tensors` and `grads` must be taken again."""
-        tensors, blocks, moments = self.tensors, self._blocks, self._moments
+        old_tensors = self.tensors
+        old_blocks = self._blocks
+        old_moments = self._moments
+        self.modules = [self.modules[member] for member in members]
         self._initial = [self._initial[member] for member in members]
         self._allocate()
+
         for name, tensor in self.tensors.items():
             kept = list(members[: len(tensor)])
-            tensor.copy_(tensors[name][kept])
+            tensor.copy_(old_tensors[name][kept])
             if name in self._blocks:
-                for new, old in zip(self._moments, moments, strict=True):
-                    self._blocks[name].within(new).copy_(blocks[name].within(old)[kept])
+                for new, old in zip(self._moments, old_moments, strict=True):
+                    self._blocks[name].within(new).copy_(old_blocks[name].within(old)[kept])
 
     def configure(self, rates: Sequence[float], decays: Sequence[float]) -> None:
         """Set each member's learning rate and weight decay, in place for a captured step."""
         if self._configured != (rates, decays):
             self._configured = (rates, decays)
-            self._spread(rates, self._rates)
+            self._fill_by_member(rates, self._rates)
             self._decaying = any(decays)
             if self._decaying:
-                self._spread(decays, self._decays)
+                self._fill_by_member(decays, self._decays)
 
     def step(self) -> None:
-        """Take one step of Adam, as `torch.optim.Adam` does with its default constants."""
+        """Take one step of Adam, as `torch.optim.Adam` does."""
         if self._decaying:
-            self._grad.addcmul_(self._decays, self._flat)
+            self._grad.addcmul_(self._decays, self._parameters)
         self.steps += 1
         # The fused kernel has one learning rate. At a rate and a decoupled decay of 1 it replaces
         # the "parameter" with the bare step, which each member then scales by its own rate.
@@ -124,49 +144,53 @@ class Stack:
             [],
             [self.steps],
             lr=1.0,
-            beta1=BETAS[0],
-            beta2=BETAS[1],
+            beta1=ADAM_BETAS[0],
+            beta2=ADAM_BETAS[1],
             weight_decay=1.0,
-            eps=EPS,
+            eps=ADAM_EPS,
             amsgrad=False,
             maximize=False,
         )
-        self._flat.addcmul_(self._update, self._rates)
+        self._parameters.addcmul_(self._update, self._rates)
 
     def _allocate(self) -> None:
-        self._blocks: dict[str, _Block] = {}
-        fixed: dict[str, _Block] = {}
-        self._configured = None
-        sizes = [0, 0]
+        """Make zeroed buffers for the present members, and views of them by name."""
+        shapes = {}
         for name, shape in self._shapes.items():
-            has = [name in weights for weights in self._initial]
-            assert has == sorted(has, reverse=True), f"the members with {name} must come first"
-            if any(has):
-                trained = name in self._trained
-                (self._blocks if trained else fixed)[name] = _Block(
-                    sizes[trained], (sum(has), *shape)
-                )
-                # Whole vectors leave no scalar tail, which would round differently.
-                sizes[trained] += pad(sum(has) * math.prod(shape), _ALIGNMENT)
-        self.buffers, self.state = self._zeros(sizes[False]), self._zeros(4, sizes[True])
-        self._flat, self._grad, *self._moments = self.state
-        self._update, self._rates, self._decays = self._zeros(3, sizes[True])
-        self.tensors = {name: block.within(self.buffers) for name, block in fixed.items()}
-        self.tensors |= {name: block.within(self._flat) for name, block in self._blocks.items()}
+            has_it = [name in weights for weights in self._initial]
+            assert has_it == sorted(has_it, reverse=True), f"members with {name} must come first"
+            if any(has_it):
+                shapes[name] = (sum(has_it), *shape)
+        trained = {name: shape for name, shape in shapes.items() if name in self._trained}
+        fixed = {name: shape for name, shape in shapes.items() if name not in self._trained}
+        self._blocks, trained_size = _place_blocks(trained)
+        fixed_blocks, fixed_size = _place_blocks(fixed)
+
+        self.buffers = self._zeros(fixed_size)
+        self.state = self._zeros(4, trained_size)
+        self._parameters, self._grad, *self._moments = self.state
+        self._update, self._rates, self._decays = self._zeros(3, trained_size)
+        self._configured = None
+
+        self.tensors = {name: block.within(self.buffers) for name, block in fixed_blocks.items()}
+        self.tensors |= {
+            name: block.within(self._parameters) for name, block in self._blocks.items()
+        }
         self.grads = {name: block.within(self._grad) for name, block in self._blocks.items()}
 
     def _views(self, member: int) -> Weights:
         names = (name for name in self._initial[member] if name in self.tensors)
-        return {name: self._own(self.tensors[name], name, member) for name in names}
+        return {name: self._unpadded(self.tensors[name], name, member) for name in names}
 
-    def _own(self, stacked: Tensor, name: str, member: int) -> Tensor:
+    def _unpadded(self, stacked: Tensor, name: str, member: int) -> Tensor:
         """Return a member's part, in the shape that its module has."""
-        return self._stored(stacked[member])[tuple(map(slice, self._initial[member][name].shape))]
+        without_padding = tuple(slice(size) for size in self._initial[member][name].shape)
+        return self._oriented(stacked[member])[without_padding]
 
-    def _stored(self, tensor: Tensor) -> Tensor:
+    def _oriented(self, tensor: Tensor) -> Tensor:
         return tensor.T if self._transposed and tensor.ndim == 2 else tensor
 
-    def _spread(self, values: Sequence[float], flat: Tensor) -> None:
+    def _fill_by_member(self, values: Sequence[float], flat: Tensor) -> None:
         """Put each member's value at each of its parameters."""
         column = torch.tensor(values, dtype=self.dtype, device=self.device)[:, None]
         for block in self._blocks.values():
@@ -175,3 +199,14 @@ class Stack:
 
     def _zeros(self, *shape: int) -> Tensor:
         return torch.zeros(shape, dtype=self.dtype, device=self.device)
+
+
+def _place_blocks(shapes: dict[str, tuple[int, ...]]) -> tuple[dict[str, _Block], int]:
+    """Lay tensors end to end, and return their blocks and the size of the whole buffer."""
+    blocks = {}
+    size = 0
+    for name, shape in shapes.items():
+        blocks[name] = _Block(size, shape)
+        # Whole vectors leave no scalar tail, which would round differently.
+        size += pad(math.prod(shape), _BLOCK_ALIGNMENT)
+    return blocks, size

@@ -3,52 +3,58 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import safetensors
 import safetensors.torch
 import torch
 
-from privtune.models.stacked.stack import Weights
-from privtune.models.training.protocol import Schedule
+from privtune.models.config import Weights
 
 _PARTS = ("best", "weights", "optimiser")
 
 
 def to_bytes(weights: Weights, **metadata: str) -> bytes:
-    # Copies, because the format refuses tensors that share memory.
-    own = {n: t.to("cpu", copy=True).contiguous() for n, t in weights.items()}
-    return safetensors.torch.save(own, metadata or None)
+    # The format refuses tensors that share memory, so each is copied.
+    copies = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in weights.items()}
+    return safetensors.torch.save(copies, metadata or None)
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     """A run between two epochs."""
 
-    schedule: Schedule
+    schedule: dict[str, Any]
+    """The `state_dict` of its `Schedule`."""
     curves: dict[str, list[float]]
     best: Weights
+    """The weights of the best epoch so far."""
     weights: Weights
     optimiser: Weights
 
     def to_bytes(self) -> bytes:
-        tensors = {f"{p}/{name}": t for p in _PARTS for name, t in getattr(self, p).items()}
-        text = json.dumps({"schedule": vars(self.schedule), "curves": self.curves})
+        tensors = {
+            f"{part}/{name}": tensor
+            for part in _PARTS
+            for name, tensor in getattr(self, part).items()
+        }
+        text = json.dumps({"schedule": self.schedule, "curves": self.curves})
         tensors["history"] = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
-        return to_bytes(tensors, epoch=str(self.schedule.epochs))
+        return to_bytes(tensors, epoch=str(self.schedule["epochs"]))
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         tensors = safetensors.torch.load(data)
         history = json.loads(tensors.pop("history").numpy().tobytes())
         parts: dict[str, Weights] = {part: {} for part in _PARTS}
-        for place, tensor in tensors.items():
-            part, name = place.split("/", 1)
+        for stored_name, tensor in tensors.items():
+            part, name = stored_name.split("/", 1)
             parts[part][name] = tensor
-        return cls(Schedule(**history["schedule"]), history["curves"], **parts)
+        return cls(history["schedule"], history["curves"], **parts)
 
 
 def is_whole(file: Path) -> bool:
+    """Return whether a safetensors file is there and not cut short."""
     return _metadata(file) is not None
 
 

@@ -18,6 +18,8 @@ MEASURES = (
 
 
 class Confusion(NamedTuple):
+    """The numbers of images by their true and their predicted class."""
+
     true_positive: int
     false_negative: int
     false_positive: int
@@ -25,39 +27,49 @@ class Confusion(NamedTuple):
 
     @classmethod
     def of(cls, labels: NDArray[np.int8], predicted: NDArray[np.bool_]) -> Self:
-        return cls(*np.bincount(3 - 2 * labels - predicted, minlength=4).tolist())
+        tn, fp, fn, tp = np.bincount(2 * labels + predicted, minlength=4).tolist()
+        return cls(tp, fn, fp, tn)
 
     @property
     def balanced_accuracy(self) -> float:
-        hit, missed, false_alarm, rejected = self
-        return (_ratio(hit, hit + missed) + _ratio(rejected, rejected + false_alarm)) / 2
+        tp, fn, fp, tn = self
+        return (_ratio(tp, tp + fn) + _ratio(tn, tn + fp)) / 2
 
     @property
     def collapsed(self) -> bool:
         """Whether every image got the same class."""
-        hit, missed, false_alarm, rejected = self
-        return hit + false_alarm == 0 or missed + rejected == 0
+        tp, fn, fp, tn = self
+        return tp + fp == 0 or fn + tn == 0
 
     def measures(self) -> dict[str, float]:
         """Return `MEASURES` as fractions. The precision of a class never predicted is 0."""
-        hit, missed, false_alarm, rejected = self
+        tp, fn, fp, tn = self
         values = (
             self.balanced_accuracy,
-            _ratio(hit + rejected, sum(self)),
-            *_of_class(hit, missed, false_alarm),
-            *_of_class(rejected, false_alarm, missed),
+            _ratio(tp + tn, sum(self)),
+            *_class_measures(tp, fn, fp),
+            *_class_measures(tn, fp, fn),
         )
         return dict(zip(MEASURES, values, strict=True))
 
 
 def best_logit_threshold(labels: NDArray[np.int8], margins: NDArray[np.float64]) -> float:
-    """Return the cut with the best balanced accuracy: 0, or else midway between two margins."""
+    """Return the threshold with the best balanced accuracy: 0, or midway between two margins.
+
+    Of several that are equally good, it is the one nearest to 0.
+    """
+    # scikit-learn's roc_curve lacks these candidates, and its rates are floats, in which equally
+    # good thresholds round apart. Counting in integers keeps the thresholds of stored runs.
     distinct = np.unique(margins)
-    cuts = np.append(0, (distinct[1:] + distinct[:-1]) / 2)
-    negative, positive = (np.sort(margins[labels == label]) for label in (0, 1))
-    gain = np.searchsorted(negative, cuts, "right") * len(positive)
-    gain -= np.searchsorted(positive, cuts, "right") * len(negative)
-    best = cuts[gain == gain.max()]
+    candidates = np.append(0, (distinct[1:] + distinct[:-1]) / 2)
+    negative = np.sort(margins[labels == 0])
+    positive = np.sort(margins[labels == 1])
+    true_negatives = np.searchsorted(negative, candidates, "right")
+    false_negatives = np.searchsorted(positive, candidates, "right")
+
+    # This is Youden's J times the sizes of both classes, which ranks as balanced accuracy does.
+    scores = true_negatives * len(positive) - false_negatives * len(negative)
+    best = candidates[scores == scores.max()]
     return float(best[np.abs(best).argmin()])
 
 
@@ -66,11 +78,12 @@ def probability(margins: ArrayLike) -> NDArray[np.float64]:
     return np.asarray(np.exp(-np.logaddexp(0, np.negative(margins))))
 
 
-def _of_class(hit: int, missed: int, false_alarm: int) -> tuple[float, float, float]:
+def _class_measures(tp: int, fn: int, fp: int) -> tuple[float, float, float]:
+    """Return the precision, the recall and the F1 score."""
     return (
-        _ratio(hit, hit + false_alarm),
-        _ratio(hit, hit + missed),
-        _ratio(2 * hit, 2 * hit + missed + false_alarm),
+        _ratio(tp, tp + fp),
+        _ratio(tp, tp + fn),
+        _ratio(2 * tp, 2 * tp + fn + fp),
     )
 
 

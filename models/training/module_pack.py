@@ -1,4 +1,4 @@
-"""A pack of one: any `nn.Module`, trained with autograd under the same protocol."""
+"""The plain path: any `nn.Module`, trained alone with autograd."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,35 +7,43 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from privtune.models.config import Run
+from privtune.models.config import Run, Weights
 from privtune.models.inputs.examples import Indices
 from privtune.models.inputs.features import Inputs, Rows
 from privtune.models.randomness import epoch_seed, seeded
-from privtune.models.stacked.stack import Weights
-from privtune.models.training.batches import epoch_order
-from privtune.models.training.protocol import class_weights
+from privtune.models.training.optimizers import make_optimizer
+from privtune.models.training.protocol import class_weights, epoch_order
 
 
 class ModulePack:
+    """A `Pack` of one member. It trains whatever no fast form supports.
+
+    Args:
+        like: a tensor with the device and the dtype to train in.
+    """
+
     def __init__(self, run: Run, module: nn.Module, inputs: Inputs, like: Tensor) -> None:
         self.runs = [run]
-        self._inputs, self._like = inputs, like
+        self._config = run.config
+        self._inputs = inputs
+        self._like = like
         self._module = module.to(like)
-        self._optimizer = torch.optim.Adam(
-            self._module.parameters(), weight_decay=run.config.weight_decay, fused=True
-        )
-        weights = class_weights(inputs.train.labels, run.config.weighted_loss)
-        self._loss = nn.CrossEntropyLoss(self._like.new_tensor(weights))
+        self._optimizer = make_optimizer(self._module.parameters(), self._config)
+        weights = class_weights(inputs.train.labels, self._config.weighted_loss)
+        self._loss = nn.CrossEntropyLoss(like.new_tensor(weights))
 
     def train_epoch(self, epoch: int, rates: Sequence[float]) -> Tensor:
-        (run,), train = self.runs, self._inputs.train
-        (self._optimizer.param_groups[0]["lr"],) = rates
+        run = self.runs[0]
+        train = self._inputs.train
+        for group in self._optimizer.param_groups:
+            group["lr"] = rates[0]
         self._module.train()
-        order, size = epoch_order(run, epoch, len(train.labels)), run.config.batch_size
+
+        order = epoch_order(run, epoch, len(train.labels))
         losses = []
         with seeded(epoch_seed(run.seed, epoch), self._like.device):
-            for start in range(0, len(order), size):
-                images = order[start : start + size]
+            for start in range(0, len(order), self._config.batch_size):
+                images = order[start : start + self._config.batch_size]
                 labels = torch.from_numpy(train.labels[images]).to(self._like.device, torch.int64)
                 self._optimizer.zero_grad()
                 loss = self._loss(self._logits(train.rows[images]), labels)
@@ -45,29 +53,34 @@ class ModulePack:
         return torch.stack(losses).mean()[None]
 
     def _logits(self, rows: Indices) -> Tensor:
+        """Return `[rows, 2]`. Equal rows are computed once, if the family allows it."""
         row_of = np.arange(len(rows))
-        if self.runs[0].config.rows_are_independent:
+        if self._config.rows_are_independent:
             rows, row_of = np.unique(rows, return_inverse=True)
         logits: Tensor = self._module(*arguments(self._inputs.rows, rows, self._like))
         return logits[torch.from_numpy(row_of)]
 
     def margins(self, rows: Indices) -> Tensor:
         return module_margins(
-            self._module, self._inputs.rows, rows, self.runs[0].config.eval_rows, self._like
+            self._module, self._inputs.rows, rows, self._config.eval_rows, self._like
         )[None]
 
     def weights(self, member: int) -> Weights:
         return {name: tensor.clone() for name, tensor in self._module.state_dict().items()}
 
     def optimiser(self, member: int) -> Weights:
-        states = self._optimizer.state_dict()["state"].items()
-        return {f"{at}.{name}": t.clone() for at, state in states for name, t in state.items()}
+        states = self._optimizer.state_dict()["state"]
+        return {
+            f"{parameter}.{name}": tensor.clone()
+            for parameter, state in states.items()
+            for name, tensor in state.items()
+        }
 
     def resume(self, member: int, optimiser: Weights) -> None:
         states: dict[int, Weights] = defaultdict(dict)
-        for place, tensor in optimiser.items():
-            at, name = place.split(".")
-            states[int(at)][name] = tensor
+        for stored_name, tensor in optimiser.items():
+            parameter, name = stored_name.split(".")
+            states[int(parameter)][name] = tensor
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": states})
 
     def keep(self, members: Sequence[int]) -> None:

@@ -6,15 +6,14 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from privtune.models.config import Run
+from privtune.models.config import Run, Weights
 from privtune.models.inputs.examples import Examples, Indices
 from privtune.models.inputs.features import Inputs
 from privtune.models.randomness import seeded
-from privtune.models.stacked.stack import Weights
 
 
 class Pack(Protocol):
-    """Members that take their steps together. The protocol itself is the trainer's."""
+    """Runs that take their steps together. The trainer decides their rates and when they stop."""
 
     runs: list[Run]
     """The members, in the pack's own order."""
@@ -29,10 +28,10 @@ class Pack(Protocol):
         """Return a copy of a member's weights, as its plain module names them."""
 
     def optimiser(self, member: int) -> Weights:
-        """Return a copy of what Adam knows of a member."""
+        """Return a copy of a member's optimiser state."""
 
     def resume(self, member: int, optimiser: Weights) -> None:
-        """Give that back. All members must be at the same step."""
+        """Restore a member's optimiser state. All members must be at the same step."""
 
     def keep(self, members: Sequence[int]) -> None:
         """Go on with these members only. At least one stays."""
@@ -40,12 +39,15 @@ class Pack(Protocol):
 
 def pack_key(run: Run, examples: Examples) -> Hashable:
     """Return a value that is equal for runs that can share a pack."""
-    config, stacking = run.config, run.config.stacking(examples)
+    config = run.config
+    stacking = config.stacking(examples)
     if stacking is None:
-        return run
+        return run  # a plain module trains alone
+
+    form = stacking.key, stacking.compiled is not None
     batches = config.features(), config.batch_size, run.fold
     # A repeat is there to show that a training repeats, so it shares nothing with the first.
-    return config.model, stacking.key, batches, run.repeat
+    return config.model, form, batches, run.repeat
 
 
 def initial_module(run: Run, inputs: Inputs) -> nn.Module:
@@ -54,8 +56,14 @@ def initial_module(run: Run, inputs: Inputs) -> nn.Module:
         return run.config.build(inputs.encoder)
 
 
-def cross_entropy(margins: Tensor, mass: Tensor, target: Tensor) -> Tensor:
-    """Sum the loss over the last axis, whose slots weigh `mass`, `target` of it positive."""
+def cross_entropy(margins: Tensor, loss_weights: Tensor, positive_weights: Tensor) -> Tensor:
+    """Return each member's weighted cross-entropy, `[members]`, from tensors `[members, slots]`.
+
+    Args:
+        margins: the positive logit minus the negative one.
+        loss_weights: the weight in the loss of the images that a slot stands for.
+        positive_weights: the part of that weight which belongs to the positive class.
+    """
     # torch's softplus rounds differently in the tail of a tensor; these three never do.
     softplus = margins.clamp(min=0) + torch.log1p(torch.exp(-margins.abs()))
-    return (mass * softplus - target * margins).sum(-1)
+    return (loss_weights * softplus - positive_weights * margins).sum(-1)

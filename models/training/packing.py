@@ -34,12 +34,20 @@ def plan_packs(
     for run in runs:
         groups[pack_key(run, examples)].append(run)
         costs[run] = run.config.size(examples).cost
-    share = sum(costs.values()) / workers
+    cost_per_worker = sum(costs.values()) / workers
+
     packs = []
     for group in groups.values():
-        by_size = sum(s.floats for run in group if (s := run.config.stacking(examples))) / floats
-        by_share = round(sum(costs[run] for run in group) / share, 6)
-        parts = min(len(group), math.ceil(max(1, by_size, by_share)))
-        group.sort(key=costs.__getitem__, reverse=True)
+        parts_for_memory = sum(_step_floats(run, examples) for run in group) / floats
+        # Without the rounding, a floating-point error could add a part.
+        parts_for_balance = round(sum(costs[run] for run in group) / cost_per_worker, 6)
+        parts = min(len(group), math.ceil(max(1, parts_for_memory, parts_for_balance)))
+        # Dealing the runs out by falling cost gives the parts about the same cost.
+        group.sort(key=lambda run: costs[run], reverse=True)
         packs += [group[part::parts] for part in range(parts)]
     return sorted(packs, key=lambda pack: -sum(costs[run] for run in pack))
+
+
+def _step_floats(run: Run, examples: Examples) -> float:
+    stacking = run.config.stacking(examples)
+    return stacking.floats if stacking else 0

@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from privtune.models.config import Run
+from privtune.models.config import Run, Weights
 from privtune.models.inputs.examples import Indices
 from privtune.models.inputs.features import Inputs, Rows
-from privtune.models.stacked.stack import Weights
 from privtune.models.training.measures import Confusion, best_logit_threshold
 from privtune.models.training.module_pack import module_margins
 
@@ -19,7 +18,7 @@ CURVES = ("train_loss", "val_loss", "val_balanced_accuracy", "lr")
 
 @dataclass
 class Result:
-    """One that was pruned, or failed with an `error`, has no confusions."""
+    """An ended run. If it was pruned, or failed with an `error`, it has no `val` and `test`."""
 
     run: Run
     epochs: int = 0
@@ -32,7 +31,7 @@ class Result:
     chosen: dict[str, Any] = field(default_factory=dict)
     """What the run settled by itself, such as an SVM's C."""
     weights: Weights = field(default_factory=dict)
-    """At the best epoch."""
+    """The weights of the best epoch."""
     pruned: bool = False
     logit_threshold: float = 0.0
     """An image is positive if its margin is above this."""
@@ -45,6 +44,7 @@ class Result:
         if self.error or self.pruned:
             self.weights = {}
             return
+
         module.to(like).load_state_dict(self.weights)
         val, test = (
             image_margins(module, inputs.rows, split.rows, self.run.config.eval_rows, like)
@@ -52,11 +52,13 @@ class Result:
         )
         if self.run.config.tune_threshold:
             self.logit_threshold = best_logit_threshold(inputs.val.labels, val)
+
         labels = inputs.test.labels
         self.val = Confusion.of(inputs.val.labels, val > self.logit_threshold)
         self.test = Confusion.of(labels, test > self.logit_threshold)
         correct = (test > self.logit_threshold) == labels
-        self.correct = np.packbits(correct[np.argsort(-labels, kind="stable")]).tobytes()
+        positives_first = np.argsort(-labels, kind="stable")
+        self.correct = np.packbits(correct[positives_first]).tobytes()
 
 
 def image_margins(
@@ -64,4 +66,5 @@ def image_margins(
 ) -> NDArray[np.float64]:
     """Return a margin for each of `rows`. The same rows always give the same bits."""
     distinct, row_of = np.unique(rows, return_inverse=True)
-    return module_margins(module, table, distinct, chunk, like).double().cpu().numpy()[row_of]
+    margins = module_margins(module, table, distinct, chunk, like)
+    return margins.double().cpu().numpy()[row_of]

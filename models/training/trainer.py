@@ -12,15 +12,12 @@ from torch import nn
 from privtune.models.config import Config, DirectConfig, Run
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Inputs, prepare
-from privtune.models.stacked.pack import StackedPack
 from privtune.models.training.checkpoint import Checkpoint
 from privtune.models.training.module_pack import ModulePack
 from privtune.models.training.pack import Pack, initial_module, pack_key
-from privtune.models.training.protocol import Schedule
+from privtune.models.training.protocol import make_schedule
 from privtune.models.training.results import CURVES, Result
 from privtune.models.training.validation import Validation
-
-COMPILED_ON = ("cpu",)
 
 
 class Training:
@@ -30,10 +27,10 @@ class Training:
         runs: runs with one `pack_key`.
         prune_below: the validation balanced accuracy that a run must reach, or else be pruned.
         inputs: what `prepare` gives for these runs, if it is at hand.
-        resumed: for no run or for all, checkpoints of one epoch.
+        resumed: a checkpoint for every run, all of the same epoch, to go on from.
 
     Attributes:
-        schedules: of the runs that have not ended.
+        schedules: the schedules of the runs that have not ended.
     """
 
     def __init__(
@@ -49,62 +46,87 @@ class Training:
     ) -> None:
         if len({pack_key(run, examples) for run in runs}) != 1:
             raise ValueError("these runs cannot share a pack")
-        config, device = runs[0].config, torch.device(device)
+        config = runs[0].config
+        device = torch.device(device)
         self._like = torch.empty(0, device=device, dtype=dtype)
         self._inputs = inputs or prepare(config.features(), examples)
         self._validation = Validation(self._inputs, self._like)
         self._results = {run: Result(run) for run in runs}
         self._deadline = time.monotonic() + 3600 * config.max_hours
-        self._epoch, self._prune_below = 0, prune_below or {}
-        self.schedules = {
-            run: Schedule(run.config.lr, run.config.max_epochs, run.config.released) for run in runs
-        }
+        self._epoch = 0
+        self._prune_below = prune_below or {}
+        self.schedules = {run: make_schedule(run.config) for run in runs}
 
         with repeatable(device):
             self._modules = {run: initial_module(run, self._inputs).to(dtype) for run in runs}
-        if not resumed:
+        if resumed:
+            for run, checkpoint in resumed.items():
+                self._restore(run, checkpoint)
+        else:
             self._pretrain(examples)
-        for run, saved in (resumed or {}).items():
-            self._modules[run].load_state_dict(saved.weights)
-            self.schedules[run], self._epoch = saved.schedule, saved.schedule.epochs
-            self._results[run] = Result(
-                run, self._epoch, saved.schedule.best_epoch, curves=saved.curves, weights=saved.best
-            )
-        self._pack: Pack | None = None
-        if stacking := config.stacking(examples):
-            if stacking.compiled and device.type in COMPILED_ON:
-                self._pack = stacking.compiled()(self._modules, self._inputs, dtype)
-            else:
-                self._pack = StackedPack(self._modules, stacking.net, self._inputs, device, dtype)
-        elif not isinstance(config, DirectConfig):
-            self._pack = ModulePack(runs[0], self._modules[runs[0]], self._inputs, self._like)
+
+        self._pack = self._make_pack(runs[0], examples)
         if resumed and self._pack:
             for member, run in enumerate(self._pack.runs):
                 self._pack.resume(member, resumed[run].optimiser)
 
     def checkpoints(self) -> Iterator[tuple[Run, Checkpoint]]:
         """Yield what each unfinished run needs to go on, in any pack, as if it never stopped."""
-        if (pack := self._pack) and self.schedules:
-            for member, run in enumerate(pack.runs):
-                result, now = self._results[run], (pack.weights(member), pack.optimiser(member))
-                yield run, Checkpoint(self.schedules[run], result.curves, result.weights, *now)
+        if self._pack is None or not self.schedules:
+            return
+        for member, run in enumerate(self._pack.runs):
+            checkpoint = Checkpoint(
+                schedule=self.schedules[run].state_dict(),
+                curves=self._results[run].curves,
+                best=self._results[run].weights,
+                weights=self._pack.weights(member),
+                optimiser=self._pack.optimiser(member),
+            )
+            yield run, checkpoint
 
     def epoch(self) -> list[Result]:
         """Train one more epoch, and return the runs that ended with it."""
         with repeatable(self._like.device):
-            if self._pack is None:
+            pack = self._pack
+            if pack is None:
                 return [self._fit(run, module) for run, module in self._modules.items()]
+
             self._epoch += 1
-            pack, runs, ended = self._pack, self._pack.runs, []
-            losses = pack.train_epoch(
-                self._epoch, [self.schedules[run].lr for run in runs]
-            ).tolist()
+            rates = [self.schedules[run].lr for run in pack.runs]
+            losses = pack.train_epoch(self._epoch, rates).tolist()
+
+            ended = []
             for member, (val_loss, score) in enumerate(self._validation.score(pack)):
-                if self._observe(pack, member, losses[member], val_loss, score):
-                    ended.append(self._conclude(runs[member]))
+                was_last = self._record_epoch(pack, member, losses[member], val_loss, score)
+                if was_last:
+                    ended.append(self._finish(pack.runs[member]))
+
             if ended and self.schedules:
-                pack.keep([member for member, run in enumerate(runs) if run in self.schedules])
+                pack.keep([member for member, run in enumerate(pack.runs) if run in self.schedules])
             return ended
+
+    def _make_pack(self, first: Run, examples: Examples) -> Pack | None:
+        """Return the fastest pack that supports the runs, or None if they have no epochs."""
+        if isinstance(first.config, DirectConfig):
+            return None
+        stacking = first.config.stacking(examples)
+        if stacking is None:
+            return ModulePack(first, self._modules[first], self._inputs, self._like)
+
+        device = self._like.device
+        form = stacking.form_for(device)
+        pack: Pack = form.make_pack(self._modules, self._inputs, device, self._like.dtype)
+        return pack
+
+    def _restore(self, run: Run, checkpoint: Checkpoint) -> None:
+        """Take over all of a checkpoint but the optimiser's state, which needs the pack."""
+        self._modules[run].load_state_dict(checkpoint.weights)
+        schedule = self.schedules[run]
+        schedule.load_state_dict(checkpoint.schedule)
+        self._epoch = schedule.epochs
+        self._results[run] = Result(
+            run, self._epoch, schedule.best_epoch, curves=checkpoint.curves, weights=checkpoint.best
+        )
 
     def _pretrain(self, examples: Examples) -> None:
         """Train each run's prerequisite with its seed, and hand the weights over."""
@@ -113,8 +135,9 @@ class Training:
             if prerequisite := run.config.prerequisite():
                 waiting[prerequisite].append(run)
         for config, runs in waiting.items():
-            firsts = [Run(config, seed) for seed in dict.fromkeys(run.seed for run in runs)]
-            results = train(firsts, examples, self._like.device, self._like.dtype)
+            seeds = dict.fromkeys(run.seed for run in runs)
+            prerequisites = [Run(config, seed) for seed in seeds]
+            results = train(prerequisites, examples, self._like.device, self._like.dtype)
             by_seed = {result.run.seed: result for result in results}
             for run in runs:
                 if error := by_seed[run.seed].error:
@@ -122,30 +145,36 @@ class Training:
                 else:
                     run.config.adopt(self._modules[run], by_seed[run.seed].weights)
 
-    def _observe(self, pack: Pack, member: int, loss: float, val_loss: float, score: float) -> bool:
+    def _record_epoch(
+        self, pack: Pack, member: int, loss: float, val_loss: float, score: float
+    ) -> bool:
         """Record a member's epoch, and return whether it was its last."""
-        result, schedule = self._results[pack.runs[member]], self.schedules[pack.runs[member]]
+        run = pack.runs[member]
+        result = self._results[run]
+        schedule = self.schedules[run]
         result.epochs = self._epoch
         if not math.isfinite(loss + val_loss):
             result.error = f"diverged in epoch {self._epoch}: the loss is not finite"
         if result.error:
             result.best_epoch = None
             return True
+
         for name, value in zip(CURVES, (loss, val_loss, score, schedule.lr), strict=True):
             result.curves[name].append(value)
         if schedule.observe(score, val_loss):
             result.weights.clear()  # first, so that a large model is never there twice
-            result.weights, result.best_epoch = pack.weights(member), self._epoch
-        result.pruned = schedule.falls_short(self._prune_below.get(result.run, 0))
+            result.weights = pack.weights(member)
+            result.best_epoch = self._epoch
+        result.pruned = schedule.should_prune(self._prune_below.get(run, 0))
         return result.pruned or schedule.stopped or time.monotonic() > self._deadline
 
     def _fit(self, run: Run, module: nn.Module) -> Result:
         assert isinstance(run.config, DirectConfig)
         self._results[run].chosen = run.config.fit(module, self._inputs, run.seed)
         self._results[run].weights = module.state_dict()
-        return self._conclude(run)
+        return self._finish(run)
 
-    def _conclude(self, run: Run) -> Result:
+    def _finish(self, run: Run) -> Result:
         del self.schedules[run]
         result = self._results.pop(run)
         result.measure(self._modules[run], self._inputs, self._like)
@@ -168,18 +197,21 @@ def train(
 
 @contextmanager
 def repeatable(device: torch.device) -> Iterator[None]:
-    """One thread, so that no sum depends on the cores; no denormals, which are slow and which
-    Adam's moments of a dead unit decay into; and on a GPU, no sums in a random order."""
+    """Make torch give the same bits on every try, for the length of the block.
+
+    With one thread, no sum depends on the number of cores. A GPU adds in a fixed order. Denormal
+    numbers count as zero, because they are slow and Adam's moments of a dead unit decay into them.
+    """
     threads = torch.get_num_threads()
-    orders_sums = device.type == "cuda" and not torch.are_deterministic_algorithms_enabled()
+    turn_on_determinism = device.type == "cuda" and not torch.are_deterministic_algorithms_enabled()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    if orders_sums:
+    if turn_on_determinism:
         torch.use_deterministic_algorithms(True, warn_only=True)
     try:
         yield
     finally:
-        if orders_sums:
+        if turn_on_determinism:
             torch.use_deterministic_algorithms(False)
         torch.set_flush_denormal(False)
         torch.set_num_threads(threads)

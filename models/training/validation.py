@@ -14,22 +14,27 @@ class Validation:
 
     def __init__(self, inputs: Inputs, like: torch.Tensor) -> None:
         self._rows, row_of = np.unique(inputs.val.rows, return_inverse=True)
-        counts = np.zeros((2, len(self._rows)))
+        # Several images, of either class, can share a row.
+        counts = np.zeros((2, len(self._rows)))  # [class, rows]
         np.add.at(counts, (inputs.val.labels, row_of), 1)
-        self._totals = counts.sum(axis=1).astype(int).tolist()
+        self._class_sizes = counts.sum(axis=1).astype(int).tolist()
         self._counts = torch.from_numpy(counts).to(like.device)
-        weights = np.array([class_weights(inputs.train.labels, flag) for flag in (False, True)])
-        masses = weights[:, :, None] * counts
-        self._masses = torch.from_numpy(masses / masses.sum(axis=(1, 2), keepdims=True)).to(like)
+
+        # The members of a pack can differ in `weighted_loss`, so both weightings are kept.
+        by_class = [class_weights(inputs.train.labels, weighted) for weighted in (False, True)]
+        weights = np.array(by_class)[:, :, None] * counts  # [weighted, class, rows]
+        weights /= weights.sum(axis=(1, 2), keepdims=True)
+        self._loss_weights = torch.from_numpy(weights).to(like)
 
     def score(self, pack: Pack) -> list[tuple[float, float]]:
         """Return each member's loss and balanced accuracy."""
         margins = pack.margins(self._rows)
-        masses = self._masses[[int(run.config.weighted_loss) for run in pack.runs]]
-        losses = cross_entropy(margins, masses[:, 0] + masses[:, 1], masses[:, 1]).tolist()
-        flagged = ((margins > 0).double() @ self._counts.T).long().tolist()
-        negatives, positives = self._totals
+        weights = self._loss_weights[[int(run.config.weighted_loss) for run in pack.runs]]
+        losses = cross_entropy(margins, weights[:, 0] + weights[:, 1], weights[:, 1]).tolist()
+
+        predicted_positive = ((margins > 0).double() @ self._counts.T).long()  # [members, class]
+        negatives, positives = self._class_sizes
         return [
-            (loss, Confusion(hit, positives - hit, wrong, negatives - wrong).balanced_accuracy)
-            for loss, (wrong, hit) in zip(losses, flagged, strict=True)
+            (loss, Confusion(tp, positives - tp, fp, negatives - fp).balanced_accuracy)
+            for loss, (fp, tp) in zip(losses, predicted_positive.tolist(), strict=True)
         ]

@@ -5,10 +5,10 @@ import torch
 from privtune.models import randomness
 
 
-def mask(p, seed=1, epoch=1, site=0):
+def mask(p, seed=1, epoch=1, layer=0):
     images = torch.from_numpy(randomness.image_keys(seed, epoch, 4000))[:, None]
-    units = torch.from_numpy(randomness.unit_keys(seed, site, 64))
-    return randomness.kept(images, units, randomness.dropout_cut(p)).numpy()
+    units = torch.from_numpy(randomness.unit_keys(seed, layer, 64))
+    return randomness.dropout_mask(images, units, randomness.dropout_threshold(p)).numpy()
 
 
 @pytest.mark.parametrize("p", [0.05, 0.5, 0.9])
@@ -19,7 +19,7 @@ def test_dropout_drops_each_unit_at_its_rate_and_independently(p):
     assert np.abs(np.corrcoef(kept.T) - np.eye(64)).max() < 0.08
 
 
-@pytest.mark.parametrize("change", ["seed", "epoch", "site"])
+@pytest.mark.parametrize("change", ["seed", "epoch", "layer"])
 def test_masks_are_unrelated_across(change):
     assert (mask(0.5) == mask(0.5, **{change: 2})).mean() == pytest.approx(0.5, abs=0.005)
 

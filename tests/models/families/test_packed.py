@@ -1,6 +1,7 @@
 """Each packed family against its plain module, and against itself in other packs."""
 
-import pytest
+from functools import cache
+
 import torch
 from plain import tensors, train_plain
 from torch import nn
@@ -18,7 +19,7 @@ from privtune.models.training.pack import initial_module
 from privtune.models.training.trainer import Training, train
 
 from support import small_dataset
-from training_support import KeyedDropout, assert_same_bits, assert_same_training
+from training_support import KeyedDropout, assert_same_bits, assert_same_training, in_each_form
 
 EXAMPLES = Examples.of(small_dataset(scenes=45), ["scenes"])
 
@@ -52,6 +53,7 @@ PACKS = {
 }
 
 
+@cache
 def train_alone(run):
     inputs, batch = prepare(run.config.features(), EXAMPLES), {}
     module = initial_module(run, inputs).double()
@@ -66,7 +68,7 @@ def train_alone(run):
     return train_plain(module, run, data, lambda epoch, at: batch.update(epoch=epoch, at=at))
 
 
-@pytest.mark.parametrize("name", PACKS)
+@in_each_form(PACKS, EXAMPLES)
 def test_each_member_trains_as_its_plain_module_does(name, device):
     for result in train(PACKS[name], EXAMPLES, device, torch.float64):
         plain = train_alone(result.run)
@@ -85,8 +87,8 @@ def test_a_graph_network_that_merges_equal_rows_trains_as_the_plain_loop_does():
     assert_same_training(result, train_alone(result.run))
 
 
-@pytest.mark.parametrize("name", PACKS)
-def test_a_run_has_the_same_bits_alone(name):
+@in_each_form(PACKS, EXAMPLES, gpu=False)
+def test_a_run_has_the_same_bits_alone(name, device):
     for result in train(PACKS[name], EXAMPLES):
         assert_same_bits(result, *train([result.run], EXAMPLES))
 
@@ -103,15 +105,18 @@ def test_a_pretrained_s2p_is_that_seeds_own_and_stays_frozen():
     assert torch.equal(gpa.weights["nodes.s2p.head.weight"], s2p.weights["head.weight"])
 
 
-RESUMED = PACKS | {
+RESUMED = {
+    **{name: PACKS[name] for name in ("ga-mlp", "gpa", "s2p")},
+    "sparse mlp": pack(MLP, {"depth": 1}, {}, {"depth": 2}),
     "mlp": pack(MLP, {"depth": 1}, {}, {"depth": 2}, dropout=0.3, batch_norm=True),
     "gnn": pack(GNN, dropout=0.2, batch_norm=True)[:1],
 }
 
 
-@pytest.mark.parametrize("name", ["mlp", "gnn", "ga-mlp", "gpa", "s2p"])
-def test_a_run_goes_on_from_its_checkpoint_in_another_pack_to_the_same_bits(name):
-    training = Training(runs := RESUMED[name], EXAMPLES)
+@in_each_form(RESUMED, EXAMPLES, gpu=False)
+def test_a_run_goes_on_from_its_checkpoint_in_another_pack_to_the_same_bits(name, device):
+    runs = RESUMED[name]
+    training = Training(runs, EXAMPLES)
     assert not [result for _ in range(3) for result in training.epoch()]
     saved = {run: checkpoint.to_bytes() for run, checkpoint in training.checkpoints()}
     for undisturbed in train(runs, EXAMPLES):

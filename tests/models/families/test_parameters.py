@@ -46,6 +46,7 @@ def test_the_count_is_the_papers(model, keys, count):
         assert config.size(EXAMPLES).weights == pytest.approx(count, rel=0.1)
 
 
+@pytest.mark.system
 def test_gip_takes_a_step_at_full_size():
     few = np.concatenate([np.flatnonzero(DEMO.labels == label)[:3] for label in (0, 1)])
     splits = np.full(len(DEMO.labels), -1, np.int8)

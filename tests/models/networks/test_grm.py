@@ -89,7 +89,15 @@ def node_by_node(model, prior, x):
 def test_the_model_is_its_equations(prior, change):
     torch.manual_seed(0)
     design = Design(
-        3, 2, 16, steps=3, attention=True, reshape=True, dropout=0.5, shared_reset=False
+        3,
+        2,
+        16,
+        steps=3,
+        attention=True,
+        reshape=True,
+        dropout=0.5,
+        shared_reset=False,
+        activation="relu",
     )
     model = GraphReasoning(dataclasses.replace(design, **change), PRIORS, prior).double().eval()
     for parameter in model.parameters():

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from privtune.models.training.measures import Confusion
+from privtune.models.training.measures import Confusion, best_logit_threshold
 
 
 def test_the_s2p_row_of_table_5():
@@ -26,3 +26,16 @@ def test_the_measures_are_scikit_learns(predicted):
     confusion = Confusion.of(labels, predicted)
     assert confusion.measures() == pytest.approx(expected)
     assert confusion.collapsed == (len(set(predicted)) == 1)
+
+
+@given(st.lists(st.integers(-4, 4), min_size=7, max_size=7))
+def test_the_tuned_threshold_is_the_best_point_of_scikit_learns_roc_curve(margins):
+    labels = np.array([1, 1, 1, 0, 0, 0, 0], np.int8)
+    margins = np.array(margins) + 0.5
+    false_positive_rate, recall, _ = metrics.roc_curve(labels, margins, drop_intermediate=False)
+    # The curve's two ends give all images one class. They are no candidates, unless 0 is there.
+    on_curve = ((recall + 1 - false_positive_rate) / 2)[1:-1]
+    best = max([*on_curve, metrics.balanced_accuracy_score(labels, margins > 0)])
+
+    threshold = best_logit_threshold(labels, margins)
+    assert metrics.balanced_accuracy_score(labels, margins > threshold) == pytest.approx(best)

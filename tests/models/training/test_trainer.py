@@ -5,6 +5,7 @@ import itertools
 import subprocess
 import sys
 import warnings
+from functools import cache
 
 import numpy as np
 import pytest
@@ -22,12 +23,13 @@ from privtune.models.training.packing import plan_packs
 from privtune.models.training.trainer import Training, train
 
 from support import ROOT, real_data, small_dataset
-from training_support import KeyedDropout, assert_same_bits, assert_same_training
+from training_support import KeyedDropout, assert_same_bits, assert_same_training, in_each_form
 
 EXAMPLES = Examples.of(small_dataset())
 """161 training images, so that the last batch of 40 has one."""
 
 
+@cache
 def train_alone(run):
     """Train the paper's MLP, written out with torch.nn."""
     config, batch = run.config, {}
@@ -36,7 +38,8 @@ def train_alone(run):
     layers, size = [nn.Flatten(), KeyedDropout(run, 0, batch)], inputs.rows[0].size
     for layer in range(config.depth):
         layers += [nn.Linear(size, config.width)]
-        layers += [nn.BatchNorm1d(config.width)] * config.batch_norm
+        if config.batch_norm:
+            layers += [nn.BatchNorm1d(config.width)]
         layers += [nn.ReLU(), KeyedDropout(run, layer + 1, batch)]
         size = config.width
     model = nn.Sequential(*layers, nn.Linear(size, 2)).double()
@@ -70,7 +73,7 @@ PACKS = {
 }
 
 
-@pytest.mark.parametrize("name", PACKS)
+@in_each_form(PACKS, EXAMPLES)
 def test_each_member_trains_as_it_would_alone(name, device):
     runs = PACKS[name]
     results = train(runs, EXAMPLES, device, torch.float64)
@@ -87,7 +90,7 @@ def test_each_member_trains_as_it_would_alone(name, device):
 
 
 class UnpackedMLP(MLP):
-    def stacking(self, examples):
+    def fast_forms(self, examples):
         return None
 
 
@@ -104,10 +107,8 @@ def test_the_seed_decides_the_dropout_of_an_unpacked_module():
     assert_same_bits(first[0], train(runs, EXAMPLES)[0])
 
 
-@pytest.mark.parametrize("name", PACKS)
+@in_each_form(PACKS, EXAMPLES, gpu=False)  # a GPU picks its kernels by the size of the pack
 def test_a_run_has_the_same_bits_in_any_pack(name, device):
-    if device != "cpu":
-        pytest.skip("a GPU picks its kernels by the size of the pack")
     runs = PACKS[name]
     together = train(runs, EXAMPLES)
     for others in ([0], [1], [2], [3], [3, 2, 0]):
@@ -175,7 +176,8 @@ def test_the_test_split_changes_nothing_but_the_test_measures():
 def test_a_tuned_threshold_is_the_best_on_validation():
     plain, tuned = train([Run(MLP(max_epochs=3, tune_threshold=t), 1) for t in (0, 1)], EXAMPLES)
     inputs = prepare(MLP().features(), EXAMPLES)
-    (module := MLP().build(inputs.encoder)).load_state_dict(tuned.weights)
+    module = MLP().build(inputs.encoder)
+    module.load_state_dict(tuned.weights)
     margins = module(torch.from_numpy(inputs.rows[inputs.val.rows])).diff()[:, 0].detach().numpy()
     best = max(balanced_accuracy_score(inputs.val.labels, margins > cut) for cut in margins)
     assert tuned.val.balanced_accuracy == pytest.approx(best)
@@ -202,6 +204,7 @@ def test_runs_that_differ_in_their_batches_are_refused():
         train([Run(MLP(batch_size=size), 1) for size in (10, 20)], EXAMPLES)
 
 
+@pytest.mark.system
 def test_the_papers_mlp_on_picalert_tags():
     folder = real_data("picalert-tags")
     dataset = import_tables(folder / "labels.csv", entities=folder / "entities.csv", out="data")

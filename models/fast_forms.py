@@ -1,0 +1,87 @@
+"""What a family and the trainer know of a fast form.
+
+A *pack* is a group of runs that train together. A *fast form* is a second implementation of a plain
+module that trains a whole pack at once. It declares which keys it supports, and every other
+configuration trains as its plain module.
+"""
+
+from collections.abc import Container, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from torch import nn
+
+from privtune.models.inputs.examples import Floats
+from privtune.models.inputs.features import Inputs
+
+Supported = Mapping[str, Container[Any]]
+"""The values that a fast form implements for each key. A key that is not listed is supported at
+its default alone."""
+
+
+class _AnyValue:
+    def __contains__(self, value: object) -> bool:
+        return True
+
+
+ANY: Container[Any] = _AnyValue()
+
+SHARED_KEYS: Supported = {
+    # The trainer and the inputs apply these outside the pack, so they hold for every form.
+    "max_epochs": ANY,
+    "normalize": ANY,
+    "top_entities": ANY,
+    "protocol": ANY,
+    "tune_threshold": ANY,
+    "schedule": ANY,
+    # Every fast form implements these itself.
+    "lr": ANY,
+    "batch_size": ANY,
+    "weight_decay": ANY,
+    "weighted_loss": ANY,
+    "optimizer": {"adam"},
+}
+
+
+class FastForm(Protocol):
+    """A factory of packs, with its declaration of what they implement."""
+
+    @property
+    def supported(self) -> Supported: ...
+
+    def runs_on(self, device: torch.device) -> bool: ...
+
+    def make_pack(
+        self,
+        modules: Mapping[Any, nn.Module],
+        inputs: Inputs,
+        device: torch.device,
+        dtype: torch.dtype,
+    ) -> Any:
+        """Return a `training.pack.Pack` that starts from the plain module of each `Run`."""
+
+
+class StackedForm(FastForm, Protocol):
+    """A fast form that runs on every device, and whose inputs the workers of a node can share."""
+
+    def lay_out(self, rows: Floats, /) -> tuple[Floats, ...]:
+        """Return the distinct inputs in the layout that the form reads."""
+
+
+@dataclass(frozen=True)
+class Stacking:
+    """The fast forms of a configuration, and which others it can share a pack with."""
+
+    net: StackedForm
+    key: Hashable
+    """It is equal for the configurations that one pack can hold together."""
+    floats: float
+    """About how many numbers a member works on in a step. It limits the size of a pack."""
+    compiled: FastForm | None = None
+    """A still faster form, which is preferred on the devices that it runs on."""
+
+    def form_for(self, device: torch.device) -> FastForm:
+        if self.compiled and self.compiled.runs_on(device):
+            return self.compiled
+        return self.net
