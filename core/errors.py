@@ -15,5 +15,5 @@ class InputError(PrivtuneError, ValueError):
 def suggest(word: str, known: Iterable[str]) -> str:
     """Return a sentence that names the closest known word, or all of them if none is close."""
     known = sorted(known)
-    close = difflib.get_close_matches(word.casefold(), known, n=1)
-    return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(known)}."
+    closest = difflib.get_close_matches(word.casefold(), known, n=1)
+    return f"Did you mean {closest[0]!r}?" if closest else f"Choose from: {', '.join(known)}."

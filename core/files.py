@@ -1,4 +1,4 @@
-"""Reading users' text files, and writing ours so that none is ever half there."""
+"""Reading users' text files, and writing ours so that none is ever left half written."""
 
 import json
 import os
@@ -18,22 +18,31 @@ MIB = 2**20
 
 def read_text(path: Path, max_bytes: int) -> str:
     """Return the text of a user's file in UTF-8, UTF-16 or Windows-1252, with accents composed."""
-    from bs4.dammit import UnicodeDammit  # here, so that stored datasets open without it
+    # The import is here so that stored datasets open without Beautiful Soup.
+    from bs4.dammit import UnicodeDammit
 
-    try:
-        too_large = (size := path.stat().st_size) > max_bytes
-        if not too_large:
-            with path.open("rb") as file:  # a pipe has no size until it is read
-                data = file.read(size or max_bytes + 1)
-            too_large = len(data) > max_bytes
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
-    if too_large:
-        raise InputError(f"{path}: larger than the limit of {max_bytes // MIB:,} MiB.")
+    data = _read_bytes(path, max_bytes)
     text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     if "\0" in text:
         raise InputError(f"{path}: not a text file. Save it as UTF-8 text.")
     return unicodedata.normalize("NFC", text)
+
+
+def _read_bytes(path: Path, max_bytes: int) -> bytes:
+    too_large = InputError(f"{path}: larger than the limit of {max_bytes // MIB:,} MiB.")
+    try:
+        size = path.stat().st_size
+        if size > max_bytes:
+            raise too_large
+        with path.open("rb") as file:
+            # A pipe reports the size 0, so it is read up to one byte past the limit.
+            data = file.read(size or max_bytes + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+
+    if len(data) > max_bytes:
+        raise too_large
+    return data
 
 
 @contextmanager
@@ -61,19 +70,21 @@ def write_bytes(path: Path, data: bytes) -> None:
 
 
 def cache_folder() -> Path:
+    """Return the folder for downloads and for local copies of folders on S3."""
     import pooch
 
     return Path(os.environ.get("PRIVTUNE_CACHE") or pooch.os_cache("privtune")).absolute()
 
 
 def visible_files(folder: Path) -> set[str]:
-    """Return the relative paths of the files at any depth, but for hidden ones."""
-    names = (
-        Path(inner, name).relative_to(folder)
-        for inner, _, files in os.walk(folder, followlinks=True)
-        for name in files
-    )
-    return {name.as_posix() for name in names if not any(p.startswith(".") for p in name.parts)}
+    """Return the relative paths of the files at any depth, except hidden ones."""
+    visible = set()
+    for parent, _, names in os.walk(folder, followlinks=True):
+        for name in names:
+            relative = Path(parent, name).relative_to(folder)
+            if not any(part.startswith(".") for part in relative.parts):
+                visible.add(relative.as_posix())
+    return visible
 
 
 def is_vacant(folder: Path) -> bool:
@@ -106,15 +117,22 @@ def spreadsheet_text(text: str) -> str:
 
 
 def read_manifest(path: Path, kind: str, newest: int) -> dict[str, Any]:
-    """Return the JSON manifest of a stored `kind` of thing, refusing a newer format."""
+    """Return a stored folder's JSON manifest.
+
+    Args:
+        kind: what the folder must hold, such as "dataset".
+        newest: the highest format version that the caller can read.
+    """
     try:
         manifest: dict[str, Any] = json.loads(path.read_bytes())
-        found, version = manifest["format"], int(manifest["format_version"])
+        format_name = manifest["format"]
+        version = int(manifest["format_version"])
     except (FileNotFoundError, NotADirectoryError):
         raise InputError(f"{path.parent}: not a privtune {kind}: it has no {path.name}.") from None
     except (OSError, ValueError, KeyError, TypeError, RecursionError):
         raise InputError(f"{path}: damaged, or not the manifest of a privtune {kind}.") from None
-    if found != f"privtune-{kind}":
+
+    if format_name != f"privtune-{kind}":
         raise InputError(f"{path}: not the manifest of a privtune {kind}.")
     if version > newest:
         raise InputError(

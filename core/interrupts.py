@@ -14,18 +14,21 @@ def deferred_interrupt() -> Iterator[threading.Event]:
     """
     requested = threading.Event()
 
-    def request(*_: object) -> None:
+    def request_stop(*_: object) -> None:
         if requested.is_set():
             raise KeyboardInterrupt
         requested.set()
 
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
-    before = {number: signal.signal(number, request) for number in numbers}
+    previous_handlers = {}
+    # Python lets only the main thread handle signals.
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            previous_handlers[number] = signal.signal(number, request_stop)
+
     try:
         yield requested
     finally:
-        for number, handler in before.items():
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)
     if requested.is_set():
         raise KeyboardInterrupt

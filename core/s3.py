@@ -6,11 +6,12 @@ import re
 import socket
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from pathlib import Path
+from typing import Any
 
 import boto3
 from boto3.exceptions import Boto3Error
@@ -18,145 +19,210 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from privtune.core.errors import InputError, PrivtuneError
-from privtune.core.files import visible_files
+from privtune.core.files import MIB, visible_files
 
 LEASE_SECONDS = 60
+_LEASE_FILE = ".lock"
 _THREADS = 8
-_TAKEN = ("PreconditionFailed", "ConditionalRequestConflict")
+_UPLOAD_PART_BYTES = 8 * MIB
+"""boto3 uploads a large file in parts of this size."""
+_CONFLICT_CODES = ("PreconditionFailed", "ConditionalRequestConflict")
+"""How S3 answers a conditional write when another process has written first."""
 
 
 class S3Folder:
-    """Its files are named relative to it. Hidden ones are left alone."""
+    """The objects below `s3://BUCKET/FOLDER`, named relative to it. Hidden ones are left alone.
+
+    Attributes:
+        cache_path: a relative path for a local copy, which differs between endpoints.
+    """
 
     def __init__(self, address: str) -> None:
-        self.address = address
-        self._bucket, _, key = address.removeprefix("s3://").partition("/")
-        if not re.fullmatch(r"[\w.-]+", self._bucket) or {"", ".", ".."} & set(key.split("/")):
+        bucket, _, key = address.removeprefix("s3://").partition("/")
+        has_bad_part = any(part in ("", ".", "..") for part in key.split("/"))
+        if has_bad_part or not re.fullmatch(r"[\w.-]+", bucket):
             raise InputError(f"{address}: write it as s3://BUCKET/FOLDER.")
-        self._prefix, self._lost = f"{key}/", False
+
+        self.address = address
+        self._bucket = bucket
+        self._prefix = f"{key}/"
+        self._lease_lost = False
+
         settings = Config(connect_timeout=5, retries={"mode": "standard"})
-        with self._plainly():
+        with self._plain_errors():
             self._client = boto3.Session().client("s3", config=settings)
-        endpoint = hashlib.sha256(self._client.meta.endpoint_url.encode()).hexdigest()[:8]
-        self.place = Path(endpoint, self._bucket, key)
+        endpoint_hash = hashlib.sha256(self._client.meta.endpoint_url.encode()).hexdigest()[:8]
+        self.cache_path = Path(endpoint_hash, bucket, key)
 
     def list(self) -> dict[str, str]:
-        """Return each file's ETag."""
-        with self._plainly():
-            pages = self._client.get_paginator("list_objects_v2")
-            found = {
-                entry["Key"].removeprefix(self._prefix): entry["ETag"].strip('"')
-                for page in pages.paginate(Bucket=self._bucket, Prefix=self._prefix)
-                for entry in page.get("Contents", ())
-            }
-        # This also keeps a name with `..` in it from leading out of a local copy.
-        return {n: tag for n, tag in found.items() if all(p[:1] not in "." for p in n.split("/"))}
+        """Return each file's ETag, which is S3's checksum of it."""
+        etags = {}
+        with self._plain_errors():
+            paginator = self._client.get_paginator("list_objects_v2")
+            for page in paginator.paginate(Bucket=self._bucket, Prefix=self._prefix):
+                for entry in page.get("Contents", ()):
+                    name = entry["Key"].removeprefix(self._prefix)
+                    if _is_visible(name):
+                        etags[name] = entry["ETag"].strip('"')
+        return etags
 
     def pull(self, folder: Path) -> None:
-        """Make `folder` a copy, with nothing else in it."""
-        there = self.list()
-        for name in visible_files(folder) - there.keys():
+        """Make `folder` a copy of this one. Its other visible files are deleted."""
+        remote_etags = self.list()
+        for name in visible_files(folder) - remote_etags.keys():
             (folder / name).unlink()
 
-        def get(name: str) -> None:
-            if _tag(folder / name) != there[name]:
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                self._client.download_file(self._bucket, self._prefix + name, str(folder / name))
+        def download_if_changed(name: str) -> None:
+            file = folder / name
+            if _local_etag(file) != remote_etags[name]:
+                file.parent.mkdir(parents=True, exist_ok=True)
+                self._client.download_file(self._bucket, self._prefix + name, str(file))
 
-        with self._plainly(), ThreadPoolExecutor(_THREADS) as pool:
-            list(pool.map(get, there))
+        with self._plain_errors(), ThreadPoolExecutor(_THREADS) as pool:
+            list(pool.map(download_if_changed, remote_etags))
 
     def push(self, folder: Path) -> None:
-        """Upload what differs. Manifests go last, since they say that the rest is there."""
-        there = self.list()
-        changed = {n for n in visible_files(folder) if _tag(folder / n) != there.get(n)}
+        """Upload the files of `folder` that are new or changed."""
+        remote_etags = self.list()
+        changed = {
+            name
+            for name in visible_files(folder)
+            if _local_etag(folder / name) != remote_etags.get(name)
+        }
+
+        # Manifests go last, because a reader takes them to mean that the other files are there.
         manifests = {name for name in changed if name.endswith(".json")}
         with ThreadPoolExecutor(_THREADS) as pool:
             for names in (changed - manifests, manifests):
                 list(pool.map(lambda name: self.put(name, folder / name), names))
 
     def put(self, name: str, file: Path) -> None:
-        if self._lost:
+        if self._lease_lost:
             raise PrivtuneError(f"{self.address}: another process has taken this folder over.")
-        with self._plainly():
+        with self._plain_errors():
             self._client.upload_file(str(file), self._bucket, self._prefix + name)
 
     def delete(self, name: str) -> None:
-        with self._plainly():
+        with self._plain_errors():
             self._client.delete_object(Bucket=self._bucket, Key=self._prefix + name)
 
     @contextmanager
     def leased(self, job: str, local: Path) -> Iterator[None]:
-        """Keep others from writing during the block. A lease that is not renewed runs out.
+        """Keep other processes from writing to this folder during the block.
+
+        A lease is a lock that expires unless it is renewed, so a dead process cannot keep it.
 
         Args:
-            local: a folder that the caller has locked. So a lease from there is a dead one.
+            job: what the refusal calls the other process's work, such as "search".
+            local: the local copy, which the caller has locked. No living process can then hold a
+                lease for the same copy, so such a lease is taken over at once.
         """
-        where = {"Bucket": self._bucket, "Key": f"{self._prefix}.lock"}
-        holder, done = [socket.gethostname(), str(local)], threading.Event()
+        holder = [socket.gethostname(), str(local)]
+        with self._plain_errors():
+            etag = self._acquire_lease(holder)
+        if etag is None:
+            raise InputError(
+                f"{self.address}: another {job} is running in this folder, or was within a minute."
+            )
 
-        def write(**condition: str) -> str:
-            body = json.dumps([*holder, uuid.uuid4().hex])
-            return str(self._client.put_object(**where, Body=body, **condition)["ETag"])
-
-        def renew(tag: str) -> None:
-            while not self._lost and not done.wait(LEASE_SECONDS / 6):
-                try:
-                    tag = write(IfMatch=tag)
-                except (BotoCoreError, ClientError) as error:
-                    self._lost = _code(error) in _TAKEN
-
-        refusal = InputError(
-            f"{self.address}: another {job} is running in this folder, or was within a minute."
-        )
-        with self._plainly():
-            try:
-                condition = {"IfNoneMatch": "*"}
-                with suppress(self._client.exceptions.NoSuchKey):
-                    held = self._client.get_object(**where)
-                    now = parsedate_to_datetime(held["ResponseMetadata"]["HTTPHeaders"]["date"])
-                    fresh = (now - held["LastModified"]).total_seconds() < LEASE_SECONDS
-                    if fresh and json.load(held["Body"])[:2] != holder:
-                        raise refusal
-                    condition = {"IfMatch": held["ETag"]}
-                renewer = threading.Thread(target=renew, args=[write(**condition)], daemon=True)
-            except ClientError as error:
-                raise (refusal if _code(error) in _TAKEN else error) from None
+        done = threading.Event()
+        renewer = threading.Thread(target=self._renew_lease, args=[holder, etag, done], daemon=True)
         renewer.start()
         try:
             yield
         finally:
             done.set()
             renewer.join()
-            if not self._lost:
-                with suppress(PrivtuneError):  # it runs out by itself
-                    self.delete(".lock")
+            if not self._lease_lost:
+                # A lease that cannot be deleted expires by itself.
+                with suppress(PrivtuneError):
+                    self.delete(_LEASE_FILE)
+
+    def _acquire_lease(self, holder: Sequence[str]) -> str | None:
+        """Return the new lease's ETag, or None if another process holds the lease."""
+        try:
+            lease = self._client.get_object(Bucket=self._bucket, Key=self._prefix + _LEASE_FILE)
+        except self._client.exceptions.NoSuchKey:
+            condition = {"IfNoneMatch": "*"}
+        else:
+            if _is_held_by_another(lease, holder):
+                return None
+            condition = {"IfMatch": lease["ETag"]}
+
+        # The write is conditional, so only one of two processes that get here together succeeds.
+        try:
+            return self._write_lease(holder, **condition)
+        except ClientError as error:
+            if _error_code(error) in _CONFLICT_CODES:
+                return None
+            raise
+
+    def _renew_lease(self, holder: Sequence[str], etag: str, done: threading.Event) -> None:
+        while not self._lease_lost and not done.wait(LEASE_SECONDS / 6):
+            try:
+                etag = self._write_lease(holder, IfMatch=etag)
+            except (BotoCoreError, ClientError) as error:
+                # Any other error may pass, so the next renewal tries again.
+                self._lease_lost = _error_code(error) in _CONFLICT_CODES
+
+    def _write_lease(self, holder: Sequence[str], **condition: str) -> str:
+        # The random part gives each write an ETag of its own.
+        body = json.dumps([*holder, uuid.uuid4().hex])
+        written = self._client.put_object(
+            Bucket=self._bucket, Key=self._prefix + _LEASE_FILE, Body=body, **condition
+        )
+        return str(written["ETag"])
 
     @contextmanager
-    def _plainly(self) -> Iterator[None]:
+    def _plain_errors(self) -> Iterator[None]:
+        """Turn boto3's errors into one message that names the address and the remedy."""
         try:
             yield
         except (Boto3Error, BotoCoreError, ClientError) as error:
-            if _code(error) == "NoSuchBucket":
+            if _error_code(error) == "NoSuchBucket":
                 raise InputError(f"{self.address}: no such bucket.") from None
-            cause = re.sub(r"://[^/\s]*@", "://", _code(error) or str(error))
+            # The endpoint's address may hold a password.
+            cause = re.sub(r"://[^/\s]*@", "://", _error_code(error) or str(error))
             raise PrivtuneError(
                 f"{self.address}: {cause}. Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and, "
                 "for storage other than Amazon's, AWS_ENDPOINT_URL."
             ) from None
 
 
-def _code(error: Exception) -> str:
+def _is_visible(name: str) -> bool:
+    # This also keeps a name with `..` or a leading slash from leading out of a local copy.
+    return all(part and not part.startswith(".") for part in name.split("/"))
+
+
+def _is_held_by_another(lease: dict[str, Any], holder: Sequence[str]) -> bool:
+    # The age is measured by the server's clock, because this machine's may differ.
+    now = parsedate_to_datetime(lease["ResponseMetadata"]["HTTPHeaders"]["date"])
+    age = now - lease["LastModified"]
+    if age.total_seconds() >= LEASE_SECONDS:
+        return False
+    host_and_folder = json.load(lease["Body"])[:2]
+    return bool(host_and_folder != list(holder))
+
+
+def _error_code(error: Exception) -> str:
     return str(error.response["Error"]["Code"]) if isinstance(error, ClientError) else ""
 
 
-def _tag(file: Path) -> str | None:
-    """Return the ETag that boto3's upload of a file gets: it sends large ones in parts of 8 MiB."""
+def _local_etag(file: Path) -> str | None:
+    """Return the ETag that `file` gets when boto3 uploads it, or None if there is no such file."""
     if not file.is_file():
         return None
+
+    digests = []
     with file.open("rb") as opened:
-        parts = [_md5(part) for part in iter(lambda: opened.read(8 * 2**20), b"")] or [_md5(b"")]
-    return f"{_md5(b''.join(parts)).hex()}-{len(parts)}" if parts[1:] else parts[0].hex()
+        while part := opened.read(_UPLOAD_PART_BYTES):
+            digests.append(_md5(part))
+
+    if not digests:
+        return _md5(b"").hex()
+    if len(digests) == 1:
+        return digests[0].hex()
+    return f"{_md5(b''.join(digests)).hex()}-{len(digests)}"
 
 
 def _md5(data: bytes) -> bytes:

@@ -16,20 +16,24 @@ if TYPE_CHECKING:
 
 
 def s3_address(location: object) -> str | None:
-    """Return `location` as an address if it is one. A `Path` drops one of the two slashes."""
-    found = re.fullmatch(r"s3:/+(.*?)/*", str(location), re.IGNORECASE)
-    return found and f"s3://{found[1]}"
+    """Return `location` as `s3://BUCKET/FOLDER`, or None if it is not on S3."""
+    # One slash is enough, because a `Path` drops the second.
+    match = re.fullmatch(r"s3:/+(.*?)/*", str(location), re.IGNORECASE)
+    return f"s3://{match[1]}" if match else None
 
 
 def shown(location: str | Path) -> str:
+    """Return a local path or an address on S3 as a message should show it."""
     return s3_address(location) or str(location)
 
 
 def readable(location: str | Path) -> Path:
     """Return a local folder with the content of `location`."""
-    if not (remote := _remote(location)):
+    remote = _s3_folder(location)
+    if remote is None:
         return Path(location)
-    folder = cache_folder() / "s3-read" / remote.place
+
+    folder = cache_folder() / "s3-read" / remote.cache_path
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):
         if not remote.list():
@@ -40,33 +44,42 @@ def readable(location: str | Path) -> Path:
 
 @contextmanager
 def writable(
-    location: str | Path, job: str, *marks: str
+    location: str | Path, job: str, *manifests: str
 ) -> Iterator[tuple[Path, "S3Folder | None"]]:
-    """Yield a local folder and, for an address, the folder on S3 that it is uploaded to at the end.
+    """Yield a local folder to write to, and the `S3Folder` behind it if `location` is on S3.
+
+    A folder on S3 is downloaded before the block and uploaded after it, even if the block fails.
 
     Args:
-        marks: files of which an S3 folder must have one, unless it is empty.
+        job: what a refusal calls the work of another process in the folder, such as "search".
+        manifests: a folder on S3 is refused unless it is empty or has one of these files.
     """
-    if not (remote := _remote(location)):
+    remote = _s3_folder(location)
+    if remote is None:
         yield Path(location), None
         return
-    if (there := remote.list()) and not there.keys() & marks:
+
+    existing = remote.list()
+    if existing and not any(name in existing for name in manifests):
         raise InputError(f"{remote.address}: holds something else. Choose another --out.")
-    folder = cache_folder() / "s3-write" / remote.place
+
+    folder = cache_folder() / "s3-write" / remote.cache_path
     with locked(folder, job, ".s3.lock"), remote.leased(job, folder):
         remote.pull(folder)
         try:
             yield folder, remote
         except BaseException:
-            with suppress(PrivtuneError):  # the first error is the one to tell
+            # A failed upload must not hide the error that ended the block.
+            with suppress(PrivtuneError):
                 remote.push(folder)
             raise
         remote.push(folder)
 
 
-def _remote(location: str | Path) -> "S3Folder | None":
-    if not (address := s3_address(location)):
+def _s3_folder(location: str | Path) -> "S3Folder | None":
+    address = s3_address(location)
+    if address is None:
         return None
-    from privtune.core.s3 import S3Folder  # boto3 is slow to import
+    from privtune.core.s3 import S3Folder  # boto3 is slow to import.
 
     return S3Folder(address)

@@ -11,11 +11,11 @@ from privtune.core.errors import InputError
 
 MAX_DEPTH = 20
 MAX_VALUES = 200_000
-"""With every alias written out."""
+"""An alias counts each time that it is used, so a small file cannot expand without limit."""
 
 
 class Text(str):
-    """A scalar that knows where it was written."""
+    """A scalar, with the file and line where it was written."""
 
     where: str
 
@@ -26,47 +26,56 @@ def located(value: object, otherwise: str) -> str:
 
 
 def fold(key: object) -> str:
-    """Return a key's one spelling: `Batch-Size` is `batch_size`."""
+    """Return the standard spelling of a key: `Batch-Size` becomes `batch_size`."""
     return "_".join(str(key).casefold().replace("-", " ").split())
 
 
 def parse(text: str, source: str) -> Any:
     """Return nested dicts and lists of `Text`, or None for an empty document."""
+    # YAML forbids tabs as indentation, and text from a web page brings non-breaking spaces.
+    text = text.expandtabs(4).replace("\xa0", " ")
+
     loader = None
     try:
-        loader = _Loader(text.expandtabs(4).replace("\xa0", " "), source)
+        loader = _Loader(text, source)
         root = loader.get_single_node()
     except yaml.MarkedYAMLError as error:
         where = loader.where(error.problem_mark) if loader else source
         raise InputError(f"{where}: not valid YAML: {error.problem}.") from None
     except yaml.YAMLError:
         raise InputError(f"{source}: not valid YAML: it has control characters.") from None
-    return None if root is None else loader.plain(root)
+    return None if root is None else loader.to_python(root)
 
 
 class _Loader(yaml.BaseLoader):
+    """Reads one document, within the limits on its depth and its size."""
+
     def __init__(self, text: str, source: str) -> None:
         super().__init__(text)
-        self._source, self._has_lines = source, "\n" in text
-        self._depth = self._values = 0
+        self._source = source
+        self._has_lines = "\n" in text
+        self._depth = 0
+        self._value_count = 0
 
     def where(self, mark: Any) -> str:
         return f"{self._source}, line {mark.line + 1}" if self._has_lines else self._source
 
     def compose_node(self, parent: Any, index: Any) -> Any:
+        # PyYAML recurses here, and would otherwise run out of stack on a deep document.
         self._depth += 1
         self._check_depth(self._depth)
         node = super().compose_node(parent, index)
         self._depth -= 1
         return node
 
-    def plain(self, node: yaml.Node, depth: int = 1) -> Any:
+    def to_python(self, node: yaml.Node, depth: int = 1) -> Any:
         self._check_depth(depth)
-        self._values += 1
-        if self._values > MAX_VALUES:
+        self._value_count += 1
+        if self._value_count > MAX_VALUES:
             raise InputError(f"{self._source}: more than the limit of {MAX_VALUES:,} values.")
+
         if isinstance(node, yaml.SequenceNode):
-            return [self.plain(item, depth + 1) for item in node.value]
+            return [self.to_python(item, depth + 1) for item in node.value]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, depth)
         text = Text(node.value)
@@ -74,20 +83,27 @@ class _Loader(yaml.BaseLoader):
         return text
 
     def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[Text, Any]:
-        inherited: dict[str, tuple[Text, Any]] = {}
+        # Both are indexed by the standard spelling, and keep the key as it was typed.
+        merged: dict[str, tuple[Text, Any]] = {}
         own: dict[str, tuple[Text, Any]] = {}
-        for pair in node.value:
-            key, value = (self.plain(part, depth + 1) for part in pair)
+
+        for key_node, value_node in node.value:
+            key = self.to_python(key_node, depth + 1)
+            value = self.to_python(value_node, depth + 1)
             if not isinstance(key, Text):
-                raise InputError(f"{self.where(pair[0].start_mark)}: a key must be a name.")
+                raise InputError(f"{self.where(key_node.start_mark)}: a key must be a name.")
+
             bases = value if isinstance(value, list) else [value]
             if key == "<<" and all(isinstance(base, dict) for base in bases):
-                inherited |= {fold(k): (k, v) for base in bases[::-1] for k, v in base.items()}
+                # YAML's merge key copies other mappings in. The first of them has priority.
+                for base in reversed(bases):
+                    merged |= {fold(name): (name, item) for name, item in base.items()}
             elif fold(key) in own:
                 raise InputError(f"{key.where}: the key {str(key)!r} is given twice.")
             else:
-                own[fold(key)] = key, value
-        return dict((inherited | own).values())
+                own[fold(key)] = (key, value)
+
+        return dict((merged | own).values())
 
     def _check_depth(self, depth: int) -> None:
         if depth > MAX_DEPTH:
