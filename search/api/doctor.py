@@ -14,6 +14,7 @@ from typing import Literal
 from privtune.core.errors import PrivtuneError
 from privtune.core.files import cache_folder
 from privtune.core.storage import s3_address
+from privtune.search.api import doctor_probes
 from privtune.search.tracking.settings import (
     is_tracking,
     mlflow_environment,
@@ -23,28 +24,30 @@ from privtune.search.tracking.settings import (
 )
 
 State = Literal["ok", "note", "problem"]
-_WEIGHTS = {"yolov8x.pt": "--detector", "resnet50_places365.pth.tar": "--scene-model"}
-_LITTLE_SPACE = 1e9
-_JOIN_SECONDS = 90
+_FLAG_OF_WEIGHTS = {"yolov8x.pt": "--detector", "resnet50_places365.pth.tar": "--scene-model"}
+_MIN_FREE_BYTES = 1e9
+_PROBE_SECONDS = 90
 
 
 @dataclass(frozen=True)
 class Check:
+    """The outcome of one check."""
+
     subject: str
     state: State
     """A note limits what can be done, and a problem stops a search."""
     finding: str
-    """With the remedy, where one is needed."""
+    """What was found, with the remedy where one is needed."""
 
 
 def doctor(*, address: str | None = None, out: str | Path = "runs") -> Iterator[Check]:
     """Check this machine's GPUs, weights, MLflow and `out`, and its Ray or that at `address`."""
     checks: dict[str, Callable[[], tuple[State, str]]] = {
-        "GPUs": _gpus,
-        "weights": _weights,
-        "Ray": lambda: _cluster(address) if address else _ray(),
-        "MLflow": _mlflow,
-        "storage": lambda: _storage(out),
+        "GPUs": _check_gpus,
+        "weights": _check_weights,
+        "Ray": lambda: _check_cluster(address) if address else _check_ray(),
+        "MLflow": _check_mlflow,
+        "storage": lambda: _check_storage(out),
     }
     for subject, check in checks.items():
         try:
@@ -53,29 +56,31 @@ def doctor(*, address: str | None = None, out: str | Path = "runs") -> Iterator[
             yield Check(subject, "problem", str(error))
 
 
-def _gpus() -> tuple[State, str]:
+def _check_gpus() -> tuple[State, str]:
     import torch
 
     if torch.cuda.is_available():
-        names = [torch.cuda.get_device_name(at) for at in range(torch.cuda.device_count())]
+        names = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
         try:
             torch.ones(2, device="cuda").sum().item()
         except RuntimeError as error:
             return "problem", f"{plain_cause(error)}. Install a torch built for {names[0]}."
         return "ok", ", ".join(names)
-    if shutil.which("nvidia-smi") and os.environ.get("CUDA_VISIBLE_DEVICES") != "":
-        fix = "Check `nvidia-smi` and the driver" if torch.version.cuda else "Install a CUDA build"
-        return (
-            "problem",
-            f"there is an NVIDIA driver, but torch {torch.__version__} finds no GPU. {fix}.",
-        )
+
+    gpus_are_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") == ""
+    if shutil.which("nvidia-smi") and not gpus_are_hidden:
+        finding = f"there is an NVIDIA driver, but torch {torch.__version__} finds no GPU."
+        if torch.version.cuda:
+            return "problem", f"{finding} Check `nvidia-smi` and the driver."
+        return "problem", f"{finding} Install a CUDA build."
     return "note", "none, so this machine trains on its CPUs."
 
 
-def _weights() -> tuple[State, str]:
+def _check_weights() -> tuple[State, str]:
     folder = cache_folder() / "weights"
-    if absent := [name for name in _WEIGHTS if not (folder / name).is_file()]:
-        flags = " and ".join(_WEIGHTS[name] for name in absent)
+    absent = [name for name in _FLAG_OF_WEIGHTS if not (folder / name).is_file()]
+    if absent:
+        flags = " and ".join(_FLAG_OF_WEIGHTS[name] for name in absent)
         return "note", (
             f"no {' and no '.join(absent)} in {folder}. `extract` downloads them. Without a "
             f"network, put them there, or name other weights with {flags}."
@@ -83,70 +88,87 @@ def _weights() -> tuple[State, str]:
     return "ok", f"the default detector and scene model are in {folder}"
 
 
-def _cluster(address: str) -> tuple[State, str]:
+def _check_cluster(address: str) -> tuple[State, str]:
     from privtune.cluster.submission import Submission
 
-    Submission(address)
+    Submission(address)  # This runs a job on the head, and compares the versions.
     return "ok", "the cluster takes jobs, and has the same privtune, Ray and Python"
 
 
-def _ray() -> tuple[State, str]:
-    code = (
-        "import ray\nfrom privtune.cluster.session import ray_session\n"
-        "with ray_session() as nodes:\n"
-        "    ray.get(ray.remote(num_cpus=0)(lambda: __import__('privtune.core') and 1).remote())\n"
-        "    print(f'a task ran. Nodes: {len(nodes)}, CPUs: {sum(n.cpus for n in nodes):g}, '\n"
-        "          f'GPUs: {sum(n.gpus for n in nodes):g}')"
-    )
+def _check_ray() -> tuple[State, str]:
     remedy = "Check RAY_ADDRESS and RAY_AUTH_TOKEN, and that RAY_TMPDIR or /tmp is writable."
-    return _in_a_process(code, dict(os.environ), remedy)
+    return _run_probe("ray", dict(os.environ), remedy)
 
 
-def _mlflow() -> tuple[State, str]:
+def _check_mlflow() -> tuple[State, str]:
     if not is_tracking():
         return "note", "off, since MLFLOW_TRACKING_URI is none."
-    if (file := sqlite_file(tracking_uri())) and not file.exists():
-        state, finding = _storage(file.parent)
-        return state, f"the first search will create {file}" if state == "ok" else finding
-    code = "import mlflow\nmlflow.search_experiments(max_results=1)\nprint('the store answers')"
+
+    file = sqlite_file(tracking_uri())
+    if file and not file.exists():
+        # Opening the store would create it, so only its folder is checked.
+        state, finding = _check_local_folder(file.parent)
+        if state == "ok":
+            finding = f"the first search will create {file}"
+        return state, finding
+
     remedy = "Check MLFLOW_TRACKING_URI, MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
-    return _in_a_process(code, mlflow_environment(), remedy)
+    return _run_probe("mlflow", mlflow_environment(), remedy)
 
 
-def _in_a_process(code: str, environment: dict[str, str], remedy: str) -> tuple[State, str]:
-    """Ray and MLflow can both wait for long on what is not there."""
-    command = [sys.executable, "-P", "-c", code]
+def _run_probe(name: str, environment: dict[str, str], remedy: str) -> tuple[State, str]:
+    """Run a probe of doctor_probes.py. Ray and MLflow both wait for minutes on a dead server."""
+    command = [sys.executable, "-P", "-m", doctor_probes.__name__, name]
     try:
         done = subprocess.run(
-            command, env=environment, capture_output=True, text=True, timeout=_JOIN_SECONDS
+            command, env=environment, capture_output=True, text=True, timeout=_PROBE_SECONDS
         )
     except subprocess.TimeoutExpired:
-        return "problem", f"no answer in {_JOIN_SECONDS} seconds. {remedy}"
-    if done.returncode:
-        lines = done.stderr.strip().splitlines() or ["it crashed"]
-        last = next(
-            (line for line in reversed(lines) if "Error" in line or "Exception" in line), lines[-1]
-        )
-        return "problem", f"{plain_cause(last.split(': ', 1)[-1]).rstrip('.')}. {remedy}"
+        return "problem", f"no answer in {_PROBE_SECONDS} seconds. {remedy}"
+
+    if done.returncode != 0:
+        return "problem", f"{_cause_of_failure(done.stderr)}. {remedy}"
     return "ok", done.stdout.strip().splitlines()[-1]
 
 
-def _storage(out: str | Path) -> tuple[State, str]:
-    if address := s3_address(out):
-        from privtune.core.s3 import S3Folder
+def _cause_of_failure(stderr: str) -> str:
+    """Return the message of the last exception in a process's output, or else its last line."""
+    lines = stderr.strip().splitlines() or ["it crashed"]
+    exception_lines = [line for line in lines if "Error" in line or "Exception" in line]
+    last_line = (exception_lines or lines)[-1]
+    without_class_name = last_line.split(": ", 1)[-1]
+    return plain_cause(without_class_name).rstrip(".")
 
-        folder, name = S3Folder(address), f".doctor-{uuid.uuid4().hex}"
-        folder.list()
-        with tempfile.NamedTemporaryFile() as empty:
-            folder.put(name, Path(empty.name))
-        folder.delete(name)
-        return "ok", f"{address} can be written"
-    path = Path(out).absolute()
-    there = next(parent for parent in (path, *path.parents) if parent.exists())
+
+def _check_storage(out: str | Path) -> tuple[State, str]:
+    if address := s3_address(out):
+        return _check_s3_folder(address)
+    return _check_local_folder(Path(out))
+
+
+def _check_s3_folder(address: str) -> tuple[State, str]:
+    from privtune.core.s3 import S3Folder
+
+    folder = S3Folder(address)
+    folder.list()
+
+    name = f".doctor-{uuid.uuid4().hex}"
+    with tempfile.NamedTemporaryFile() as empty:
+        folder.put(name, Path(empty.name))
+    folder.delete(name)
+    return "ok", f"{address} can be written"
+
+
+def _check_local_folder(folder: Path) -> tuple[State, str]:
+    # The check creates nothing, so it looks at the nearest folder that exists already.
+    folder = folder.absolute()
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
     try:
-        tempfile.TemporaryFile(dir=there).close()
+        tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
-        return "problem", f"{there} cannot be written: {error.strerror}. Choose another folder."
-    if (free := shutil.disk_usage(there).free) < _LITTLE_SPACE:
-        return "problem", f"{there} has {free / 1e6:,.0f} MB free. Make room, or choose another."
-    return "ok", f"{path} can be written, with {free / 1e9:,.0f} GB free"
+        return "problem", f"{nearest} cannot be written: {error.strerror}. Choose another folder."
+
+    free = shutil.disk_usage(nearest).free
+    if free < _MIN_FREE_BYTES:
+        return "problem", f"{nearest} has {free / 1e6:,.0f} MB free. Make room, or choose another."
+    return "ok", f"{folder} can be written, with {free / 1e9:,.0f} GB free"

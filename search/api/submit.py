@@ -36,23 +36,28 @@ def submit(
 
     The other arguments are those of `run`. A relative `out` is on the cluster's head.
     """
+    # These calls raise the errors that the job would raise, before anything is sent.
     Request(workers, cpus_per_pack, gpus_per_pack)
     check_name(register)
-    checked = load_spec(
+    loaded_spec = load_spec(
         spec, seeds, overrides, trials=trials, time=time, racing=racing, folds=folds
     )
     if not s3_address(data) and Path(data).exists():
-        examples_for(checked, open_dataset(data))
+        examples_for(loaded_spec, open_dataset(data))
 
-    job = Submission(address, [data])
-    for name, text in checked.space.code:
-        job.add(f"code/{name}", text.encode())
+    submission = Submission(address, [data])
+    for name, text in loaded_spec.space.code:
+        submission.add(f"code/{name}", text.encode())
+    spec_file = submission.add("spec.yaml", loaded_spec.to_yaml().encode())
+    if not is_built_in(data):
+        data = submission.reach(data, "data", DATASET_FILES)
+
     flags = {
-        "data": data if is_built_in(data) else job.reach(data, "data", DATASET_FILES),
+        "data": data,
         "workers": workers,
         "cpus_per_pack": cpus_per_pack,
         "gpus_per_pack": gpus_per_pack,
         "register": register,
     }
-    words = ["run", job.add("spec.yaml", checked.to_yaml().encode())]
-    return job.start(checked.name, words, out or default_out(checked.name), flags)
+    out = out or default_out(loaded_spec.name)
+    return submission.start(loaded_spec.name, ["run", spec_file], out, flags)
