@@ -10,6 +10,8 @@ import typer
 from privtune.cli import data, extract, jobs, search, winner
 from privtune.core.errors import InputError, PrivtuneError
 
+_TYPER_STATUS_FOR_CTRL_C = 130
+
 app = typer.Typer(
     help="Hyperparameter search, with error bars, for image privacy models.",
     no_args_is_help=True,
@@ -19,38 +21,49 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.add_typer(data.app, name="data")
-for command in (
-    *(extract.extract, search.run, search.reproduce, search.report),
-    *(winner.predict, winner.explain, search.ui, jobs.doctor),
-):
-    app.command()(command)
+app.command()(extract.extract)
+app.command()(search.run)
+app.command()(search.reproduce)
+app.command()(search.report)
+app.command()(winner.predict)
+app.command()(winner.explain)
+app.command()(search.ui)
+app.command()(jobs.doctor)
+# `submit` passes the options that it does not know to the command that it submits.
 app.command(context_settings={"ignore_unknown_options": True})(jobs.submit)
 app.add_typer(jobs.app, name="jobs")
 
 
-class _Notices(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        from privtune.cli.terminal import complain
+class _TerminalHandler(logging.Handler):
+    """Prints the library's log messages as plain lines on standard error."""
 
-        complain("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage())
+    def emit(self, record: logging.LogRecord) -> None:
+        from privtune.cli.terminal import print_stderr
+
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print_stderr(prefix + record.getMessage())
 
 
 def main() -> None:
     """Exit with 0 when done, 2 on bad input and 1 on anything else."""
     log = logging.getLogger("privtune")
     log.setLevel(logging.INFO)
-    log.addHandler(_Notices())
+    log.addHandler(_TerminalHandler())
     log.propagate = False
+
+    # A terminal that lacks a character such as ± must not end the command.
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+
     # Imports make millions of lasting objects, which the collector would walk again and again.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+
     try:
         app()
     except SystemExit as stop:
-        sys.exit(1 if stop.code == 130 else stop.code)  # Typer's status for Ctrl-C
+        sys.exit(1 if stop.code == _TYPER_STATUS_FOR_CTRL_C else stop.code)
     except (PrivtuneError, OSError) as error:
-        from privtune.cli.terminal import complain
+        from privtune.cli.terminal import print_stderr
 
-        complain(f"Error: {error}")
+        print_stderr(f"Error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -49,8 +49,13 @@ def import_(
     from privtune.cli.dataset_output import print_dataset
     from privtune.features import dataset_stats, import_tables
 
-    columns = {"image": image_column, "label": label_column, "split": split_column}
-    columns |= {"entity": entity_column, "confidence": confidence_column}
+    columns = {
+        "image": image_column,
+        "label": label_column,
+        "split": split_column,
+        "entity": entity_column,
+        "confidence": confidence_column,
+    }
     dataset = import_tables(
         labels,
         out=out,
@@ -75,7 +80,8 @@ def demo(
     from privtune.features import dataset_stats, demo_dataset, save_dataset
 
     dataset = demo_dataset(size)
-    print_dataset(dataset_stats(dataset), save_dataset(dataset, out))
+    folder = save_dataset(dataset, out)
+    print_dataset(dataset_stats(dataset), folder)
 
 
 @app.command()
@@ -114,9 +120,10 @@ def stats(
     dataset = open_dataset(data)
     if figure:
         draw_stats(dataset, figure)
-    figures = dataset_stats(dataset)
+
+    statistics = dataset_stats(dataset)
     if as_json:
-        print(json.dumps(figures, indent=2))
+        print(json.dumps(statistics, indent=2))
     else:
-        print_dataset(figures)
-        print_charts(figures)
+        print_dataset(statistics)
+        print_charts(statistics)

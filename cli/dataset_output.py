@@ -1,7 +1,7 @@
 """What the commands that make or describe a dataset print."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from privtune.cli.live import time_left
-from privtune.cli.terminal import literal, out, say, table
+from privtune.cli.terminal import escape, print_stdout, stdout, table
+from privtune.cluster.progress import JobProgress
 from privtune.core.storage import shown
 from privtune.features import Extraction, ExtractionProgress, dataset_stats
 from privtune.features.extraction.api import SKIPPED_FILE
@@ -18,63 +19,84 @@ from privtune.features.figures import StackedBars, charts
 
 _BAR_WIDTH = 24
 _SHADES = "█▒░"
+_TOP_REASONS = 10
 
 
 def print_dataset(stats: Mapping[str, Any], written_to: Path | None = None) -> None:
-    say(
-        f"{stats['name']}{' (synthetic data)' * stats['synthetic']}: {stats['images']:,} images, "
-        f"{stats['entities']:,} entities, {stats['scenes']:,} scenes. "
-        + (
-            f"The positive class is {stats['positive']}."
-            if stats["positive"]
-            else "It has no labels."
-        )
-    )
+    name = f"{stats['name']} (synthetic data)" if stats["synthetic"] else stats["name"]
+    counts = ", ".join(f"{stats[kind]:,} {kind}" for kind in ("images", "entities", "scenes"))
+    positive = stats["positive"]
+    labels = f"The positive class is {positive}." if positive else "It has no labels."
+    print_stdout(f"{name}: {counts}. {labels}")
+
     if stats["splits"]:
         sizes = table("split", *stats["splits"]["train"])
         for split, classes in stats["splits"].items():
             sizes.add_row(split, *(f"{count:,}" for count in classes.values()))
-        out.print(sizes)
-    say(f"Fingerprint: {stats['fingerprint']}")
+        stdout.print(sizes)
+
+    print_stdout(f"Fingerprint: {stats['fingerprint']}")
     if written_to:
-        say(f"Written to:  {written_to}")
+        print_stdout(f"Written to:  {written_to}")
 
 
 def print_charts(stats: Mapping[str, Any]) -> None:
     for chart in charts(stats):
-        say(f"\n{chart.title}")
-        out.print(_bars(chart))
+        print_stdout(f"\n{chart.title}")
+        stdout.print(_chart_as_table(chart))
 
 
-def _bars(chart: StackedBars) -> Table:
-    names = next(iter(chart.bars.values()))
-    legend = (f"{shade} {literal(name)}" for shade, name in zip(_SHADES, names, strict=False))
-    grid = table("", "images", "", *legend)
-    grid.columns[2].max_width = None
+def _chart_as_table(chart: StackedBars) -> Table:
+    part_names = next(iter(chart.bars.values()))
+    legend = [f"{shade} {escape(name)}" for shade, name in zip(_SHADES, part_names, strict=False)]
+    rows = table("", "images", "", *legend)
+    bar_column = rows.columns[2]
+    bar_column.max_width = None
+
     for name, parts in chart.bars.items():
-        total, bar = sum(parts.values()), Text()
-        for shade, colour, end in zip(
-            _SHADES, chart.colours, accumulate(parts.values()), strict=False
-        ):
-            bar.append(shade * (round(_BAR_WIDTH * end / total) - len(bar)), colour)
-        grid.add_row(name, f"{total:,}", bar, *(f"{count / total:.0%}" for count in parts.values()))
-    return grid
+        counts = list(parts.values())
+        total = sum(counts)
+        shares = [f"{count / total:.0%}" for count in counts]
+        rows.add_row(name, f"{total:,}", _stacked_bar(counts, chart.colours), *shares)
+    return rows
 
 
-def extraction_status(progress: ExtractionProgress) -> tuple[list[str], float]:
+def _stacked_bar(counts: Sequence[int], colours: Sequence[str]) -> Text:
+    bar = Text()
+    for shade, colour, running_total in zip(_SHADES, colours, accumulate(counts), strict=False):
+        # Rounding where each part ends, and not its width, gives every bar the same length.
+        end = round(_BAR_WIDTH * running_total / sum(counts))
+        bar.append(shade * (end - len(bar)), colour)
+    return bar
+
+
+def extraction_status(progress: ExtractionProgress) -> JobProgress:
     state = "loading the models"
     if progress.seconds_left is not None:
         state = f"{progress.photos_per_second:.1f} per second, {time_left(progress.seconds_left)}"
     line = f"{progress.photos_done:,}/{progress.photos_total:,} photos, {state}."
-    return [line], progress.photos_done / progress.photos_total
+    fraction = progress.photos_done / progress.photos_total
+    return JobProgress(progress.photos_done, progress.photos_total, fraction, [line])
 
 
 def print_extraction(extraction: Extraction, folder: Path) -> None:
     print_dataset(dataset_stats(extraction.dataset), folder)
-    if computed := ", ".join(f"{stage} {n:,}" for stage, n in extraction.computed.items()):
-        say(f"Photos computed now: {computed}")
+    if extraction.computed:
+        stages = ", ".join(f"{stage} {count:,}" for stage, count in extraction.computed.items())
+        print_stdout(f"Photos computed now: {stages}")
     if extraction.skipped:
-        say(f"Skipped {len(extraction.skipped):,}, all listed in {shown(folder / SKIPPED_FILE)}:")
-        example = {reason: image for image, reason in reversed(extraction.skipped)}
-        for reason, count in Counter(reason for _, reason in extraction.skipped).most_common(10):
-            say(f"  {count:,} × {reason} ({example[reason]}{', …' * (count > 1)})")
+        _print_skipped(extraction, folder)
+
+
+def _print_skipped(extraction: Extraction, folder: Path) -> None:
+    list_file = shown(folder / SKIPPED_FILE)
+    print_stdout(f"Skipped {len(extraction.skipped):,}, all listed in {list_file}:")
+
+    first_image: dict[str, str] = {}
+    for image, reason in extraction.skipped:
+        first_image.setdefault(reason, image)
+
+    reasons = Counter(reason for _, reason in extraction.skipped)
+    for reason, count in reasons.most_common(_TOP_REASONS):
+        more = ", …" if count > 1 else ""
+        print_stdout(f"  {count:,} × {reason} ({first_image[reason]}{more})")

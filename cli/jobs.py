@@ -15,7 +15,7 @@ _ADDRESS = typer.Option(
 )
 Address = Annotated[str, _ADDRESS]
 Id = Annotated[str, typer.Argument(metavar="ID", help="As `submit` printed it.")]
-_COMMANDS = ("run", "reproduce", "extract")
+_SUBMITTABLE_COMMANDS = ("run", "reproduce", "extract")
 
 
 def submit(
@@ -29,31 +29,29 @@ def submit(
     ] = False,
 ) -> None:
     """Start a search or an extraction on a cluster. The last line is the job's id."""
-    from privtune.cli.terminal import complain, say
-    from privtune.cluster import Jobs
+    from privtune.cli.terminal import print_stdout
     from privtune.core.errors import InputError, suggest
 
-    if (name := words[0]) not in _COMMANDS:
-        raise InputError(f"submit {name}: no such job. {suggest(name, _COMMANDS)}")
-    root: Any = context.find_root()
-    options = root.command.get_command(root, name).make_context(name, words[1:], root).params
-    job = _submit(name, address, dict(options))
-    say(f"Submitted {job.name}. Its folder is {job.out}")
+    name, *arguments = words
+    if name not in _SUBMITTABLE_COMMANDS:
+        raise InputError(f"submit {name}: no such job. {suggest(name, _SUBMITTABLE_COMMANDS)}")
+
+    job = _submit(name, address, _parse_arguments(context, name, arguments))
+    print_stdout(f"Submitted {job.name}. Its folder is {job.out}")
     if name != "extract":
-        say(f"MLflow: {_tracked_at(job)}")
+        print_stdout(f"MLflow: {_describe_mlflow(job)}")
+
     if wait:
-        try:
-            for piece in Jobs(address).follow(job.id):
-                for line in piece.splitlines():
-                    complain(line)
-        except KeyboardInterrupt:
-            complain("The job goes on. `privtune jobs stop` stops it.")
-            raise
-        finally:
-            say(job.id)
-        job = Jobs(address).status(job.id)
-        raise typer.Exit(0 if job.status == "SUCCEEDED" else 2 if job.exit_status == 2 else 1)
-    say(job.id)
+        job = _follow(job, address)
+        raise typer.Exit(_exit_status(job))
+    print_stdout(job.id)
+
+
+def _parse_arguments(context: typer.Context, name: str, arguments: list[str]) -> dict[str, Any]:
+    """Parse `arguments` as the command `privtune NAME` does, without running that command."""
+    root: Any = context.find_root()
+    command = root.command.get_command(root, name)
+    return dict(command.make_context(name, arguments, root).params)
 
 
 def _submit(command: str, address: str, options: dict[str, Any]) -> "Job":
@@ -64,19 +62,48 @@ def _submit(command: str, address: str, options: dict[str, Any]) -> "Job":
 
         columns = {name: options.pop(f"{name}_column") for name in ("image", "label", "split")}
         return submit_extraction(address=address, columns=columns, **options)
+
     from privtune import search
     from privtune.search.spec.loading import parse_overrides
     from privtune.search.spec.recipes import recipe_path
 
     if command == "reproduce":
-        if options.pop("print_") or not (options["recipe"] and options["data"]):
+        recipe = options.pop("recipe")
+        print_only = options.pop("print_")
+        if print_only or not recipe or not options["data"]:
             raise InputError("submit reproduce: name a recipe, and its data with --data.")
-        options["spec"] = recipe_path(options.pop("recipe"))
+        options["spec"] = recipe_path(recipe)
+
     overrides = parse_overrides(options.pop("settings") or [])
     return search.submit(address=address, overrides=overrides, **options)
 
 
-def _tracked_at(job: "Job") -> str:
+def _follow(job: "Job", address: str) -> "Job":
+    """Print the job's log as it grows and then its id. Return the job as it has ended."""
+    from privtune.cli.terminal import print_stderr, print_stdout
+    from privtune.cluster import Jobs
+
+    jobs = Jobs(address)
+    try:
+        for piece in jobs.follow(job.id):
+            for line in piece.splitlines():
+                print_stderr(line)
+    except KeyboardInterrupt:
+        print_stderr("The job goes on. `privtune jobs stop` stops it.")
+        raise
+    finally:
+        print_stdout(job.id)
+    return jobs.status(job.id)
+
+
+def _exit_status(job: "Job") -> int:
+    """Return 0 if the job succeeded, 2 if it refused its input, and otherwise 1."""
+    if job.status == "SUCCEEDED":
+        return 0
+    return 2 if job.exit_status == 2 else 1
+
+
+def _describe_mlflow(job: "Job") -> str:
     if job.mlflow.startswith(("http://", "https://")):
         return f"{job.mlflow.rstrip('/')}/#/experiments"
     return "off" if job.mlflow.casefold() == "none" else f"{job.mlflow}, on the cluster's head"
@@ -85,27 +112,32 @@ def _tracked_at(job: "Job") -> str:
 @app.command("list")
 def list_(address: Address) -> None:
     """List privtune's jobs, the newest last."""
-    from privtune.cli.terminal import say
+    from privtune.cli.terminal import print_stdout
     from privtune.cluster import Jobs
 
-    for job in (jobs := Jobs(address).list()):
-        say(f"{job.id}  {job.status:10} {job.submitted.astimezone():%Y-%m-%d %H:%M}  {job.name}")
+    jobs = Jobs(address).list()
+    for job in jobs:
+        print_stdout(
+            f"{job.id}  {job.status:10} {job.submitted.astimezone():%Y-%m-%d %H:%M}  {job.name}"
+        )
     if not jobs:
-        say("No job of privtune yet.")
+        print_stdout("No job of privtune yet.")
 
 
 @app.command()
 def status(id_: Id, address: Address) -> None:
     """Show a job's state, the runs done and the best so far."""
-    from privtune.cli.terminal import say
+    from privtune.cli.terminal import print_stdout
     from privtune.cluster import Jobs
 
-    job = (jobs := Jobs(address)).status(id_)
-    say(f"{job.id}: {job.status}, {job.name}")
-    say(jobs.progress(id_) or "No progress yet.")
+    jobs = Jobs(address)
+    job = jobs.status(id_)
+    print_stdout(f"{job.id}: {job.status}, {job.name}")
+    print_stdout(jobs.progress(id_) or "No progress yet.")
     if job.status == "FAILED":
-        say("".join(jobs.logs(id_).strip().splitlines()[-1:]))
-    say(f"Folder: {job.out}\nMLflow: {_tracked_at(job)}")
+        _, _, last_line = jobs.logs(id_).strip().rpartition("\n")
+        print_stdout(last_line)
+    print_stdout(f"Folder: {job.out}\nMLflow: {_describe_mlflow(job)}")
 
 
 @app.command()
@@ -115,21 +147,23 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", help="Go on until it ends.")] = False,
 ) -> None:
     """Print a job's output."""
-    from privtune.cli.terminal import say
+    from privtune.cli.terminal import print_stdout
     from privtune.cluster import Jobs
 
-    for piece in Jobs(address).follow(id_) if follow else [Jobs(address).logs(id_)]:
+    jobs = Jobs(address)
+    pieces = jobs.follow(id_) if follow else [jobs.logs(id_)]
+    for piece in pieces:
         for line in piece.splitlines():
-            say(line)
+            print_stdout(line)
 
 
 @app.command()
 def stop(id_: Id, address: Address) -> None:
     """Stop a job. Submitting it again resumes it."""
-    from privtune.cli.terminal import say
+    from privtune.cli.terminal import print_stdout
     from privtune.cluster import Jobs
 
-    say(f"{id_}: {Jobs(address).stop(id_).status}")
+    print_stdout(f"{id_}: {Jobs(address).stop(id_).status}")
 
 
 @app.command()
@@ -141,13 +175,16 @@ def pull(
     ] = None,
 ) -> None:
     """Copy a job's folder to this machine."""
-    from privtune.cli.terminal import say
+    from privtune.cli.terminal import print_stdout
     from privtune.cluster import Jobs
 
-    folder = Jobs(address).pull(id_, out)
-    say(f"Pulled to {folder}")
-    if Jobs(address).status(id_).status != "SUCCEEDED" and (folder / "search.json").exists():
-        say(f"The job is unfinished. `privtune report {folder}` shows the runs so far.")
+    jobs = Jobs(address)
+    folder = jobs.pull(id_, out)
+    print_stdout(f"Pulled to {folder}")
+
+    is_search = (folder / "search.json").exists()
+    if is_search and jobs.status(id_).status != "SUCCEEDED":
+        print_stdout(f"The job is unfinished. `privtune report {folder}` shows the runs so far.")
 
 
 def doctor(
@@ -156,10 +193,11 @@ def doctor(
 ) -> None:
     """Check GPUs, weights, Ray, MLflow and storage, and say how to fix what is wrong."""
     from privtune import search
-    from privtune.cli.terminal import say
+    from privtune.cli.terminal import print_stdout
 
-    problems = 0
+    has_problem = False
     for check in search.doctor(address=address, out=out):
-        say(f"{check.state:9}{check.subject}: {check.finding}")
-        problems += check.state == "problem"
-    raise typer.Exit(min(1, problems))
+        print_stdout(f"{check.state:9}{check.subject}: {check.finding}")
+        if check.state == "problem":
+            has_problem = True
+    raise typer.Exit(1 if has_problem else 0)

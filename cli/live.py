@@ -10,57 +10,73 @@ from rich.console import Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 
-from privtune.cli.terminal import complain, err
+from privtune.cli.terminal import print_stderr, stderr
+from privtune.cluster.progress import JobProgress, publish
 
-_T = TypeVar("_T")
+_Event = TypeVar("_Event")
 _LOG_SECONDS = 10
 
 
 @contextmanager
 def live_progress(
-    describe: Callable[[_T], tuple[list[str], float]], units: str | None = None
-) -> Iterator[Callable[[_T], None]]:
-    """Yield a function that redraws a terminal, or adds a line to a log every ten seconds.
+    describe: Callable[[_Event], JobProgress], units: str | None = None
+) -> Iterator[Callable[[_Event], None]]:
+    """Yield a callback that redraws a terminal, or adds a line to a log every ten seconds.
 
     Args:
-        describe: gives the lines for a moment, and the fraction done.
-        units: what is kept if the user stops the command.
+        describe: turns the callback's argument into what is shown.
+        units: what the command keeps if the user stops it, such as "runs".
     """
-    last, unsaid = -math.inf, list[str]()
-
-    def show(moment: _T) -> None:
-        nonlocal last, unsaid
-        lines, fraction = describe(moment)
-        if err.is_interactive:
-            live.update(Group(*lines, ProgressBar(1, fraction, width=60)))
-        elif time.monotonic() - last >= _LOG_SECONDS:
-            last, unsaid = time.monotonic(), []
-            complain("  ".join(lines))
-        else:
-            unsaid = lines
-
-    live = Live(console=err, transient=True)
+    display = _progress_bar() if stderr.is_interactive else _progress_log()
     try:
-        if err.is_interactive:
-            live.start()
-        try:
-            yield show
-        finally:
-            if unsaid:  # `jobs status` shows a log's last such line
-                complain("  ".join(unsaid))
+        with display as show:
+            yield lambda event: show(describe(event))
     except KeyboardInterrupt:
         kept = f" Finished {units} are kept, and the same command does the rest." if units else ""
-        complain(f"Stopped.{kept}")
+        print_stderr(f"Stopped.{kept}")
         raise
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[JobProgress], None]]:
+    def show(progress: JobProgress) -> None:
+        bar = ProgressBar(total=1, completed=progress.fraction, width=60)
+        live.update(Group(*progress.lines, bar))
+
+    with Live(console=stderr, transient=True) as live:
+        yield show
+
+
+@contextmanager
+def _progress_log() -> Iterator[Callable[[JobProgress], None]]:
+    last_report = -math.inf
+    unreported: JobProgress | None = None
+
+    def show(progress: JobProgress) -> None:
+        nonlocal last_report, unreported
+        if time.monotonic() - last_report < _LOG_SECONDS:
+            unreported = progress
+            return
+        last_report = time.monotonic()
+        unreported = None
+        _report(progress)
+
+    try:
+        yield show
     finally:
-        live.stop()
+        # The final state is always reported, because `jobs status` shows it from then on.
+        if unreported is not None:
+            _report(unreported)
+
+
+def _report(progress: JobProgress) -> None:
+    print_stderr(progress.text)
+    publish(progress)
 
 
 def time_left(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
-    return (
-        f"about {hours}:{minutes:02}:{seconds:02} left"
-        if hours
-        else f"about {minutes}:{seconds:02} left"
-    )
+    if hours:
+        return f"about {hours}:{minutes:02}:{seconds:02} left"
+    return f"about {minutes}:{seconds:02} left"

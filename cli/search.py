@@ -55,7 +55,8 @@ def run(
     register: Register = None,
 ) -> None:
     """Run a search from a spec, or resume it."""
-    _search(**locals())
+    # At this point the local variables are exactly the arguments.
+    _run_search(**locals())
 
 
 def reproduce(
@@ -79,21 +80,25 @@ def reproduce(
     ] = False,
 ) -> None:
     """Run one of the papers' experiments, or resume it."""
-    options = {name: value for name, value in locals().items() if name not in ("recipe", "print_")}
+    # At this point the local variables are exactly the arguments.
+    options = dict(locals())
+    del options["recipe"], options["print_"]
+
     from privtune.core.errors import InputError
     from privtune.search.spec.recipes import describe, recipe_path, recipes
 
     if recipe is None:
-        print(*(f"{name:19}{describe(path)}" for name, path in recipes().items()), sep="\n")
+        for name, path in recipes().items():
+            print(f"{name:19}{describe(path)}")
     elif print_:
         print(recipe_path(recipe).read_text(encoding="utf-8"), end="")
     elif data is None:
         raise InputError(f"{recipe}: say what to run it on with --data, such as --data demo.")
     else:
-        _search(recipe_path(recipe), **options)
+        _run_search(recipe_path(recipe), **options)
 
 
-def _search(spec: Path, settings: list[str] | None, **options: Any) -> None:
+def _run_search(spec: Path, settings: list[str] | None, **options: Any) -> None:
     from privtune import search
     from privtune.cli.live import live_progress
     from privtune.cli.search_output import print_search, search_status
@@ -124,15 +129,17 @@ def ui(
     import contextlib
     import signal
 
-    from privtune.cli.terminal import say
+    from privtune.cli.terminal import print_stdout
     from privtune.search import serve_ui
 
-    for number in (signal.SIGTERM, signal.SIGHUP):  # so that the server ends with this command
+    # These signals are made to act like Ctrl-C, so that the server ends with this command.
+    for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
+
     with contextlib.suppress(KeyboardInterrupt), serve_ui(port) as served:
-        say(f"MLflow is at {served.address}  (Ctrl-C stops it)")
+        print_stdout(f"MLflow is at {served.address}  (Ctrl-C stops it)")
         if served.latest:
-            say(f"The latest search is “{served.latest}”:")
+            print_stdout(f"The latest search is “{served.latest}”:")
         for view, link in served.links.items():
-            say(f"  {view + ':':9}{link}")
+            print_stdout(f"  {view + ':':9}{link}")
         signal.pause()

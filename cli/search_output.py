@@ -1,18 +1,24 @@
 """What the commands that run a search print."""
 
 from privtune.cli.live import time_left
-from privtune.cli.terminal import complain, literal, out, say, table
+from privtune.cli.terminal import escape, print_stderr, print_stdout, stdout, table
+from privtune.cluster.progress import JobProgress
 from privtune.search import Progress, SearchResult
 from privtune.search.reporting.findings import noise_findings, variance_shares
 from privtune.search.reporting.text import shown_metrics, with_spread
 from privtune.search.tracking.settings import plain_cause, tracking_uri
 
 _TOP_ROWS = 5
+_TOP_METRICS = 3
+_TOP_SHARES = 4
+_TOP_ERRORS = 6
 
 
-def search_status(progress: Progress) -> tuple[list[str], float]:
+def search_status(progress: Progress) -> JobProgress:
     count = f"{progress.runs_done}/{progress.runs_total} runs"
-    count += " on synthetic data" * progress.synthetic
+    if progress.synthetic:
+        count += " on synthetic data"
+
     if progress.runs_done == progress.runs_total:
         state = "all trained"
     elif progress.seconds_left is None:
@@ -20,49 +26,80 @@ def search_status(progress: Progress) -> tuple[list[str], float]:
     else:
         state = f"{progress.fraction:.0%} of the work, {time_left(progress.seconds_left)}"
     lines = [f"{count}, {state}."]
+
     if progress.best_mean is not None:
-        seeds = f"{progress.best_seeds} seed" + "s" * (progress.best_seeds > 1)
         score = f"{progress.objective} {progress.best_mean:.1%}"
-        lines.append(f"Best so far: {progress.best}, {score} over {seeds}.")
-    return lines, progress.fraction
+        seeds = "seeds" if progress.best_seeds > 1 else "seed"
+        lines.append(f"Best so far: {progress.best}, {score} over {progress.best_seeds} {seeds}.")
+    return JobProgress(progress.runs_done, progress.runs_total, progress.fraction, lines)
 
 
 def print_search(result: SearchResult) -> None:
-    runs, summary, where = result.runs, result.summary, result.address or result.out
-    statuses = ", ".join(f"{n} {status}" for status, n in runs["status"].value_counts().items())
-    say(
-        f"{len(runs)} runs{' on synthetic data' * result.synthetic}: {statuses or 'none yet'} "
-        f"({result.trained} trained now). The best on validation, in % ± deviation over seeds:"
+    _print_ranking(result)
+    _print_findings(result)
+    _print_errors(result)
+    _print_locations(result)
+
+
+def _print_ranking(result: SearchResult) -> None:
+    counts = result.runs["status"].value_counts()
+    statuses = ", ".join(f"{count} {status}" for status, count in counts.items()) or "none yet"
+    synthetic = " on synthetic data" if result.synthetic else ""
+    print_stdout(
+        f"{len(result.runs)} runs{synthetic}: {statuses} ({result.trained} trained now). "
+        "The best on validation, in % ± deviation over seeds:"
     )
-    metrics = shown_metrics(result.objective)[:3]
-    top = table("configuration", "n", *(metric.replace("_", " ") for metric in metrics))
-    for row in summary[summary["n"] > 0].head(_TOP_ROWS).to_dict("records"):
-        name = row["configuration"] + " ×" * bool(row["collapsed"])
-        top.add_row(literal(name), str(row["n"]), *(with_spread(row, metric) for metric in metrics))
-    out.print(top)
-    for finding in noise_findings(summary, result.objective):
-        say(finding)
-    if (summary["n"] > 0).sum() > 1 and (shares := list(variance_shares(summary).items())[:4]):
-        say(f"Shares of the variance: {', '.join(f'{k} {share:.0%}' for k, share in shares)}.")
-    if collapsed := runs["collapsed"].sum():
-        say(
+
+    metrics = shown_metrics(result.objective)[:_TOP_METRICS]
+    ranking = table("configuration", "n", *(metric.replace("_", " ") for metric in metrics))
+    with_results = result.summary[result.summary["n"] > 0]
+    for row in with_results.head(_TOP_ROWS).to_dict("records"):
+        name = row["configuration"]
+        if row["collapsed"]:
+            name += " ×"
+        scores = [with_spread(row, metric) for metric in metrics]
+        ranking.add_row(escape(name), str(row["n"]), *scores)
+    stdout.print(ranking)
+
+
+def _print_findings(result: SearchResult) -> None:
+    for finding in noise_findings(result.summary, result.objective):
+        print_stdout(finding)
+
+    configurations_with_results = (result.summary["n"] > 0).sum()
+    if configurations_with_results > 1:
+        shares = [f"{key} {share:.0%}" for key, share in variance_shares(result.summary).items()]
+        if shares:
+            print_stdout(f"Shares of the variance: {', '.join(shares[:_TOP_SHARES])}.")
+
+    if collapsed := result.runs["collapsed"].sum():
+        print_stdout(
             f"× {collapsed} of the runs collapsed to one class, which can swell the seed's share "
             "of the variance. The report marks them."
         )
-    for problem, count in (runs["status"] + ": " + runs["error"]).value_counts().head(6).items():
-        say(f"{count} {problem}.")
-    say(f"Report:  {where}/report.html")
-    say(f"Tables:  {where}/summary.csv, {where}/runs.parquet")
+
+
+def _print_errors(result: SearchResult) -> None:
+    # A run without an error gets a missing value here, which `value_counts` leaves out.
+    errors = result.runs["status"] + ": " + result.runs["error"]
+    for error, count in errors.value_counts().head(_TOP_ERRORS).items():
+        print_stdout(f"{count} {error}.")
+
+
+def _print_locations(result: SearchResult) -> None:
+    folder = result.address or result.out
+    print_stdout(f"Report:  {folder}/report.html")
+    print_stdout(f"Tables:  {folder}/summary.csv, {folder}/runs.parquet")
     if (result.out / "model").is_dir():
-        uri = f", in MLflow {result.model_uri}" if result.model_uri else ""
-        say(f"Model:   {where}/model{uri}")
+        in_mlflow = f", in MLflow {result.model_uri}" if result.model_uri else ""
+        print_stdout(f"Model:   {folder}/model{in_mlflow}")
+
     if result.experiment:
-        server = (
-            plain_cause(tracking_uri()) if tracking_uri().startswith("http") else "`privtune ui`"
-        )
-        say(f"MLflow:  {server}, experiment “{result.experiment}”")
+        uri = tracking_uri()
+        server = plain_cause(uri) if uri.startswith("http") else "`privtune ui`"
+        print_stdout(f"MLflow:  {server}, experiment “{result.experiment}”")
     elif result.tracking_error:
-        complain(
+        print_stderr(
             f"MLflow is not up to date: {result.tracking_error}\n"
-            f"Nothing is lost: `privtune report {where}` fills it in later."
+            f"Nothing is lost: `privtune report {folder}` fills it in later."
         )

@@ -1,139 +1,226 @@
-"""The HTTP calls of the Ray Jobs API. Ray's own client would add seconds of imports."""
+"""A cluster's dashboard, reached through Ray's `JobSubmissionClient`, with plain errors."""
 
-import hashlib
 import json
+import logging
 import os
 import secrets
 import shlex
+import shutil
+import tempfile
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
 import requests
 
+from privtune.cluster import head
+from privtune.cluster.ray_internals import RAY_PYTHON, job_client
 from privtune.core.errors import InputError, PrivtuneError
+from privtune.core.files import MIB
+
+if TYPE_CHECKING:
+    from ray.job_submission import JobDetails, JobSubmissionClient
 
 ENDED = ("SUCCEEDED", "FAILED", "STOPPED")
-PYTHON = "python"
-"""As a command's first word, it stands for the Python that runs the cluster's Ray."""
-
-# That one need not be on the PATH, as after `.venv/bin/ray start`.
-_FIND_PYTHON = (
-    r"""py=$(tr '\0' '\n' </proc/$RAY_RAYLET_PID/cmdline """
-    r"""| sed -n 's/^--python_worker_command=\([^ ]*\).*/\1/p'); exec "${py:-python}" -P"""
-)
-_MARK = "privtune-answer:"
-_ANSWER = f"import json\ndef answer(value): print('\\n' + {_MARK!r} + json.dumps(value))\n"
-_TIMEOUTS = (5, 120)
+_CONNECT_SECONDS = 5
+_READ_SECONDS = 120
+_POLL_SECONDS = 0.2
+_HEAD_PACKAGE = "privtune_head"
+"""The package in which the head receives its copy of head.py."""
 
 
-class JobsAPI:
+def new_job_id(prefix: str = "privtune") -> str:
+    return f"{prefix}-{secrets.token_hex(4)}"
+
+
+class Dashboard:
+    """The dashboard at `address`. Nothing is contacted until a method is called."""
+
     def __init__(self, address: str) -> None:
-        self.address = (address if "://" in address else f"http://{address}").rstrip("/")
-        try:
-            parts = urlsplit(self.address)
-            sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            sound = False
-        if not sound or "@" in address:
+        with_scheme = address if "://" in address else f"http://{address}"
+        self.address = with_scheme.rstrip("/")
+        if not _is_dashboard_address(self.address):
             raise InputError("--address: give the Ray dashboard's, such as http://127.0.0.1:8265.")
 
-    def get(self, path: str) -> Any:
-        try:
-            return self._call("GET", path).json()
-        except requests.JSONDecodeError:
-            raise PrivtuneError(f"{self.address}: not a Ray dashboard.") from None
+    def jobs(self) -> "list[JobDetails]":
+        with self._plain_errors():
+            return list(self._client.list_jobs())
 
-    def job(self, id_: str) -> dict[str, Any]:
-        return dict(self.get(_path(id_)))
+    def job(self, id_: str) -> "JobDetails":
+        with self._plain_errors(id_):
+            details: JobDetails = self._client.get_job_info(_escaped(id_))
+        return details
 
     def logs(self, id_: str) -> str:
-        return str(self.get(f"{_path(id_)}/logs")["logs"])
+        with self._plain_errors(id_):
+            return str(self._client.get_job_logs(_escaped(id_)))
 
     def stop(self, id_: str) -> None:
-        self._call("POST", f"{_path(id_)}/stop")
+        with self._plain_errors(id_):
+            self._client.stop_job(_escaped(id_))
 
-    def wait(self, id_: str, seconds: float) -> dict[str, Any]:
+    def wait(self, id_: str, seconds: float) -> "JobDetails":
+        """Return the job once it has ended, or raise an error after `seconds`."""
         deadline = time.monotonic() + seconds
-        while (found := self.job(id_))["status"] not in ENDED:
+        while True:
+            job = self.job(id_)
+            if job.status in ENDED:
+                return job
             if time.monotonic() > deadline:
-                raise PrivtuneError(f"{self.address}: job {id_} is still {found['status']}.")
-            time.sleep(0.2)
-        return found
+                raise PrivtuneError(f"{self.address}: job {id_} is still {job.status}.")
+            time.sleep(_POLL_SECONDS)
 
     def submit(
         self,
-        command: Sequence[str],
-        *,
-        helper: bool = False,
-        package: bytes | None = None,
-        variables: Mapping[str, str] | None = None,
-        metadata: Mapping[str, str] | None = None,
-    ) -> str:
-        """Start a job and return its id. Whoever can list jobs sees all but `package`.
+        id_: str,
+        shell_command: str,
+        runtime_env: Mapping[str, Any] | None = None,
+        metadata: dict[str, str] | None = None,
+    ) -> None:
+        """Start a job. Whoever can list the cluster's jobs sees each of these arguments."""
+        with self._plain_errors(), _without_notices():
+            self._client.submit_job(
+                submission_id=id_,
+                entrypoint=shell_command,
+                runtime_env=dict(runtime_env or {}),
+                metadata=metadata,
+            )
 
-        Args:
-            package: a zip archive, which becomes the job's current folder.
-        """
-        environment: dict[str, Any] = {"env_vars": variables} if variables else {}
-        if package:
-            name = f"_ray_pkg_{hashlib.sha256(package).hexdigest()[:32]}.zip"
-            self._call("PUT", f"packages/gcs/{name}", data=package)
-            environment["working_dir"] = f"gcs://{name}"
-        first = _FIND_PYTHON if command[0] == PYTHON else shlex.quote(command[0])
-        id_ = f"privtune-{'helper-' * helper}{secrets.token_hex(4)}"
-        job = {"submission_id": id_, "entrypoint": f"{first} {shlex.join(command[1:])}"}
-        self._call("POST", "jobs/", json=job | {"runtime_env": environment, "metadata": metadata})
-        return id_
+    def call_head(self, command: str, *arguments: str, seconds: float = 120) -> tuple[Any, str]:
+        """Run a command of head.py on the head. Return its answer and the id of the head's node."""
+        id_ = new_job_id("privtune-helper")
+        # PYTHONSAFEPATH does what `-P` does, but a Python before 3.11 does not fail on it.
+        words = shlex.join(["-m", f"{_HEAD_PACKAGE}.head", command, *arguments])
+        shell_command = f"PYTHONSAFEPATH=1 exec {RAY_PYTHON} {words}"
+        with tempfile.TemporaryDirectory(prefix="privtune-") as scratch:
+            package = Path(scratch, _HEAD_PACKAGE)
+            package.mkdir()
+            shutil.copyfile(head.__file__, package / "head.py")
+            self.submit(id_, shell_command, {"py_modules": [str(package)]})
 
-    def ask(self, code: str, *arguments: str, seconds: float = 120) -> tuple[Any, str]:
-        """Run Python on the head. Return what it passes to `answer`, and the node's id."""
-        id_ = self.submit([PYTHON, "-c", _ANSWER + code, *arguments], helper=True)
-        found, lines = self.wait(id_, seconds), self.logs(id_).splitlines()
-        with suppress(PrivtuneError):
-            self._call("DELETE", _path(id_))
+        job = self.wait(id_, seconds)
+        lines = self.logs(id_).splitlines()
+        # A helper job that stays in the cluster's list does no harm.
+        with suppress(PrivtuneError), self._plain_errors(id_):
+            self._client.delete_job(id_)
+
         for line in lines:
-            if line.startswith(_MARK):
-                return json.loads(line.removeprefix(_MARK)), found["driver_node_id"]
-        cause = lines[-1] if lines else found["message"]
+            if line.startswith(head.ANSWER_PREFIX):
+                return json.loads(line.removeprefix(head.ANSWER_PREFIX)), str(job.driver_node_id)
+        cause = lines[-1] if lines else job.message
         raise PrivtuneError(f"{self.address}: the cluster's head cannot run Python: {cause}")
 
-    def download(self, node: str, name: str, file: Path) -> None:
-        """Fetch a file from a node's folder of logs."""
-        query = {"node_id": node, "filename": name, "lines": -1}
-        response = self._call("GET", "v0/logs/file", params=query, stream=True)
-        with response, file.open("wb") as opened:
-            opened.writelines(response.iter_content(2**20))
+    def has_file(self, node_id: str, name: str) -> bool:
+        """Return whether a node's log folder holds a file."""
+        with self._plain_errors():
+            listing = self._get("logs", node_id=node_id, glob=name).json()
+        return any(name in names for names in listing["data"]["result"].values())
 
-    def _call(self, method: str, path: str, **options: Any) -> requests.Response:
-        headers = {"Authorization": f"Bearer {token}"} if (token := _token()) else {}
-        url = f"{self.address}/api/{path}"
+    def read_file(self, node_id: str, name: str) -> Iterator[bytes]:
+        """Yield the content of a file in a node's log folder, in pieces."""
+        with (
+            self._plain_errors(),
+            self._get("logs/file", node_id=node_id, filename=name, lines=-1) as response,
+        ):
+            yield from response.iter_content(MIB)
+
+    def _get(self, path: str, **query: str | int) -> requests.Response:
+        # These requests are our own because `JobSubmissionClient` cannot fetch files, and the
+        # log functions of `ray.util.state` take no token but the one that Ray has cached.
+        response = requests.get(
+            f"{self.address}/api/v0/{path}",
+            params=query,
+            headers={"Authorization": _authorization()},
+            timeout=(_CONNECT_SECONDS, _READ_SECONDS),
+            stream=True,
+        )
+        response.raise_for_status()
+        return response
+
+    @cached_property
+    def _client(self) -> "JobSubmissionClient":
+        with self._plain_errors():
+            try:
+                return job_client(
+                    self.address,
+                    _authorization(),
+                    timeout=(_CONNECT_SECONDS, _READ_SECONDS),
+                    hooks={"response": _raise_for_status},
+                )
+            except (KeyError, TypeError):  # The server's JSON names no version of Ray.
+                raise PrivtuneError(f"{self.address}: not a Ray dashboard.") from None
+
+    @contextmanager
+    def _plain_errors(self, job_id: str | None = None) -> Iterator[None]:
+        """Turn a failed request into one message that names the address and the remedy."""
         try:
-            response = requests.request(method, url, headers=headers, timeout=_TIMEOUTS, **options)
-        except (requests.RequestException, UnicodeError):
+            yield
+        except requests.HTTPError as error:
+            raise self._refusal(error.response, job_id) from None
+        except requests.JSONDecodeError:
+            raise PrivtuneError(f"{self.address}: not a Ray dashboard.") from None
+        except (requests.RequestException, ConnectionError, UnicodeError):
             raise PrivtuneError(
                 f"{self.address}: no Ray dashboard answers there. Its port is usually 8265."
             ) from None
+
+    def _refusal(self, response: requests.Response, job_id: str | None) -> PrivtuneError:
         if response.status_code in (401, 403):
-            cause = "refused this token" if token else "wants a token"
-            raise InputError(f"{self.address}: {cause}. Set RAY_AUTH_TOKEN to the cluster's.")
-        if response.status_code == 404 and path.startswith("jobs/") and path != "jobs/":
-            raise InputError(f"{path.split('/')[1]}: no such job at {self.address}.")
-        if not response.ok:
-            cause = (response.text.strip() or response.reason).splitlines()[-1][:300]
-            raise PrivtuneError(f"{self.address}: answered {response.status_code}: {cause}")
-        return response
+            cause = "refused this token" if _authorization() else "wants a token"
+            return InputError(f"{self.address}: {cause}. Set RAY_AUTH_TOKEN to the cluster's.")
+        if response.status_code == 404 and job_id is not None:
+            return InputError(f"{_escaped(job_id)}: no such job at {self.address}.")
+
+        explanation = response.text.strip() or response.reason
+        last_line = explanation.splitlines()[-1][:300]
+        return PrivtuneError(f"{self.address}: answered {response.status_code}: {last_line}")
 
 
-def _path(id_: str) -> str:
-    return f"jobs/{quote(id_.strip(), safe='') or '-'}"
+def _is_dashboard_address(address: str) -> bool:
+    try:
+        parts = urlsplit(address)
+        has_host = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+    # A password in the address would be repeated in every message.
+    return parts.scheme in ("http", "https") and has_host and "@" not in address
 
 
-def _token() -> str:
-    if token := os.environ.get("RAY_AUTH_TOKEN", "").strip():
-        return token
-    file = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or "~/.ray/auth_token").expanduser()
-    return file.read_text(encoding="utf-8").strip() if file.is_file() else ""
+def _escaped(job_id: str) -> str:
+    """Return the id as one segment of a URL. Ray's client puts it into the URL as it is."""
+    return quote(job_id.strip(), safe="") or "-"
+
+
+def _raise_for_status(response: requests.Response, **_: object) -> None:
+    """Raise an error that keeps the status code, which Ray's own errors hold only as text."""
+    # The client asks whether the cluster has an archive before it uploads one.
+    is_new_archive = response.status_code == 404 and "/api/packages/" in response.url
+    if not is_new_archive:
+        response.raise_for_status()
+
+
+def _authorization() -> str | None:
+    """Return the HTTP header with the token, from the places where Ray looks for one.
+
+    Ray's own lookup depends on `RAY_AUTH_MODE`, and keeps its first result for the process's life.
+    """
+    token = os.environ.get("RAY_AUTH_TOKEN", "").strip()
+    if not token:
+        file = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or "~/.ray/auth_token").expanduser()
+        token = file.read_text(encoding="utf-8").strip() if file.is_file() else ""
+    return f"Bearer {token}" if token else None
+
+
+@contextmanager
+def _without_notices() -> Iterator[None]:
+    """Keep Ray's lines about each upload off the terminal."""
+    before = logging.root.manager.disable
+    logging.disable(max(before, logging.INFO))
+    try:
+        yield
+    finally:
+        logging.disable(before)

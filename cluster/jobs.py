@@ -1,7 +1,8 @@
-"""privtune's jobs on a cluster, through the Ray Jobs API."""
+"""Listing, watching, stopping and fetching privtune's jobs on a cluster."""
 
 import json
 import re
+import shlex
 import shutil
 import tempfile
 import time
@@ -12,132 +13,164 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from privtune.cluster.jobs_api import ENDED, JobsAPI
+from privtune.cluster import progress
+from privtune.cluster.dashboard import ENDED, Dashboard, new_job_id
 from privtune.core.errors import InputError, PrivtuneError
 from privtune.core.files import is_vacant, locked
 from privtune.core.storage import readable, s3_address
 
-_PROGRESS = re.compile(r"^[\d,]+/[\d,]+ (?:runs|photos)\b.*", re.MULTILINE)
-_PREAMBLE = re.compile(r"(.*Runtime env is setting up\.\n|Running entrypoint for job .*\n)*")
+if TYPE_CHECKING:
+    from ray.job_submission import JobDetails
+
+_RAY_PREAMBLE = re.compile(r"(.*Runtime env is setting up\.\n|Running entrypoint for job .*\n)*")
 _FOLLOW_SECONDS = 1
 _STOP_SECONDS = 120
-
-# The dashboard serves the files beside a job's log, and has no other way to send one back.
-_PACK = """
-import os, pathlib, sys, zipfile
-out, logs = pathlib.Path(sys.argv[1]), pathlib.Path(os.readlink('/proc/self/fd/1')).parent
-with zipfile.ZipFile(logs / sys.argv[2], 'w', zipfile.ZIP_DEFLATED, compresslevel=1) as packed:
-    for file in out.rglob('*'):
-        name = file.relative_to(out)
-        if name.parts[0] != 'checkpoints' and not any(p.startswith('.') for p in name.parts):
-            try:
-                packed.write(file, name)
-            except FileNotFoundError:
-                pass
-answer(str(logs / sys.argv[2]))
-"""
+_ARCHIVE_SECONDS = 3600
 
 
 @dataclass(frozen=True)
 class Job:
+    """A search or an extraction that was submitted to a cluster."""
+
     id: str
     status: str
     """`PENDING`, `RUNNING`, `SUCCEEDED`, `FAILED` or `STOPPED`."""
     name: str
     out: str
-    """On the cluster's head, or on S3."""
+    """The job's folder, on the cluster's head or on S3."""
     mlflow: str
+    """The address of the MLflow store that the job logs to."""
     submitted: datetime
     exit_status: int | None
 
 
 class Jobs:
-    """The jobs at `address`. The token is Ray's: `RAY_AUTH_TOKEN`, or its token file."""
+    """The jobs on the cluster whose dashboard is at `address`.
+
+    The token comes from `RAY_AUTH_TOKEN`, or else from Ray's token file.
+    """
 
     def __init__(self, address: str) -> None:
-        self._api = JobsAPI(address)
+        self._dashboard = Dashboard(address)
 
     def list(self) -> list[Job]:
-        """Return them all, the newest last."""
-        ours = (_job(one) for one in self._api.get("jobs/") if _is_ours(one))
-        return sorted(ours, key=lambda job: job.submitted)
+        """Return privtune's jobs, the newest last."""
+        jobs = [to_job(details) for details in self._dashboard.jobs() if _is_ours(details)]
+        return sorted(jobs, key=lambda job: job.submitted)
 
     def status(self, id_: str) -> Job:
-        if not _is_ours(found := self._api.job(id_)):
+        """Return the job as it is now."""
+        details = self._dashboard.job(id_)
+        if not _is_ours(details):
             raise InputError(f"{id_}: not a job of privtune.")
-        return _job(found)
+        return to_job(details)
 
     def logs(self, id_: str) -> str:
         """Return what the job has printed, without Ray's lines about starting it."""
-        return _PREAMBLE.sub("", self._api.logs(id_), count=1)
+        return _RAY_PREAMBLE.sub("", self._dashboard.logs(id_), count=1)
 
     def progress(self, id_: str) -> str | None:
-        """Return the job's latest line of progress: the runs done, and the best so far."""
-        return next(reversed(_PROGRESS.findall(self.logs(id_))), None)
+        """Return a line with the runs done and the best so far, or None before the first report."""
+        details = self._dashboard.job(id_)
+        node_id = details.driver_node_id
+        name = progress.file_name(str(details.submission_id))
+        if node_id is None or not self._dashboard.has_file(node_id, name):
+            return None
+
+        content = b"".join(self._dashboard.read_file(node_id, name))
+        return progress.parse(content).text
 
     def follow(self, id_: str) -> Iterator[str]:
         """Yield the log in pieces, until the job has ended."""
-        seen, ended = 0, False
-        while not ended:
-            ended, log = self.status(id_).status in ENDED, self.logs(id_)
-            yield log[seen:]
-            seen = len(log)
-            time.sleep(0 if ended else _FOLLOW_SECONDS)
+        # Ray's `tail_job_logs` needs an event loop, which a notebook does not let a caller start.
+        length_seen = 0
+        while True:
+            # The status is read before the log, so that an ended job's log is complete.
+            has_ended = self.status(id_).status in ENDED
+            log = self.logs(id_)
+            yield log[length_seen:]
+            if has_ended:
+                return
+            length_seen = len(log)
+            time.sleep(_FOLLOW_SECONDS)
 
     def stop(self, id_: str) -> Job:
-        """Stop a job, and wait until it has stored what it has."""
-        self.status(id_)
-        self._api.stop(id_)
-        self._api.wait(id_, _STOP_SECONDS)
-        return self.status(id_)
+        """Stop a job, and wait until it has stored its finished work."""
+        self.status(id_)  # This refuses a job that is not privtune's.
+        self._dashboard.stop(id_)
+        return to_job(self._dashboard.wait(id_, _STOP_SECONDS))
 
     def pull(self, id_: str, out: str | Path | None = None) -> Path:
         """Copy a job's folder to `out`, by default `runs/NAME`. An earlier copy is updated."""
         job = self.status(id_)
         out = Path(out or Path("runs", Path(job.out).name))
+
         with tempfile.TemporaryDirectory(prefix="privtune-") as scratch:
             if s3_address(job.out):
                 source = readable(job.out)
             else:
-                source = Path(scratch, "out")
-                self._download(job, Path(scratch, "out.zip"), source)
+                source = self._download(job.out, Path(scratch))
+
             if is_vacant(source):
                 raise PrivtuneError(f"{id_}: has written nothing to {job.out} yet.")
-            if not is_vacant(out) and _identity(out) != (_identity(source) or object()):
+            if not is_vacant(out) and not _is_copy_of(out, source):
                 raise InputError(f"{out}: already holds something else. Choose another --out.")
+
+            hidden_files = shutil.ignore_patterns(".*")
             with locked(out, "search"):
-                shutil.copytree(
-                    source, out, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*")
-                )
+                shutil.copytree(source, out, dirs_exist_ok=True, ignore=hidden_files)
         return out
 
-    def _download(self, job: Job, file: Path, folder: Path) -> None:
+    def _download(self, folder_on_head: str, scratch: Path) -> Path:
+        """Copy a folder of the head into `scratch`, and return the copy."""
         name = f"privtune-{uuid.uuid4().hex}.zip"
-        there, node = self._api.ask(_PACK, job.out, name, seconds=3600)
+        archive_on_head, node_id = self._dashboard.call_head(
+            "archive", folder_on_head, name, seconds=_ARCHIVE_SECONDS
+        )
         try:
-            self._api.download(node, name, file)
+            with (scratch / name).open("wb") as file:
+                file.writelines(self._dashboard.read_file(node_id, name))
         finally:
-            self._api.submit(["rm", "-f", there], helper=True)
-        with zipfile.ZipFile(file) as packed:
-            packed.extractall(folder)
+            remove = shlex.join(["rm", "-f", archive_on_head])
+            self._dashboard.submit(new_job_id("privtune-helper"), remove)
+
+        with zipfile.ZipFile(scratch / name) as archive:
+            archive.extractall(scratch / "out")
+        return scratch / "out"
+
+
+def job_metadata(name: str, out: str, mlflow: str) -> dict[str, str]:
+    """Return what Ray must store with a job for `to_job` to read it back."""
+    return {"privtune.name": name, "privtune.out": out, "privtune.mlflow": mlflow}
+
+
+def to_job(details: "JobDetails") -> Job:
+    metadata = details.metadata or {}
+    return Job(
+        id=str(details.submission_id),
+        status=details.status.value,
+        name=metadata["privtune.name"],
+        out=metadata["privtune.out"],
+        mlflow=metadata["privtune.mlflow"],
+        submitted=datetime.fromtimestamp((details.start_time or 0) / 1000, UTC),
+        exit_status=details.driver_exit_code,
+    )
+
+
+def _is_ours(details: "JobDetails") -> bool:
+    return "privtune.out" in (details.metadata or {})
+
+
+def _is_copy_of(folder: Path, source: Path) -> bool:
+    identity = _identity(source)
+    return bool(identity) and _identity(folder) == identity
 
 
 def _identity(folder: Path) -> object:
-    """Return what tells one search, or one dataset, from another."""
+    """Return a search's id or a dataset's fingerprint, or None if the folder holds neither."""
     for name, key in (("search.json", "id"), ("manifest.json", "fingerprint")):
         with suppress(OSError, ValueError, LookupError, TypeError):
             return json.loads((folder / name).read_bytes())[key]
     return None
-
-
-def _is_ours(found: dict[str, Any]) -> bool:
-    return "privtune.out" in (found.get("metadata") or {})
-
-
-def _job(found: dict[str, Any]) -> Job:
-    name, out, mlflow = (found["metadata"][f"privtune.{key}"] for key in ("name", "out", "mlflow"))
-    submitted = datetime.fromtimestamp(found["start_time"] / 1000, UTC)
-    status, code = found["status"], found.get("driver_exit_code")
-    return Job(found["submission_id"], status, name, out, mlflow, submitted, code)

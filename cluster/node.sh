@@ -8,7 +8,7 @@ set -euo pipefail
 role=${1:?give "head", or the address of the head}
 shift
 export RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
-# Ray posts one report even with its statistics off.
+# Ray posts one report even with its statistics off, so the report goes to a closed local port.
 export RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9
 if [ "$role" = head ]; then
   exec ray start --block --head --port "${RAY_PORT:-6379}" "$@"

@@ -8,10 +8,25 @@ import pkgutil
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from enum import StrEnum
-from typing import Any
+from functools import partialmethod
+from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
 
+from privtune.core.environment import environment
 from privtune.core.errors import PrivtuneError
+
+if TYPE_CHECKING:
+    from ray.job_submission import JobSubmissionClient
+
+RAY_PYTHON = (
+    r""""$(tr '\0' '\n' </proc/$RAY_RAYLET_PID/cmdline """
+    r"""| sed -n 's/^--python_worker_command=\([^ ]*\).*/\1/p' | grep . || echo python)" """
+).strip()
+"""A shell word that expands, in a job, to the Python that runs the node's Ray.
+
+That Python need not be on the PATH, as after `.venv/bin/ray start`, and Ray tells a job its path
+nowhere but in the raylet's command line. Where that cannot be read, the word is `python`.
+"""
 
 
 class PrivateName(StrEnum):
@@ -26,6 +41,7 @@ class PrivateName(StrEnum):
     TUNE_WORKER_VARIABLES = "ray.tune.execution.class_cache:DEFAULT_ENV_VARS"
     TUNE_COPIED_VARIABLES = "ray.tune.execution.class_cache:ENV_VARS_TO_PROPAGATE"
     TUNE_CALLBACK_STATISTICS = "ray.air._internal.usage:tag_callbacks"
+    JOB_CLIENT_REQUEST = "ray.job_submission:JobSubmissionClient._do_request"
 
 
 def resolve(name: str) -> Any:
@@ -53,6 +69,26 @@ def autoscaler_node_groups() -> list[tuple[Mapping[str, float], int]]:
 def forget_token() -> None:
     """Make Ray read its token again. It otherwise keeps the first one for the process's life."""
     resolve(PrivateName.TOKEN_LOADER).instance().reset_cache()
+
+
+def job_client(
+    address: str, authorization: str | None, **request_options: Any
+) -> "JobSubmissionClient":
+    """Return Ray's client, connected to the dashboard at `address` and to no other.
+
+    Args:
+        authorization: the HTTP header of that name. With None, no token is sent.
+        request_options: passed to `requests` with each request. The client has no argument for
+            them, and without a `timeout` it would wait for ever.
+    """
+    from ray.job_submission import JobSubmissionClient
+
+    class Client(JobSubmissionClient):
+        _do_request = partialmethod(resolve(PrivateName.JOB_CLIENT_REQUEST), **request_options)
+
+    # The client prefers this variable to RAY_ADDRESS, and both of them to its own argument.
+    with environment(RAY_API_SERVER_ADDRESS=address):
+        return Client(address, headers={"Authorization": authorization})
 
 
 def private_ray_patches() -> AbstractContextManager[None]:

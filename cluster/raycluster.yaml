@@ -23,7 +23,7 @@ spec:
       - secretRef: {name: privtune}
   headGroupSpec:
     rayStartParams:
-      num-cpus: "0" # its cores are for the drivers
+      num-cpus: "0" # The head keeps its CPUs for the jobs' main processes.
     template:
       spec:
         restartPolicy: Never

@@ -15,23 +15,25 @@ RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
 export RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9
 # This script runs on the first node. The port keeps two jobs on one node apart.
-head=$SLURMD_NODENAME port=$((20000 + SLURM_JOB_ID % 10000))
+head=$SLURMD_NODENAME
+port=$((20000 + SLURM_JOB_ID % 10000))
 export RAY_ADDRESS=$head:$port
 start=(ray start --block --num-cpus "$SLURM_CPUS_PER_TASK")
 
 srun --overlap --nodes 1 --ntasks 1 --nodelist "$head" \
   "${start[@]}" --head --port "$port" --include-dashboard false &
-if ((others = SLURM_JOB_NUM_NODES - 1)); then
+others=$((SLURM_JOB_NUM_NODES - 1))
+if ((others > 0)); then
   srun --overlap --nodes "$others" --ntasks "$others" --exclude "$head" \
     "${start[@]}" --address "$RAY_ADDRESS" &
 fi
 
-# Packs are sized for the nodes that are there when the search starts.
+# Wait for every node, because packs are sized for the nodes that are there at the start.
 timeout 300 python -P -c '
 import os, time, ray
 ray.init()
 while len(ray.nodes()) < int(os.environ["SLURM_JOB_NUM_NODES"]):
     time.sleep(1)'
 
-# In this shell's place, so that it gets the signal before the time limit and stops cleanly.
+# privtune replaces this shell, so that it gets the signal before the time limit and stops cleanly.
 exec privtune "$@"

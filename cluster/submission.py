@@ -1,61 +1,40 @@
 """Putting a job together: what the cluster has, what must be sent, and where the result goes."""
 
-import importlib.metadata
-import io
 import logging
 import os
-import re
-import sys
+import shlex
+import tempfile
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
+from typing import Any
 
-from privtune.cluster.jobs import Job, Jobs
-from privtune.cluster.jobs_api import PYTHON, JobsAPI
+from privtune.cluster import head, progress
+from privtune.cluster.dashboard import Dashboard, new_job_id
+from privtune.cluster.jobs import Job, job_metadata, to_job
 from privtune.core.errors import InputError
 from privtune.core.files import MIB, visible_files
 from privtune.core.storage import s3_address
 
 MAX_SHIPPED_BYTES = 100 * MIB
 
-# It imports no privtune, which may be absent or of another version.
-_PROBE = """
-import importlib.metadata as m, os, re, sys
-installed = {d.name.lower(): d.version for d in reversed(list(m.distributions())) if d.name}
-answer({
-    'versions': {'privtune': installed.get('privtune'), 'Ray': installed.get('ray'),
-                 'Python': '%d.%d' % sys.version_info[:2]},
-    'home': os.path.abspath(os.path.expanduser(os.environ.get('PRIVTUNE_HOME') or '~/privtune')),
-    'mlflow': re.sub('://.*@', '://', os.environ.get('MLFLOW_TRACKING_URI', '')).split('?')[0],
-    'present': [path for path in sys.argv[1:] if os.path.exists(path)],
-})
-"""
-
-
-def own_versions() -> dict[str, str]:
-    python = ".".join(map(str, sys.version_info[:2]))
-    versions = {name: importlib.metadata.version(name) for name in ("privtune", "Ray")}
-    return versions | {"Python": python}
-
 
 class Submission:
-    """Asks the cluster about itself, and refuses one with other versions.
+    """A job in preparation. Creating one refuses a cluster with another privtune, Ray or Python.
 
     Args:
-        paths: those that `reach` will be given.
+        paths: every path that will be passed to `reach` or `has`. The head is asked about all of
+            them at once, because each question takes a second or more.
     """
 
     def __init__(self, address: str, paths: Iterable[str | Path] = ()) -> None:
-        self._api, self._files = JobsAPI(address), dict[str, bytes]()
-        absolute = [str(Path(path).absolute()) for path in paths if not s3_address(path)]
-        self._cluster, _ = self._api.ask(_PROBE, *absolute)
-        theirs = self._cluster["versions"]
-        if other := [
-            f"{name} is {ours} here and {theirs[name] or 'not installed'} there"
-            for name, ours in own_versions().items()
-            if ours != theirs[name]
-        ]:
-            raise InputError(f"{self._api.address}: {', and '.join(other)}. Install the same.")
+        self._dashboard = Dashboard(address)
+        self._files: dict[str, bytes] = {}
+
+        absolute_paths = [str(Path(path).absolute()) for path in paths if not s3_address(path)]
+        description, _ = self._dashboard.call_head("describe", *absolute_paths)
+        self._head: head.Description = description
+        self._check_versions()
 
     def add(self, name: str, data: bytes) -> str:
         """Send a file along, and return its path in the job."""
@@ -63,69 +42,117 @@ class Submission:
         return name
 
     def reach(self, path: str | Path, name: str, only: Sequence[str] = ()) -> str:
-        """Return where the job finds a file or folder. A local one goes along if it is small.
+        """Return the path at which the job finds a file or folder.
+
+        A local one is sent along if it is small enough. Otherwise the head must have it too.
 
         Args:
-            name: the folder for it in the job.
-            only: the endings of the files that a folder needs.
+            name: the folder of the job into which it is copied.
+            only: if given, only a folder's files with these endings are sent.
         """
         if address := s3_address(path):
             return address
+
         local = Path(path).absolute()
-        if local.is_dir():
-            names = (n for n in visible_files(local) if not only or n.endswith(tuple(only)))
-            files = {f"{name}/{local.name}/{file}": local / file for file in sorted(names)}
-        else:
-            files = {f"{name}/{local.name}": local} if local.exists() else {}
+        path_in_job = f"{name}/{local.name}"
+        files = _files_to_send(local, path_in_job, tuple(only))
         size = sum(file.stat().st_size for file in files.values())
-        if files and size + sum(map(len, self._files.values())) <= MAX_SHIPPED_BYTES:
-            self._files |= {place: file.read_bytes() for place, file in files.items()}
-            return f"{name}/{local.name}"
-        if not files and not self.has(path):
+        size_so_far = sum(len(data) for data in self._files.values())
+
+        if files and size_so_far + size <= MAX_SHIPPED_BYTES:
+            for target, file in files.items():
+                self.add(target, file.read_bytes())
+            return path_in_job
+        if self.has(path):
+            return str(local)
+        if not files:
             raise InputError(f"{path}: not found here, nor on the cluster's head.")
-        if not self.has(path):
-            raise InputError(
-                f"{path}: {size / MIB:,.0f} MiB, and a job takes {MAX_SHIPPED_BYTES // MIB} in "
-                "all. Put it at a path that the cluster's head has, or at an s3:// address."
-            )
-        return str(local)
+        raise InputError(
+            f"{path}: {size / MIB:,.0f} MiB, and a job takes {MAX_SHIPPED_BYTES // MIB} in "
+            "all. Put it at a path that the cluster's head has, or at an s3:// address."
+        )
 
     def has(self, path: str | Path) -> bool:
         """Return whether the head has something at the same path."""
-        return str(Path(path).absolute()) in self._cluster["present"]
+        return str(Path(path).absolute()) in self._head["existing_paths"]
 
     def start(
         self, name: str, words: Sequence[str], out: str | Path, flags: Mapping[str, object]
     ) -> Job:
         """Run `privtune WORDS --out OUT FLAGS`. A relative `out` is below the head's home."""
-        home = PurePosixPath(self._cluster["home"])
-        there = s3_address(out) or str(home / Path(out).as_posix())
-        # Ray would kill a job three seconds after asking it to stop.
-        variables = {"RAY_JOB_STOP_WAIT_TIME_S": "60", "PYTHONUNBUFFERED": "1"}
-        mlflow = _own_server() or self._cluster["mlflow"] or f"sqlite:///{home}/runs/mlflow.db"
-        if mlflow != self._cluster["mlflow"]:
+        id_ = new_job_id()
+        home = PurePosixPath(self._head["home"])
+        job_folder = s3_address(out) or str(home / Path(out).as_posix())
+        mlflow = _own_mlflow_server() or self._head["mlflow"] or f"sqlite:///{home}/runs/mlflow.db"
+
+        command = [self._head["python"], "-P", "-m", "privtune.cli", *words]
+        command += _as_options({"out": job_folder, **flags})
+        runtime_env: dict[str, Any] = {"env_vars": self._variables(id_, mlflow)}
+
+        with tempfile.TemporaryDirectory(prefix="privtune-") as scratch:
+            if self._files:
+                runtime_env["working_dir"] = str(self._write_archive(Path(scratch, "job.zip")))
+            # With `exec`, the signal that stops the job reaches privtune and not a shell.
+            shell_command = f"exec {shlex.join(command)}"
+            metadata = job_metadata(name, job_folder, mlflow)
+            self._dashboard.submit(id_, shell_command, runtime_env, metadata)
+        return to_job(self._dashboard.job(id_))
+
+    def _check_versions(self) -> None:
+        on_head = self._head["versions"]
+        differences = [
+            f"{name} is {version} here and {on_head[name]} there"
+            for name, version in head.versions().items()
+            if version != on_head[name]
+        ]
+        if differences:
+            address = self._dashboard.address
+            raise InputError(f"{address}: {', and '.join(differences)}. Install the same.")
+
+    def _variables(self, job_id: str, mlflow: str) -> dict[str, str]:
+        variables = {
+            # By default Ray kills a job three seconds after asking it to stop.
+            "RAY_JOB_STOP_WAIT_TIME_S": "60",
+            "PYTHONUNBUFFERED": "1",
+            progress.FILE_VARIABLE: f"{self._head['log_folder']}/{progress.file_name(job_id)}",
+        }
+        # The head's own address is left as it is, because it may hold a password.
+        if mlflow != self._head["mlflow"]:
             variables["MLFLOW_TRACKING_URI"] = mlflow
-        command = [PYTHON, "-m", "privtune.cli", *words, f"--out={there}"]
-        for flag, value in flags.items():
-            values = value if isinstance(value, list | tuple | set) else [value]
-            command += [f"--{flag.replace('_', '-')}={one}" for one in values if one is not None]
-        metadata = {"privtune.name": name, "privtune.out": there, "privtune.mlflow": mlflow}
-        id_ = self._api.submit(
-            command, package=self._package(), variables=variables, metadata=metadata
-        )
-        return Jobs(self._api.address).status(id_)
+        return variables
 
-    def _package(self) -> bytes | None:
-        archive = io.BytesIO()
-        with zipfile.ZipFile(archive, "w") as packed:
+    def _write_archive(self, path: Path) -> Path:
+        """Zip the files. Given a folder, Ray would leave out whatever a .gitignore matches."""
+        with zipfile.ZipFile(path, "w") as archive:
             for name, data in self._files.items():
-                # Undated, so that equal files are sent once.
-                packed.writestr(zipfile.ZipInfo(name), data)
-        return archive.getvalue() if self._files else None
+                # The entries have no date, so the same files make the same archive, which Ray
+                # does not upload a second time.
+                archive.writestr(zipfile.ZipInfo(name), data)
+        return path
 
 
-def _own_server() -> str | None:
-    """Return this machine's MLflow server, if it names one, without any password."""
+def _files_to_send(local: Path, path_in_job: str, endings: tuple[str, ...]) -> dict[str, Path]:
+    """Return the file `local`, or the files in that folder, each under its path in the job."""
+    if not local.is_dir():
+        return {path_in_job: local} if local.exists() else {}
+
+    names = sorted(visible_files(local))
+    if endings:
+        names = [name for name in names if name.endswith(endings)]
+    return {f"{path_in_job}/{name}": local / name for name in names}
+
+
+def _as_options(flags: Mapping[str, object]) -> list[str]:
+    """Write flags for a command line. A collection repeats its flag, and None leaves it out."""
+    options = []
+    for flag, given in flags.items():
+        values = given if isinstance(given, list | tuple | set) else [given]
+        options += [f"--{flag.replace('_', '-')}={value}" for value in values if value is not None]
+    return options
+
+
+def _own_mlflow_server() -> str | None:
+    """Return the server in this machine's `MLFLOW_TRACKING_URI`, if any, without a password."""
     uri = os.environ.get("MLFLOW_TRACKING_URI", "")
     if not uri.startswith(("http://", "https://")):
         return None
@@ -133,4 +160,4 @@ def _own_server() -> str | None:
         logging.getLogger("privtune").warning(
             "The password in MLFLOW_TRACKING_URI stays here. The job uses the cluster's."
         )
-    return re.sub("://.*@", "://", uri)
+    return head.without_credentials(uri)

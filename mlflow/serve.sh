@@ -9,7 +9,7 @@ set -euo pipefail
 : "${MLFLOW_ARTIFACTS_DESTINATION:?set it to a folder or an s3:// address}"
 export PGHOST=${PGHOST:-127.0.0.1} PGUSER=${PGUSER:-mlflow} PGDATABASE=${PGDATABASE:-mlflow}
 
-# The driver reads the rest of the address from the PG variables.
+# The database driver reads the rest of the address from the PG variables.
 database=postgresql+psycopg2:///$PGDATABASE
 
 MLFLOW_AUTH_CONFIG_PATH=$(mktemp)
@@ -20,7 +20,7 @@ default_permission = READ
 database_uri = $database
 admin_username = admin
 authorization_function = mlflow.server.auth:authenticate_request_basic_auth
-# Hashing the password again would be most of the time of each request.
+# Without this cache, hashing the password would take most of each request's time.
 auth_cache_ttl_seconds = 60
 END
 

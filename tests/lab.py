@@ -7,6 +7,7 @@ laptop's files or another node's.
 import ctypes
 import json
 import os
+import re
 import secrets
 import shlex
 import shutil
@@ -25,20 +26,39 @@ from support import ROOT, program, require, wait_until
 
 HEAD = "192.0.2.1"
 JOBS, MLFLOW, S3 = (f"http://127.0.0.1:{port}" for port in (8265, 5000, 8333))
-_NEW_NETWORK = 0x40000000
+_CLONE_NEWNET = 0x40000000
+_NETWORK_CALLS = ("bind", "connect", "sendto", "sendmsg", "sendmmsg")
+_TRACED_CALL = re.compile(rf"\b({'|'.join(_NETWORK_CALLS)})\(")
+_TRACED_ADDRESS = re.compile(r'htons\((\d+)\)[^}]*?(?:inet_addr\(|AF_INET6, )"([^"]+)"')
 
 
 @contextmanager
 def own_network():
     """Move this thread, and all that it starts, into a namespace with loopback alone."""
-    ip, libc = program("ip"), ctypes.CDLL(None)
+    ip = program("ip")
+    libc = ctypes.CDLL(None)
     with Path("/proc/thread-self/ns/net").open() as before:
-        require(libc.unshare(_NEW_NETWORK) == 0, "the right to make namespaces")
+        require(libc.unshare(_CLONE_NEWNET) == 0, "the right to make namespaces")
         try:
             subprocess.run([ip, "link", "set", "lo", "up"], check=True)
             yield
         finally:
-            assert libc.setns(before.fileno(), _NEW_NETWORK) == 0
+            assert libc.setns(before.fileno(), _CLONE_NEWNET) == 0
+
+
+def tracer(file):
+    """Return the start of a command that records the network calls of the rest in `file`."""
+    options = ["-f", "-qq", "--seccomp-bpf", "-e", "signal=none", "-o", file]
+    return [program("strace"), *options, "-e", f"trace={','.join(_NETWORK_CALLS)}"]
+
+
+def traced_addresses(file):
+    """Return each (call, address, port) that `tracer` has recorded."""
+    found = set()
+    for line in Path(file).read_text(errors="replace").splitlines():
+        if call := _TRACED_CALL.search(line):
+            found |= {(call[1], host, int(port)) for port, host in _TRACED_ADDRESS.findall(line)}
+    return found
 
 
 def listens(port):
@@ -47,10 +67,13 @@ def listens(port):
 
 
 class Lab:
-    """Start it with `running_lab`."""
+    """A Ray head, its workers, MLflow, PostgreSQL and S3. Start it with `running_lab`."""
 
     def __init__(self, folder, hidden):
-        self.folder, self._hidden, self.processes = folder, hidden, {}
+        self.folder = folder
+        self._hidden = hidden
+        self.processes = {}
+
         names = ("RAY_AUTH_TOKEN", "MLFLOW_TRACKING_PASSWORD", "AWS_SECRET_ACCESS_KEY")
         self.secrets = {name: secrets.token_hex(16) for name in (*names, "PGPASSWORD")}
         self.variables = {name: self.secrets[name] for name in names} | {
@@ -64,7 +87,7 @@ class Lab:
         }
 
     def start(self, name, command, variables=(), namespaces=()):
-        """Its own process ids make sure that `kill` leaves nothing of it."""
+        """Start a command in a PID namespace of its own, so that `kill` leaves nothing of it."""
         unshare = [program("unshare"), "--pid", "--fork", "--kill-child", "--mount-proc"]
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         with (self.folder / f"{name}.log").open("a") as log:
@@ -78,12 +101,15 @@ class Lab:
 
     def kill(self, name):
         process = self.processes.pop(name)
-        for first in process.children() or [process]:
+        # When the first process of a PID namespace dies, the kernel ends all the others.
+        for first_process in process.children() or [process]:
             with suppress(psutil.NoSuchProcess):
-                first.kill()
+                first_process.kill()
         process.wait(30)
 
     def wait(self, name, condition):
+        """Wait until `condition` holds. Fail with the log of process `name` if that ends."""
+
         def ready():
             assert self.processes[name].poll() is None, (self.folder / f"{name}.log").read_text()
             with suppress(requests.RequestException):
@@ -94,7 +120,8 @@ class Lab:
     def start_database(self):
         installed = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
         require(installed, "Debian's postgresql")
-        tools, data = installed[-1].parent, self.folder / "database"
+        tools = installed[-1].parent
+        data = self.folder / "database"
         data.mkdir()
         shutil.chown(data, "postgres")
         script = f"""
@@ -146,28 +173,30 @@ class Lab:
         subprocess.run(["ip", "-batch", "-"], input=bridge, text=True, check=True)
         variables = self.variables | {
             "PRIVTUNE_CHECKPOINT_SECONDS": "0",
-            "RAY_health_check_period_ms": "1000",  # a lost node is noticed sooner
+            "RAY_health_check_period_ms": "1000",  # Ray then notices a lost node sooner.
         }
         options = ["--num-cpus=0", f"--temp-dir={self.folder}/ray"]
-        self._node("head", "", ["head", f"--node-ip-address={HEAD}", *options], variables)
+        self._start_node("head", "", ["head", f"--node-ip-address={HEAD}", *options], variables)
 
     def start_worker(self, number):
-        name, address = f"worker{number}", f"192.0.2.{10 + number}"
+        name = f"worker{number}"
+        address = f"192.0.2.{10 + number}"
         network = f"""
             until ip link set eth0 up 2>/dev/null; do sleep 0.1; done
             ip link set lo up; ip address add {address}/24 dev eth0
         """
         options = [HEAD, f"--node-ip-address={address}", "--num-cpus=1"]
         variables = {"RAY_AUTH_TOKEN": self.secrets["RAY_AUTH_TOKEN"]}
-        self._node(name, network, options, variables, ["--net"])
+        self._start_node(name, network, options, variables, ["--net"])
         self.wait(name, self.processes[name].children)
         peer = f"peer name eth0 netns {self.processes[name].pid}"
-        wire = f"link add {name} type veth {peer}\nlink set {name} master lab up\n"
-        subprocess.run(["ip", "-batch", "-"], input=wire, text=True, check=True)
+        links = f"link add {name} type veth {peer}\nlink set {name} master lab up\n"
+        subprocess.run(["ip", "-batch", "-"], input=links, text=True, check=True)
 
-    def _node(self, name, network, options, variables, namespaces=()):
-        own = [self.folder, self._hidden]
-        script = "".join(f"mount -t tmpfs none {shlex.quote(str(path))}\n" for path in own)
+    def _start_node(self, name, network, options, variables, namespaces=()):
+        # An empty file system over each folder hides the laptop's and the other nodes' files.
+        private = [self.folder, self._hidden]
+        script = "".join(f"mount -t tmpfs none {shlex.quote(str(path))}\n" for path in private)
         script += f'cd {self.folder}\n{network}\n"$@"; :'
         command = ["sh", "-ec", script, "-", ROOT / "cluster/node.sh", *options]
         folders = {"HOME": str(self.folder), "TMPDIR": str(self.folder)}
@@ -175,8 +204,7 @@ class Lab:
             name, [*command, "--object-store-memory=200000000"], variables | folders, namespaces
         )
 
-    def nodes(self):
-        """Return how many are alive."""
+    def count_live_nodes(self):
         token = {"Authorization": f"Bearer {self.secrets['RAY_AUTH_TOKEN']}"}
         answer = requests.get(f"{JOBS}/api/v0/nodes", headers=token, timeout=10).json()
         return sum(node["state"] == "ALIVE" for node in answer["data"]["result"]["result"])
@@ -191,7 +219,7 @@ def running_lab(hidden):
     """Yield a `Lab`, with the variables set that reach it. Its nodes do not see `hidden`."""
     with ExitStack() as stack:
         stack.enter_context(own_network())
-        # Short, because Ray keeps sockets in it.
+        # The path is short because Ray keeps sockets in it, whose paths hold 107 bytes.
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lab", dir="/tmp")))
         folder.chmod(0o755)
         lab = Lab(folder, hidden)
@@ -207,6 +235,6 @@ def running_lab(hidden):
         for number in (1, 2):
             lab.start_worker(number)
         lab.make_bucket("bucket")
-        lab.wait("head", lambda: lab.nodes() == 3)
+        lab.wait("head", lambda: lab.count_live_nodes() == 3)
         lab.wait_for_mlflow()
         yield lab

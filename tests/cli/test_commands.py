@@ -60,6 +60,7 @@ def test_bad_input_is_one_line_and_status_2_before_ray(arguments, message, monke
     assert snapshot(".") == before
 
 
+@pytest.mark.system
 def test_ctrl_c_stops_cleanly_and_the_same_command_resumes():
     save_dataset(small_dataset(), "data")
     Path("slow.py").write_text(SLOW_MODEL)
@@ -72,7 +73,7 @@ def test_ctrl_c_stops_cleanly_and_the_same_command_resumes():
     )
     wait_until(lambda: list(Path().glob("runs/stop/records/*.json")))
     children = search.children(recursive=True)
-    os.killpg(search.pid, signal.SIGINT)  # a terminal signals the whole group
+    os.killpg(search.pid, signal.SIGINT)  # A terminal signals the whole process group.
     _, errors = search.communicate(timeout=120)
 
     assert search.returncode == 1
@@ -98,6 +99,7 @@ def is_alive(process):
         return False
 
 
+@pytest.mark.system
 def test_the_wheel_runs_the_grid_beside_a_users_own_modules(tmp_path):
     listed = subprocess.check_output(["git", "ls-files", "-co", "--exclude-standard"], cwd=ROOT)
     for name in listed.decode().splitlines():

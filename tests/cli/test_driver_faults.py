@@ -1,4 +1,4 @@
-"""Drivers that are killed, or that meet each other."""
+"""Searches whose main process, the driver, is killed or meets another one."""
 
 import random
 import subprocess
@@ -7,34 +7,39 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 from privtune.features import save_dataset
 
 from fault_support import DATA, assert_whole, finished, write_slow_search
 from support import PRIVTUNE, privtune, wait_until
 
+pytestmark = pytest.mark.system
+
 RUN = ["run", "spec.yaml", "--data", "data", "--workers=1", "--out"]
 
 
-def started(*arguments):
+def start(*arguments):
     return psutil.Popen([PRIVTUNE, *arguments], stderr=subprocess.PIPE, text=True)
 
 
 def test_a_driver_that_is_killed_at_any_moment_resumes():
     save_dataset(DATA, "data")
     write_slow_search("killed", epochs=3, seeds=12)
-    chance, kept = random.Random(1), {}
+    rng = random.Random(1)
+    kept = {}
     moments = [
-        lambda: len(finished("out")) > len(kept),  # in training, with MLflow behind
-        lambda: len(finished("out")) == 36,  # in the report and the last of MLflow
+        lambda: len(finished("out")) > len(kept),  # It trains, and MLflow lags behind.
+        lambda: len(finished("out")) == 36,  # It writes the report and the last of MLflow.
     ]
     for moment in moments:
-        driver = started(*RUN, "out")
+        driver = start(*RUN, "out")
         wait_until(moment)
-        time.sleep(chance.uniform(0, 0.5))
+        time.sleep(rng.uniform(0, 0.5))
         children = driver.children(recursive=True)
         driver.kill()
-        for child in children:  # the one that logs would otherwise finish its work
+        # The process that logs to MLflow is killed too. It would otherwise finish its work.
+        for child in children:
             with suppress(psutil.NoSuchProcess):
                 if "privtune.search.tracking.follow" in child.cmdline():
                     child.kill()
@@ -53,7 +58,7 @@ def test_searches_share_a_new_store_but_never_a_folder(monkeypatch):
     for name in ("one", "two"):
         Path(f"{name}.yaml").write_text("{seeds: 2, space: {max_epochs: 2}}")
     names = ("one", "one", "two")
-    drivers = [started("run", f"{name}.yaml", "--data", "data", "--workers=1") for name in names]
+    drivers = [start("run", f"{name}.yaml", "--data", "data", "--workers=1") for name in names]
     errors = [driver.communicate(timeout=300)[1] for driver in drivers]
     assert sorted(driver.returncode for driver in drivers) == [0, 0, 2], errors
     assert "runs/one: another search is running" in errors[0] + errors[1]

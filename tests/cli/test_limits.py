@@ -1,31 +1,63 @@
 """Inputs past the limits are refused with little memory and time."""
 
 import json
+import resource
 import subprocess
 import sys
+import time
 import zipfile
+from contextlib import ExitStack
 from pathlib import Path
 
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 from PIL import Image
 
-# Each case gets 500 MB beyond the libraries, and ten seconds of CPU.
-CAPPED = """
-import json, pathlib, resource, sys, time, psutil
-from privtune import features, search
-from privtune.features.importing.archives import Archives
+from privtune.features import import_tables
 from privtune.features.extraction.decoding import decode
-from contextlib import ExitStack
-search.run
-resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + 500 * 2**20, -1))
-for call in sys.argv[1:]:
-    resource.setrlimit(resource.RLIMIT_CPU, (int(time.process_time()) + 10, -1))
-    try:
-        print(json.dumps(f"accepted: {eval(call)!r:.100}"))
-    except Exception as error:
-        print(json.dumps(f"{type(error).__name__}: {error}"))
-"""
+from privtune.features.importing.archives import Archives
+from privtune.search import run
+
+# Writing and reading inputs of more than a gigabyte is slow by nature.
+pytestmark = pytest.mark.system
+
+
+def read_from_archive():
+    with ExitStack() as stack:
+        return Archives([Path("bomb.xlsx")], stack).features["ipd", "dets"]["1"].json()
+
+
+# Each case is a call, and a part of the message with which it must be refused.
+CASES = [
+    (lambda: run("grid.json", data="demo"), "100,000"),
+    (lambda: run("aliases.yaml", data="demo"), "limit of 200,000 values"),
+    (lambda: run({"seeds": 10**9, "space": {}}, data="demo"), "10000"),
+    (lambda: import_tables("huge.csv", out="out"), "limit of 1,024 MiB"),
+    (lambda: import_tables("bomb.xlsx", out="out"), "limit of 1,024 MiB"),
+    (lambda: import_tables("long.parquet", out="out"), "limit of 200,000,000 cells"),
+    (
+        lambda: import_tables("labels.csv", entities="deep.json", positive="1", out="out"),
+        "recursion limit",
+    ),
+    (read_from_archive, "limit of 64 MiB"),
+    (lambda: decode(Path("huge.png").read_bytes()), "120 megapixels"),
+]
+
+
+def print_outcomes_under_a_cap():
+    """Give each case 500 MB beyond the libraries and ten seconds of CPU, and print its outcome."""
+    memory = psutil.Process().memory_info().data + 500 * 2**20
+    resource.setrlimit(resource.RLIMIT_DATA, (memory, resource.RLIM_INFINITY))
+    for call, _ in CASES:
+        seconds = int(time.process_time()) + 10
+        resource.setrlimit(resource.RLIMIT_CPU, (seconds, resource.RLIM_INFINITY))
+        try:
+            outcome = f"accepted: {call()!r:.100}"
+        except Exception as error:
+            outcome = f"{type(error).__name__}: {error}"
+        print(json.dumps(outcome))
 
 
 def write_bomb(path, member, mebibytes):
@@ -54,21 +86,12 @@ def test_what_is_too_large_is_refused_under_a_cap():
             writer.write_table(block)
     Path("labels.csv").write_text("image,label\n" + "".join(f"{n},{n % 2}\n" for n in range(6)))
 
-    archive = "Archives([pathlib.Path('bomb.xlsx')], kept := ExitStack())"
-    cases = {
-        "search.run('grid.json', data='demo')": "100,000",
-        "search.run('aliases.yaml', data='demo')": "limit of 200,000 values",
-        "search.run({'seeds': 10**9, 'space': {}}, data='demo')": "10000",
-        "features.import_tables('huge.csv', out='out')": "limit of 1,024 MiB",
-        "features.import_tables('bomb.xlsx', out='out')": "limit of 1,024 MiB",
-        "features.import_tables('long.parquet', out='out')": "limit of 200,000,000 cells",
-        "features.import_tables('labels.csv', entities='deep.json', positive='1', out='out')": (
-            "recursion limit"
-        ),
-        f"{archive}.features['ipd', 'dets']['1'].json()": "limit of 64 MiB",
-        "decode(pathlib.Path('huge.png').read_bytes())": "120 megapixels",
-    }
-    output = subprocess.check_output([sys.executable, "-c", CAPPED, *cases], text=True)
-    for line, expected in zip(output.splitlines(), cases.values(), strict=True):
+    # The cap would stay on this process, so the cases run in another.
+    output = subprocess.check_output([sys.executable, "-P", __file__], text=True)
+    for line, (_, expected) in zip(output.splitlines(), CASES, strict=True):
         assert json.loads(line).startswith(("InputError", "UnreadableError"))
         assert expected in line
+
+
+if __name__ == "__main__":
+    print_outcomes_under_a_cap()

@@ -1,5 +1,6 @@
 """Jobs on a head and two workers, with a token, a shared MLflow and S3."""
 
+import json
 import subprocess
 import time
 from pathlib import Path
@@ -15,8 +16,10 @@ from privtune.features import open_dataset, save_dataset
 from privtune.models.training.checkpoint import epoch_of
 
 from fault_support import DATA, assert_whole, finished, write_slow_search
-from lab import JOBS, MLFLOW, running_lab
-from support import ROOT, mlflow_runs, privtune, wait_until, write_photos
+from lab import JOBS, MLFLOW, running_lab, traced_addresses, tracer
+from support import PRIVTUNE, ROOT, mlflow_runs, privtune, wait_until, write_photos
+
+pytestmark = pytest.mark.system
 
 TINY = {"seeds": 1, "space": {"max_epochs": 2}}
 
@@ -27,7 +30,8 @@ def lab(tmp_path_factory):
         yield lab
 
 
-def ended(job):
+def wait_for_end(job):
+    """Follow a job to its end. Return the job and its log."""
     log = "".join(Jobs(JOBS).follow(job.id))
     assert "entrypoint for job" not in log
     return Jobs(JOBS).status(job.id), log
@@ -37,19 +41,21 @@ def test_a_job_with_own_code_and_data_is_stopped_resumed_and_pulled(lab):
     save_dataset(DATA, "data")
     write_slow_search("job", epochs=25, seeds=4)
     command = ["submit", "--address", JOBS, "run", "spec.yaml", "--data", "data"]
-    *told, id_ = privtune(*command).stdout.splitlines()
-    assert MLFLOW in told[-1]
-    there = lab.on_head(Jobs(JOBS).status(id_).out)
+    *lines, id_ = privtune(*command).stdout.splitlines()
+    assert MLFLOW in lines[-1]
+    folder = lab.on_head(Jobs(JOBS).status(id_).out)
     assert not lab.on_head(Path("data").absolute()).exists()
-    wait_until(lambda: finished(there))
+    wait_until(lambda: finished(folder))
     assert "STOPPED" in privtune("jobs", "stop", id_, "--address", JOBS).stdout
-    before = finished(there)
+    before = finished(folder)
     assert 0 < len(before) < 12
 
     done = privtune(*command, "--wait")
     again = done.stdout.splitlines()[-1]
     status = privtune("jobs", "status", again, "--address", JOBS).stdout
     assert all(part in status for part in ("SUCCEEDED", "12/12 runs", "Best")), status
+    (published,) = lab.on_head(lab.folder).glob(f"ray/session_2*/logs/{again}-progress.json")
+    assert json.loads(published.read_text()).items() >= {"done": 12, "total": 12}.items()
     listed = privtune("jobs", "list", "--address", JOBS).stdout.splitlines()
     assert [line.split()[:2] for line in listed] == [[id_, "STOPPED"], [again, "SUCCEEDED"]]
     privtune("jobs", "pull", again, "--address", JOBS, "--out", "pulled")
@@ -69,25 +75,47 @@ def test_a_job_with_own_code_and_data_is_stopped_resumed_and_pulled(lab):
 
 def test_a_search_on_s3_outlives_a_node_and_mlflow(lab):
     save_dataset(DATA, "s3://bucket/data")
-    write_slow_search("lost", epochs=50)
+    write_slow_search("lost", epochs=70)
     options = {"data": "s3://bucket/data", "out": "s3://bucket/lost"}
     job = search.submit("spec.yaml", address=JOBS, **options)
 
-    def saved():
-        copies = lab.on_head(lab.folder).glob(".cache/privtune/s3-write/*/bucket/lost")
-        return {f: epoch_of(f) for out in copies for f in out.glob("checkpoints/*.safetensors")}
+    def files_on_head(pattern):
+        return list(
+            lab.on_head(lab.folder).glob(f".cache/privtune/s3-write/*/bucket/lost/{pattern}")
+        )
 
-    wait_until(lambda: len(epochs := saved()) == 2 and min(epochs.values()) >= 10)
+    def checkpoint_epochs():
+        epochs = {file: epoch_of(file) for file in files_on_head("checkpoints/*.safetensors")}
+        # A checkpoint that was deleted after it was listed has the epoch 0.
+        return {file: epoch for file, epoch in epochs.items() if epoch > 0}
+
+    def both_workers_are_under_way():
+        epochs = checkpoint_epochs()
+        return len(epochs) == 2 and min(epochs.values()) >= 10
+
+    wait_until(lambda: files_on_head("search.json"))
     with pytest.raises(InputError, match="another search is running"):
         search.run("spec.yaml", **options)
-    at_the_kill = saved()
+
+    wait_until(both_workers_are_under_way)
     lab.kill("worker2")
+    at_the_kill = checkpoint_epochs()
     lab.kill("mlflow")
-    while Jobs(JOBS).status(job.id).status == "RUNNING":
-        assert all(not 0 < now < at_the_kill.get(file, 0) for file, now in saved().items())
+    assert len(at_the_kill) == 2
+
+    seen_later = {file: set() for file in at_the_kill}
+    jobs = Jobs(JOBS)
+    while jobs.status(job.id).status == "RUNNING":
+        for file, epoch in checkpoint_epochs().items():
+            seen_later.setdefault(file, set()).add(epoch)
         time.sleep(0.1)
+    for file, epoch in at_the_kill.items():
+        # One more checkpoint may have been on its way when the node died, so the pack must pass it.
+        assert max(seen_later[file], default=0) > epoch + 1, "the pack was not seen to go on"
+        assert min(seen_later[file]) >= epoch, "the pack started again from an earlier epoch"
+
     lab.start_mlflow()
-    job, log = ended(job)
+    job, log = wait_for_end(job)
     assert job.status == "SUCCEEDED", log
     assert "MLflow" in log
     before = finished(Jobs(JOBS).pull(job.id, "pulled"))
@@ -104,14 +132,22 @@ def test_an_extraction_is_a_job_too(seeded_models):
     models = ["--detector", seeded_models["detector"], "--scene-model", "none"]
     extract = ["extract", "photos", "--out", "made", "--detector-size", "128", *models]
     id_ = privtune("submit", "--address", JOBS, "--wait", *extract).stdout.splitlines()[-1]
+    assert Jobs(JOBS).progress(id_).startswith("6/6 photos")
     assert len(open_dataset(Jobs(JOBS).pull(id_, "made")).images) == 6
 
 
 def test_a_request_that_the_cluster_cannot_meet_fails_the_job():
     arguments = ["reproduce", "mlp-grid", "--data", "demo", "--gpus-per-pack", "0.5", "--wait"]
-    done = privtune("submit", "--address", JOBS, *arguments, check=False)
+    command = [*tracer("trace"), PRIVTUNE, "submit", "--address", JOBS, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 2
     assert "the cluster has no GPU" in done.stderr
+    assert "INFO" not in done.stderr
+    assert Jobs(JOBS).progress(done.stdout.splitlines()[-1]) is None
+
+    # The same command shows that submitting and following contact the given address alone.
+    contacted = {(host, port) for call, host, port in traced_addresses("trace") if call != "bind"}
+    assert contacted == {("127.0.0.1", 8265)}
 
 
 def test_what_is_wrong_is_named_before_a_job_starts(monkeypatch):

@@ -1,13 +1,17 @@
 """A local run reaches nothing and listens on nothing but loopback."""
 
 import ipaddress
-import re
 import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+from lab import traced_addresses, tracer
 from support import PRIVTUNE, program, require, write_photos
+
+pytestmark = pytest.mark.system
 
 # The namespace has an outside: a second interface with a default route that leads nowhere. With
 # loopback alone, a program that binds to "the machine's address" would pass by accident.
@@ -18,23 +22,17 @@ ip address add 192.0.2.2/24 dev inside
 ip link set inside up
 ip route add default dev inside
 """
-CALL = re.compile(r"\b(bind|connect|sendto|sendmsg|sendmmsg)\(")
-ADDRESS = re.compile(r'htons\((\d+)\)[^}]*?(?:inet_addr\(|AF_INET6, )"([^"]+)"')
 
 
 def traced(script):
     """Run a script in a new network namespace. Return each (call, address, port) that it named."""
-    strace, _, unshare = map(program, ("strace", "ip", "unshare"))
-    require(not subprocess.run([unshare, "--net", "true"]).returncode, "network namespaces")
-    tracer = [strace, "-f", "-qq", "--seccomp-bpf", "-o", "trace", "-e", "signal=none", "-e"]
-    calls = "trace=bind,connect,sendto,sendmsg,sendmmsg"
-    inner = shlex.join([*tracer, calls, "bash", "-ec", script])
-    subprocess.run([unshare, "--net", "bash", "-ec", NETWORK + inner], check=True, timeout=400)
-    named = set()
-    for line in Path("trace").read_text(errors="replace").splitlines():
-        if call := CALL.search(line):
-            named |= {(call[1], host, int(port)) for port, host in ADDRESS.findall(line)}
-    return named
+    program("ip")
+    unshare = program("unshare")
+    require(subprocess.run([unshare, "--net", "true"]).returncode == 0, "network namespaces")
+
+    command = shlex.join([*tracer("trace"), "bash", "-ec", script])
+    subprocess.run([unshare, "--net", "bash", "-ec", NETWORK + command], check=True, timeout=400)
+    return traced_addresses("trace")
 
 
 def beyond_loopback(named):
@@ -61,7 +59,8 @@ def test_the_trace_notices_an_outside_address():
 
 def test_a_search_and_the_ui_stay_on_loopback(monkeypatch):
     for name in ("MLFLOW_TRACKING_URI", "MLFLOW_DISABLE_TELEMETRY", "CI", "PYTEST_CURRENT_TEST"):
-        monkeypatch.delenv(name, raising=False)  # MLflow also keeps quiet when it detects a test
+        # MLflow sends no telemetry when it detects a test, which would hide a fault.
+        monkeypatch.delenv(name, raising=False)
     visit = (
         "import privtune.search as s, urllib.request as r\n"
         "with s.serve_ui() as ui: assert b'MLflow' in r.urlopen(ui.address).read()"
