@@ -10,6 +10,7 @@ import requests
 
 from privtune import search
 from privtune.cluster import Jobs, submission
+from privtune.cluster.dashboard import Dashboard
 from privtune.core import InputError, PrivtuneError
 from privtune.core.storage import writable
 from privtune.features import open_dataset, save_dataset
@@ -143,11 +144,18 @@ def test_a_request_that_the_cluster_cannot_meet_fails_the_job():
     assert done.returncode == 2
     assert "the cluster has no GPU" in done.stderr
     assert "INFO" not in done.stderr
-    assert Jobs(JOBS).progress(done.stdout.splitlines()[-1]) is None
+    assert Jobs(JOBS).progress(done.stdout.splitlines()[-1]).startswith("0/180 runs")
 
     # The same command shows that submitting and following contact the given address alone.
     contacted = {(host, port) for call, host, port in traced_addresses("trace") if call != "bind"}
     assert contacted == {("127.0.0.1", 8265)}
+
+
+def test_a_job_that_has_reported_nothing_has_no_progress():
+    dashboard = Dashboard(JOBS)
+    dashboard.submit("silent", "true")
+    dashboard.wait("silent", seconds=120)
+    assert Jobs(JOBS).progress("silent") is None
 
 
 def test_what_is_wrong_is_named_before_a_job_starts(monkeypatch):
