@@ -32,7 +32,7 @@ class KeyedDropout(nn.Module):
         self.batch = batch
 
     def forward(self, x):
-        if not self.training:
+        if not self.training or not self.run.config.dropout:
             return x
         # With a part for each privacy node, the two parts of a unit are next to each other.
         by_unit = x.movedim(-1, 1)

@@ -1,7 +1,5 @@
 """Which form trains a configuration, and what happens to a key that no fast form knows."""
 
-import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -166,11 +164,3 @@ def test_a_users_module_may_have_arguments_with_the_names_of_settings():
     config = family_of("own_settings:Net", [Path()])(max_epochs=2)
     (result,) = train([Run(config, 1)], EXAMPLES)
     assert (result.epochs, result.error) == (2, None)
-
-
-def test_the_families_are_found_without_importing_numba():
-    code = (
-        "import sys; sys.modules['numba'] = None;"
-        "from privtune.models.catalog import families; families()"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)

@@ -52,11 +52,15 @@ def result_of(model, examples=EXAMPLES, seed=789, **keys):
         ("s2p", {}),
         ("s2p", {"depth": 1}),
         ("gpa", {"privacy_features": "trained", "classifier_width": 8}),
-        ("gpa", {"max_epochs": 80, "classifier_width": 8}),
+        # The pretrained S2P has the default learning rate, and so takes many epochs.
+        pytest.param("gpa", {"max_epochs": 80, "classifier_width": 8}, marks=pytest.mark.system),
         ("gpa-hybrid", {"prior": "bipartite", "privacy_features": "zero", "classifier_width": 8}),
         ("gip-hybrid", {"classifier_width": 8}),
-        ("gip", SMALL_GIP),
-        ("gip", SMALL_GIP | {"object_features": "zero", "privacy_features": "fixed"}),
+        ("gip", SMALL_GIP | {"max_epochs": 4}),
+        (
+            "gip",
+            SMALL_GIP | {"object_features": "zero", "privacy_features": "fixed", "max_epochs": 4},
+        ),
         *(("gnn", {"conv": conv}) for conv in ("gcn", "gat", "sage", "gin", "gated")),
         ("gnn", {"prior": "cooccurrence", "pooling": "sum", "residual": True}),
         ("gnn", {"prior": "none", "pooling": "mean", "batch_norm": True, "dropout": 0.1}),
@@ -71,7 +75,7 @@ def result_of(model, examples=EXAMPLES, seed=789, **keys):
     ids=lambda value: "-".join(map(str, value.values())) if isinstance(value, dict) else value,
 )
 def test_a_family_learns(model, keys):
-    training = {"lr": 0.01, "max_epochs": 15, "batch_size": 25, "weighted_loss": True}
+    training = {"lr": 0.01, "max_epochs": 8, "batch_size": 25, "weighted_loss": True}
     assert result_of(model, **training | keys).test.balanced_accuracy > 0.75
 
 

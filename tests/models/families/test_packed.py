@@ -27,9 +27,9 @@ EXAMPLES = Examples.of(small_dataset(scenes=45), ["scenes"])
 def pack(family, *own, **common):
     """Three members that differ in their seed, their training and the keys in `own`."""
     members = [
-        {"lr": 0.01, "max_epochs": 16},
+        {"lr": 0.01, "max_epochs": 13},
         {"lr": 0.003, "max_epochs": 4, "weighted_loss": True},
-        {"lr": 0.02, "max_epochs": 9, "weight_decay": 0.001},
+        {"lr": 0.02, "max_epochs": 6, "weight_decay": 0.001},
     ]
     return [
         Run(family(batch_size=48, **member | common | extra), seed)

@@ -23,7 +23,13 @@ from privtune.models.training.packing import plan_packs
 from privtune.models.training.trainer import Training, train
 
 from support import ROOT, real_data, small_dataset
-from training_support import KeyedDropout, assert_same_bits, assert_same_training, in_each_form
+from training_support import (
+    ON_GPU,
+    KeyedDropout,
+    assert_same_bits,
+    assert_same_training,
+    in_each_form,
+)
 
 EXAMPLES = Examples.of(small_dataset())
 """161 training images, so that the last batch of 40 has one."""
@@ -47,27 +53,29 @@ def train_alone(run):
     return train_plain(model, run, data, lambda epoch, at: batch.update(epoch=epoch, at=at))
 
 
-def mixed_pack(seeds=(1, 2), widths=(5, 8), **common):
+def mixed_pack(seeds=(1, 2), widths=(5, 8), epochs=(24, 16, 12, 7), **common):
     """Members that differ in all that a pack allows."""
     dropouts = (0.1, 0.4) if common.pop("dropout", False) else (0, 0)
     members = [
         {"depth": 1, "width": widths[0], "lr": 0.01, "dropout": dropouts[0]},
         {"depth": 4, "width": widths[1], "weighted_loss": True, "dropout": dropouts[1]},
         {"depth": 2, "width": widths[0], "lr": 1e-4, "weight_decay": 0.01, "dropout": dropouts[1]},
-        {"depth": 2, "width": widths[1], "max_epochs": 7, "dropout": dropouts[0]},
+        {"depth": 2, "width": widths[1], "dropout": dropouts[0]},
     ]
     return [
-        Run(MLP(**{"batch_size": 40} | member | common), seed)
-        for member, seed in zip(members, itertools.cycle(seeds))
+        Run(MLP(**{"batch_size": 40, "max_epochs": max_epochs} | member | common), seed)
+        for member, max_epochs, seed in zip(members, epochs, itertools.cycle(seeds))
     ]
 
 
+TO_THE_END = (1000, 1000, 1000, 7)
+"""With these limits, three members go on until their learning rate is too low."""
 PACKS = {
-    "narrow": mixed_pack(),
+    "narrow": mixed_pack(epochs=TO_THE_END),
     "wide": mixed_pack(seeds=[3], widths=(116, 120)),
     "batch norm": mixed_pack(batch_norm=True, normalize="none"),
     "wide batch norm": mixed_pack(seeds=[3], widths=(60, 64), batch_norm=True, confidence=True),
-    "released": mixed_pack(protocol="released", confidence=True),
+    "released": mixed_pack(protocol="released", confidence=True, epochs=(1000, 40, 20, 7)),
     "dropout": mixed_pack(dropout=True, confidence=True, normalize="pooled"),
     "dropout and batch norm": mixed_pack(dropout=True, batch_norm=True, top_entities=4),
 }
@@ -94,8 +102,10 @@ class UnpackedMLP(MLP):
         return None
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=ON_GPU)], indirect=True)
 def test_a_module_with_no_packed_form_follows_the_same_protocol(device):
-    run = Run(UnpackedMLP(batch_size=40, batch_norm=True, weighted_loss=True, weight_decay=0.01), 5)
+    keys = {"batch_norm": True, "weighted_loss": True, "weight_decay": 0.01, "max_epochs": 30}
+    run = Run(UnpackedMLP(batch_size=40, **keys), 5)
     (result,) = train([run], EXAMPLES, device, torch.float64)
     assert_same_training(result, train_alone(run))
 
@@ -215,10 +225,19 @@ def test_the_papers_mlp_on_picalert_tags():
     assert mean == pytest.approx(0.735, abs=0.025)
 
 
-def test_the_trainer_and_its_benchmark_need_no_search_library():
+@pytest.mark.parametrize(
+    ("work", "also_absent"),
+    [
+        ("s2p", ["numba"]),  # only a compiled pack may import it
+        pytest.param("mlp-grid", [], marks=pytest.mark.system),
+    ],
+)
+def test_the_trainer_and_its_benchmark_need_no_search_library(work, also_absent):
+    absent = ["ray", "optuna", "mlflow", "pydantic", *also_absent]
     code = (
-        "import sys; sys.modules.update(ray=None, optuna=None, mlflow=None, pydantic=None);"
-        "sys.argv[1:] = '--seeds 1 --max-epochs 1'.split(); import trainer; trainer.main()"
+        f"import sys; sys.modules.update(dict.fromkeys({absent}));"
+        "from privtune.models.catalog import families; families();"
+        f"sys.argv[1:] = '{work} --seeds 1 --max-epochs 1'.split(); import trainer; trainer.main()"
     )
     done = subprocess.run(
         [sys.executable, "-c", code], cwd=ROOT / "benchmarks", capture_output=True, text=True
