@@ -63,28 +63,30 @@ def search_memory(dataset):
     with tempfile.TemporaryDirectory() as scratch:
         save_dataset(dataset, Path(scratch, "data"))
         Path(scratch, "spec.yaml").write_text(SPEC)
-        process = psutil.Popen(
-            [Path(sys.executable).with_name("privtune"), "run", "spec.yaml", "--data=data"],
-            cwd=scratch,
-            env=os.environ | {"MLFLOW_TRACKING_URI": "none"},
-            stdout=(log := Path(scratch, "log").open("w")),  # noqa: SIM115
-            stderr=log,
-        )
-        whole = own = 0
+        log = Path(scratch, "log")
+        with log.open("w") as output:
+            process = psutil.Popen(
+                [Path(sys.executable).with_name("privtune"), "run", "spec.yaml", "--data=data"],
+                cwd=scratch,
+                env=os.environ | {"MLFLOW_TRACKING_URI": "none"},
+                stdout=output,
+                stderr=output,
+            )
+
+        peak_total = peak_worker = 0
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):
-                family = {p: p.memory_full_info() for p in [process, *process.children(True)]}
-                whole = max(whole, sum(memory.pss for memory in family.values()))
-                workers = [p for p in family if p.name().startswith("ray::")]
-                own = max([own, *(anonymous(worker) for worker in workers)])
+                processes = [process, *process.children(recursive=True)]
+                peak_total = max(peak_total, sum(p.memory_full_info().pss for p in processes))
+                workers = [p for p in processes if p.name().startswith("ray::")]
+                peak_worker = max([peak_worker, *(unshared_bytes(worker) for worker in workers)])
             time.sleep(0.3)
-        log.close()
         if process.returncode:
-            sys.exit(Path(log.name).read_text()[-3000:])
-    return whole / 1e9, own / 1e9
+            sys.exit(log.read_text()[-3000:])
+    return peak_total / 1e9, peak_worker / 1e9
 
 
-def anonymous(process):
+def unshared_bytes(process):
     memory = process.memory_info()
     return memory.rss - memory.shared
 

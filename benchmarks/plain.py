@@ -43,8 +43,8 @@ def tensors(inputs: Inputs, device="cpu", dtype=torch.float32):
 
 
 def balanced_accuracy(logits, y):
-    right = logits.argmax(1) == y
-    return sum(right[y == c].sum().item() / (y == c).sum().item() for c in (0, 1)) / 2
+    correct = logits.argmax(1) == y
+    return sum(correct[y == c].sum().item() / (y == c).sum().item() for c in (0, 1)) / 2
 
 
 def train_plain(
@@ -54,7 +54,9 @@ def train_plain(
     on_batch: Callable[[int, slice], None] | None = None,
     on_epoch: Callable[[dict], None] | None = None,
 ) -> PlainResult:
-    config, result = run.config, PlainResult()
+    """Train one model to the end of the protocol. `data` is what `tensors` returns."""
+    config = run.config
+    result = PlainResult()
     (x, y), (x_val, y_val), (x_test, y_test) = data
     weight = 1 - y.bincount().to(x.dtype) / len(y) if config.weighted_loss else None
     criterion = nn.CrossEntropyLoss(weight)
@@ -64,6 +66,7 @@ def train_plain(
     best = -1.0
     # A graph model's activations for a whole split would fall out of the cache.
     rows_at_once = len(x_val) if config.model in ("mlp", "s2p") else config.eval_rows
+
     for epoch in range(1, config.max_epochs + 1):
         model.train()
         order = torch.from_numpy(batch_order(run.seed, epoch, len(y))).to(x.device)
@@ -78,26 +81,31 @@ def train_plain(
             loss.backward()
             optimizer.step()
             losses.append(loss.detach())
+
         model.eval()
         with torch.no_grad():
             logits = torch.cat([model(part) for part in x_val.split(rows_at_once)])
         lr = optimizer.param_groups[0]["lr"]
+        score = balanced_accuracy(logits, y_val)
         point = {
             "train_loss": torch.stack(losses).mean().item(),
             "val_loss": criterion(logits, y_val).item(),
-            "val_balanced_accuracy": (score := balanced_accuracy(logits, y_val)),
+            "val_balanced_accuracy": score,
             "lr": lr,
         }
         for name, value in point.items():
             result.curves[name].append(value)
         if on_epoch:
             on_epoch(point)
+
         if score > best or (config.released and score == best):
-            best, result.best_epoch = score, epoch
+            best = score
+            result.best_epoch = epoch
             result.weights = copy.deepcopy(model.state_dict())
         plateau.step(point["val_loss"] if config.released else score)
         if optimizer.param_groups[0]["lr"] < min(lr, 1e-5):
             break
+
     model.load_state_dict(result.weights)
     with torch.no_grad():
         result.test_balanced_accuracy = balanced_accuracy(model(x_test), y_test)

@@ -30,11 +30,16 @@ from privtune.models.training.trainer import train
 
 
 class Side:
-    def __init__(self, name):
-        self.name, self.seconds, self.epochs, self.scores = name, 0.0, 0, []
+    """The totals of one way to train."""
 
-    def add(self, started, epochs, scores):
-        self.seconds += time.perf_counter() - started
+    def __init__(self, name):
+        self.name = name
+        self.seconds = 0.0
+        self.epochs = 0
+        self.scores = []
+
+    def add(self, seconds, epochs, scores):
+        self.seconds += seconds
         self.epochs += epochs
         self.scores += scores
 
@@ -54,8 +59,10 @@ def dense_flops(result, inputs):
     """Count the products of an MLP's run as the plain loop does them, zeros and all."""
     config = result.run.config
     data = inputs(config.features())
-    first, rest = data.rows[0].size * config.width, (config.depth - 1) * config.width**2
+    first = data.rows[0].size * config.width
+    rest = (config.depth - 1) * config.width**2
     training, validation = len(data.train.rows), len(data.val.rows)
+    # Training takes three products for a layer, but the first layer needs no input gradient.
     return 2 * result.epochs * (training * (2 * first + 3 * rest) + validation * (first + rest))
 
 
@@ -99,31 +106,36 @@ def main():
     torch.optim.Adam([torch.zeros(1)])  # its first use imports for seconds
 
     packed, plain = Side("packed"), Side("plain")
-    wide = Side("128")
+    wide_seconds = wide_flops = 0
     floats = CPU_FLOATS if args.device == "cpu" else gpu_floats()
     for pack in plan_packs(runs, examples, floats=floats):
         started = time.perf_counter()
         results = train(pack, examples, args.device)
+        seconds = time.perf_counter() - started
         scores = [result.test.balanced_accuracy for result in results]
-        packed.add(started, sum(result.epochs for result in results), scores)
+        packed.add(seconds, sum(result.epochs for result in results), scores)
         if getattr(pack[0].config, "width", 0) == 128:
-            wide.add(started, sum(dense_flops(result, inputs) for result in results), [])
+            wide_seconds += seconds
+            wide_flops += sum(dense_flops(result, inputs) for result in results)
+
         torch.set_flush_denormal(True)  # the plain loop gets this advantage too
         for run in pack:
             if run.seed < FIRST_SEED + (args.plain_seeds or args.seeds):
                 data(run.config.features())  # its tensors are in memory before its time starts
                 started = time.perf_counter()
                 result = train_alone(run)
-                plain.add(started, result.epochs, [result.test_balanced_accuracy])
+                seconds = time.perf_counter() - started
+                plain.add(seconds, result.epochs, [result.test_balanced_accuracy])
 
     ratio = packed.rate / plain.rate
     print(f"{args.work} on {describe(dataset)}; {hardware(args.device)}", packed, plain, sep="\n")
     print(f"ratio {ratio:.1f}{verdict(ratio, args.target)}")
-    if wide.seconds:
+    if wide_seconds:
+        rate = wide_flops / wide_seconds
         peak = product_rate(args.device)
         print(
-            f"width 128 does the plain loop's products at {wide.rate / 1e9:.0f} GFLOP/s, "
-            f"{wide.rate / peak:.0%} of the {peak / 1e9:.0f} that large matrices reach here"
+            f"width 128 does the plain loop's products at {rate / 1e9:.0f} GFLOP/s, "
+            f"{rate / peak:.0%} of the {peak / 1e9:.0f} that large matrices reach here"
         )
 
 
