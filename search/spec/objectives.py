@@ -1,4 +1,38 @@
-"""What a search can optimise."""
+"""What a search can optimise, and reading the spec's key `objective`."""
+
+from privtune.core.errors import InputError, suggest
+from privtune.core.yaml_text import fold, located
+from privtune.models.training.measures import MEASURES
 
 PARAMETERS = "parameters"
 """The size of the model. It is the one objective of which less is better."""
+
+DEFAULT_OBJECTIVE = "val_balanced_accuracy"
+OBJECTIVES = (*(f"val_{measure}" for measure in MEASURES), PARAMETERS)
+
+
+def parse_objectives(value: object, source: str) -> list[str]:
+    """Check one objective or a list of them.
+
+    The result starts with a validation measure, because the first objective ranks the
+    configurations. `parameters` comes last, wherever it was written.
+    """
+    written = value if isinstance(value, list | tuple) else [value]
+    names = list(dict.fromkeys(_parse_objective(name, source) for name in written))
+
+    measures = [name for name in names if name != PARAMETERS]
+    if not measures:
+        raise InputError(f"{located(value, source)}: one objective must be a val_ measure.")
+    return [*measures, PARAMETERS] if PARAMETERS in names else measures
+
+
+def _parse_objective(value: object, source: str) -> str:
+    name = fold(value)
+    where = located(value, source)
+    if name.startswith("test_"):
+        raise InputError(
+            f"{where}: the objective must be a val_ measure: no choice reads the test."
+        )
+    if name not in OBJECTIVES:
+        raise InputError(f"{where}: unknown objective {name!r}. {suggest(name, OBJECTIVES)}")
+    return name

@@ -1,4 +1,4 @@
-"""A search space: a union of blocks, each a product of choices."""
+"""A search space, which is a union of blocks. A block is every combination of its keys' choices."""
 
 import dataclasses
 import hashlib
@@ -6,51 +6,52 @@ import itertools
 import json
 import math
 import random
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-from privtune.core.errors import InputError, suggest
-from privtune.core.yaml_text import fold, located
-from privtune.models.catalog import family_of
+from privtune.core.errors import InputError
 from privtune.models.config import Config
 from privtune.models.families.custom import Custom
 from privtune.models.user_code import Code
 from privtune.search.spec.keys import keys_of
-from privtune.search.spec.ranges import Range, parse_range
+from privtune.search.spec.ranges import Range
 
 MAX_CONFIGURATIONS = 100_000
-_PROBES = 200
+_SAMPLE_SIZE = 200
+"""How many combinations are listed for each model of a block that a sampler draws from."""
 
 Block = dict[str, list[Any] | Range]
-"""The choices for `model` and for each key that the block names. A range lists its two ends."""
+"""The choices for `model` and for each other key that the block names."""
 
 
 @dataclass(frozen=True)
 class Space:
     blocks: Sequence[Block]
     families: Mapping[str, type[Config]]
+    """The family that each value of `model` names."""
     source: str
+    """The spec's file, for messages."""
     sampled: bool
-    """Whether a sampler draws from it. If not, it is a grid."""
+    """Whether a sampler draws from the space. If not, the space is a grid."""
 
     @cached_property
     def configs(self) -> dict[str, Config]:
         """Every configuration of a grid by its `config_id`, in the order written.
 
-        Of a sampled space, enough of its corners to show what it needs and what varies in it.
+        A sampled space is too large to list. It gives a fixed sample, with each range at one of
+        its ends, which is enough to show what features it needs and which keys vary.
         """
         configs = (config for block in self.blocks for config in self.points(block))
         return {config_id(config): config for config in configs}
 
     @property
     def code(self) -> Code:
-        """The source of the user's own models."""
-        own = (family for family in self.families.values() if issubclass(family, Custom))
-        return tuple(sorted({file for family in own for file in family.code}))
+        """The source files of the user's own models."""
+        custom = [family for family in self.families.values() if issubclass(family, Custom)]
+        return tuple(sorted({file for family in custom for file in family.code}))
 
     def config(self, values: Mapping[str, Any]) -> Config:
         """Return the configuration with a `model` and some keys, or raise `ValueError`."""
@@ -58,16 +59,19 @@ class Space:
         return family.of(**{key: value for key, value in values.items() if key != "model"})
 
     def own(self, block: Block, model: str) -> Block:
-        """Return the part of a block that one of its models takes."""
-        return {key: block[key] for key in block if key in keys_of(self.families[model])}
+        """Return a block's choices for those keys that one of its models has."""
+        model_keys = keys_of(self.families[model])
+        return {key: choices for key, choices in block.items() if key in model_keys}
 
     def points(self, block: Block) -> Iterator[Config]:
-        """Yield a block's part of `configs`."""
+        """Yield the configurations that a block adds to `configs`."""
         for model in map(str, block["model"]):
-            own = {key: list(choices) for key, choices in self.own(block, model).items()}
-            for values in self._combinations(list(own.values())):
+            model_block = self.own(block, model)
+            choice_lists = [list(choices) for choices in model_block.values()]
+            for combination in self._combinations(choice_lists):
+                values = dict(zip(model_block, combination, strict=True))
                 try:
-                    yield self.config({"model": model, **dict(zip(own, values, strict=True))})
+                    yield self.config({"model": model, **values})
                 except ValueError as error:
                     raise InputError(f"{self.source}: {error}.") from None
 
@@ -79,126 +83,63 @@ class Space:
     @cached_property
     def varying(self) -> list[str]:
         """The keys that tell configurations of one model apart."""
-        keys = {key for _, key in self._varying_by_model}
-        return [key for key in self.keys if key in keys]
-
-    @cached_property
-    def _varying_by_model(self) -> set[tuple[str, str]]:
-        seen = {(c.model, k, v) for c in self.configs.values() for k, v in c.values().items()}
-        places = Counter((model, key) for model, key, _ in seen)
-        return {place for place, values in places.items() if values > 1}
+        varying_keys = {key for _, key in self._varying_by_model}
+        return [key for key in self.keys if key in varying_keys]
 
     def name_of(self, config: Config) -> str:
         """Return a name for people, such as `mlp depth=3 width=16`."""
-        keys = (key for key in self.varying if (config.model, key) in self._varying_by_model)
-        own = ((key, getattr(config, key)) for key in keys)
-        shown = (f"{key}={v if isinstance(v, str) else str(v).lower()}" for key, v in own)
-        return " ".join([config.model, *shown])
+        words = [config.model]
+        for key in self.varying:
+            if (config.model, key) in self._varying_by_model:
+                value = getattr(config, key)
+                # True and None are written in lower case, as in a spec.
+                text = value if isinstance(value, str) else str(value).lower()
+                words.append(f"{key}={text}")
+        return " ".join(words)
 
-    def written(self) -> Any:
-        """Return the space as a spec writes it."""
-        blocks = [{key: _written(choices) for key, choices in b.items()} for b in self.blocks]
+    def to_plain(self) -> Any:
+        """Return the space in lists and dictionaries, as a spec writes it."""
+        blocks = [
+            {key: _plain_choices(choices) for key, choices in block.items()}
+            for block in self.blocks
+        ]
         return blocks[0] if len(blocks) == 1 else blocks
 
-    def _combinations(self, lists: list[list[Any]]) -> Iterator[Sequence[Any]]:
-        if not self.sampled or math.prod(map(len, lists)) <= _PROBES:
-            yield from itertools.product(*lists)
+    @cached_property
+    def _varying_by_model(self) -> set[tuple[str, str]]:
+        """The pairs of a model and a key for which the space has more than one value."""
+        values_seen: dict[tuple[str, str], set[Any]] = defaultdict(set)
+        for config in self.configs.values():
+            for key, value in config.values().items():
+                values_seen[config.model, key].add(value)
+        return {pair for pair, values in values_seen.items() if len(values) > 1}
+
+    def _combinations(self, choice_lists: list[list[Any]]) -> Iterator[Sequence[Any]]:
+        count = math.prod(len(choices) for choices in choice_lists)
+        if not self.sampled or count <= _SAMPLE_SIZE:
+            yield from itertools.product(*choice_lists)
             return
-        yield [choices[-1] for choices in lists]
-        draw = random.Random(0).choice
-        yield from (list(map(draw, lists)) for _ in range(_PROBES))
+
+        # The last choices are usually the largest model, which the check of the memory must see.
+        yield [choices[-1] for choices in choice_lists]
+        generator = random.Random(0)
+        for _ in range(_SAMPLE_SIZE):
+            yield [generator.choice(choices) for choices in choice_lists]
 
 
 def config_id(config: Config) -> str:
-    """Return a hash of the values that are not defaults. A key added later leaves it the same."""
+    """Return the hash by which a search folder knows a configuration.
+
+    Keys at their default are left out, so that a key added by a later release changes no id.
+    """
     values = config.values()
-    for key in dataclasses.fields(config):
-        if values[key.name] == key.default:
-            del values[key.name]
+    for field in dataclasses.fields(config):
+        if values[field.name] == field.default:
+            del values[field.name]
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def parse_space(
-    written: object,
-    overrides: Mapping[str, Any],
-    source: str,
-    sampled: bool,
-    folders: Sequence[Path],
-) -> Space:
-    """Check a spec's `space`. An override goes to every block with a model that has its key.
-
-    Args:
-        folders: where to look for a user's own models.
-    """
-    raw: list[Any] = written if isinstance(written, list) else [written]
-    if not raw or not all(isinstance(block, Mapping) for block in raw):
-        raise InputError(f"{source}: space must be keys with their values, or a list of such.")
-    changed = {fold(key): (f"--set {fold(key)}", value) for key, value in overrides.items()}
-    blocks, families = [], dict[str, type[Config]]()
-    for block in raw:
-        given = {fold(key): (located(key, source), value) for key, value in block.items()}
-        own = _families(*(changed.get("model") or given.get("model", (source, "mlp"))), folders)
-        blocks.append(_block(own, given, changed, sampled))
-        families |= own
-
-    known = {"model"}.union(*map(keys_of, families.values()))
-    for key in changed.keys() - known:
-        raise InputError(f"--set {key}: no model in the space has this key. {suggest(key, known)}")
-    points = sum(math.prod(len(list(choices)) for choices in block.values()) for block in blocks)
-    if points > MAX_CONFIGURATIONS and not sampled:
-        raise InputError(
-            f"{source}: the grid has {points:,} points, and the limit is {MAX_CONFIGURATIONS:,}."
-        )
-    return Space(blocks, families, source, sampled)
-
-
-def _families(where: str, models: object, folders: Sequence[Path]) -> dict[str, type[Config]]:
-    names = [str(name).strip() for name in _choices("model", models, where)]
-    try:
-        return {family.model: family for family in (family_of(name, folders) for name in names)}
-    except ValueError as error:
-        raise InputError(f"{where}: {error}") from None
-
-
-def _block(
-    families: Mapping[str, type[Config]],
-    given: Mapping[str, tuple[str, Any]],
-    changed: Mapping[str, tuple[str, Any]],
-    sampled: bool,
-) -> Block:
-    known = [keys_of(family) for family in families.values()]
-    block: Block = {"model": list(families)}
-    for key, (where, value) in {**given, **changed}.items():
-        takers = [keys[key] for keys in known if key in keys]
-        if takers and sampled and isinstance(value, Mapping):
-            block[key] = parse_range(value, takers, where)
-        elif takers:
-            checked = (t.check(v, where) for v in _choices(key, value, where) for t in takers)
-            block[key] = list(dict.fromkeys(checked))
-        elif key != "model" and key in given:
-            raise InputError(
-                f"{given[key][0]}: {' and '.join(families)} has no key {key!r}. "
-                + suggest(key, set().union(["model"], *known))
-            )
-    for name, family in families.items():
-        for field in dataclasses.fields(family):
-            if field.default is dataclasses.MISSING and field.name not in block:
-                where = (changed.get("model") or given["model"])[0]
-                raise InputError(f"{where}: {name} needs a value for {field.name}.")
-    return block
-
-
-def _choices(key: str, value: object, where: str) -> list[Any]:
-    if isinstance(value, Mapping):
-        hint = " A range needs `sampler: tpe` or `random`." * (key != "model")
-        raise InputError(f"{where}: a grid needs a value or a list of values for {key}.{hint}")
-    choices = list(value) if isinstance(value, list | tuple | range) else [value]
-    if not choices:
-        raise InputError(f"{where}: the list for {key} is empty.")
-    return choices
-
-
-def _written(choices: list[Any] | Range) -> Any:
+def _plain_choices(choices: list[Any] | Range) -> Any:
     if isinstance(choices, Range):
         return {name: value for name, value in vars(choices).items() if value is not None}
     return choices[0] if len(choices) == 1 else choices

@@ -1,4 +1,4 @@
-"""The papers' tables: their layout and their published figures, a YAML file each."""
+"""The papers' tables. Each has a YAML file here with its layout and its published figures."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,17 +8,21 @@ from typing import Any
 import yaml
 
 _FOLDER = Path(__file__).parent
+_NOTES = "notes"
+REFERENCE_TABLE = "table-8"
+"""Published figures of models that privtune does not have, so no spec can ask for this table."""
 
 
 @dataclass(frozen=True)
 class Row:
     cells: list[str]
-    """Under the table's `design` columns."""
+    """The texts under the table's `design` columns."""
     where: Mapping[str, Any] | None = None
     """The keys of the configuration that the row stands for."""
     privacyalert: list[float] | None = None
-    """Published percentages under the table's `measures`, as is `ipd`."""
+    """The percentages published for PrivacyAlert, one for each of the table's `measures`."""
     ipd: list[float] | None = None
+    """The same for IPD."""
     note: str | None = None
     """The name of a caveat on the published figures."""
 
@@ -27,6 +31,7 @@ class Row:
 class PaperTable:
     title: str
     design: list[str]
+    """The headings of the columns that say which model a row is."""
     measures: list[str]
     rows: list[Row]
     common: Mapping[str, Any] = field(default_factory=dict)
@@ -36,16 +41,20 @@ class PaperTable:
 
 
 def table_names() -> list[str]:
-    return sorted({file.stem for file in _FOLDER.glob("*.yaml")} - {"notes", "table-8"})
+    """Return the values that a spec's key `table` can have."""
+    names = {file.stem for file in _FOLDER.glob("*.yaml")}
+    return sorted(names - {_NOTES, REFERENCE_TABLE})
 
 
 def paper_table(name: str) -> PaperTable:
     content = _read(name)
-    return PaperTable(**content | {"rows": [Row(**row) for row in content["rows"]]})
+    content["rows"] = [Row(**row) for row in content["rows"]]
+    return PaperTable(**content)
 
 
 def notes() -> dict[str, str]:
-    return dict(_read("notes"))
+    """Return the text of each caveat by its name."""
+    return dict(_read(_NOTES))
 
 
 def _read(name: str) -> Any:

@@ -10,11 +10,14 @@ def recipes() -> dict[str, Path]:
 
 
 def describe(path: Path) -> str:
-    return path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
+    """Return the comment on a recipe's first line."""
+    first_line = path.read_text(encoding="utf-8").partition("\n")[0]
+    return first_line.removeprefix("# ")
 
 
 def recipe_path(name: str) -> Path:
-    known, name = recipes(), name.casefold().replace("_", "-")
+    known = recipes()
+    name = name.casefold().replace("_", "-")
     if name not in known:
         raise InputError(f"{name}: no such recipe. {suggest(name, known)}")
     return known[name]

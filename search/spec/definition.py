@@ -1,0 +1,100 @@
+"""A checked search spec, and the resolved YAML that a search folder keeps of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from privtune.models.config import Config, Run
+from privtune.search.spec.space import Space
+
+MAX_RUNS = 1_000_000
+
+SPEC_KEYS = (
+    "name",
+    "sampler",
+    "trials",
+    "time",
+    "round_size",
+    "sampler_seed",
+    "racing",
+    "seeds",
+    "folds",
+    "repeats",
+    "objective",
+    "table",
+    "space",
+)
+"""The top-level keys of a spec file, in the order in which they are written."""
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What a search is asked to do. docs/search.md describes each key."""
+
+    name: str
+    sampler: str
+    trials: int | None
+    time: float | None
+    """The budget in seconds of training, over all the calls on one search folder."""
+    round_size: int | None
+    sampler_seed: int
+    racing: bool
+    seeds: Sequence[int]
+    folds: int
+    repeats: int
+    """How many times the first seed is trained."""
+    objectives: Sequence[str]
+    table: str | None
+    """The name of the paper's table that the report lays out."""
+    space: Space
+
+    @property
+    def objective(self) -> str:
+        """The first objective, which ranks the configurations."""
+        return self.objectives[0]
+
+    @property
+    def runs_per_config(self) -> int:
+        return (len(self.seeds) + self.repeats - 1) * self.folds
+
+    def runs(self, config: Config, seeds: int | None = None) -> list[Run]:
+        """Return a configuration's runs, or only those of its first `seeds` seeds.
+
+        The repeats of the first seed are included only once all the seeds are.
+        """
+        seeds_and_repeats = [(seed, 0) for seed in self.seeds[:seeds]]
+        if len(seeds_and_repeats) == len(self.seeds):
+            seeds_and_repeats += [(self.seeds[0], repeat) for repeat in range(1, self.repeats)]
+        return [
+            Run(config, seed, fold, repeat)
+            for seed, repeat in seeds_and_repeats
+            for fold in range(self.folds)
+        ]
+
+    def to_yaml(self) -> str:
+        """Return the text of a spec file that describes the same search."""
+        values = vars(self) | {
+            "time": f"{self.time:.12g}s" if self.time else None,
+            "sampler_seed": self.sampler_seed or None,
+            "seeds": list(self.seeds),
+            "objective": list(self.objectives) if len(self.objectives) > 1 else self.objective,
+            "space": self.space.to_plain(),
+        }
+        written = {key: values[key] for key in SPEC_KEYS if values[key] is not None}
+        return yaml.dump(written, Dumper=_SpecDumper, sort_keys=False, allow_unicode=True)
+
+
+class _SpecDumper(yaml.SafeDumper):
+    """Writes lists of scalars on one line, and everything else as blocks."""
+
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_list(self, data: Any) -> yaml.SequenceNode:
+        on_one_line = not any(isinstance(item, dict) for item in data)
+        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=on_one_line)
+
+
+_SpecDumper.add_representer(list, _SpecDumper.represent_list)
