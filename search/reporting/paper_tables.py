@@ -1,24 +1,24 @@
-"""A search's results laid out as one of the paper's tables."""
+"""A search's results laid out as one of the papers' tables, beside the published figures."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import pandas as pd
 
-from privtune.search.spec.paper import PaperTable, Row, notes, paper_table
+from privtune.search.spec.paper import REFERENCE_TABLE, PaperTable, Row, notes, paper_table
 from privtune.search.store.folder import Manifest
 from privtune.search.store.records import Record
 
 _DEVIATIONS = 2
-_ROUNDING = 0.005
-"""Of a published percentage."""
+"""A published figure is within our spread if it is at most this many deviations from our mean."""
+_PUBLISHED_ROUNDING = 0.005
+"""The papers give percentages to two decimals."""
 
 
 @dataclass(frozen=True)
 class Cell:
-    """Percentages. What is not known is NaN."""
+    """One measure of one row, in percent. What is not known is NaN."""
 
     mean: float = math.nan
     std: float = math.nan
@@ -26,112 +26,145 @@ class Cell:
 
     @property
     def within(self) -> bool | None:
-        """Whether the published figure is in our spread, where there are both."""
-        if math.isnan(self.published + self.std):
+        """Whether the published figure is within our spread, or None if either is unknown."""
+        if math.isnan(self.published) or math.isnan(self.std):
             return None
-        return abs(self.published - self.mean) <= _DEVIATIONS * self.std + _ROUNDING
+        return abs(self.published - self.mean) <= _DEVIATIONS * self.std + _PUBLISHED_ROUNDING
 
 
 @dataclass(frozen=True)
-class Line:
+class FilledRow:
     design: list[str]
+    """The texts that say which model the row is."""
     cells: list[Cell]
     n: int | None = None
+    """How many runs finished, or None for a row of published figures alone."""
     parameters: int | None = None
     collapsed: int = 0
     problem: str | None = None
-    """Why there is no result."""
+    """Why the row has no result."""
     note: int | None = None
+    """The number of the row's footnote, counted from 1."""
 
 
 @dataclass(frozen=True)
-class Layout:
+class FilledTable:
     table: PaperTable
-    lines: list[Line]
+    rows: list[FilledRow]
     notes: list[str] = field(default_factory=list)
 
 
-def lay_out(
+def fill_paper_table(
     manifest: Manifest, records: Sequence[Record], runs: pd.DataFrame, summary: pd.DataFrame
-) -> Layout | None:
-    """A row that fits several configurations shows the best of them on validation."""
+) -> FilledTable | None:
+    """Return the table that the spec asks for, if any, with the search's test results.
+
+    A row that fits several configurations shows the one that is best on validation.
+    """
     if manifest.table is None or not records:
         return None
-    table, published = paper_table(manifest.table), manifest.dataset["provenance"].get("published")
-    runs = runs.assign(
-        test_precision_overall=(runs["test_precision"] + runs["test_precision_negative"]) / 2
-    )
-    ranked = summary["configuration"].tolist()
+    table = paper_table(manifest.table)
+    published_dataset = manifest.dataset["provenance"].get("published")
+    overall_precision = (runs["test_precision"] + runs["test_precision_negative"]) / 2
+    runs = runs.assign(test_precision_overall=overall_precision)
+    ranked_names = summary["configuration"].tolist()
+
     if "runs" in table.extras:
-        return Layout(
-            table, _run_by_run(table, runs[runs["configuration"] == ranked[0]], published)
-        )
+        best_runs = runs[runs["configuration"] == ranked_names[0]]
+        return FilledTable(table, _rows_run_by_run(table, best_runs, published_dataset))
 
     configs = {record.name: record.config for record in records}
-    lines, used_notes = [], list[str]()
+    filled_rows = []
+    note_names: list[str] = []
     for row in table.rows:
         wanted = {**table.common, **(row.where or {})}
-        name = next((name for name in ranked if wanted.items() <= configs[name].items()), None)
-        if name is None:
+        fitting = (name for name in ranked_names if wanted.items() <= configs[name].items())
+        best_name = next(fitting, None)
+        if best_name is None:
             continue
-        if published and row.note and row.note not in used_notes:
-            used_notes.append(row.note)
-        own = runs[(runs["configuration"] == name) & (runs["repeat"] == 0)]
-        note = used_notes.index(row.note) + 1 if row.note in used_notes else None
-        lines.append(_line(row.cells, table, own, _published(row, published), note))
-    return Layout(table, lines, [notes()[name] for name in used_notes])
+
+        # A note is a caveat on the published figures, so it is shown only where they are.
+        note_number = None
+        if published_dataset and row.note:
+            if row.note not in note_names:
+                note_names.append(row.note)
+            note_number = note_names.index(row.note) + 1
+
+        its_runs = runs[(runs["configuration"] == best_name) & (runs["repeat"] == 0)]
+        published = _published_figures(row, published_dataset)
+        filled_rows.append(_fill_row(row.cells, table, its_runs, published, note_number))
+    return FilledTable(table, filled_rows, [notes()[name] for name in note_names])
 
 
-def references(name: str) -> Layout:
-    """Return a table of published figures that privtune has no models for."""
-    table = paper_table(name)
-    lines = [Line(row.cells, [Cell(mean) for mean in row.privacyalert or ()]) for row in table.rows]
-    return Layout(table, lines)
+def reference_table() -> FilledTable:
+    """Return the published figures of the models that privtune does not have."""
+    table = paper_table(REFERENCE_TABLE)
+    rows = [
+        FilledRow(row.cells, [Cell(figure) for figure in row.privacyalert or ()])
+        for row in table.rows
+    ]
+    return FilledTable(table, rows)
 
 
-def _published(row: Row, dataset: str | None) -> list[float] | None:
-    by_dataset: Mapping[str | None, Any] = {"privacyalert": row.privacyalert, "ipd": row.ipd}
-    return by_dataset.get(dataset)
+def _published_figures(row: Row, dataset: str | None) -> list[float] | None:
+    if dataset == "privacyalert":
+        return row.privacyalert
+    if dataset == "ipd":
+        return row.ipd
+    return None
 
 
-def _line(
+def _fill_row(
     design: list[str],
     table: PaperTable,
     runs: pd.DataFrame,
     published: list[float] | None = None,
     note: int | None = None,
-) -> Line:
-    scores = 100 * runs[[f"test_{measure}" for measure in table.measures]]
-    figures = zip(
-        scores.mean(), scores.std(), published or [math.nan] * scores.shape[1], strict=True
-    )
-    n, first = int((runs["status"] == "finished").sum()), runs.iloc[0]
-    return Line(
-        design,
-        [Cell(*figure) for figure in figures],
-        n,
-        None if pd.isna(first["parameters"]) else int(first["parameters"]),
-        int(runs["collapsed"].sum()),
-        None if n else f"{first['status']}: {first['error']}",
-        note,
+) -> FilledRow:
+    # A row can hold the repeats of one seed, or the overall precision. The summary has neither, so
+    # the means are taken from the runs.
+    percentages = 100 * runs[[f"test_{measure}" for measure in table.measures]]
+    published = published or [math.nan] * len(table.measures)
+    figures = zip(percentages.mean(), percentages.std(), published, strict=True)
+
+    finished = int((runs["status"] == "finished").sum())
+    first_run = runs.iloc[0]
+    return FilledRow(
+        design=design,
+        cells=[Cell(mean, std, figure) for mean, std, figure in figures],
+        n=finished,
+        parameters=None if pd.isna(first_run["parameters"]) else int(first_run["parameters"]),
+        collapsed=int(runs["collapsed"].sum()),
+        problem=None if finished else f"{first_run['status']}: {first_run['error']}",
+        note=note,
     )
 
 
-def _run_by_run(table: PaperTable, runs: pd.DataFrame, published: str | None) -> list[Line]:
-    theirs = pd.DataFrame([_published(row, published) for row in table.rows] if published else [])
-    their_mean = theirs.mean().tolist() or None
-    repeated = runs[runs["seed"] == runs.sort_values("repeat")["seed"].iloc[-1]]
-    lines = []
-    for kind, group in (("repeats", repeated), ("seeds", runs[runs["repeat"] == 0])):
-        for (seed, repeat), run in group.groupby(["seed", "repeat"]):
-            name = f"seed {seed}" + f", repeat {repeat}" * (kind == "repeats")
-            lines.append(_line([name], table, run))
-        if not group.empty:
-            lines.append(_line([f"over the {kind}"], table, group, their_mean))
-    if published:
-        for row, figures in zip(table.rows, theirs.to_numpy(), strict=True):
-            lines.append(Line([f"published {row.cells[0]}"], list(map(Cell, figures))))
-        lines.append(
-            Line(["over the published runs"], list(map(Cell, theirs.mean(), theirs.std())))
-        )
-    return lines
+def _rows_run_by_run(
+    table: PaperTable, runs: pd.DataFrame, published_dataset: str | None
+) -> list[FilledRow]:
+    """Lay out Table 12: the repeats of one seed, then the seeds, then the published runs."""
+    published_runs = pd.DataFrame()
+    if published_dataset:
+        figures_by_run = [_published_figures(row, published_dataset) for row in table.rows]
+        published_runs = pd.DataFrame(figures_by_run)
+    published_means = published_runs.mean().tolist()
+
+    repeated_seed = runs.sort_values("repeat")["seed"].iloc[-1]
+    sections = {"repeats": runs[runs["seed"] == repeated_seed], "seeds": runs[runs["repeat"] == 0]}
+    rows = []
+    for section, section_runs in sections.items():
+        for (seed, repeat), folds in section_runs.groupby(["seed", "repeat"]):
+            name = f"seed {seed}, repeat {repeat}" if section == "repeats" else f"seed {seed}"
+            rows.append(_fill_row([name], table, folds))
+        if not section_runs.empty:
+            rows.append(_fill_row([f"over the {section}"], table, section_runs, published_means))
+
+    if published_dataset:
+        for row, figures in zip(table.rows, published_runs.to_numpy(), strict=True):
+            cells = [Cell(figure) for figure in figures]
+            rows.append(FilledRow([f"published {row.cells[0]}"], cells))
+        moments = zip(published_means, published_runs.std(), strict=True)
+        cells = [Cell(mean, std) for mean, std in moments]
+        rows.append(FilledRow(["over the published runs"], cells))
+    return rows

@@ -16,11 +16,15 @@ def percent(value: float) -> str:
 
 def with_spread(row: Mapping[Any, Any], metric: str) -> str:
     """Return a summary row's mean ± deviation. One run has no deviation."""
-    mean, std = row[f"{metric}_mean"], row[f"{metric}_std"]
-    return percent(mean) + ("" if math.isnan(std) else f" ± {percent(std)}")
+    mean = row[f"{metric}_mean"]
+    std = row[f"{metric}_std"]
+    if math.isnan(std):
+        return percent(mean)
+    return f"{percent(mean)} ± {percent(std)}"
 
 
 def interval(row: Mapping[Any, Any], name: str) -> str:
-    """Return a summary row's `name_low` to `name_high`."""
-    low, high = row[f"{name}_low"], row[f"{name}_high"]
+    """Return a summary row's interval, from its columns `NAME_low` and `NAME_high`."""
+    low = row[f"{name}_low"]
+    high = row[f"{name}_high"]
     return "–" if math.isnan(low) else f"{percent(low)} to {percent(high)}"

@@ -1,4 +1,4 @@
-"""All that is made from a search's records: the tables and the report."""
+"""The views of a search folder: the tables and the report, which are made from its records."""
 
 import importlib
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from privtune.search.reporting.tables import runs_table, summary_table, write_tables
+from privtune.search.stats.configurations import group_by_configuration
 from privtune.search.store.folder import SearchFolder
 from privtune.search.store.records import Record
 from privtune.search.store.weights import best_run
@@ -16,22 +17,30 @@ class Views:
     runs: pd.DataFrame
     summary: pd.DataFrame
     best_run: Record | None
+    """The run that becomes the search's model, or None if no finished run has its weights."""
 
 
 def load_libraries() -> None:
-    """Import what `write_views` will need, at a moment when there is time."""
+    """Import what `write_views` will need. A search calls this while it waits for its workers."""
     for module in ("reporting.page", "stats.columns"):
         importlib.import_module(f"privtune.search.{module}")
 
 
 def write_views(folder: SearchFolder) -> Views:
+    """Write runs.parquet, summary.csv and report.html."""
+    # Matplotlib and SciPy are slow to import, and the start of a search should not wait for them.
     from privtune.search.reporting.page import write_report
     from privtune.search.stats.columns import with_statistics
 
-    manifest, records = folder.manifest(), list(folder.records())
+    manifest = folder.manifest()
+    records = list(folder.records())
+    configurations = group_by_configuration(records)
+
     runs = runs_table(manifest, records)
-    summary = with_statistics(summary_table(manifest, runs), runs, records, folder)
+    summary = summary_table(manifest, runs, configurations)
+    summary = with_statistics(summary, runs, configurations, folder)
     write_tables(folder, runs, summary)
+
     best = best_run(folder, records, summary["configuration"])
     write_report(folder, records, runs, summary, best)
     return Views(runs, summary, best)

@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 from scipy.special import stdtr
 
 LEVEL = 0.05
-_FEWEST_POOLED = 6
+"""The significance level: a corrected p-value below it is a difference."""
+_MIN_POOLED_ROWS = 6
 
 
 def against_best(scores: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -20,27 +21,39 @@ def against_best(scores: NDArray[np.float64]) -> NDArray[np.float64]:
     Args:
         scores: `[configurations, seeds]`, best mean first, NaN where there is no score.
     """
-    count, present = len(scores), ~np.isnan(scores)
-    values = np.full(count, np.nan)
-    patterns, pattern_of = np.unique(present & present[:1], axis=0, return_inverse=True)
-    for number, shared in enumerate(patterns):
-        if (seeds := shared.sum()) < 2:
+    count = len(scores)
+    has_score = ~np.isnan(scores)
+    p_values = np.full(count, np.nan)
+
+    # Under racing the rows have different seeds. Those that share the same seeds with the best
+    # are tested together.
+    seed_sets, seed_set_of = np.unique(has_score & has_score[:1], axis=0, return_inverse=True)
+    for number, seed_set in enumerate(seed_sets):
+        if seed_set.sum() < 2:
             continue
-        rows = np.flatnonzero(present[:, shared].all(axis=1))
-        table = scores[rows][:, shared]
-        gaps = table[0] - table
-        centred = gaps - gaps.mean(axis=1, keepdims=True)
-        # The residuals of the first k rows, once each row's and each seed's mean is taken out.
-        k = np.arange(1, len(rows) + 1)
-        squares = (centred**2).sum(axis=1).cumsum() - (centred.cumsum(axis=0) ** 2).sum(axis=1) / k
-        pooled = np.maximum(k, min(len(rows), _FEWEST_POOLED))
-        freedom = np.maximum(1, (pooled - 1) * (seeds - 1))
-        variance = np.maximum(2 * squares[pooled - 1] / freedom, gaps.var(axis=1, ddof=1))
-        t = gaps.mean(axis=1) / np.sqrt(np.maximum(variance, 1e-20) / seeds)
-        corrected = np.where(t > 0.01, stdtr(freedom, -t) * count * (count - 1), 1).clip(max=1)
-        own = pattern_of[rows] == number
-        values[rows[own]] = corrected[own]
-    return values
+        rows = np.flatnonzero(has_score[:, seed_set].all(axis=1))
+        corrected = _paired_t_tests(scores[rows][:, seed_set], count)
+        in_this_set = seed_set_of[rows] == number
+        p_values[rows[in_this_set]] = corrected[in_this_set]
+    return p_values
+
+
+def _paired_t_tests(table: NDArray[np.float64], configurations: int) -> NDArray[np.float64]:
+    """Test each row of `[rows, seeds]` against the first, corrected for all `configurations`."""
+    rows, seeds = table.shape
+    gaps = table[0] - table
+    centred = gaps - gaps.mean(axis=1, keepdims=True)
+
+    # These are the squared residuals of the first k rows, without each row's and each seed's mean.
+    k = np.arange(1, rows + 1)
+    squares = (centred**2).sum(axis=1).cumsum() - (centred.cumsum(axis=0) ** 2).sum(axis=1) / k
+    pooled_rows = np.maximum(k, min(rows, _MIN_POOLED_ROWS))
+    freedom = np.maximum(1, (pooled_rows - 1) * (seeds - 1))
+    variance = np.maximum(2 * squares[pooled_rows - 1] / freedom, gaps.var(axis=1, ddof=1))
+
+    t = gaps.mean(axis=1) / np.sqrt(np.maximum(variance, 1e-20) / seeds)
+    corrected = stdtr(freedom, -t) * configurations * (configurations - 1)
+    return np.asarray(np.where(t > 0.01, corrected, 1).clip(max=1))
 
 
 def smallest_within_noise(ranked: pd.DataFrame) -> NDArray[np.bool_]:
@@ -49,7 +62,11 @@ def smallest_within_noise(ranked: pd.DataFrame) -> NDArray[np.bool_]:
     A row can pass the test by its own scatter. So it does not count if a row with a better mean
     has failed the test, or if one of its runs collapsed.
     """
-    within = ranked["within_noise"]
-    steady = ranked["collapsed"].eq(0) | (np.arange(len(ranked)) == 0)
-    counted = within.fillna(False) & within.fillna(True).astype(bool).cummin() & steady
-    return ranked.index.isin(ranked["parameters"][counted].nsmallest(1).index)
+    passed = ranked["within_noise"]
+    none_failed_so_far = passed.fillna(True).astype(bool).cummin()
+    is_best = np.arange(len(ranked)) == 0
+    is_steady = ranked["collapsed"].eq(0) | is_best
+
+    eligible = passed.fillna(False) & none_failed_so_far & is_steady
+    smallest = ranked["parameters"][eligible].nsmallest(1)
+    return ranked.index.isin(smallest.index)

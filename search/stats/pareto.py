@@ -5,12 +5,22 @@ from numpy.typing import NDArray
 
 
 def on_front(scores: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """Mark the rows of `[configurations, objectives]` that no other matches on every objective
-    and beats on one. More is better. Of equal rows only the first is marked."""
+    """Mark the rows that no other row matches on every objective and beats on one.
+
+    Of equal rows only the first is marked, and a row with a NaN never is.
+
+    Args:
+        scores: `[configurations, objectives]`, where more is better.
+    """
+    # The candidates are sorted by the first objective, with ties broken by the later ones. So
+    # nothing dominates the first candidate. `lexsort` takes its main key last.
+    candidates = np.lexsort(-scores.T[::-1])
+    candidates = candidates[~np.isnan(scores[candidates]).any(axis=1)]
+
     front = np.zeros(len(scores), bool)
-    left = np.lexsort(-scores.T[::-1])
-    left = left[~np.isnan(scores[left]).any(axis=1)]
-    while len(left):
-        front[left[0]] = True
-        left = left[(scores[left] > scores[left[0]]).any(axis=1)]
+    while len(candidates):
+        best = candidates[0]
+        front[best] = True
+        beats_best_somewhere = (scores[candidates] > scores[best]).any(axis=1)
+        candidates = candidates[beats_best_somewhere]
     return front

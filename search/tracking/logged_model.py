@@ -11,52 +11,65 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.types.schema import Array, ColSpec, DataType, Schema
 
-from privtune.search.winner.card import CARD, Card
+from privtune.search.winner.card import CARD_FILE, ModelCard
 
-_STATE = "privtune.state"
-_COLUMNS = {"entities": DataType.string, "confidences": DataType.double, "scenes": DataType.double}
+_DIGEST_TAG = "privtune.state"
+_ELEMENT_TYPES = {
+    "entities": DataType.string,
+    "confidences": DataType.double,
+    "scenes": DataType.double,
+}
+"""Each cell of these input columns holds a list of this type."""
 
 
-def log_model(client: MlflowClient, experiment: str, run: str, folder: Path) -> str:
-    """Log `folder` under a run, unless that is done, and return the model's URI."""
-    card = Card.read(folder)
-    state = hashlib.sha256((folder / CARD).read_bytes()).hexdigest()[:12]
-    for found in client.search_logged_models([experiment], f"tags.`{_STATE}` = '{state}'"):
-        if found.status == "READY":
-            return str(found.model_uri)
-    mlflow.set_experiment(experiment_id=experiment)
-    # With no run active, a kill here leaves none RUNNING.
+def log_model(client: MlflowClient, experiment_id: str, run_id: str, folder: Path) -> str:
+    """Log a model folder under a run, unless the experiment has that model. Return its URI."""
+    card = ModelCard.read(folder)
+    digest = hashlib.sha256((folder / CARD_FILE).read_bytes()).hexdigest()[:12]
+    for model in client.search_logged_models([experiment_id], f"tags.`{_DIGEST_TAG}` = '{digest}'"):
+        if model.status == "READY":
+            return str(model.model_uri)
+
+    # The requirements do not name privtune, because a package of that name on an index would be
+    # someone else's. They name torch without its build, such as `+cpu`.
+    torch_version = importlib.metadata.version("torch").partition("+")[0]
+
+    # The run is named and not made active, so that a kill here leaves no run RUNNING.
+    mlflow.set_experiment(experiment_id=experiment_id)
     info = mlflow.models.Model.log(
         artifact_path=None,
         flavor=mlflow.pyfunc,
         name="model",
-        run_id=run,
+        run_id=run_id,
         loader_module="privtune.search.winner.pyfunc",
         data_path=str(folder),
         signature=_signature(card),
-        # privtune itself is not named: a package of that name on an index would be someone else's.
-        pip_requirements=[f"torch=={importlib.metadata.version('torch').partition('+')[0]}"],
+        pip_requirements=[f"torch=={torch_version}"],
         params={name: str(value) for name, value in card.config.items()},
-        tags={_STATE: state, "run": card.run, "synthetic": str(card.synthetic).lower()},
+        tags={_DIGEST_TAG: digest, "run": card.run, "synthetic": str(card.synthetic).lower()},
     )
     return str(info.model_uri)
 
 
-def register(client: MlflowClient, uri: str, run: str, name: str) -> str:
+def register(client: MlflowClient, uri: str, run_id: str, name: str) -> str:
     """Make a logged model a version of the registered model `name`, once. Return that URI."""
-    with suppress(MlflowException):  # it exists; any other cause comes up again below
+    # This fails if the name exists, which is fine. Any other cause fails the next request too.
+    with suppress(MlflowException):
         client.create_registered_model(name)
-    for found in client.search_model_versions(f"run_id = '{run}'"):
-        if (found.name, found.source) == (name, uri):
-            return f"models:/{name}/{found.version}"
-    version = client.create_model_version(name, uri, run, model_id=uri.removeprefix("models:/"))
+
+    for version in client.search_model_versions(f"run_id = '{run_id}'"):
+        if version.name == name and version.source == uri:
+            return f"models:/{name}/{version.version}"
+    version = client.create_model_version(name, uri, run_id, model_id=uri.removeprefix("models:/"))
     return f"models:/{name}/{version.version}"
 
 
-def _signature(card: Card) -> ModelSignature:
+def _signature(card: ModelCard) -> ModelSignature:
     if card.takes_photos:
         inputs = [ColSpec("string", "photo")]
     else:
-        inputs = [ColSpec(Array(_COLUMNS[name]), name) for name in card.inputs or ["entities"]]
+        # A model that reads nothing, such as the random baseline, still needs a row per image.
+        columns = card.inputs or ["entities"]
+        inputs = [ColSpec(Array(_ELEMENT_TYPES[name]), name) for name in columns]
     outputs = [ColSpec("string", "label"), ColSpec("double", "probability")]
     return ModelSignature(Schema(list(inputs)), Schema(list(outputs)))

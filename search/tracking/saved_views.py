@@ -1,7 +1,7 @@
 """Saved views of the MLflow UI, so that an experiment opens sorted and charted.
 
-The UI loads a hundred runs at a time, newest first, which mixes configurations with some of their
-seeds. It keeps a saved view as JSON in a tag of the experiment.
+By default the UI loads a hundred runs at a time, newest first, which mixes configurations with
+some of their seeds. It keeps a saved view as JSON in a tag of the experiment.
 """
 
 import json
@@ -11,66 +11,104 @@ from typing import Any
 from privtune.search.store.folder import Manifest
 
 SEARCH_TAG = "privtune.search"
+"""An experiment's tag for the id of its search."""
 KIND_TAG = "privtune.kind"
+"""A run's tag for what it stands for: `seed`, `configuration` or `summary`."""
+
+_TEST_METRIC = "test_balanced_accuracy"
+_MAX_KEY_COLUMNS = 8
+_MAX_SCATTER_PLOTS = 4
 
 
 def view_path(experiment_id: str, view: str) -> str:
     """Return the part of a view's address that follows the server's."""
     query = f"workflowType=machine_learning&viewStateShareKey={view}"
-    mode = "&compareRunsMode=CHART" * (view == "chart")
-    return f"/#/experiments/{experiment_id}/runs?{query}{mode}"
+    if view == "chart":
+        query += "&compareRunsMode=CHART"
+    return f"/#/experiments/{experiment_id}/runs?{query}"
 
 
 def view_tags(manifest: Manifest) -> dict[str, str]:
-    objective, test = f"{manifest.objective}_mean", "test_balanced_accuracy_mean"
-    metrics = [objective, f"{manifest.objective}_std", test, "test_balanced_accuracy_std", "n"]
-    metrics += ["within_noise"]
-    seed_metrics = [manifest.objective, "test_balanced_accuracy", "epochs", "best_epoch"]
-    keys = manifest.varying[:8]
-    ranking = _table("configuration", objective, metrics, keys)
-    views = {
-        "ranking": ranking,
-        "chart": ranking | _charts(keys, objective, test),
-        "seeds": _table("seed", manifest.objective, seed_metrics, [*keys, "seed"]),
-    }
+    """Return the experiment's tags that hold the views `ranking`, `chart` and `seeds`."""
+    objective = manifest.objective
+    keys = manifest.varying[:_MAX_KEY_COLUMNS]
+    objective_mean = f"{objective}_mean"
+    test_mean = f"{_TEST_METRIC}_mean"
+
+    ranking = _table_view(
+        kind="configuration",
+        metrics=[
+            objective_mean,
+            f"{objective}_std",
+            test_mean,
+            f"{_TEST_METRIC}_std",
+            "n",
+            "within_noise",
+        ],
+        params=keys,
+    )
+    seeds = _table_view(
+        kind="seed",
+        metrics=[objective, _TEST_METRIC, "epochs", "best_epoch"],
+        params=[*keys, "seed"],
+    )
+    chart = ranking | _charts(keys, objective_mean, test_mean)
+
     now = int(time.time() * 1000)
-    return {
-        f"mlflow.sharedViewState.{name}": json.dumps(
-            {"name": name.title(), "createdAt": now, "updatedAt": now, "state": json.dumps(state)}
-        )
-        for name, state in views.items()
-    }
+    tags = {}
+    for name, view in {"ranking": ranking, "chart": chart, "seeds": seeds}.items():
+        saved = {
+            "name": name.title(),
+            "createdAt": now,
+            "updatedAt": now,
+            "state": json.dumps(view),
+        }
+        tags[f"mlflow.sharedViewState.{name}"] = json.dumps(saved)
+    return tags
 
 
-def _table(kind: str, order: str, metrics: list[str], params: list[str]) -> dict[str, Any]:
+def _table_view(kind: str, metrics: list[str], params: list[str]) -> dict[str, Any]:
+    """Return a table of the runs of one kind, with the highest value of the first metric on top."""
     columns = [f"metrics.`{name}`" for name in metrics] + [f"params.`{name}`" for name in params]
     return {
         "searchFilter": f"tags.`{KIND_TAG}` = '{kind}'",
-        "orderByKey": f"metrics.`{order}`",
+        "orderByKey": columns[0],
         "orderByAsc": False,
         "selectedColumns": columns,
         "columnOrder": columns,
+        # The widths are in pixels, and leave room for the whole heading.
         "columnWidths": {column: 20 + 7 * len(column) for column in columns},
         "runsHiddenMode": "SHOW_ALL",
     }
 
 
-def _charts(keys: list[str], objective: str, test: str) -> dict[str, Any]:
-    cards: list[dict[str, Any]] = [
-        {"type": "PARALLEL", "selectedParams": keys, "selectedMetrics": [test, objective]}
+def _charts(keys: list[str], objective: str, test_metric: str) -> dict[str, Any]:
+    """Return a plot of parallel coordinates, and scatter plots of the objective against keys."""
+    charts: list[dict[str, Any]] = [
+        {"type": "PARALLEL", "selectedParams": keys, "selectedMetrics": [test_metric, objective]}
     ]
-    for key in keys[:4]:
-        axes = {
-            "xaxis": {"key": key, "type": "PARAM"},
-            "yaxis": {"key": objective, "type": "METRIC"},
-        }
-        cards.append({"type": "SCATTER", "runsCountToCompare": 100, **axes})
-    section = {"uuid": "search", "name": "Search", "display": True, "isReordered": True}
+    for key in keys[:_MAX_SCATTER_PLOTS]:
+        charts.append(
+            {
+                "type": "SCATTER",
+                "runsCountToCompare": 100,
+                "xaxis": {"key": key, "type": "PARAM"},
+                "yaxis": {"key": objective, "type": "METRIC"},
+            }
+        )
+
+    section = {
+        "uuid": "search",
+        "name": "Search",
+        "display": True,
+        "isReordered": True,
+        "columns": 2,
+    }
     return {
         "compareRunCharts": [
-            card | {"uuid": f"search-{number}", "metricSectionId": "search", "deleted": False}
-            for number, card in enumerate(cards)
+            chart | {"uuid": f"search-{number}", "metricSectionId": "search", "deleted": False}
+            for number, chart in enumerate(charts)
         ],
-        "compareRunSections": [section | {"columns": 2}],
+        "compareRunSections": [section],
         "isAccordionReordered": True,
     }

@@ -4,34 +4,46 @@ import os
 import re
 from pathlib import Path
 
-_SQLITE = "sqlite:///"
+_SQLITE_PREFIX = "sqlite:///"
+_DEFAULT_URI = f"{_SQLITE_PREFIX}runs/mlflow.db"
+_CREDENTIALS = re.compile(r"(?P<user_info>://\S*@)|(?<=password=)[^&\s]+")
+"""These are the two places of a password in a URI: before the host, and in the query."""
 
 
 def is_tracking() -> bool:
+    """Return False if the user has turned MLflow off, with `MLFLOW_TRACKING_URI=none`."""
     return os.environ.get("MLFLOW_TRACKING_URI", "").casefold() != "none"
 
 
 def tracking_uri() -> str:
-    uri = os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}runs/mlflow.db"
-    file = sqlite_file(uri)
-    return f"{_SQLITE}{file}" if file else uri
+    """Return the address of MLflow's store. The path of an SQLite file is made absolute."""
+    uri = os.environ.get("MLFLOW_TRACKING_URI") or _DEFAULT_URI
+    database = sqlite_file(uri)
+    return f"{_SQLITE_PREFIX}{database}" if database else uri
 
 
 def plain_cause(error: object) -> str:
     """Return the first line of a message, without any password in a URI."""
-    line = (str(error).strip() or repr(error)).splitlines()[0]
-    return re.sub(r"://\S*@|(?<=password=)[^&\s]+", lambda m: "://" * ("@" in m[0]), line)[:300]
+    message = str(error).strip() or repr(error)
+    first_line = message.splitlines()[0]
+    return _CREDENTIALS.sub(lambda match: "://" if match["user_info"] else "", first_line)[:300]
 
 
 def sqlite_file(uri: str) -> Path | None:
-    return Path(uri.removeprefix(_SQLITE)).absolute() if uri.startswith(_SQLITE) else None
+    """Return the database file that a URI names, or None if it is another kind of store."""
+    if not uri.startswith(_SQLITE_PREFIX):
+        return None
+    return Path(uri.removeprefix(_SQLITE_PREFIX)).absolute()
 
 
 def mlflow_environment() -> dict[str, str]:
-    """Return the environment for a process that imports MLflow. The URI may hold a password, so
-    it travels here and never on a command line."""
+    """Return the environment for a process that imports MLflow.
+
+    The URI may hold a password, so it travels here and never on a command line.
+    """
     return {
-        # With the server down, the default retries block for minutes.
+        # With the server down, MLflow's default retries block for minutes. These two settings
+        # come first, so that the user's own replace them.
         "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
         "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
         **os.environ,

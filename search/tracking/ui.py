@@ -12,14 +12,16 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 from urllib.parse import urlencode
 
 from privtune.core.errors import InputError, PrivtuneError
+from privtune.search.tracking.saved_views import SEARCH_TAG, view_path
 from privtune.search.tracking.settings import mlflow_environment, sqlite_file, tracking_uri
-from privtune.search.tracking.views import SEARCH_TAG, view_path
 
 _HOST = "127.0.0.1"
+_DEFAULT_PORT = 5000
+_ANY_PORT = 0
 _START_SECONDS = 120
 
 
@@ -29,7 +31,7 @@ class ServedUI:
     latest: str | None
     """The name of the newest search's experiment."""
     links: dict[str, str]
-    """The addresses of its `ranking` and its `chart`."""
+    """The addresses of that experiment's saved views `ranking` and `chart`."""
 
 
 @contextmanager
@@ -42,11 +44,13 @@ def serve_ui(port: int | None = None) -> Iterator[ServedUI]:
     uri = tracking_uri()
     if uri.startswith(("http://", "https://")):
         raise InputError("MLFLOW_TRACKING_URI names a server. Open that address in a browser.")
-    if (file := sqlite_file(uri)) and not file.exists():
+    database = sqlite_file(uri)
+    if database and not database.exists():
         raise InputError(
-            f"{file}: no MLflow store. Run this in the folder where the search was run, "
+            f"{database}: no MLflow store. Run this in the folder where the search was run, "
             "or set MLFLOW_TRACKING_URI."
         )
+
     port = _free_port(port)
     command = ["mlflow", "server", "--host", _HOST, "--port", str(port), "--workers", "1"]
     with tempfile.TemporaryFile("w+") as log:
@@ -60,38 +64,57 @@ def serve_ui(port: int | None = None) -> Iterator[ServedUI]:
             start_new_session=True,
         )
         try:
-            deadline = time.monotonic() + _START_SECONDS
-            while (latest := _latest_search(port)) is None:
-                if server.poll() is not None or time.monotonic() > deadline:
-                    log.seek(0)
-                    cause = "".join(log.readlines()[-1:]).strip()
-                    raise PrivtuneError(f"The MLflow UI did not start. {cause}")
-                time.sleep(0.2)
-            address = f"http://{_HOST}:{port}"
-            links = {
-                view: address + view_path(experiment["experiment_id"], view)
-                for experiment in latest
-                for view in ("ranking", "chart")
-            }
-            yield ServedUI(address, latest[0]["name"] if latest else None, links)
+            yield _describe(port, _wait_for_server(server, port, log))
         finally:
+            # The server starts processes of its own, which are in its process group.
             with suppress(ProcessLookupError):
                 os.killpg(server.pid, signal.SIGTERM)
             server.wait()
 
 
 def _free_port(wanted: int | None) -> int:
-    for port in (5000, 0) if wanted is None else (wanted,):
+    candidates = [_DEFAULT_PORT, _ANY_PORT] if wanted is None else [wanted]
+    for port in candidates:
         with suppress(OSError, OverflowError), socket.create_server((_HOST, port)) as probe:
             return int(probe.getsockname()[1])
     raise InputError(f"--port {wanted}: in use, or not allowed. Choose another.")
 
 
-def _latest_search(port: int) -> list[dict[str, Any]] | None:
-    """Return the newest experiment of ours in a list, or None while the server does not answer."""
+def _wait_for_server(
+    server: subprocess.Popen[bytes], port: int, log: IO[str]
+) -> dict[str, Any] | None:
+    """Wait until the server answers, and return the newest search's experiment, if it has one."""
+    deadline = time.monotonic() + _START_SECONDS
+    while True:
+        experiments = _ask_for_newest_search(port)
+        if experiments is not None:
+            return experiments[0] if experiments else None
+
+        if server.poll() is not None or time.monotonic() > deadline:
+            log.seek(0)
+            lines = log.readlines()
+            cause = lines[-1].strip() if lines else ""
+            raise PrivtuneError(f"The MLflow UI did not start. {cause}")
+        time.sleep(0.2)
+
+
+def _ask_for_newest_search(port: int) -> list[dict[str, Any]] | None:
+    """Return a list of at most one experiment, or None if the server does not answer yet."""
     query = {"max_results": 1, "filter": f"tags.`{SEARCH_TAG}` LIKE '%'"}
     with suppress(OSError), closing(http.client.HTTPConnection(_HOST, port, timeout=30)) as client:
         client.request("GET", f"/api/2.0/mlflow/experiments/search?{urlencode(query)}")
-        if (response := client.getresponse()).status == 200:
+        response = client.getresponse()
+        if response.status == http.HTTPStatus.OK:
             return list(json.load(response).get("experiments", []))
     return None
+
+
+def _describe(port: int, experiment: dict[str, Any] | None) -> ServedUI:
+    address = f"http://{_HOST}:{port}"
+    if experiment is None:
+        return ServedUI(address, None, {})
+    links = {
+        view: address + view_path(experiment["experiment_id"], view)
+        for view in ("ranking", "chart")
+    }
+    return ServedUI(address, experiment["name"], links)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,73 +17,120 @@ from privtune.models.inputs.nodes import PRIVACY_NODES, NodeEncoder
 from privtune.models.training.module_pack import arguments
 from privtune.search.winner.model import Model
 
-_STEPS = (32, 128, 512, 2048, 8192)
-_FLOATS_AT_ONCE = 20_000_000
+_STEP_COUNTS = (32, 128, 512, 2048, 8192)
+"""The integral is taken with each of these in turn, until it is accurate enough."""
+_MAX_FLOATS_PER_BATCH = 20_000_000
 
 
 class Attributor:
-    """Splits the change of the margin among the entities. The scene stays as it is.
+    """Splits among an image's entities the change that they make to the model's margin.
+
+    The margin is the positive logit minus the negative one. The baseline is the same image with
+    no detections, so its scene stays as it is.
 
     Attributes:
-        entities: the names of the columns.
+        entities: the names of the attributions' columns.
     """
 
     def __init__(self, model: Model, examples: Examples) -> None:
-        self._module, self._like = model.module, torch.empty(0)
+        self._module = model.module
         self._rows, self._row_of = model.encoder.encode(examples)
-        self._nodes = getattr(model.encoder, "nodes", model.encoder)
-        if not isinstance(self._nodes, NodeEncoder) and not isinstance(self._module, DeepGraph):
+        self._node_encoder = getattr(model.encoder, "nodes", model.encoder)
+        has_nodes = isinstance(self._node_encoder, NodeEncoder)
+        if not has_nodes and not isinstance(self._module, DeepGraph):
             raise InputError(
                 f"{model.card.configuration}, the search's model, learns nothing from entities, so "
                 "there is none to attribute to."
             )
-        self.entities: list[str] = self._nodes.entities
-        none = {name: getattr(examples, name)[:0] for name in ("image", "entity", "count")}
-        if examples.confidence is not None:
-            none["confidence"] = examples.confidence[:0]
-        self._bare, self._bare_of = model.encoder.encode(dataclasses.replace(examples, **none))
+        self.entities: list[str] = self._node_encoder.entities
+
+        baseline = _without_detections(examples)
+        self._baseline_rows, self._baseline_row_of = model.encoder.encode(baseline)
+
         size = model.config.size(examples)
-        self._at_once = max(1, int(_FLOATS_AT_ONCE / (size.activations + 4 * size.inputs + 1)))
+        floats_per_row = size.activations + 4 * size.inputs + 1
+        self._rows_per_batch = max(1, int(_MAX_FLOATS_PER_BATCH / floats_per_row))
 
     def attribute(
         self, images: Indices, tolerance: float
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Return the attributions `[images, entities]`, and the margins `[images, 2]` without and
-        with the objects. An image gets more steps until its sum is within `tolerance`."""
-        size = max(1, self._at_once // _STEPS[0])
-        parts = [
-            self._some(images[at : at + size], tolerance) for at in range(0, len(images), size)
-        ]
-        attributions, margins = (
-            torch.cat(part).double().numpy() for part in zip(*parts, strict=True)
-        )
-        return attributions, margins
+        """Attribute each image's margin to its entities.
 
-    def _some(self, images: Indices, tolerance: float) -> tuple[Tensor, Tensor]:
+        Args:
+            tolerance: an image gets more steps until its attributions sum to within this of the
+                change in its margin.
+
+        Returns:
+            The attributions `[images, entities]`, and the margins `[images, 2]` of the baseline
+            and of the image as it is.
+        """
+        # Each step of each image is one row for the network.
+        batch_size = max(1, self._rows_per_batch // _STEP_COUNTS[0])
+        attributions = []
+        margins = []
+        for start in range(0, len(images), batch_size):
+            batch = images[start : start + batch_size]
+            batch_attributions, batch_margins = self._attribute_batch(batch, tolerance)
+            attributions.append(batch_attributions)
+            margins.append(batch_margins)
+        return torch.cat(attributions).double().numpy(), torch.cat(margins).double().numpy()
+
+    def _attribute_batch(self, images: Indices, tolerance: float) -> tuple[Tensor, Tensor]:
         with torch.no_grad():
-            x, margin = self._input(self._rows, self._row_of[images])
-            bare, _ = self._input(self._bare, self._bare_of[images])
-            ends = torch.stack([margin(bare), margin(x)], dim=1)
-        method, attributions = IntegratedGradients(margin), torch.zeros_like(x)
-        for steps in _STEPS:
-            error = attributions.flatten(1).sum(1) - (ends[:, 1] - ends[:, 0])
-            # Effects can cancel, so every image takes the first steps.
-            if not (open_ := (error.abs() > tolerance) | (steps == _STEPS[0])).any():
-                break
-            attributions[open_] = method.attribute(
-                x[open_],
-                bare[open_],
-                n_steps=steps,
-                method="riemann_middle",
-                internal_batch_size=max(self._at_once, int(open_.sum())),
-            ).to(x.dtype)
-        shape = x.shape[1:] if isinstance(self._module, DeepGraph) else self._nodes.shape
-        by_node = attributions.flatten(1)[:, : math.prod(shape)].unflatten(1, shape).sum(2)
-        return by_node[:, PRIVACY_NODES:], ends
+            inputs = self._inputs(self._rows, self._row_of[images])
+            baselines = self._inputs(self._baseline_rows, self._baseline_row_of[images])
+            margins = torch.stack([self._margin(baselines), self._margin(inputs)], dim=1)
+        change = margins[:, 1] - margins[:, 0]
 
-    def _input(self, table: object, rows: Indices) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        """Return a tensor that starts with the nodes' features, and the margin as its function."""
-        given, net = arguments(table, rows, self._like), self._module  # type: ignore[arg-type]
-        if isinstance(net, DeepGraph):
-            given, net = [net.node_features(*given)], net.reasoning
-        return given[0], lambda x: net(x).diff()[:, 0]
+        # Every image takes the first pass. One whose margin does not change may still have
+        # entities whose effects cancel.
+        method = IntegratedGradients(self._margin)
+        attributions = torch.zeros_like(inputs)
+        pending = torch.ones(len(images), dtype=torch.bool)
+        for step_count in _STEP_COUNTS:
+            attributions[pending] = method.attribute(
+                inputs[pending],
+                baselines[pending],
+                n_steps=step_count,
+                method="riemann_middle",
+                internal_batch_size=max(self._rows_per_batch, int(pending.sum())),
+            ).to(inputs.dtype)
+            error = attributions.flatten(1).sum(1) - change
+            pending = error.abs() > tolerance
+            if not pending.any():
+                break
+        return self._sum_by_entity(attributions), margins
+
+    def _inputs(self, rows: Any, selected: Indices) -> Tensor:
+        """Return `[images, ...]`, where each image's values start with its nodes' features."""
+        module_arguments = arguments(rows, selected, torch.empty(0))
+        if isinstance(self._module, DeepGraph):
+            node_features: Tensor = self._module.node_features(*module_arguments)
+            return node_features
+        return module_arguments[0]
+
+    def _margin(self, inputs: Tensor) -> Tensor:
+        """Return `[images]` for what `_inputs` returns."""
+        network = self._module.reasoning if isinstance(self._module, DeepGraph) else self._module
+        logits: Tensor = network(inputs)
+        return logits[:, 1] - logits[:, 0]
+
+    def _sum_by_entity(self, attributions: Tensor) -> Tensor:
+        """Turn attributions in the shape of the inputs into `[images, entities]`."""
+        is_deep = isinstance(self._module, DeepGraph)
+        node_shape = attributions.shape[1:] if is_deep else self._node_encoder.shape
+
+        # Whatever follows the nodes in the input, such as the scenes, equals its baseline.
+        of_nodes = attributions.flatten(1)[:, : math.prod(node_shape)]
+        by_node = of_nodes.unflatten(1, node_shape).sum(2)  # [images, nodes]
+        return by_node[:, PRIVACY_NODES:]
+
+
+def _without_detections(examples: Examples) -> Examples:
+    return dataclasses.replace(
+        examples,
+        image=examples.image[:0],
+        entity=examples.entity[:0],
+        count=examples.count[:0],
+        confidence=None if examples.confidence is None else examples.confidence[:0],
+    )

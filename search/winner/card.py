@@ -1,4 +1,4 @@
-"""model.json: all of a stored model but its numbers. docs/formats.md describes the folder."""
+"""model.json, which describes a stored model. docs/formats.md lists the files beside it."""
 
 import json
 from dataclasses import dataclass
@@ -11,28 +11,36 @@ from privtune.core.errors import InputError
 from privtune.core.files import read_manifest
 
 FORMAT_VERSION = 1
-CARD = "model.json"
+CARD_FILE = "model.json"
+WEIGHTS_FILE = "weights.safetensors"
+PREPROCESSING_FILE = "preprocessing.safetensors"
 
 
 @dataclass(frozen=True)
-class Card:
+class ModelCard:
+    """Everything about a stored model except its arrays. The fields' names are stored."""
+
     configuration: str
     config: dict[str, Any]
     run: str
-    """The id of its record."""
+    """The id of the run's record."""
     seed: int
     fold: int
     cut: float
+    """The logit threshold: an image is positive if its margin is above this."""
     threshold: float
+    """The same threshold as a probability."""
     metrics: dict[str, float]
     classes: tuple[str, str]
+    """The negative class and the positive class."""
     inputs: list[str]
-    """Of `entities`, `confidences`, `pixels` and the names of a dataset's vectors."""
+    """What the model reads: `entities`, `confidences`, `pixels` or a dataset's vectors by name."""
     encoder: dict[str, Any]
     """The part of the preprocessing that is not arrays."""
     entities: list[str]
     scenes: list[str]
     widths: dict[str, int]
+    """The length of each vector that the model reads."""
     dataset: str
     data: str | None
     """What `--data` named, if it can be found again."""
@@ -43,16 +51,16 @@ class Card:
     @classmethod
     def read(cls, folder: Path) -> Self:
         try:
-            stored = read_manifest(folder / CARD, "model", FORMAT_VERSION)
+            stored = read_manifest(folder / CARD_FILE, "model", FORMAT_VERSION)
             return TypeAdapter(cls).validate_python(stored)
         except ValidationError:
-            raise InputError(f"{folder / CARD}: damaged.") from None
+            raise InputError(f"{folder / CARD_FILE}: damaged.") from None
 
-    def text(self) -> str:
+    def to_json(self) -> str:
         header = {"format": "privtune-model", "format_version": FORMAT_VERSION}
         return json.dumps(header | vars(self), indent=1) + "\n"
 
     @property
     def takes_photos(self) -> bool:
-        """Whether it reads more than a table of entities and scenes holds."""
+        """Whether the model needs photos, because it reads more than entities and scenes."""
         return not {"entities", "confidences", "scenes"}.issuperset(self.inputs)

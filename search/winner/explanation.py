@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 
 from privtune.core.errors import InputError
 from privtune.core.storage import s3_address
@@ -14,30 +15,36 @@ from privtune.features import Dataset
 from privtune.models.inputs.examples import VAL, Examples, Indices
 from privtune.models.inputs.nodes import PRIVACY_NODES, entries
 from privtune.models.training.trainer import repeatable
-from privtune.search.reporting.figures import draw_attributions
+from privtune.search.reporting.figures import SYNTHETIC_NOTE, draw_attributions
 from privtune.search.reporting.tables import write_csv
 from privtune.search.winner.attribution import Attributor
+from privtune.search.winner.card import ModelCard
 from privtune.search.winner.inputs import dataset_for
 from privtune.search.winner.model import Model
 
-MOST_IMAGES = 1000
-_TOLERANCE, _TOLERANCE_FOR_ONE = 0.02, 0.001
+MAX_IMAGES = 1000
+_OVERALL_TOLERANCE = 0.02
+_ONE_IMAGE_TOLERANCE = 0.001
 
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
-    """Attributions are in the margin: the positive logit minus the negative one."""
+    """How much each entity moves the output, which is the positive logit minus the negative one."""
 
     overall: pd.DataFrame
     """`entity`, the `images` that hold it, its mean `attribution` over all the images, and its
     mean `when_present`."""
     images: int
+    """How many images `overall` is a mean over."""
     image: str
+    """The name of the image that is explained on its own."""
     of_image: pd.DataFrame
     """`entity`, `count` and `attribution`, which sums to `output` minus `baseline_output`."""
     baseline_output: float
+    """The output for that image without its objects."""
     output: float
     positive: str
+    """The class that a positive attribution pushes towards."""
     synthetic: bool
     folder: Path
 
@@ -49,75 +56,130 @@ def explain(
 
     Args:
         data: a dataset or photos. By default, the dataset of the search.
-        image: the one to explain on its own. By default, the one that its objects push furthest.
+        image: the name of the image to explain on its own. By default it is the one whose objects
+            push it furthest towards the positive class.
     """
     model = Model(out)
-    card, source = model.card, data or model.card.data
-    if source is None or (
-        not data and str(source).startswith("/") and not Path(str(source)).exists()
-    ):
-        raise InputError(f"{out}: say with --data where its dataset {card.dataset} is.")
+    card = model.card
+    source = data or _training_data(card, out)
+
     with dataset_for(card, source) as dataset, repeatable(torch.device("cpu")):
         examples = model.examples(dataset)
-        named = None if image is None else _position(dataset, image)
-        attributor, images = Attributor(model, examples), _sample(examples)
-        attributions, margins = attributor.attribute(images, _TOLERANCE)
-        one = images[np.diff(margins).argmax()] if named is None else named
-        (own,), ((baseline, output),) = attributor.attribute(np.array([one]), _TOLERANCE_FOR_ONE)
+        chosen = None if image is None else _index_of(dataset, image)
+        attributor = Attributor(model, examples)
 
-    holder, node, counts = entries(examples, attributor.entities, 1)
-    entity, names = node - PRIVACY_NODES, np.array(attributor.entities)
-    holders = np.bincount(entity[np.isin(holder, images)], minlength=len(names))
-    held, total = holders > 0, attributions.sum(axis=0)
-    overall = {"entity": names[held], "images": holders[held]}
-    overall |= {
-        "attribution": total[held] / len(images),
-        "when_present": total[held] / holders[held],
-    }
-    here = entity[holder == one]
-    of_image = {"entity": names[here], "count": counts[holder == one, 0].astype(int)}
-    of_image["attribution"] = own[here]
-    ranked = [
-        pd.DataFrame(table).sort_values("attribution", ascending=False, ignore_index=True)
-        for table in (overall, of_image)
-    ]
-    result = Explanation(
-        ranked[0],
-        len(images),
-        dataset.images[one],
-        ranked[1],
-        float(baseline),
-        float(output),
-        card.classes[1],
-        card.synthetic,
-        Path("" if s3_address(out) else out, "explanation"),
+        sample = _sample_images(examples)
+        attributions, margins = attributor.attribute(sample, _OVERALL_TOLERANCE)
+        if chosen is None:
+            changes = margins[:, 1] - margins[:, 0]
+            chosen = int(sample[changes.argmax()])
+        chosen_attributions, chosen_margins = attributor.attribute(
+            np.array([chosen]), _ONE_IMAGE_TOLERANCE
+        )
+
+    names = np.array(attributor.entities)
+    presence = _presence(examples, attributor.entities)
+    explanation = Explanation(
+        overall=_overall_table(names, presence[presence["image"].isin(sample)], attributions),
+        images=len(sample),
+        image=dataset.images[chosen],
+        of_image=_image_table(names, presence[presence["image"] == chosen], chosen_attributions[0]),
+        baseline_output=float(chosen_margins[0, 0]),
+        output=float(chosen_margins[0, 1]),
+        positive=card.classes[1],
+        synthetic=card.synthetic,
+        # The explanation of a search on S3 is written to the current folder.
+        folder=Path("explanation") if s3_address(out) else Path(out, "explanation"),
     )
-    _write(result)
-    return result
+    _write(explanation)
+    return explanation
 
 
-def _sample(examples: Examples) -> Indices:
-    """Return validation images, or any where there is no such split."""
+def _training_data(card: ModelCard, out: str | Path) -> str:
+    """Return the name, path or address of the dataset that the model was trained on."""
+    if card.data is not None:
+        has_moved = card.data.startswith("/") and not Path(card.data).exists()
+        if not has_moved:
+            return card.data
+    raise InputError(f"{out}: say with --data where its dataset {card.dataset} is.")
+
+
+def _sample_images(examples: Examples) -> Indices:
+    """Return up to `MAX_IMAGES` validation images, or any images if there is no such split."""
     images = examples.within(VAL) if VAL in examples.splits else np.arange(len(examples.splits))
-    return np.sort(np.random.default_rng(0).permutation(images)[:MOST_IMAGES])
+    shuffled = np.random.default_rng(0).permutation(images)
+    return np.sort(shuffled[:MAX_IMAGES])
 
 
-def _position(dataset: Dataset, image: str) -> int:
+def _index_of(dataset: Dataset, image: str) -> int:
     if image in dataset.images:
         return dataset.images.index(image)
-    close = difflib.get_close_matches(image, dataset.images[:100_000], n=1)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
+    similar = difflib.get_close_matches(image, dataset.images[:100_000], n=1)
+    hint = f" Did you mean {similar[0]!r}?" if similar else ""
     raise InputError(f"--image {image}: {dataset.name} has no such image.{hint}")
 
 
-def _write(result: Explanation) -> None:
-    result.folder.mkdir(exist_ok=True)
-    ends = {"baseline_output": result.baseline_output, "output": result.output}
-    change = f"from {result.baseline_output:+.2f} without its objects to {result.output:+.2f}"
-    for name, table, title in (
-        ("overall", result.overall, f"Mean over {result.images:,} images"),
-        ("image", result.of_image.assign(image=result.image, **ends), f"{result.image}: {change}"),
-    ):
-        write_csv(table.assign(synthetic=result.synthetic), result.folder / f"{name}.csv")
-        note = "Synthetic data" * result.synthetic
-        draw_attributions(table, title, result.positive, note, result.folder / f"{name}.png")
+def _presence(examples: Examples, entities: list[str]) -> pd.DataFrame:
+    """Return a row for each entity in each image: the indices `image` and `entity`, and `count`."""
+    images, nodes, features = entries(examples, entities, 1)
+    counts = features[:, 0].astype(int)
+    return pd.DataFrame({"image": images, "entity": nodes - PRIVACY_NODES, "count": counts})
+
+
+def _overall_table(
+    names: NDArray[np.str_], presence: pd.DataFrame, attributions: NDArray[np.float64]
+) -> pd.DataFrame:
+    """Average `[images, entities]`, for the entities that at least one of the images holds."""
+    image_counts = np.bincount(presence["entity"], minlength=len(names))
+    occurs = image_counts > 0
+    totals = attributions.sum(axis=0)[occurs]
+    table = pd.DataFrame(
+        {
+            "entity": names[occurs],
+            "images": image_counts[occurs],
+            "attribution": totals / len(attributions),
+            "when_present": totals / image_counts[occurs],
+        }
+    )
+    return table.sort_values("attribution", ascending=False, ignore_index=True)
+
+
+def _image_table(
+    names: NDArray[np.str_], presence: pd.DataFrame, attributions: NDArray[np.float64]
+) -> pd.DataFrame:
+    """List one image's `[entities]`, for the entities that it holds."""
+    entities = presence["entity"].to_numpy()
+    table = pd.DataFrame(
+        {
+            "entity": names[entities],
+            "count": presence["count"].to_numpy(),
+            "attribution": attributions[entities],
+        }
+    )
+    return table.sort_values("attribution", ascending=False, ignore_index=True)
+
+
+def _write(explanation: Explanation) -> None:
+    explanation.folder.mkdir(exist_ok=True)
+    title = f"Mean over {explanation.images:,} images"
+    _write_table_and_figure(explanation, "overall", explanation.overall, title)
+
+    table = explanation.of_image.assign(
+        image=explanation.image,
+        baseline_output=explanation.baseline_output,
+        output=explanation.output,
+    )
+    title = (
+        f"{explanation.image}: from {explanation.baseline_output:+.2f} without its objects "
+        f"to {explanation.output:+.2f}"
+    )
+    _write_table_and_figure(explanation, "image", table, title)
+
+
+def _write_table_and_figure(
+    explanation: Explanation, name: str, table: pd.DataFrame, title: str
+) -> None:
+    folder = explanation.folder
+    write_csv(table.assign(synthetic=explanation.synthetic), folder / f"{name}.csv")
+    note = SYNTHETIC_NOTE if explanation.synthetic else ""
+    draw_attributions(table, title, explanation.positive, note, folder / f"{name}.png")

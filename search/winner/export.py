@@ -11,13 +11,11 @@ from privtune.models import user_code
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Features
 from privtune.models.training.checkpoint import to_bytes
-from privtune.search.spec.loading import Spec
+from privtune.search.spec.definition import Spec
 from privtune.search.store.folder import SearchFolder
 from privtune.search.store.records import Record
 from privtune.search.store.weights import weights_file
-from privtune.search.winner.card import CARD, Card
-
-WEIGHTS, PREPROCESSING = "weights.safetensors", "preprocessing.safetensors"
+from privtune.search.winner.card import CARD_FILE, PREPROCESSING_FILE, WEIGHTS_FILE, ModelCard
 
 
 def export(
@@ -28,17 +26,29 @@ def export(
     examples: Examples,
     data: str | None,
 ) -> None:
-    """Store a run as the search's model. The preprocessing is fitted again, to the same bits."""
+    """Store a run as the search's model.
+
+    A worker sends only the weights, so the preprocessing is fitted again here. It depends only on
+    the training images, and so it comes out the same to the bit.
+
+    Args:
+        data: the name or path under which `privtune explain` can find the dataset again.
+    """
     config = spec.space.config(record.config)
     features = config.features()
-    if features.lacking(examples):  # its photos are gone
+    if features.lacking(examples):
+        # The run has finished, so the dataset had these features once. Its photos are gone.
         return
+
     state = features.fit(examples.in_fold(record.fold, spec.folds)).state()
-    arrays = {name: torch.tensor(v) for name, v in state.items() if isinstance(v, np.ndarray)}
+    arrays = {
+        name: torch.tensor(value) for name, value in state.items() if isinstance(value, np.ndarray)
+    }
+
     assert dataset.classes
     assert record.cut is not None
     assert record.threshold is not None
-    card = Card(
+    card = ModelCard(
         configuration=record.name,
         config=record.config,
         run=record.id,
@@ -48,7 +58,7 @@ def export(
         threshold=record.threshold,
         metrics=record.metrics(),
         classes=dataset.classes,
-        inputs=_inputs(features, record),
+        inputs=_input_names(features, record),
         encoder={name: value for name, value in state.items() if name not in arrays},
         entities=list(dataset.entities),
         scenes=list(dataset.scenes),
@@ -59,19 +69,21 @@ def export(
         synthetic=dataset.synthetic,
         provenance=dict(dataset.provenance),
     )
-    # A folder without its card is not a model, so that goes first and comes last.
-    (folder.model / CARD).unlink(missing_ok=True)
-    write_bytes(folder.model / PREPROCESSING, to_bytes(arrays))
-    with replacing(folder.model / WEIGHTS) as scratch:
+
+    # A folder without a card is not a model. The old card is removed first and the new one is
+    # written last, so that a kill never leaves a mixture of two models.
+    (folder.model / CARD_FILE).unlink(missing_ok=True)
+    write_bytes(folder.model / PREPROCESSING_FILE, to_bytes(arrays))
+    with replacing(folder.model / WEIGHTS_FILE) as scratch:
         shutil.copyfile(weights_file(folder, record), scratch)
     user_code.write(getattr(config, "code", ()), folder.model / "code")
-    write_text(folder.model / CARD, card.text())
+    write_text(folder.model / CARD_FILE, card.to_json())
 
 
-def _inputs(features: Features, record: Record) -> list[str]:
-    needed = {
+def _input_names(features: Features, record: Record) -> list[str]:
+    is_read = {
         "entities": features.reads_entities,
         "confidences": features.reads_entities and record.config.get("confidence", False),
         "pixels": features.reads_pixels,
     }
-    return [name for name in needed if needed[name]] + list(features.vectors)
+    return [name for name in is_read if is_read[name]] + list(features.vectors)

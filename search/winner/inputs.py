@@ -15,70 +15,101 @@ from privtune.features.extraction.selection import UNLABELLED
 from privtune.features.extraction.stages import OBJECTS
 from privtune.features.sources import NAMES
 from privtune.features.store import MANIFEST
-from privtune.search.winner.card import Card
+from privtune.search.winner.card import ModelCard
+
+_EXTRACT_ARGUMENTS = {
+    OBJECTS: {
+        "model": "detector",
+        "size": "detector_size",
+        "confidence": "confidence",
+        "nms": "nms",
+        "max_objects": "max_objects",
+    },
+    "scenes": {"model": "scene_model", "size": "scene_size"},
+    "imagenet": {"model": "image_model"},
+    "image": {"model": "image_model"},
+    "regions": {"model": "region_model"},
+}
+"""For each stage, the argument of `extract` that each setting in a provenance came from."""
+_DEFAULT_STAGES = (OBJECTS, "scenes")
+"""`extract` runs these unless their model is "none". The other stages are asked for as extras."""
 
 _log = logging.getLogger("privtune")
 
 
 @contextmanager
 def dataset_for(
-    card: Card,
+    card: ModelCard,
     source: str | Path | Dataset,
     on_progress: Callable[[ExtractionProgress], None] | None = None,
 ) -> Iterator[Dataset]:
-    """Yield the dataset that `source` names, or that its photos make."""
-    if isinstance(source, Dataset) or s3_address(source) or Path(source, MANIFEST).is_file():
+    """Yield the dataset that `source` names, or a temporary one that is made from its photos."""
+    if isinstance(source, Dataset) or _names_a_dataset(source):
         yield open_dataset(source)
-    elif not Path(source).exists():
-        if not (isinstance(source, str) and source.casefold() in NAMES):
-            raise InputError(f"{source}: no such dataset, folder of photos or photo.")
-        yield open_dataset(source)
-    else:
-        settings = _settings(card, Path(source))
-        with tempfile.TemporaryDirectory(prefix="privtune-") as scratch:
-            photos = Path(source)
-            if not photos.is_dir():
-                (photos := Path(scratch, "photos")).mkdir()
-                (photos / Path(source).name).symlink_to(Path(source).resolve())
-            out = Path(scratch, "dataset", Path(source).resolve().name or "photos")
-            made = extract(photos, out=out, labels=UNLABELLED, on_progress=on_progress, **settings)
-            for image, reason in made.skipped:
-                _log.warning("%s is skipped: %s.", image, reason)
-            yield made.dataset
+        return
+
+    path = Path(source)
+    if not path.exists():
+        raise InputError(f"{source}: no such dataset, folder of photos or photo.")
+    settings = _extraction_settings(card, path)
+
+    with tempfile.TemporaryDirectory(prefix="privtune-") as scratch:
+        photos = path
+        if not path.is_dir():
+            # `extract` takes a folder, so a single photo is linked into one.
+            photos = Path(scratch, "photos")
+            photos.mkdir()
+            (photos / path.name).symlink_to(path.resolve())
+
+        # A dataset is named after its folder, and messages should name what the user gave.
+        out = Path(scratch, "dataset", path.resolve().name or "photos")
+        extracted = extract(photos, out=out, labels=UNLABELLED, on_progress=on_progress, **settings)
+        for image, reason in extracted.skipped:
+            _log.warning("%s is skipped: %s.", image, reason)
+        yield extracted.dataset
 
 
-def _settings(card: Card, source: Path) -> dict[str, Any]:
-    """Return the arguments of `extract` for the stages that the model reads."""
-    made, reads = card.provenance, set(card.inputs)
-    if made.get("source") not in ("extract", "fetch"):
+def _names_a_dataset(source: str | Path) -> bool:
+    if s3_address(source) or Path(source, MANIFEST).is_file():
+        return True
+    # A folder of photos that happens to be called `demo` comes before the built-in dataset.
+    is_built_in = isinstance(source, str) and source.casefold() in NAMES
+    return is_built_in and not Path(source).exists()
+
+
+def _extraction_settings(card: ModelCard, source: Path) -> dict[str, Any]:
+    """Return the arguments with which `extract` repeats the stages that the model reads."""
+    provenance = card.provenance
+    if provenance.get("source") not in ("extract", "fetch"):
         origin = "is synthetic" if card.synthetic else "was imported from tables"
         raise InputError(
             f"{source}: not a dataset. The model's training data, {card.dataset}, {origin}, so "
             "photos cannot be extracted in the same way. Give a dataset with the same features."
         )
-    settings: dict[str, Any] = {"extras": reads & {"pixels", "imagenet", "image", "regions"}}
-    stages = {OBJECTS} if "entities" in reads else set()
-    stages |= card.widths.keys()
-    if made["source"] == "fetch":
+
+    stages = set(card.widths)
+    if "entities" in card.inputs:
+        stages.add(OBJECTS)
+    extras = set(card.inputs) & {"pixels", "imagenet", "image", "regions"}
+
+    settings: dict[str, Any] = {}
+    if provenance["source"] == "fetch":
         _log.warning(
             "The model knows the published features. The paper's settings only come close."
         )
     else:
-        # A model of pixels alone reads no stage, but a dataset needs one.
-        stages = stages or {next(name for name in made if isinstance(made[name], dict))}
-        settings["extras"] |= stages - {OBJECTS, "scenes"}
+        if not stages:
+            # A model of pixels alone reads no stage, but a dataset needs one.
+            recorded = [name for name, value in provenance.items() if isinstance(value, dict)]
+            stages.add(recorded[0])
+        extras |= stages.difference(_DEFAULT_STAGES)
         for stage in stages:
-            names = _ARGUMENTS[stage] | {"precision": "precision"}
-            settings |= {names[name]: value for name, value in made[stage].items() if name in names}
-    unused = {OBJECTS: "detector", "scenes": "scene_model"}
-    return settings | {unused[stage]: "none" for stage in unused if stage not in stages}
+            argument_of = _EXTRACT_ARGUMENTS[stage] | {"precision": "precision"}
+            for name, value in provenance[stage].items():
+                if name in argument_of:
+                    settings[argument_of[name]] = value
 
-
-_ARGUMENTS = {
-    OBJECTS: {"model": "detector", "size": "detector_size"}
-    | {name: name for name in ("confidence", "nms", "max_objects")},
-    "scenes": {"model": "scene_model", "size": "scene_size"},
-    "imagenet": {"model": "image_model"},
-    "image": {"model": "image_model"},
-    "regions": {"model": "region_model"},
-}
+    for stage in _DEFAULT_STAGES:
+        if stage not in stages:
+            settings[_EXTRACT_ARGUMENTS[stage]["model"]] = "none"
+    return settings | {"extras": extras}

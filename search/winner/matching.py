@@ -11,69 +11,111 @@ from privtune.features import Dataset
 from privtune.features.dataset import SCENES
 from privtune.features.extraction.stages import OBJECTS
 from privtune.models.inputs.examples import Examples
-from privtune.search.winner.card import Card
+from privtune.search.winner.card import ModelCard
 
-MOST_UNKNOWN = 0.1
-"""The share of detections that may be of entities which the training data does not know."""
+MAX_UNKNOWN_SHARE = 0.1
+"""The share of detections that may be of entities which the training data does not have."""
+
+_log = logging.getLogger("privtune")
 
 
-def matched(card: Card, dataset: Dataset) -> Examples:
-    """Return the examples for a model, with the scenes in its order."""
-    for cause in _mismatches(card, dataset):
+def matching_examples(card: ModelCard, dataset: Dataset) -> Examples:
+    """Return a dataset's examples for a model, with the scenes in the model's order.
+
+    Raises:
+        InputError: the dataset's features are not those that the model was trained on.
+    """
+    cause = next(_mismatches(card, dataset), None)
+    if cause:
         raise InputError(f"{dataset.name}: does not match the model: {cause}.")
+
     examples = Examples.of(dataset, card.widths)
     if SCENES in card.widths and set(dataset.scenes) == set(card.scenes):
-        position = {name: at for at, name in enumerate(dataset.scenes)}
-        scenes = np.take(examples.vectors[SCENES], [position[n] for n in card.scenes], axis=1)
+        column_of = {name: column for column, name in enumerate(dataset.scenes)}
+        columns = [column_of[name] for name in card.scenes]
+        scenes = np.take(examples.vectors[SCENES], columns, axis=1)
         examples = dataclasses.replace(examples, vectors={**examples.vectors, SCENES: scenes})
     return examples
 
 
-def _mismatches(card: Card, dataset: Dataset) -> Iterator[str]:
-    if card.synthetic != dataset.synthetic:
-        ours, theirs = ("synthetic", "real") if card.synthetic else ("real", "synthetic")
-        yield f"that was trained on {ours} data, and this is {theirs}"
-    has = {
-        "entities": bool(dataset.entities),
-        "confidences": dataset.detections.confidence is not None,
-        "pixels": dataset.photos is not None and not dataset.photos.missing(),
-    }
+def _mismatches(card: ModelCard, dataset: Dataset) -> Iterator[str]:
+    """Yield the ways in which a dataset differs from the training data.
+
+    Take only the first, because each check relies on those before it having passed.
+    """
+    if card.synthetic and not dataset.synthetic:
+        yield "that was trained on synthetic data, and this is real"
+    if dataset.synthetic and not card.synthetic:
+        yield "that was trained on real data, and this is synthetic"
+
     for name in card.inputs:
-        if not has.get(name, name in dataset.vectors):
+        if not _has_input(dataset, name):
             yield f"it has no {name}, which the model reads"
-    for stage in [OBJECTS] * ("entities" in card.inputs) + list(card.widths):
-        yield from _other_settings(stage, card.provenance.get(stage), dataset.provenance.get(stage))
+
+    reads_entities = "entities" in card.inputs
+    stages = [OBJECTS, *card.widths] if reads_entities else list(card.widths)
+    for stage in stages:
+        yield from _setting_mismatches(
+            stage, card.provenance.get(stage), dataset.provenance.get(stage)
+        )
+
     for name, width in card.widths.items():
         if dataset.vectors[name].width != width:
             yield f"its {name} have {dataset.vectors[name].width} values, not {width}"
+
     # The published files and the scene model's own list spell the same scenes differently.
-    published = "fetch" in (card.provenance.get("source"), dataset.provenance.get("source"))
-    if SCENES in card.widths and not published:
+    either_is_published = "fetch" in (
+        card.provenance.get("source"),
+        dataset.provenance.get("source"),
+    )
+    if SCENES in card.widths and not either_is_published:
         for name in sorted(set(card.scenes) - set(dataset.scenes)):
             yield f"it has no scene {name!r}"
-    if "entities" in card.inputs:
+
+    if reads_entities:
         yield from _unknown_entities(card, dataset)
 
 
-def _other_settings(stage: str, ours: object, theirs: object) -> Iterator[str]:
-    if not (isinstance(ours, dict) and isinstance(theirs, dict)):
+def _has_input(dataset: Dataset, name: str) -> bool:
+    if name == "entities":
+        return bool(dataset.entities)
+    if name == "confidences":
+        return dataset.detections.confidence is not None
+    if name == "pixels":
+        return dataset.photos is not None and not dataset.photos.missing()
+    return name in dataset.vectors
+
+
+def _setting_mismatches(stage: str, trained: object, given: object) -> Iterator[str]:
+    """Compare how one stage was extracted. Data that was not extracted has no settings."""
+    if not (isinstance(trained, dict) and isinstance(given, dict)):
         return
-    if ours["weights"] != theirs["weights"]:
-        yield f"its {stage} are from {theirs['model']}, not the weights of {ours['model']}"
-    for name in sorted(ours.keys() - {"model"}):
-        if ours[name] != theirs.get(name):
-            yield f"its {stage} were extracted with {name} {theirs.get(name)}, not {ours[name]}"
+    if trained["weights"] != given["weights"]:
+        yield f"its {stage} are from {given['model']}, not the weights of {trained['model']}"
+
+    # The same weights may go by another name or path, so `model` is not compared.
+    for name in sorted(trained.keys() - {"model"}):
+        if trained[name] != given.get(name):
+            yield f"its {stage} were extracted with {name} {given.get(name)}, not {trained[name]}"
 
 
-def _unknown_entities(card: Card, dataset: Dataset) -> Iterator[str]:
-    found, known = dataset.detections.entity, set(card.entities)
-    counts = np.bincount(found, minlength=len(dataset.entities))
-    counts *= np.array([name not in known for name in dataset.entities])
-    if unknown := counts.sum():
-        cause = (
-            f"{unknown:,} of its {len(found):,} detections are of entities that {card.dataset} "
-            f"does not have, such as {dataset.entities[int(counts.argmax())]!r}"
-        )
-        if unknown > MOST_UNKNOWN * len(found):
-            yield cause
-        logging.getLogger("privtune").warning("%s: %s. They play no part.", dataset.name, cause)
+def _unknown_entities(card: ModelCard, dataset: Dataset) -> Iterator[str]:
+    """Yield a mismatch if many detections are of unknown entities, and warn if a few are."""
+    known = set(card.entities)
+    is_unknown = np.array([name not in known for name in dataset.entities])
+    detections = dataset.detections.entity
+    counts = np.bincount(detections, minlength=len(dataset.entities))
+    unknown_counts = np.where(is_unknown, counts, 0)
+    unknown_total = unknown_counts.sum()
+    if not unknown_total:
+        return
+
+    most_common = dataset.entities[int(unknown_counts.argmax())]
+    cause = (
+        f"{unknown_total:,} of its {len(detections):,} detections are of entities that "
+        f"{card.dataset} does not have, such as {most_common!r}"
+    )
+    if unknown_total > MAX_UNKNOWN_SHARE * len(detections):
+        yield cause
+    else:
+        _log.warning("%s: %s. They play no part.", dataset.name, cause)

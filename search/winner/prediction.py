@@ -11,7 +11,7 @@ from privtune.search.reporting.tables import write_csv
 from privtune.search.winner.inputs import dataset_for
 from privtune.search.winner.model import Model
 
-_COLUMNS = "image,label,probability"
+_CSV_HEADER = "image,label,probability"
 
 
 def predict(
@@ -21,7 +21,7 @@ def predict(
     to: str | Path | None = None,
     on_progress: Callable[[ExtractionProgress], None] | None = None,
 ) -> pd.DataFrame:
-    """Apply a search's model. `attrs["synthetic"]` of the result says what it was trained on.
+    """Apply a search's model to a dataset or to photos.
 
     Args:
         out: a search folder, or its `model` folder.
@@ -29,14 +29,17 @@ def predict(
         to: a CSV file to write. It may replace earlier predictions, and nothing else.
 
     Returns:
-        `image`, the predicted `label`, and the `probability` of the positive class.
+        The columns `image`, the predicted `label`, and the `probability` of the positive class.
+        The table's `attrs["synthetic"]` says whether the model was trained on synthetic data.
     """
     model = Model(out)
     if to is not None:
         _check_target(Path(to))
+
     with dataset_for(model.card, source, on_progress) as dataset:
         predictions = model.predict(dataset)
     predictions.attrs["synthetic"] = model.card.synthetic
+
     if to is not None:
         Path(to).parent.mkdir(parents=True, exist_ok=True)
         write_csv(predictions, Path(to))
@@ -44,9 +47,10 @@ def predict(
 
 
 def _check_target(file: Path) -> None:
+    """Refuse to overwrite anything but an empty file or earlier predictions."""
     if file.is_dir():
         raise InputError(f"--to {file}: a folder. Name a file, such as predictions.csv.")
     if file.is_file() and file.stat().st_size:
-        with file.open("rb") as there:
-            if there.read(len(_COLUMNS)) != _COLUMNS.encode():
+        with file.open("rb") as existing:
+            if existing.read(len(_CSV_HEADER)) != _CSV_HEADER.encode():
                 raise InputError(f"--to {file}: holds something other than predictions.")

@@ -13,57 +13,78 @@ from privtune.search.winner.inputs import dataset_for
 from privtune.search.winner.model import Model
 
 
-class _Served:
+class _ServedModel:
+    """Takes a table with a row per image, and returns each image's `label` and `probability`."""
+
     def __init__(self, folder: str) -> None:
         self._model = Model(folder)
 
     def predict(self, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         if self._model.card.takes_photos:
-            predictions = self._of_photos([Path(photo) for photo in model_input["photo"]])
+            predictions = self._predict_photos([Path(photo) for photo in model_input["photo"]])
         else:
-            predictions = self._model.predict(self._dataset(model_input))
+            predictions = self._model.predict(self._as_dataset(model_input))
         return predictions[["label", "probability"]].set_axis(model_input.index)
 
-    def _of_photos(self, photos: list[Path]) -> pd.DataFrame:
+    def _predict_photos(self, photos: list[Path]) -> pd.DataFrame:
+        # The photos are linked into one folder, and numbered because two may have the same name.
         names = [f"{number}-{photo.name}" for number, photo in enumerate(photos)]
         with tempfile.TemporaryDirectory(prefix="privtune-") as folder:
             for name, photo in zip(names, photos, strict=True):
                 Path(folder, name).symlink_to(photo.resolve())
             with dataset_for(self._model.card, Path(folder)) as dataset:
                 predictions = self._model.predict(dataset).set_index("image")
+
         for name, photo in zip(names, photos, strict=True):
             if name not in predictions.index:
                 raise InputError(f"{photo}: cannot be read as a photo.")
         return predictions.loc[names]
 
-    def _dataset(self, table: pd.DataFrame) -> Dataset:
-        card, unknown = self._model.card, np.full(len(table), -1, np.int8)
-        found = list(table["entities"]) if "entities" in card.inputs else []
-        names = [name for own in found for name in own]
-        position = {name: at for at, name in enumerate(dict.fromkeys(card.entities + names))}
-        confidences, vectors = None, {}
-        if "confidences" in card.inputs:
-            if list(map(len, table["confidences"])) != list(map(len, found)):
-                raise InputError("The input needs one confidence for each of its entities.")
-            confidences = [value for own in table["confidences"] for value in own]
+    def _as_dataset(self, table: pd.DataFrame) -> Dataset:
+        card = self._model.card
+        entities, detections = self._read_detections(table)
+
+        vectors = {}
         if SCENES in card.inputs:
-            if set(map(len, table[SCENES])) - {len(card.scenes)}:
-                raise InputError(f"The input needs {len(card.scenes)} scenes in each row.")
-            vectors[SCENES] = Vectors.of(np.reshape(list(table[SCENES]), (-1, len(card.scenes))))
-        image = np.repeat(np.arange(len(found)), list(map(len, found)))
+            scene_count = len(card.scenes)
+            if any(len(row) != scene_count for row in table[SCENES]):
+                raise InputError(f"The input needs {scene_count} scenes in each row.")
+            vectors[SCENES] = Vectors.of(np.reshape(list(table[SCENES]), (-1, scene_count)))
+
+        unknown = np.full(len(table), -1, np.int8)
         return Dataset(
             name="The input",
             images=[str(number) for number in range(len(table))],
             classes=None,
             labels=unknown,
             splits=unknown,
-            entities=list(position),
-            detections=Detections.ordered(image, [position[n] for n in names], confidences),
+            entities=entities,
+            detections=detections,
             scenes=card.scenes,
             vectors=vectors,
             synthetic=card.synthetic,
         )
 
+    def _read_detections(self, table: pd.DataFrame) -> tuple[list[str], Detections]:
+        """Return the vocabulary, which is the model's plus any new names, and the detections."""
+        card = self._model.card
+        names_by_image = list(table["entities"]) if "entities" in card.inputs else []
+        counts = [len(row) for row in names_by_image]
+        names = [name for row in names_by_image for name in row]
 
-def _load_pyfunc(folder: str) -> _Served:
-    return _Served(folder)
+        confidences = None
+        if "confidences" in card.inputs:
+            if [len(row) for row in table["confidences"]] != counts:
+                raise InputError("The input needs one confidence for each of its entities.")
+            confidences = [confidence for row in table["confidences"] for confidence in row]
+
+        vocabulary = list(dict.fromkeys(card.entities + names))
+        index_of = {name: index for index, name in enumerate(vocabulary)}
+        images = np.repeat(np.arange(len(counts)), counts)
+        entities = [index_of[name] for name in names]
+        return vocabulary, Detections.ordered(images, entities, confidences)
+
+
+def _load_pyfunc(folder: str) -> _ServedModel:
+    """Load a logged model. MLflow calls this function by its name."""
+    return _ServedModel(folder)

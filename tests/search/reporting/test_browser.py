@@ -10,6 +10,8 @@ from privtune import search
 from lab import own_network
 from support import program, small_dataset
 
+pytestmark = pytest.mark.system
+
 NAME = "<img src=x onerror=alert(1)>"
 
 
@@ -24,7 +26,8 @@ def result(tmp_path_factory):
 def page(result):
     with own_network(), sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium"))
-        page, dialogs = browser.new_page(viewport={"width": 1600, "height": 1000}), []
+        page = browser.new_page(viewport={"width": 1600, "height": 1000})
+        dialogs = []
         page.on("dialog", lambda dialog: (dialogs.append(dialog.message), dialog.dismiss()))
         yield page
         assert not dialogs
@@ -33,7 +36,8 @@ def page(result):
 def test_the_report_shows_its_figures_and_asks_for_nothing(result, page):
     asked = []
     page.on("request", lambda request: asked.append(request.url))
-    page.goto(address := (result.out / "report.html").as_uri())
+    address = (result.out / "report.html").as_uri()
+    page.goto(address)
     assert asked == [address]
     expect(page.locator("h1")).to_have_text(f"{NAME} on =1+1")
     expect(page.get_by_text("Synthetic data").first).to_be_visible()

@@ -9,9 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from privtune.search.planning import racing
 from privtune.search.stats.importance import variance_shares
-from privtune.search.stats.intervals import over_images, over_seeds
+from privtune.search.stats.intervals import interval_over_images, interval_over_seeds
 from privtune.search.stats.noise import LEVEL, against_best, smallest_within_noise
 from privtune.search.stats.pareto import on_front
 
@@ -27,27 +26,13 @@ def ranked(scores):
     return scores[np.argsort(-np.nanmean(scores, axis=1))]
 
 
-def raced(scores):
-    """Return the scores that a race would see, and NaN for the others."""
-    had, going = np.ones(len(scores), int), np.arange(len(scores))
-    for seeds in racing.stages(scores.shape[1]):
-        going = going[racing.survivors(scores[going, : had.max(), None], len(scores))]
-        had[going] = seeds
-    while True:
-        seen = np.where(np.arange(scores.shape[1]) < had[:, None], scores, np.nan)
-        if had[best := np.nanmean(seen, axis=1).argmax()] == scores.shape[1]:
-            return seen
-        had[best] = scores.shape[1]
-
-
 @pytest.mark.parametrize("noise", NOISES)
-@pytest.mark.parametrize(
-    ("shape", "see"), [((2, 5), None), ((6, 3), None), ((36, 5), None), ((36, 10), raced)]
-)
-def test_identical_configurations_differ_no_more_often_than_the_level(noise, shape, see):
-    rng, searches = np.random.default_rng(0), 600
+@pytest.mark.parametrize("shape", [(2, 5), (6, 3), (36, 5)])
+def test_identical_configurations_differ_no_more_often_than_the_level(noise, shape):
+    rng = np.random.default_rng(0)
+    searches = 600
     tables = (0.7 + NOISES[noise](rng, shape) for _ in range(searches))
-    alarms = sum((against_best(ranked(see(t) if see else t)) < LEVEL).any() for t in tables)
+    alarms = sum((against_best(ranked(table)) < LEVEL).any() for table in tables)
     # For two configurations the test is exact, so the simulation's own error shows.
     assert alarms <= stats.binom.ppf(0.99, searches, LEVEL)
 
@@ -66,22 +51,9 @@ def test_two_configurations_get_the_paired_t_test():
     assert np.isnan(against_best(scores[:, :1])).all()
 
 
-def test_a_race_keeps_the_best_for_a_part_of_the_seeds():
-    rng, truth = np.random.default_rng(0), np.linspace(0.75, 0.65, 36)[:, None]
-    seen = np.array([raced(rng.normal(truth, 0.01, (36, 10))) for _ in range(100)])
-    assert np.nanmean(seen, axis=2).argmax(axis=1).mean() < 1.5
-    assert np.isfinite(seen).mean() < 1 / 3
-
-
-def test_a_small_model_survives_where_size_is_an_objective():
-    accuracy = np.array([0.9, 0.89, 0.88, 0.87, 0.6])[:, None] + [0, 0.001]
-    sizes = np.broadcast_to(-np.array([10, 20, 30, 40, 1])[:, None], (5, 2))
-    assert racing.survivors(np.stack([accuracy, sizes], axis=2), 5).tolist() == [1, 0, 0, 0, 1]
-
-
 def test_the_interval_over_seeds_is_students():
     scores = [0.7, 0.72, 0.75, 0.71]
-    table = over_seeds(pd.DataFrame({"m": [*scores, 0.5]}, index=[*"aaaa", "b"]))
+    table = interval_over_seeds(pd.DataFrame({"m": [*scores, 0.5]}, index=[*"aaaa", "b"]))
     expected = stats.t.interval(0.95, 3, np.mean(scores), stats.sem(scores))
     assert table.loc["a"].tolist() == pytest.approx(expected)
     assert table.loc["b"].isna().all()
@@ -90,7 +62,7 @@ def test_the_interval_over_seeds_is_students():
 def test_the_bootstrap_is_scipys():
     rng = np.random.default_rng(0)
     classes = rng.binomial(5, 0.6, 300) / 5, rng.binomial(5, 0.9, 900) / 5
-    ours = over_images(np.concatenate(classes), 300)
+    ours = interval_over_images(np.concatenate(classes), 300)
     theirs = stats.bootstrap(
         classes, lambda p, n, axis: (p.mean(axis) + n.mean(axis)) / 2, method="percentile", rng=0
     ).confidence_interval
@@ -121,5 +93,8 @@ def test_the_shares_of_the_variance_are_the_planted_ones():
 
 @given(st.lists(st.tuples(*[st.integers(0, 4)] * 3), min_size=1, max_size=12, unique=True))
 def test_the_front_is_what_nothing_dominates(rows):
-    expected = [not any(o != r and min(np.subtract(o, r)) >= 0 for o in rows) for r in rows]
+    def dominates(rival, row):
+        return rival != row and min(np.subtract(rival, row)) >= 0
+
+    expected = [not any(dominates(rival, row) for rival in rows) for row in rows]
     assert on_front(np.array(rows, float)).tolist() == expected

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import logit
 
 from privtune import search
 from privtune.core import InputError
@@ -53,8 +54,10 @@ def test_the_command_gives_the_measures_of_the_best_run(result):
     assert len(list((result.out / "weights").iterdir())) == 2
 
 
+@pytest.mark.system  # It starts two more processes that import MLflow.
 def test_mlflow_loads_it_in_a_new_process(result):
-    found, images = DATA.detections, range(20)
+    found = DATA.detections
+    images = range(20)
     table = {
         "entities": [[DATA.entities[e] for e in found.entity[found.image == i]] for i in images],
         "confidences": [found.confidence[found.image == i].tolist() for i in images],
@@ -68,7 +71,8 @@ def test_mlflow_loads_it_in_a_new_process(result):
     assert result.model_uri == "models:/privacy/1"
     command = [sys.executable, "-c", code, result.model_uri]
     subprocess.run(command, input=json.dumps(table), text=True, check=True)
-    loaded, expected = pd.read_csv("loaded.csv"), search.predict(result.out, DATA)[:20]
+    loaded = pd.read_csv("loaded.csv")
+    expected = search.predict(result.out, DATA)[:20]
     assert loaded["label"].tolist() == expected["label"].tolist()
     np.testing.assert_allclose(loaded["probability"], expected["probability"], atol=1e-6)
     assert search.report(result.out, register="privacy").model_uri == result.model_uri
@@ -128,10 +132,10 @@ def test_bad_arguments_are_refused(result):
         search.predict(result.out, ".")
     with pytest.raises(InputError, match="Did you mean 'image-0001'"):
         search.explain(result.out, image="image-0001.jpg")
-    shutil.copytree(result.out / "model", "cut")
-    Path("cut/weights.safetensors").write_bytes(b"short")
-    with pytest.raises(InputError, match="cut: the model cannot be loaded"):
-        search.predict("cut", DATA)
+    shutil.copytree(result.out / "model", "truncated")
+    Path("truncated/weights.safetensors").write_bytes(b"short")
+    with pytest.raises(InputError, match="truncated: the model cannot be loaded"):
+        search.predict("truncated", DATA)
 
 
 def test_the_planted_entity_explains_the_output(result):
@@ -140,10 +144,12 @@ def test_the_planted_entity_explains_the_output(result):
     assert files == {"overall.csv", "overall.png", "image.csv", "image.png"}
 
     data = open_dataset(result.out.parent / "data")
-    explained = search.explain(result.out, image=data.images[at := data.detections.image[0]])
-    bare = dataclasses.replace(data, detections=Detections.ordered([], [], []))
-    chances = np.array([search.predict(result.out, one)["probability"][at] for one in (bare, data)])
-    (change,) = np.diff(np.log(chances / (1 - chances)))
+    index = data.detections.image[0]
+    explained = search.explain(result.out, image=data.images[index])
+    baseline = dataclasses.replace(data, detections=Detections.ordered([], [], []))
+    before = search.predict(result.out, baseline)["probability"][index]
+    after = search.predict(result.out, data)["probability"][index]
+    change = logit(after) - logit(before)
     assert explained.of_image["attribution"].sum() == pytest.approx(change, abs=0.002)
 
 

@@ -1,0 +1,140 @@
+"""Writing the runs of one MLflow experiment, so that an interrupted attempt can be repeated."""
+
+import hashlib
+import json
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Dataset, DatasetInput, Metric, Param, Run, RunTag
+
+from privtune.search.tracking.saved_views import KIND_TAG
+
+_ID_TAG = "privtune.id"
+_CONTENT_DIGEST_TAG = "privtune.state"
+_STATISTICS_DIGEST_TAG = "privtune.statistics"
+
+
+class RunWriter:
+    """Creates each MLflow run once, and knows which runs are complete.
+
+    A run is addressed by our own id for it, which it carries as a tag. Once all of it is logged,
+    it also carries a digest of its content. A caller compares digests, and logs a run again only
+    if that is incomplete or out of date.
+
+    Args:
+        dataset: the description of the search's dataset, as the manifest has it.
+    """
+
+    def __init__(
+        self, client: MlflowClient, experiment_id: str, dataset: Mapping[str, Any]
+    ) -> None:
+        self._client = client
+        self._experiment_id = experiment_id
+        self._dataset = dataset
+        self._mlflow_ids: dict[str, str] = {}
+        self._content_digests: dict[str, str | None] = {}
+        self._statistics_digests: dict[str, str | None] = {}
+
+        # A request that was sent twice leaves two runs with one id. The second is deleted only
+        # after the listing, because a deletion would shift the pages.
+        duplicates = []
+        for run in self._existing_runs():
+            tags = run.data.tags
+            our_id = tags.get(_ID_TAG)
+            if our_id in self._mlflow_ids:
+                duplicates.append(run.info.run_id)
+            elif our_id:
+                self._mlflow_ids[our_id] = run.info.run_id
+                self._statistics_digests[our_id] = tags.get(_STATISTICS_DIGEST_TAG)
+                if run.info.status != "RUNNING":
+                    self._content_digests[our_id] = tags.get(_CONTENT_DIGEST_TAG)
+        for mlflow_id in duplicates:
+            self._delete(mlflow_id)
+
+    def mlflow_id(self, our_id: str) -> str:
+        return self._mlflow_ids[our_id]
+
+    def logged_digest(self, our_id: str) -> str | None:
+        """Return the digest that a run was completed with, or None if it is not complete."""
+        return self._content_digests.get(our_id)
+
+    def start(
+        self, our_id: str, kind: str, name: str, started_at: float, tags: Mapping[str, str]
+    ) -> str:
+        """Create a run unless it exists, and return MLflow's id for it."""
+        if our_id not in self._mlflow_ids:
+            synthetic = str(self._dataset["synthetic"]).lower()
+            all_tags = {**tags, _ID_TAG: our_id, KIND_TAG: kind, "synthetic": synthetic}
+            start_time = milliseconds(started_at)
+            run = self._client.create_run(self._experiment_id, start_time, all_tags, name)
+            self._mlflow_ids[our_id] = run.info.run_id
+        return self._mlflow_ids[our_id]
+
+    def complete(
+        self,
+        our_id: str,
+        digest: str,
+        params: Mapping[str, Any],
+        metrics: list[Metric],
+        status: str,
+        finished_at: float,
+    ) -> None:
+        """Log the content of a run that was started, and end it."""
+        mlflow_id = self._mlflow_ids[our_id]
+        name = self._dataset["name"]
+        fingerprint = self._dataset["fingerprint"]
+        dataset = Dataset(name, fingerprint, "local", json.dumps({"uri": name}))
+        self._client.log_inputs(mlflow_id, [DatasetInput(dataset)])
+
+        # MLflow writes a batch's tags last, so the digest is there only if the rest is.
+        params = {**params, "dataset_fingerprint": fingerprint}
+        text_params = [Param(key, str(value)) for key, value in params.items()]
+        tags = [RunTag(_CONTENT_DIGEST_TAG, digest)]
+        self._client.log_batch(mlflow_id, metrics, text_params, tags)
+
+        self._client.set_terminated(mlflow_id, status, milliseconds(finished_at))
+        self._content_digests[our_id] = digest
+
+    def add_statistics(self, our_id: str, statistics: Mapping[str, float]) -> None:
+        """Add metrics to a complete run, unless it has these very values.
+
+        They have a digest of their own, because they change when other configurations get runs.
+        """
+        digest = digest_of(statistics)
+        if self._statistics_digests.get(our_id) != digest:
+            metrics = as_metrics(statistics, time.time())
+            tags = [RunTag(_STATISTICS_DIGEST_TAG, digest)]
+            self._client.log_batch(self._mlflow_ids[our_id], metrics, tags=tags)
+
+    def discard(self, our_id: str) -> None:
+        """Delete a run, so that `start` creates it anew."""
+        self._delete(self._mlflow_ids.pop(our_id))
+
+    def _delete(self, mlflow_id: str) -> None:
+        self._client.set_terminated(mlflow_id, "KILLED")
+        self._client.delete_run(mlflow_id)
+
+    def _existing_runs(self) -> Iterator[Run]:
+        page = self._client.search_runs([self._experiment_id])
+        yield from page
+        while page.token:
+            page = self._client.search_runs([self._experiment_id], page_token=page.token)
+            yield from page
+
+
+def as_metrics(values: Mapping[str, float | None], logged_at: float) -> list[Metric]:
+    """Return a metric at step 0 for each value that is not None."""
+    timestamp = milliseconds(logged_at)
+    return [
+        Metric(name, value, timestamp, 0) for name, value in values.items() if value is not None
+    ]
+
+
+def digest_of(content: object) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:12]
+
+
+def milliseconds(seconds: float) -> int:
+    return int(seconds * 1000)
