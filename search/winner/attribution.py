@@ -105,8 +105,7 @@ class Attributor:
         """Return `[images, ...]`, where each image's values start with its nodes' features."""
         module_arguments = arguments(rows, selected, torch.empty(0))
         if isinstance(self._module, DeepGraph):
-            node_features: Tensor = self._module.node_features(*module_arguments)
-            return node_features
+            return self._module.node_features(*module_arguments)
         return module_arguments[0]
 
     def _margin(self, inputs: Tensor) -> Tensor:
@@ -122,7 +121,7 @@ class Attributor:
 
         # Whatever follows the nodes in the input, such as the scenes, equals its baseline.
         of_nodes = attributions.flatten(1)[:, : math.prod(node_shape)]
-        by_node = of_nodes.unflatten(1, node_shape).sum(2)  # [images, nodes]
+        by_node: Tensor = of_nodes.unflatten(1, node_shape).sum(2)  # [images, nodes]
         return by_node[:, PRIVACY_NODES:]
 
 
