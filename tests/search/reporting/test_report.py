@@ -63,6 +63,7 @@ def test_rows_that_lack_features_are_skipped_and_the_others_run():
     assert "within" not in text.partition("Table 5")[2]
 
 
+@pytest.mark.system  # It starts a worker of its own for a whole recipe.
 @pytest.mark.usefixtures("ray_cluster", "no_tracking")
 def test_published_figures_stand_beside_ours_on_their_own_data():
     options = {"seeds": 2, "overrides": {"max_epochs": 2, "c": 1}}
@@ -105,17 +106,10 @@ def test_a_table_with_no_row_to_run_says_what_each_needs():
     assert "--with pixels,regions" in text_of(result)
 
 
+@pytest.mark.system  # The worker takes long to import PyTorch Geometric.
 @pytest.mark.usefixtures("ray_cluster", "no_tracking")
-@pytest.mark.parametrize(
-    "space",
-    [
-        {"model": "mlp", "lr": [0.01, 0.1]},
-        # The worker takes long to import PyTorch Geometric.
-        pytest.param({"model": "gnn", "conv": ["gcn", "gated"]}, marks=pytest.mark.system),
-    ],
-    ids=lambda space: space["model"],
-)
-def test_a_search_with_no_table_and_no_grid_gets_a_figure(space):
-    result = search.run({"seeds": 1, "space": space | {"max_epochs": 1}}, data=DATA)
+def test_a_search_with_no_table_and_no_grid_gets_a_figure():
+    space = {"model": "gnn", "conv": ["gcn", "gated"], "max_epochs": 1}
+    result = search.run({"seeds": 1, "space": space}, data=DATA)
     assert result.summary["n"].tolist() == [1, 1]
     assert "The leading configurations" in text_of(result)

@@ -88,6 +88,7 @@ def test_the_statistics_are_in_the_summary_the_report_and_mlflow(result):
     assert best.importance_lr > 0.8 > best.seed_variance_share > 0
     page = (result.out / "report.html").read_text()
     assert "The best is ahead of every configuration" in page
+    assert "The leading configurations" in page
     assert f"{100 * low:.1f} to {100 * high:.1f}" in page
     _, runs = mlflow_runs(result.experiment)
     metrics = {run.info.run_name: run.data.metrics for run in runs["configuration"]}
@@ -138,14 +139,19 @@ def test_bad_arguments_are_refused(result):
         search.predict("truncated", DATA)
 
 
-def test_the_planted_entity_explains_the_output(result):
+@pytest.mark.system  # The command imports torch, Captum and Matplotlib anew.
+def test_the_command_prints_the_planted_entity_first(result):
     assert "person" in privtune("explain", result.out).stdout.split("when present")[1].split()[:2]
-    files = {file.name for file in (result.out / "explanation").iterdir()}
-    assert files == {"overall.csv", "overall.png", "image.csv", "image.png"}
 
+
+def test_the_planted_entity_explains_the_output(result):
     data = open_dataset(result.out.parent / "data")
     index = data.detections.image[0]
     explained = search.explain(result.out, image=data.images[index])
+    assert explained.overall["entity"][0] == "person"
+    files = {file.name for file in (result.out / "explanation").iterdir()}
+    assert files == {"overall.csv", "overall.png", "image.csv", "image.png"}
+
     baseline = dataclasses.replace(data, detections=Detections.ordered([], [], []))
     before = search.predict(result.out, baseline)["probability"][index]
     after = search.predict(result.out, data)["probability"][index]
