@@ -101,6 +101,9 @@ class Lab:
 
     def kill(self, name):
         process = self.processes.pop(name)
+        if process.poll() is not None:
+            return
+
         # When the first process of a PID namespace dies, the kernel ends all the others.
         for first_process in process.children() or [process]:
             with suppress(psutil.NoSuchProcess):
