@@ -22,7 +22,7 @@ Floats = NDArray[np.float32]
 
 @dataclass(frozen=True)
 class Detections:
-    """A row per detected instance, by image, then entity, then falling confidence."""
+    """A row per detected instance, sorted by image, then entity, then falling confidence."""
 
     image: NDArray[np.int32]
     """Positions in `Dataset.images`."""
@@ -30,50 +30,60 @@ class Detections:
     """Positions in `Dataset.entities`."""
     confidence: Floats | None = None
     box: Floats | None = None
-    """Left, top, width and height, in pixels of the upright photo."""
+    """`[detections, 4]`: left, top, width and height, in pixels of the upright photo."""
 
     @classmethod
     def ordered(cls, image: Any, entity: Any, confidence: Any = None, box: Any = None) -> Self:
-        """Build from array-likes in any order, so that the order never shows in a result."""
-        image, entity = np.asarray(image, np.int32), np.asarray(entity, np.int32)
+        """Sort columns that come in any order, so that their order never affects a result."""
+        image = np.asarray(image, np.int32)
+        entity = np.asarray(entity, np.int32)
         if confidence is None:
             order = np.lexsort((entity, image))
             return cls(image[order], entity[order])
+
         confidence = np.asarray(confidence, np.float32)
         order = np.lexsort((-confidence, entity, image))
-        box = None if box is None else np.asarray(box, np.float32).reshape(-1, 4)[order]
+        if box is not None:
+            box = np.asarray(box, np.float32).reshape(-1, 4)[order]
         return cls(image[order], entity[order], confidence[order], box)
 
 
 @dataclass(frozen=True)
 class Photos:
-    """The way back to each image's pixels."""
+    """Where each image's file is, for the models that train on pixels."""
 
     root: str
     files: Sequence[str]
-    """Relative to `root`."""
+    """Each image's path below `root`."""
     digests: Sequence[str]
     """The SHA-256 of each file."""
 
     def missing(self) -> str | None:
         """Return a file that is no longer there, if any."""
-        return self._missing
+        return self._first_missing_file
 
     @cached_property
-    def _missing(self) -> str | None:
+    def _first_missing_file(self) -> str | None:
         paths = (Path(self.root, file) for file in self.files)
         return next((str(path) for path in paths if not path.is_file()), None)
 
     def pixels(self, image: int, size: int, boxes: Sequence[Floats | None]) -> NDArray[np.uint8]:
-        """Return `[boxes, 3, size, size]`: squashed parts of an image. No box is all of it."""
-        from privtune.features.extraction.decoding import decode, square
+        """Return `[boxes, 3, size, size]`: parts of an image, each stretched to a square.
 
-        data = (path := Path(self.root, self.files[image])).read_bytes()
+        A box of None stands for the whole image.
+        """
+        # Most searches read no pixels, so they need not load the image libraries.
+        from privtune.features.photos.decoding import decode, resize_to_square
+
+        path = Path(self.root, self.files[image])
+        data = path.read_bytes()
         if hashlib.sha256(data).hexdigest() != self.digests[image]:
             raise InputError(f"{path}: changed since the dataset was made. Extract it again.")
+
         photo = decode(data)
-        squares = np.array([square(photo, size, box) for box in boxes], np.uint8)
-        return np.ascontiguousarray(squares.reshape(-1, size, size, 3).transpose(0, 3, 1, 2))
+        squares = np.array([resize_to_square(photo, size, box) for box in boxes], np.uint8)
+        channels_first = squares.reshape(-1, size, size, 3).transpose(0, 3, 1, 2)
+        return np.ascontiguousarray(channels_first)
 
 
 @dataclass(frozen=True)
@@ -82,13 +92,17 @@ class Vectors:
 
     width: int
     blocks: Callable[[], Iterator[Floats]]
+    """Each call reads the matrix from its start, in blocks of `[rows, width]`."""
 
     @classmethod
     def of(cls, matrix: NDArray[Any]) -> Self:
+        """Wrap a matrix that is already in memory."""
         return cls(matrix.shape[1], lambda: iter([matrix.astype(np.float32, copy=False)]))
 
     def array(self) -> Floats:
-        return np.concatenate([np.empty((0, self.width), np.float32), *self.blocks()])
+        """Read the whole matrix, `[rows, width]`, into memory."""
+        no_rows = np.empty((0, self.width), np.float32)
+        return np.concatenate([no_rows, *self.blocks()])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -111,8 +125,8 @@ class Dataset:
     detections: Detections
     scenes: Sequence[str] = ()
     vectors: Mapping[str, Vectors] = field(default_factory=dict)
-    """Matrices with a row per image, but for `regions`, which has one per detection. `scenes` has
-    a column per name in `scenes`."""
+    """Matrices by name. Each has a row per image, except `regions`, which has one per detection.
+    The matrix `scenes` has a column for each name in the attribute `scenes`."""
     photos: Photos | None = None
     synthetic: bool = False
     provenance: Mapping[str, Any] = field(default_factory=dict)
@@ -121,14 +135,24 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the content. The name, the provenance and the file layout play no part."""
-        text: list[object] = [self.images, self.classes, self.entities, self.scenes, self.synthetic]
-        text += [self.photos.digests] if self.photos else []
-        digest = hashlib.sha256(json.dumps(text).encode())
+        # Stored datasets are checked against this hash, so what goes into it must never change.
+        header: list[object] = [
+            self.images,
+            self.classes,
+            self.entities,
+            self.scenes,
+            self.synthetic,
+        ]
+        if self.photos:
+            header.append(self.photos.digests)
+        digest = hashlib.sha256(json.dumps(header).encode())
+
         columns = {"labels": self.labels, "splits": self.splits, **vars(self.detections)}
         for name, column in columns.items():
             if column is not None:
                 digest.update(f"{name}:{len(column)}".encode())
                 digest.update(column.tobytes())
+
         for name, vectors in sorted(self.vectors.items()):
             digest.update(f"{name}:{vectors.width}".encode())
             for block in vectors.blocks():
@@ -136,17 +160,18 @@ class Dataset:
         return digest.hexdigest()[:16]
 
     def __repr__(self) -> str:
+        note = " (synthetic)" if self.synthetic else ""
         return (
-            f"<Dataset {self.name!r}{' (synthetic)' * self.synthetic}: {len(self.images):,} "
-            f"images, {len(self.entities):,} entities, {len(self.scenes):,} scenes>"
+            f"<Dataset {self.name!r}{note}: {len(self.images):,} images, "
+            f"{len(self.entities):,} entities, {len(self.scenes):,} scenes>"
         )
 
 
 def distinct_names(names: Sequence[str]) -> list[str]:
-    """Number the second and later uses of a name, so that it can serve as a vocabulary."""
-    seen: Counter[str] = Counter()
-    numbered = []
+    """Number the repeats of a name, as in `crane` and `crane (2)`, to make a vocabulary."""
+    uses: Counter[str] = Counter()
+    distinct = []
     for name in names:
-        seen[name] += 1
-        numbered.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
-    return numbered
+        uses[name] += 1
+        distinct.append(name if uses[name] == 1 else f"{name} ({uses[name]})")
+    return distinct

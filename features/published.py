@@ -17,7 +17,7 @@ SPLIT_SIZES = {
     "privacyalert": {"train": (2347, 787), "val": (1397, 466), "test": (1346, 450)},
     "ipd": {"train": (12662, 5928), "val": (6081, 2979), "test": (4608, 2304)},
 }
-"""Table 2: the public and the private images of each split."""
+"""The number of public and of private images in each split, from the paper's Table 2."""
 
 RECORD_URL = "https://zenodo.org/records/15348506/files"
-"""Where the authors' features are."""
+"""Where the authors published their features."""

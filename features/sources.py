@@ -1,4 +1,4 @@
-"""What `--data` can name."""
+"""Opening what `--data` names: a folder, an s3:// address or a built-in dataset."""
 
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from privtune.features.importing.fetch import RELEASES, fetch_dataset
 from privtune.features.store import MANIFEST, load_dataset
 
 NAMES = ("demo", *RELEASES)
+"""The built-in datasets."""
 DATASET_FILES = (MANIFEST, ".parquet")
 """The endings of the files that make a dataset."""
 
@@ -20,9 +21,9 @@ DATASET_FILES = (MANIFEST, ".parquet")
 def open_dataset(data: str | Path | Dataset) -> Dataset:
     """Return the dataset in the folder or at the s3:// address `data`, or a built-in one.
 
-    `privacyalert` and `ipd` are downloaded at their first use. One never stands in for another: a
-    folder with such a name is used if it holds that very data, and refused if not. A `Path` is
-    always a folder.
+    `privacyalert` and `ipd` are downloaded at their first use. If the current folder holds a
+    dataset under a built-in name, that dataset is used if it is the built-in data, and refused if
+    it is other data. A `Path` always means a folder.
     """
     if isinstance(data, Dataset):
         return data
@@ -39,10 +40,10 @@ def open_dataset(data: str | Path | Dataset) -> Dataset:
 
     name = data.casefold()
     if not (folder / MANIFEST).is_file():
-        return demo_dataset() if name == "demo" else _published(name)
+        return demo_dataset() if name == "demo" else _open_published(name)
+
     local = load_dataset(folder)
-    made = local.provenance.get("source"), local.provenance.get("published")
-    if made != (("demo", None) if name == "demo" else ("fetch", name)):
+    if not _is_copy_of_built_in(local, name):
         raise InputError(
             f"{data}: both a built-in name and a folder here with other data. "
             f"Write ./{data} for the folder, or rename it."
@@ -51,12 +52,14 @@ def open_dataset(data: str | Path | Dataset) -> Dataset:
 
 
 def lasting_name(data: str | Path | Dataset) -> str | None:
-    """Return what opens the same dataset again from any folder, if anything does."""
+    """Return a name that opens the same dataset from any folder. A dataset in memory has none."""
     if isinstance(data, Dataset):
         return None
-    return s3_address(data) or (
-        str(data).casefold() if is_built_in(data) else str(Path(data).resolve())
-    )
+    if address := s3_address(data):
+        return address
+    if is_built_in(data):
+        return str(data).casefold()
+    return str(Path(data).resolve())
 
 
 def is_built_in(data: str | Path) -> bool:
@@ -64,7 +67,16 @@ def is_built_in(data: str | Path) -> bool:
     return isinstance(data, str) and data.casefold() in NAMES and not Path(data, MANIFEST).is_file()
 
 
-def _published(name: str) -> Dataset:
+def _is_copy_of_built_in(dataset: Dataset, name: str) -> bool:
+    source = dataset.provenance.get("source")
+    published = dataset.provenance.get("published")
+    if name == "demo":
+        return source == "demo" and published is None
+    return source == "fetch" and published == name
+
+
+def _open_published(name: str) -> Dataset:
+    """Open a published dataset from the cache. The lock lets only one process fetch it."""
     folder = cache_folder() / "datasets" / name
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):

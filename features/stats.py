@@ -1,4 +1,4 @@
-"""The figures that describe a dataset."""
+"""The counts that describe a dataset."""
 
 from pathlib import Path
 from typing import Any
@@ -14,17 +14,26 @@ def dataset_stats(data: str | Path | Dataset) -> dict[str, Any]:
     """Return what `privtune data stats --json` prints. docs/data.md lists the keys."""
     dataset = open_dataset(data)
     kinds = kinds_per_image(dataset)
-    classes = list(enumerate(dataset.classes or ()))[::-1]
-    parts = {name: dataset.splits == at for at, name in enumerate(SPLITS)} if classes else {}
+    positive_class_first = list(enumerate(dataset.classes or ()))[::-1]
 
-    def by_class(images: NDArray[np.bool_]) -> dict[str, int]:
-        return {name: int(np.sum(dataset.labels[images] == label)) for label, name in classes}
+    def count_by_class(mask: NDArray[np.bool_]) -> dict[str, int]:
+        labels = dataset.labels[mask]
+        return {name: int(np.sum(labels == label)) for label, name in positive_class_first}
 
-    def by_kinds(images: NDArray[np.bool_]) -> dict[str, int]:
-        counts = np.bincount(np.minimum(kinds[images], 2), minlength=3).tolist()
+    def count_by_kinds(mask: NDArray[np.bool_]) -> dict[str, int]:
+        counts = np.bincount(np.minimum(kinds[mask], 2), minlength=3).tolist()
         return dict(zip(("none", "one", "several"), counts, strict=True))
 
-    training = parts.get("train", np.zeros(len(kinds), bool))
+    if dataset.classes:
+        split_masks = {name: dataset.splits == index for index, name in enumerate(SPLITS)}
+        is_train = split_masks["train"]
+        entity_kinds = {name: count_by_kinds(mask) for name, mask in split_masks.items()}
+    else:
+        # A dataset without labels has no splits either.
+        split_masks = {}
+        is_train = np.zeros(len(kinds), bool)
+        entity_kinds = {"all": count_by_kinds(np.ones(len(kinds), bool))}
+
     return {
         "name": dataset.name,
         "synthetic": dataset.synthetic,
@@ -37,19 +46,20 @@ def dataset_stats(data: str | Path | Dataset) -> dict[str, Any]:
         "vectors": {name: vectors.width for name, vectors in dataset.vectors.items()},
         "pixels": dataset.photos is not None,
         "positive": dataset.classes[1] if dataset.classes else None,
-        "splits": {name: by_class(images) for name, images in parts.items()},
-        "entity_kinds": {
-            name: by_kinds(images) for name, images in (parts or {"all": ~training}).items()
-        },
+        "splits": {name: count_by_class(mask) for name, mask in split_masks.items()},
+        "entity_kinds": entity_kinds,
         "classes_by_kinds": {
-            str(count): by_class(training & (kinds == count))
-            for count in np.unique(kinds[training])
+            str(count): count_by_class(is_train & (kinds == count))
+            for count in np.unique(kinds[is_train])
         },
     }
 
 
 def kinds_per_image(dataset: Dataset) -> NDArray[np.intp]:
-    """Return how many different entities each image holds."""
-    found = dataset.detections
-    first = (np.diff(found.image, prepend=-1) != 0) | (np.diff(found.entity, prepend=-1) != 0)
-    return np.bincount(found.image[first], minlength=len(dataset.images))
+    """Return how many different entities each image holds. Three people are one kind."""
+    detections = dataset.detections
+    # The detections are sorted, so a kind starts wherever the image or the entity changes.
+    image_changes = np.diff(detections.image, prepend=-1) != 0
+    entity_changes = np.diff(detections.entity, prepend=-1) != 0
+    starts_a_kind = image_changes | entity_changes
+    return np.bincount(detections.image[starts_a_kind], minlength=len(dataset.images))

@@ -21,31 +21,32 @@ from privtune.features.dataset import SPLITS, Dataset, Detections, Floats, Photo
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-_BLOCK_ROWS = 512
-_BOX = ("left", "top", "width", "height")
+_ROWS_PER_GROUP = 512
+_BOX_COLUMNS = ("left", "top", "width", "height")
 
 
 def save_dataset(dataset: Dataset, out: str | Path) -> Path:
     """Write `dataset` to the new or empty folder `out`, all or nothing.
 
-    A folder that already holds this very dataset is left as it is. Any other content is refused.
+    A folder that already holds the same dataset is left as it is. Any other content is refused.
     """
     with writable(out, "import", MANIFEST) as (folder, _):
-        check_usable(folder)
+        check_output_folder(folder)
         if is_vacant(folder):
             replace_dataset(dataset, folder)
         elif load_dataset(folder).fingerprint != dataset.fingerprint:
-            raise occupied(Path(out))
+            raise occupied_error(Path(out))
     return Path(out)
 
 
-def check_usable(out: Path) -> None:
+def check_output_folder(out: Path) -> None:
     """Refuse, before any long work, a folder that `save_dataset` could never take."""
     if not is_vacant(out) and not (out / MANIFEST).is_file():
-        raise occupied(out)
+        raise occupied_error(out)
 
 
-def occupied(out: Path) -> InputError:
+def occupied_error(out: Path) -> InputError:
+    """Return the error for an output folder whose content must not be overwritten."""
     return InputError(f"{shown(out)}: already holds something else. Choose another --out.")
 
 
@@ -58,15 +59,17 @@ def replace_dataset(dataset: Dataset, out: Path) -> None:
         raise InputError(f"{out}: cannot be created: {error.strerror}.") from None
     try:
         _write(dataset, scratch)
-        # A folder without a manifest is not a dataset, so it goes first and comes last.
+        # A folder without a manifest is not a dataset. So the old manifest is removed first and
+        # the new one arrives last, and nobody can open a mix of old and new tables.
         if (out / MANIFEST).exists():
-            old = read_manifest(out / MANIFEST, "dataset", FORMAT_VERSION)["vectors"]
+            old_vectors = read_manifest(out / MANIFEST, "dataset", FORMAT_VERSION)["vectors"]
             (out / MANIFEST).unlink()
             for file in out.glob("*.parquet"):
-                if file.stem in old:
+                if file.stem in old_vectors:
                     file.unlink()
-        for file in sorted(scratch.iterdir(), key=lambda file: file.name == MANIFEST):
-            file.replace(out / file.name)
+        for table in list(scratch.glob("*.parquet")):
+            table.replace(out / table.name)
+        (scratch / MANIFEST).replace(out / MANIFEST)
     finally:
         shutil.rmtree(scratch)
 
@@ -88,27 +91,8 @@ def load_dataset(folder: Path) -> Dataset:
 
 
 def _write(dataset: Dataset, folder: Path) -> None:
-    images = {
-        "image": pa.array(dataset.images, pa.string()),
-        "label": _names(dataset.labels, dataset.classes or ()),
-        "split": _names(dataset.splits, SPLITS),
-    }
-    if dataset.photos:
-        images["file"] = pa.array(dataset.photos.files, pa.string())
-        images["sha256"] = pa.array(dataset.photos.digests, pa.string())
-    pq.write_table(pa.table(images), folder / "images.parquet")
-
-    found = dataset.detections
-    entities = {
-        "image": _names(found.image, dataset.images),
-        "entity": _names(found.entity, dataset.entities),
-    }
-    if found.confidence is not None:
-        entities["confidence"] = pa.array(found.confidence)
-    if found.box is not None:
-        entities |= dict(zip(_BOX, map(pa.array, found.box.T), strict=True))
-    pq.write_table(pa.table(entities), folder / "entities.parquet")
-
+    pq.write_table(_images_table(dataset), folder / "images.parquet")
+    pq.write_table(_entities_table(dataset), folder / "entities.parquet")
     for name, vectors in dataset.vectors.items():
         _write_vectors(vectors, folder / f"{name}.parquet")
 
@@ -128,41 +112,85 @@ def _write(dataset: Dataset, folder: Path) -> None:
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
 
 
+def _images_table(dataset: Dataset) -> Any:
+    columns = {
+        "image": pa.array(dataset.images, pa.string()),
+        "label": _to_names(dataset.labels, dataset.classes or ()),
+        "split": _to_names(dataset.splits, SPLITS),
+    }
+    if dataset.photos:
+        columns["file"] = pa.array(dataset.photos.files, pa.string())
+        columns["sha256"] = pa.array(dataset.photos.digests, pa.string())
+    return pa.table(columns)
+
+
+def _entities_table(dataset: Dataset) -> Any:
+    detections = dataset.detections
+    columns = {
+        "image": _to_names(detections.image, dataset.images),
+        "entity": _to_names(detections.entity, dataset.entities),
+    }
+    if detections.confidence is not None:
+        columns["confidence"] = pa.array(detections.confidence)
+    if detections.box is not None:
+        for name, values in zip(_BOX_COLUMNS, detections.box.T, strict=True):
+            columns[name] = pa.array(values)
+    return pa.table(columns)
+
+
 def _read(folder: Path, manifest: dict[str, Any]) -> Dataset:
-    images = pq.ParquetFile(folder / "images.parquet").read()
-    found = pq.ParquetFile(folder / "entities.parquet").read()
-    names = images["image"].to_pylist()
-    classes, root = manifest["classes"], manifest["photos"]
-    has_boxes = _BOX[0] in found.column_names
+    table = pq.ParquetFile(folder / "images.parquet").read()
+    images = table["image"].to_pylist()
+    classes = manifest["classes"]
+
+    photos = None
+    if manifest["photos"]:
+        photos = Photos(manifest["photos"], table["file"].to_pylist(), table["sha256"].to_pylist())
+
+    # Vectors are read later, perhaps from another current folder, so their path is absolute.
+    vectors = {
+        name: Vectors(width, partial(_read_vectors, folder.resolve() / f"{name}.parquet"))
+        for name, width in manifest["vectors"].items()
+    }
     return Dataset(
         name=manifest["name"],
-        images=names,
+        images=images,
         classes=(classes[0], classes[1]) if classes else None,
-        labels=_positions(images["label"], classes or (), np.int8),
-        splits=_positions(images["split"], SPLITS, np.int8),
+        labels=_to_positions(table["label"], classes or (), np.int8),
+        splits=_to_positions(table["split"], SPLITS, np.int8),
         entities=manifest["entities"],
-        detections=Detections(
-            _positions(found["image"], names, np.int32),
-            _positions(found["entity"], manifest["entities"], np.int32),
-            found["confidence"].to_numpy() if "confidence" in found.column_names else None,
-            np.stack([found[side].to_numpy() for side in _BOX], axis=1) if has_boxes else None,
-        ),
+        detections=_read_detections(folder / "entities.parquet", images, manifest["entities"]),
         scenes=manifest["scenes"],
-        vectors={
-            name: Vectors(width, partial(_read_vectors, folder.resolve() / f"{name}.parquet"))
-            for name, width in manifest["vectors"].items()
-        },
-        photos=root and Photos(root, images["file"].to_pylist(), images["sha256"].to_pylist()),
+        vectors=vectors,
+        photos=photos,
         synthetic=manifest["synthetic"],
         provenance=manifest["provenance"],
     )
 
 
-def _names(positions: NDArray[Any], vocabulary: Sequence[str]) -> Any:
+def _read_detections(path: Path, images: Sequence[str], entities: Sequence[str]) -> Detections:
+    table = pq.ParquetFile(path).read()
+    confidence = None
+    if "confidence" in table.column_names:
+        confidence = table["confidence"].to_numpy()
+    box = None
+    if "left" in table.column_names:
+        box = np.stack([table[name].to_numpy() for name in _BOX_COLUMNS], axis=1)
+    return Detections(
+        image=_to_positions(table["image"], images, np.int32),
+        entity=_to_positions(table["entity"], entities, np.int32),
+        confidence=confidence,
+        box=box,
+    )
+
+
+def _to_names(positions: NDArray[Any], vocabulary: Sequence[str]) -> Any:
+    """Return a column with the name at each position. The position -1 becomes null."""
     return pa.array(vocabulary, pa.string()).take(pa.array(positions, mask=positions < 0))
 
 
-def _positions(column: Any, vocabulary: Sequence[str], dtype: type[Any]) -> NDArray[Any]:
+def _to_positions(column: Any, vocabulary: Sequence[str], dtype: type[Any]) -> NDArray[Any]:
+    """Return the position of each name in a column. Null becomes -1."""
     positions = pc.index_in(column, value_set=pa.array(vocabulary, pa.string()))
     return np.asarray(positions.fill_null(-1).to_numpy(), dtype)
 
@@ -172,7 +200,7 @@ def _write_vectors(vectors: Vectors, path: Path) -> None:
     with pq.ParquetWriter(path, schema, use_dictionary=False) as writer:
         for block in vectors.blocks():
             values = pa.FixedSizeListArray.from_arrays(block.ravel(), vectors.width)
-            writer.write_table(pa.table([values], schema=schema), row_group_size=_BLOCK_ROWS)
+            writer.write_table(pa.table([values], schema=schema), row_group_size=_ROWS_PER_GROUP)
 
 
 def _read_vectors(path: Path) -> Iterator[Floats]:

@@ -10,21 +10,23 @@ from privtune.core.errors import InputError
 from privtune.core.files import is_vacant, locked, replacing, spreadsheet_text
 from privtune.core.storage import readable, writable
 from privtune.features.dataset import Dataset
-from privtune.features.extraction.assembly import assemble
-from privtune.features.extraction.cache import CACHE_FILE, Cache
-from privtune.features.extraction.job import ExtractionProgress as ExtractionProgress
-from privtune.features.extraction.job import Job
-from privtune.features.extraction.photos import Skipped
-from privtune.features.extraction.selection import select
+from privtune.features.extraction.assembly import assemble_dataset
+from privtune.features.extraction.cache import CACHE_FILE, FeatureCache
+from privtune.features.extraction.driver import ExtractionDriver
+from privtune.features.extraction.driver import ExtractionProgress as ExtractionProgress
+from privtune.features.extraction.selection import select_photos
 from privtune.features.extraction.stages import plan_stages
 from privtune.features.importing.columns import Columns
-from privtune.features.store import load_dataset, occupied, replace_dataset
+from privtune.features.photos.discovery import Skipped
+from privtune.features.store import load_dataset, occupied_error, replace_dataset
 
 SKIPPED_FILE = "skipped.csv"
 
 
 @dataclass(frozen=True)
 class Extraction:
+    """What `extract` returns."""
+
     dataset: Dataset
     skipped: list[Skipped]
     """Each `image` that is not in the dataset, with the `reason`."""
@@ -66,15 +68,12 @@ def extract(
             `KeyboardInterrupt`, it keeps the photos that are done.
     """
     out = Path(out)
-    for flag, count in (("--workers", workers), ("--batch-size", batch_size)):
-        if count is not None and count < 1:
-            raise InputError(f"{flag} {count}: it should be at least 1.")
-    if not 0.01 <= gpus_per_worker <= 1:
-        raise InputError(f"--gpus-per-worker {gpus_per_worker}: it should be from 0.01 to 1.")
+    _check_worker_options(workers, gpus_per_worker, batch_size)
     if not is_vacant(out) and not (out / CACHE_FILE).is_file():
-        raise occupied(out)
+        raise occupied_error(out)
+
     extras = {word.strip().lower() for extra in extras for word in extra.split(",")}
-    selection = select(readable(photos), labels, positive, out, Columns(columns))
+    selection = select_photos(readable(photos), labels, positive, out, Columns(columns))
     stages = plan_stages(
         detector=detector,
         detector_size=detector_size,
@@ -89,26 +88,42 @@ def extract(
         precision=precision.lower(),
     )
 
+    # For an s3:// address, `folder` is a local copy. Otherwise it is `out`.
     with (
-        writable(out, "extraction", CACHE_FILE) as (out, _),
-        locked(out, "extraction"),
-        closing(Cache(out)) as cache,
+        writable(out, "extraction", CACHE_FILE) as (folder, _),
+        locked(folder, "extraction"),
+        closing(FeatureCache(folder)) as cache,
     ):
-        job = Job(selection, stages, cache, on_progress or (lambda _: None))
-        job.run(workers, gpus_per_worker, batch_size)
-        skipped = sorted([*selection.skipped, *map(Skipped._make, job.failures.items())])
-        _write_skipped(out / SKIPPED_FILE, skipped)
-        if not job.digests:
-            image, reason = next(iter(job.failures.items()))
+        driver = ExtractionDriver(selection, stages, cache, on_progress or (lambda _: None))
+        driver.run(workers, gpus_per_worker, batch_size)
+
+        failed = [Skipped(image, reason) for image, reason in driver.failures.items()]
+        skipped = sorted(selection.skipped + failed)
+        _write_skipped(folder / SKIPPED_FILE, skipped)
+        if not driver.digests:
+            image, reason = failed[0]
             raise InputError(f"{photos}: no photo could be used. The first is {image}: {reason}.")
-        name = out.resolve().name
-        replace_dataset(
-            assemble(name, selection, job.digests, stages, cache, "pixels" in extras), out
+
+        name = folder.resolve().name
+        dataset = assemble_dataset(
+            name, selection, driver.digests, stages, cache, with_pixels="pixels" in extras
         )
-    return Extraction(load_dataset(out), skipped, job.computed)
+        replace_dataset(dataset, folder)
+    return Extraction(load_dataset(folder), skipped, driver.computed)
+
+
+def _check_worker_options(
+    workers: int | None, gpus_per_worker: float, batch_size: int | None
+) -> None:
+    for flag, count in (("--workers", workers), ("--batch-size", batch_size)):
+        if count is not None and count < 1:
+            raise InputError(f"{flag} {count}: it should be at least 1.")
+    if not 0.01 <= gpus_per_worker <= 1:
+        raise InputError(f"--gpus-per-worker {gpus_per_worker}: it should be from 0.01 to 1.")
 
 
 def _write_skipped(path: Path, skipped: list[Skipped]) -> None:
     with replacing(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
-        rows = ([spreadsheet_text(image), reason] for image, reason in skipped)
-        csv.writer(file).writerows([Skipped._fields, *rows])
+        writer = csv.writer(file)
+        writer.writerow(["image", "reason"])
+        writer.writerows([spreadsheet_text(image), reason] for image, reason in skipped)

@@ -1,4 +1,4 @@
-"""The dataset that the cached features of some photos make."""
+"""Assembling a dataset from the features in the cache."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -7,61 +7,83 @@ from typing import Any
 import numpy as np
 
 from privtune.features.dataset import SCENES, Dataset, Detections, Floats, Photos, Vectors
-from privtune.features.extraction.cache import Cache
+from privtune.features.extraction.cache import FeatureCache
 from privtune.features.extraction.selection import Selection
 from privtune.features.extraction.stages import OBJECTS, Stage
 
-_BLOCK_PHOTOS = 256
-_SAME_DATA = 0.95
-"""The share of a published data set's photos from which results are compared with the paper's."""
+_PHOTOS_PER_BLOCK = 256
+_MIN_SHARE_OF_PUBLISHED = 0.95
+"""A dataset with this share of a published data set's photos is compared with the paper."""
 
 
-def assemble(
+def assemble_dataset(
     name: str,
     selection: Selection,
     digests: Mapping[str, str],
     stages: Sequence[Stage],
-    cache: Cache,
-    pixels: bool,
+    cache: FeatureCache,
+    with_pixels: bool,
 ) -> Dataset:
-    """Return the dataset of the images in `digests`. Its vectors are read from the open `cache`."""
-    known = selection.encode(digests)
-    photos = [digests[image] for image in known.images]
-    outputs = {stage.name: cache.output(stage.key) for stage in stages}
+    """Return the dataset of the images in `digests`, which gives the hash of each one's photo.
 
-    def rows(stage: Stage, some: Sequence[str]) -> list[Floats]:
-        return [cache.features(stage.key, photo, outputs[stage.name].width) for photo in some]
+    The dataset reads its vectors from `cache`, so it must be saved while the cache is open.
+    """
+    encoded = selection.encode(digests)
+    ordered_digests = [digests[image] for image in encoded.images]
 
-    def blocks(stage: Stage) -> Iterator[Floats]:
-        for start in range(0, len(photos), _BLOCK_PHOTOS):
-            yield np.concatenate(rows(stage, photos[start : start + _BLOCK_PHOTOS]))
-
-    detections, vectors = Detections.ordered([], []), {}
+    entities: list[str] = []
+    detections = Detections.ordered([], [])
+    scenes: list[str] = []
+    vectors = {}
     for stage in stages:
+        schema = cache.schema(stage.key)
         if stage.name == OBJECTS:
-            by_photo = rows(stage, photos)
-            images = np.repeat(np.arange(len(photos)), list(map(len, by_photo)))
-            found = np.concatenate(by_photo)
-            detections = Detections.ordered(images, found[:, 0], found[:, 1], found[:, 2:])
+            entities = schema.names
+            detections = _to_detections(cache.features(stage.key, ordered_digests))
         else:
-            vectors[stage.name] = Vectors(outputs[stage.name].width, partial(blocks, stage))
+            blocks = partial(_read_blocks, cache, stage, ordered_digests)
+            vectors[stage.name] = Vectors(schema.width, blocks)
+        if stage.name == SCENES:
+            scenes = schema.names
 
-    files = [selection.photos[image].file for image in known.images]
-    provenance: dict[str, Any] = {"source": "extract"}
-    lender = selection.lender
-    if (
-        lender
-        and "published" in lender.provenance
-        and len(photos) >= _SAME_DATA * len(lender.images)
-    ):
-        provenance["published"] = lender.provenance["published"]
+    photos = None
+    if with_pixels:
+        files = [selection.photos[image].file for image in encoded.images]
+        photos = Photos(str(selection.root.resolve()), files, ordered_digests)
+
     return Dataset(
         name=name,
-        **vars(known),
-        entities=outputs[OBJECTS].names if OBJECTS in outputs else [],
+        **vars(encoded),
+        entities=entities,
         detections=detections,
-        scenes=outputs[SCENES].names if SCENES in outputs else [],
+        scenes=scenes,
         vectors=vectors,
-        photos=Photos(str(selection.root.resolve()), files, photos) if pixels else None,
-        provenance=provenance | {stage.name: stage.provenance() for stage in stages},
+        photos=photos,
+        provenance=_provenance(selection, len(ordered_digests), stages),
     )
+
+
+def _to_detections(rows_by_photo: Sequence[Floats]) -> Detections:
+    """Join each photo's `[objects, 6]`, whose columns `OutputSchema` describes."""
+    counts = [len(rows) for rows in rows_by_photo]
+    images = np.repeat(np.arange(len(rows_by_photo)), counts)
+    rows = np.concatenate(rows_by_photo)
+    return Detections.ordered(images, entity=rows[:, 0], confidence=rows[:, 1], box=rows[:, 2:])
+
+
+def _read_blocks(cache: FeatureCache, stage: Stage, digests: Sequence[str]) -> Iterator[Floats]:
+    for start in range(0, len(digests), _PHOTOS_PER_BLOCK):
+        block = digests[start : start + _PHOTOS_PER_BLOCK]
+        yield np.concatenate(cache.features(stage.key, block))
+
+
+def _provenance(selection: Selection, image_count: int, stages: Sequence[Stage]) -> dict[str, Any]:
+    provenance: dict[str, Any] = {"source": "extract"}
+    source = selection.label_dataset
+    if source is not None and "published" in source.provenance:
+        has_nearly_all_photos = image_count >= _MIN_SHARE_OF_PUBLISHED * len(source.images)
+        if has_nearly_all_photos:
+            provenance["published"] = source.provenance["published"]
+    for stage in stages:
+        provenance[stage.name] = stage.provenance()
+    return provenance

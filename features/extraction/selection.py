@@ -1,46 +1,55 @@
 """Which photos make up the dataset, under which names and with which labels."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
 from privtune.core.errors import InputError
 from privtune.core.storage import s3_address
 from privtune.features.dataset import Dataset
-from privtune.features.extraction.photos import Photo, Skipped, find_photos
 from privtune.features.importing.columns import Columns
-from privtune.features.importing.labels import SPLIT_SPELLINGS, Labels, encode_labels, read_labels
+from privtune.features.importing.labels import (
+    SPLIT_SPELLINGS,
+    EncodedLabels,
+    encode_labels,
+    read_labels,
+)
+from privtune.features.photos.discovery import Photo, Skipped, find_photos
+from privtune.features.photos.names import PhotoMatcher
 from privtune.features.sources import NAMES, open_dataset
 
 UNLABELLED = "none"
+"""The value of `--labels` for photos without labels, whatever their folders are called."""
 
 
 @dataclass(frozen=True)
 class Selection:
+    """The photos to extract, with their labels."""
+
     root: Path
     photos: dict[str, Photo]
-    """By image name."""
+    """Each photo, by the name that its image has in the dataset."""
     skipped: list[Skipped]
-    labels: dict[str, str]
-    """Empty where the photos have none."""
-    splits: dict[str, int]
-    positive: str | None
-    lender: Dataset | None
-    """The dataset whose labels these are."""
+    labels: dict[str, str] = field(default_factory=dict)
+    """Each image's label. This is empty if the photos have no labels."""
+    splits: dict[str, int] = field(default_factory=dict)
+    """Each image's position in `SPLITS`. This is empty if the user gave no splits."""
+    positive: str | None = None
+    label_dataset: Dataset | None = None
+    """The dataset that the labels come from, if they come from one."""
 
-    def encode(self, images: Collection[str]) -> Labels:
+    def encode(self, images: Collection[str]) -> EncodedLabels:
         """Return the labels and splits of those `images` that made it into the dataset."""
         if not self.labels:
-            nothing = np.full(len(images), -1, np.int8)
-            return Labels(sorted(images), None, nothing, nothing)
+            unknown = np.full(len(images), -1, np.int8)
+            return EncodedLabels(sorted(images), classes=None, labels=unknown, splits=unknown)
         labels = {image: self.labels[image] for image in images}
         return encode_labels(self.root, labels, self.splits, self.positive)
 
 
-def select(
+def select_photos(
     root: Path,
     labels: str | Path | Dataset | None,
     positive: str | None,
@@ -49,131 +58,126 @@ def select(
 ) -> Selection:
     """Pair the photos in `root` with a label table, a dataset's labels, or their class folders."""
     photos, skipped = find_photos(root, ignored=out)
+    photos_by_name = {photo.name: photo for photo in photos}
+    unlabelled = Selection(root, photos_by_name, skipped)
     if labels == UNLABELLED:
-        return Selection(root, {photo.name: photo for photo in photos}, skipped, {}, {}, None, None)
-    if isinstance(labels, str | Path) and (
-        labels in NAMES or s3_address(labels) or Path(labels).is_dir()
-    ):
+        return unlabelled
+
+    if isinstance(labels, str | Path) and _names_a_dataset(labels):
         labels = open_dataset(labels)
-    lender = labels if isinstance(labels, Dataset) else None
     if labels is None:
-        known, splits = _from_folders(root, photos, positive)
-        named = {photo.name: photo for photo in photos if photo.name in known or not known}
-        no_label = "not in exactly one class folder"
+        selection = _label_by_folders(unlabelled, positive)
+    elif isinstance(labels, Dataset):
+        selection = _label_by_dataset(unlabelled, labels, positive)
     else:
-        known, splits, positive = _from_source(labels, positive, columns)
-        source = labels.name if isinstance(labels, Dataset) else str(labels)
-        named = _match(source, known, photos, root)
-        skipped += [
-            Skipped(image, "a label with no photo") for image in known if image not in named
-        ]
-        no_label = "a photo with no label"
-    columns.check_seen([labels or root])
-    used = set(named.values())
-    skipped += [Skipped(photo.name, no_label) for photo in photos if photo not in used]
-    selection = Selection(root, named, skipped, known, splits, positive, lender)
-    selection.encode(named)  # what is wrong with the labels is said before any work
+        selection = _label_by_table(unlabelled, labels, positive, columns)
+
+    # These two calls report what is wrong with the labels before any network runs.
+    columns.check_all_found([labels or root])
+    selection.encode(selection.photos)
     return selection
 
 
-def _from_source(
-    labels: str | Path | Dataset, positive: str | None, columns: Columns
-) -> tuple[dict[str, str], dict[str, int], str | None]:
-    if not isinstance(labels, Dataset):
-        known, splits = read_labels(Path(labels), columns)
-        encode_labels(Path(labels), known, splits, positive)  # so that an error names the table
-        return known, splits, positive
-    dataset = labels
+def _names_a_dataset(labels: str | Path) -> bool:
+    return labels in NAMES or bool(s3_address(labels)) or Path(labels).is_dir()
+
+
+def _label_by_table(
+    unlabelled: Selection, table: str | Path, positive: str | None, columns: Columns
+) -> Selection:
+    labels, splits = read_labels(Path(table), columns)
+    # The whole table is checked first, so that an error names the table and not the photos.
+    encode_labels(Path(table), labels, splits, positive)
+    photos, skipped = _match_photos(unlabelled, labels, source=str(table))
+    return Selection(unlabelled.root, photos, skipped, labels, splits, positive)
+
+
+def _label_by_dataset(unlabelled: Selection, dataset: Dataset, positive: str | None) -> Selection:
     if dataset.classes is None:
         raise InputError(f"{dataset.name}: has no labels.")
-    names = (dataset.classes[label] for label in dataset.labels)
-    return (
-        dict(zip(dataset.images, names, strict=True)),
-        dict(zip(dataset.images, dataset.splits.tolist(), strict=True)),
-        positive or dataset.classes[1],
-    )
+    class_names = [dataset.classes[label] for label in dataset.labels]
+    labels = dict(zip(dataset.images, class_names, strict=True))
+    splits = dict(zip(dataset.images, dataset.splits.tolist(), strict=True))
+    positive = positive or dataset.classes[1]
+    photos, skipped = _match_photos(unlabelled, labels, source=dataset.name)
+    return Selection(unlabelled.root, photos, skipped, labels, splits, positive, dataset)
 
 
-def _from_folders(
-    root: Path, photos: list[Photo], positive: str | None
-) -> tuple[dict[str, str], dict[str, int]]:
-    """The classes are `public` and `private`, or the `positive` folder and the one beside it."""
-    paths = {photo.name: photo.name.casefold().split("/")[:-1] for photo in photos}
-    classes = {"public", "private"}
-    if positive is not None:
-        wanted = positive.strip().casefold()
-        parents = {tuple(path[: path.index(wanted)]) for path in paths.values() if wanted in path}
-        classes = {
-            path[depth]
-            for path in paths.values()
-            for depth in range(len(path))
-            if tuple(path[:depth]) in parents
-        }
-        if len(classes) != 2:
-            raise InputError(
-                f"{root}: --positive {positive} needs --labels, or a folder of that name with "
-                "exactly one other beside it."
-            )
+def _match_photos(
+    unlabelled: Selection, images: Collection[str], source: str
+) -> tuple[dict[str, Photo], list[Skipped]]:
+    """Return the photo of each labelled image that has one, and all that is left out."""
+    matcher = PhotoMatcher(unlabelled.photos, unlabelled.root)
+    photos: dict[str, Photo] = {}
+    skipped = list(unlabelled.skipped)
+    for image in images:
+        photo_name = matcher.match(image, source)
+        if photo_name is None:
+            skipped.append(Skipped(image, "a label with no photo"))
+        else:
+            photos[image] = unlabelled.photos[photo_name]
+    if not photos:
+        raise InputError(
+            f"{source}: no label names a photo in {unlabelled.root}. The first label is for "
+            f"{next(iter(images))!r}, and the first photo is {next(iter(unlabelled.photos))!r}."
+        )
+
+    matched = set(photos.values())
+    for name, photo in unlabelled.photos.items():
+        if photo not in matched:
+            skipped.append(Skipped(name, "a photo with no label"))
+    return photos, skipped
+
+
+def _label_by_folders(unlabelled: Selection, positive: str | None) -> Selection:
+    """Take labels and splits from the folders on a photo's path, as in `train/private/1.jpg`.
+
+    Unless both classes have photos, the photos stay unlabelled.
+    """
+    root = unlabelled.root
+    folders_by_photo = {name: name.casefold().split("/")[:-1] for name in unlabelled.photos}
+    classes = _class_folders(root, folders_by_photo.values(), positive)
+
     labels: dict[str, str] = {}
     splits: dict[str, int] = {}
-    for name, path in paths.items():
-        if len(found := classes.intersection(path)) == 1:
-            (labels[name],) = found
-            splits.update((name, SPLIT_SPELLINGS[p]) for p in path if p in SPLIT_SPELLINGS)
-    if len(set(labels.values())) < 2:
-        return {}, {}
-    if splits and (outside := labels.keys() - splits.keys()):
-        raise InputError(
-            f"{root}: some photos are in train, val or test folders, but {min(outside)} is not."
-        )
-    return labels, splits
-
-
-def _match(
-    source: str, images: Collection[str], photos: list[Photo], root: Path
-) -> dict[str, Photo]:
-    """A label names a photo by the end of its path, with or without the extension."""
-    # From the most exact reading of a name to the least.
-    readings: list[dict[str, list[Photo]]] = [defaultdict(list) for _ in range(4)]
-    for photo in photos:
-        for whole, ending in _endings(photo.name):
-            readings[0 if whole else 1][ending].append(photo)
-            readings[2 if whole else 3][ending.casefold()].append(photo)
-
-    matched: dict[str, Photo] = {}
-    image_of: dict[Photo, str] = {}
-    for image in images:
-        path = PurePosixPath(image.replace("\\", "/")).as_posix()
-        # A path may also start above the folder, or on another machine.
-        below = f"/{path}".rpartition(f"/{root.resolve().name}/")[2]
-        tries = (
-            (n if at < 2 else n.casefold(), r)
-            for n in (path, below)
-            for at, r in enumerate(readings)
-        )
-        found = next((reading[name] for name, reading in tries if name in reading), None)
-        if not found:
+    skipped = list(unlabelled.skipped)
+    for name, folders in folders_by_photo.items():
+        classes_on_path = classes.intersection(folders)
+        if len(classes_on_path) != 1:
+            skipped.append(Skipped(name, "not in exactly one class folder"))
             continue
-        if len(found) > 1:
-            raise InputError(
-                f"{source}: {image!r} could be {found[0].name} or {found[1].name}. "
-                "Write its folder and extension too."
-            )
-        if (other := image_of.setdefault(found[0], image)) != image:
-            raise InputError(f"{source}: {other!r} and {image!r} are both {found[0].name}.")
-        matched[image] = found[0]
-    if not matched:
+        labels[name] = classes_on_path.pop()
+        for folder in folders:
+            if folder in SPLIT_SPELLINGS:
+                splits[name] = SPLIT_SPELLINGS[folder]
+    if len(set(labels.values())) < 2:
+        return unlabelled
+
+    without_split = labels.keys() - splits.keys()
+    if splits and without_split:
         raise InputError(
-            f"{source}: no label names a photo in {root}. The first label is for "
-            f"{next(iter(images))!r}, and the first photo is {photos[0].name!r}."
+            f"{root}: some photos are in train, val or test folders, but {min(without_split)} "
+            "is not."
         )
-    return matched
+    photos = {name: unlabelled.photos[name] for name in labels}
+    return Selection(root, photos, skipped, labels, splits, positive)
 
 
-def _endings(name: str) -> Iterator[tuple[bool, str]]:
-    """Yield each ending of a path, and whether it is the whole path."""
-    parts = name.split("/")
-    for start in range(len(parts)):
-        ending = "/".join(parts[start:])
-        yield start == 0, ending
-        yield start == 0, ending.rpartition(".")[0]
+def _class_folders(root: Path, paths: Collection[list[str]], positive: str | None) -> set[str]:
+    """Return `public` and `private`, or else the `positive` folder and the one beside it."""
+    if positive is None:
+        return {"public", "private"}
+
+    wanted = positive.strip().casefold()
+    parents = {tuple(path[: path.index(wanted)]) for path in paths if wanted in path}
+    classes = set()
+    for path in paths:
+        for depth, folder in enumerate(path):
+            if tuple(path[:depth]) in parents:
+                classes.add(folder)
+    if len(classes) != 2:
+        raise InputError(
+            f"{root}: --positive {positive} needs --labels, or a folder of that name with "
+            "exactly one other beside it."
+        )
+    return classes

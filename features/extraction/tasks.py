@@ -6,19 +6,23 @@ from privtune.features.dataset import Floats
 
 
 @dataclass(frozen=True)
-class Task:
+class PhotoTask:
+    """One photo for a worker to compute."""
+
     data: bytes
-    """The photo's file. Workers need no shared disk."""
+    """The content of the photo's file, so that workers need no shared disk."""
     stages: tuple[str, ...]
-    """The names of those that it lacks."""
-    objects: Floats | None = None
-    """Its objects, where only their regions are missing."""
+    """The names of the stages that the cache lacks for this photo."""
+    cached_objects: Floats | None = None
+    """The photo's detections, if `regions` needs them and the detector does not run again."""
 
 
 @dataclass
-class Outcome:
+class PhotoResult:
+    """A photo's features, or the reason why it has none."""
+
     features: dict[str, Floats] = field(default_factory=dict)
-    """By the stage's name."""
+    """`[rows, width]` by the name of the stage."""
     failure: str | None = None
     unreadable: bool = False
-    """Whether the failure lies in the file, so that another try would be in vain."""
+    """Whether the file itself is at fault, so that another attempt would fail too."""

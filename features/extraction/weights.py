@@ -1,4 +1,7 @@
-"""From a model's name to its files on this machine. Nothing ever stands in for them."""
+"""Finding or downloading the files of a model's weights.
+
+If the weights cannot be had, the extraction stops. It never uses other or random weights instead.
+"""
 
 import hashlib
 import re
@@ -30,14 +33,17 @@ Library = Literal["ultralytics", "hf", "checkpoint", "timm"]
 
 @dataclass(frozen=True)
 class Weights:
+    """The files of one model on this machine."""
+
     name: str
-    """What finds these weights again, from any folder."""
+    """A name or an absolute path that finds these weights again from any folder."""
     library: Library
     files: dict[str, Path]
-    """By the name under which the library looks for each."""
+    """Each file, by the name under which the library looks for it."""
 
     @cached_property
     def digest(self) -> str:
+        """A hash of the content of the files."""
         digest = hashlib.sha256()
         for _, path in sorted(self.files.items()):
             with path.open("rb") as file:
@@ -46,46 +52,59 @@ class Weights:
 
 
 def detector_weights(name: str) -> Weights:
+    """Return the weights that `--detector` names. A local file comes before a known name."""
     if name.startswith("hf:"):
-        return _from_hub(name, "hf", name.removeprefix("hf:"), "--detector")
+        return _hub_weights("hf", name.removeprefix("hf:"), "--detector")
+
     path = Path(name).expanduser()
-    if not path.is_file() and (known := _YOLO_NAME.fullmatch(name.lower())):
-        path = _downloaded(f"{_YOLO_URL}/{known[1]}.pt", "--detector")
+    known_name = _YOLO_NAME.fullmatch(name.lower())
+    if known_name and not path.is_file():
+        path = _download_checkpoint(f"{_YOLO_URL}/{known_name[1]}.pt", "--detector")
     if path.suffix.lower() != ".pt" or not path.is_file():
         raise InputError(
             f"--detector {name}: not a .pt file of Ultralytics weights, a name such as yolov8x, "
             "hf:ORG/NAME or none."
         )
-    return Weights(_lasting(name), "ultralytics", {"model.pt": path})
+    return Weights(_absolute_if_local(name), "ultralytics", {"model.pt": path})
 
 
 def classifier_weights(name: str, flag: str) -> Weights:
+    """Return the weights of an image classifier. Messages say that `name` came from `flag`."""
     if name.startswith("timm:"):
-        return _from_hub(name, "timm", name.removeprefix("timm:"), flag)
+        return _hub_weights("timm", name.removeprefix("timm:"), flag)
+
     path = Path(name).expanduser()
-    if not path.is_file() and (known := _PLACES_NAME.fullmatch(name.lower())):
-        file = f"{known[1] or 'resnet50'}_places365.pth.tar"
-        is_new = not (cache_folder() / "weights" / file).exists()
-        path = _downloaded(f"{_PLACES_URL}/{file}", flag)
-        if is_new:
-            with suppress(DownloadError):  # without their names, the scenes are numbered
-                download(_PLACES_NAMES_URL, path.with_name(PLACES_NAMES))
+    known_name = _PLACES_NAME.fullmatch(name.lower())
+    if known_name and not path.is_file():
+        path = _download_places365(known_name[1] or "resnet50", flag)
     if not path.is_file():
         raise InputError(f"{flag} {name}: not a checkpoint file, resnet50-places365 or timm:NAME.")
-    names = path.with_name(PLACES_NAMES)
-    return Weights(
-        _lasting(name),
-        "checkpoint",
-        {"model.pth": path} | ({names.name: names} if names.is_file() else {}),
-    )
+
+    files = {"model.pth": path}
+    class_names = path.with_name(PLACES_NAMES)
+    if class_names.is_file():
+        files[PLACES_NAMES] = class_names
+    return Weights(_absolute_if_local(name), "checkpoint", files)
 
 
-def _lasting(name: str) -> str:
+def _absolute_if_local(name: str) -> str:
     path = Path(name).expanduser()
     return str(path.resolve()) if path.exists() else name
 
 
-def _downloaded(url: str, flag: str) -> Path:
+def _download_places365(architecture: str, flag: str) -> Path:
+    file = f"{architecture}_places365.pth.tar"
+    was_cached = (cache_folder() / "weights" / file).exists()
+    path = _download_checkpoint(f"{_PLACES_URL}/{file}", flag)
+    # The class names are tried only together with the weights, because names that came later would
+    # change the digest. Without the names, the scenes are numbered.
+    if not was_cached:
+        with suppress(DownloadError):
+            download(_PLACES_NAMES_URL, path.with_name(PLACES_NAMES))
+    return path
+
+
+def _download_checkpoint(url: str, flag: str) -> Path:
     target = cache_folder() / "weights" / url.rpartition("/")[2]
     try:
         return download(url, target, _is_checkpoint)
@@ -97,42 +116,53 @@ def _downloaded(url: str, flag: str) -> Path:
 
 
 def _is_checkpoint(path: Path) -> bool:
-    """Tell torch's two file formats from a proxy's error page."""
+    """Tell torch's two file formats, zip and pickle, from a proxy's error page."""
     with path.open("rb") as file:
         return file.read(2).startswith((b"PK", b"\x80"))
 
 
-def _from_hub(name: str, library: Literal["hf", "timm"], model: str, flag: str) -> Weights:
-    """Only safetensors and JSON are taken, so no download is ever unpickled or run."""
-    wanted, folder = _HUB_FILES[library], Path(model).expanduser()
+def _hub_weights(library: Literal["hf", "timm"], model: str, flag: str) -> Weights:
+    """Return a model from the Hugging Face Hub, or from a local folder with the same files.
+
+    Only safetensors and JSON are taken, so no download is ever unpickled or run.
+    """
+    name = f"{library}:{model}"
+    folder = Path(model).expanduser()
     if folder.is_dir():
-        if absent := [file for file in wanted if not (folder / file).is_file()]:
-            raise InputError(f"{flag} {name}: the folder has no {absent[0]}.")
-        return Weights(
-            f"{library}:{_lasting(model)}", library, {file: folder / file for file in wanted}
-        )
+        files = {file: folder / file for file in _HUB_FILES[library]}
+        for file, path in files.items():
+            if not path.is_file():
+                raise InputError(f"{flag} {name}: the folder has no {file}.")
+        return Weights(f"{library}:{_absolute_if_local(model)}", library, files)
 
     repository = f"timm/{model}" if library == "timm" and "/" not in model else model
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repository):
         raise InputError(f"{flag} {name}: not a folder, and not the name of a model on the Hub.")
+    return Weights(name, library, _download_from_hub(repository, library, flag))
+
+
+def _download_from_hub(repository: str, library: str, flag: str) -> dict[str, Path]:
     with environment(HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_VERBOSITY="error"):
         import huggingface_hub as hub
 
     files = {}
-    for file in wanted:
-        if not isinstance(path := hub.try_to_load_from_cache(repository, file), str):
-            log.info("Downloading %s of %s", file, repository)
-            try:
-                # Without a network this fails at once, while a download retries for long.
-                hub.get_hf_file_metadata(hub.hf_hub_url(repository, file))
-                path = hub.hf_hub_download(repository, file)
-            except Exception as error:  # the Hub's client has no common base for its failures
-                urls = "".join(
-                    f"\n  https://huggingface.co/{repository}/resolve/main/{f}" for f in wanted
-                )
-                raise PrivtuneError(
-                    f"{repository} cannot be downloaded ({type(error).__name__}). Check its name, "
-                    f"or fetch{urls}\ninto a folder and pass that as `{flag} {library}:FOLDER`."
-                ) from None
-        files[file] = Path(path)
-    return Weights(name, library, files)
+    for file in _HUB_FILES[library]:
+        cached = hub.try_to_load_from_cache(repository, file)
+        if isinstance(cached, str):
+            files[file] = Path(cached)
+            continue
+
+        log.info("Downloading %s of %s", file, repository)
+        try:
+            # Without a network this request fails at once, while a download retries for long.
+            hub.get_hf_file_metadata(hub.hf_hub_url(repository, file))
+            files[file] = Path(hub.hf_hub_download(repository, file))
+        except Exception as error:
+            # The Hub's client has no common base class for its failures.
+            base_url = f"https://huggingface.co/{repository}/resolve/main"
+            urls = "".join(f"\n  {base_url}/{needed}" for needed in _HUB_FILES[library])
+            raise PrivtuneError(
+                f"{repository} cannot be downloaded ({type(error).__name__}). Check its name, "
+                f"or fetch{urls}\ninto a folder and pass that as `{flag} {library}:FOLDER`."
+            ) from None
+    return files

@@ -1,4 +1,7 @@
-"""The authors' files, in zip archives or unpacked folders. Nothing is ever unpacked."""
+"""Reading the files that the paper's authors published, from zip archives or from folders.
+
+Archives are read in place, so a hostile file name in one can never write to the disk.
+"""
 
 import io
 import json
@@ -17,7 +20,8 @@ from privtune.core.files import MIB
 
 MAX_MEMBER_BYTES = 64 * MIB
 MAX_MEMBERS = 1_000_000
-KINDS = ("dets", "scenes", "node_feats")
+_SUFFIX_BY_KIND = {"dets": ".json", "scenes": ".csv", "node_feats": ".json"}
+"""The kinds of feature file, by the name of their folder in the archives."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +29,7 @@ class Member:
     """A file of an archive or a folder."""
 
     where: str
+    """How an error message names the file."""
     open: Callable[[], IO[bytes]]
 
     def text(self) -> str:
@@ -47,47 +52,59 @@ class Member:
 
 
 class Archives:
-    """An index of the files below some paths. It goes by the ends of their names, because the
-    folders above them are not known.
+    """An index of the published files below some paths.
+
+    Files are recognised by the last folders of their path, because the folders above those depend
+    on how the archives were unpacked.
 
     Attributes:
-        features: the file for an image, by (collection, one of `KINDS`) and then by its id.
-        annotations: by (curated folder, file name).
+        features: each image's file, by (collection, kind of feature) and then by the image's id.
+        annotations: the label files, by (curated folder, file name).
     """
 
-    def __init__(self, paths: Iterable[Path], closing: ExitStack) -> None:
+    def __init__(self, paths: Iterable[Path], open_archives: ExitStack) -> None:
+        """Index archives and folders. The files can be read until `open_archives` is closed."""
         self.features: dict[tuple[str, str], dict[str, Member]] = {}
         self.annotations: dict[tuple[str, str], Member] = {}
         for path in paths:
-            for name, member in _members(path, closing):
+            list_members = _folder_members if path.is_dir() else _zip_members
+            for name, member in list_members(path, open_archives):
                 self._add(PurePosixPath(name.replace("\\", "/")), member)
 
     def _add(self, path: PurePosixPath, member: Member) -> None:
         if path.name.startswith("."):
             return
-        match [part.casefold() for part in path.parts[:-1]]:
-            case [*_, curated, "annotations"]:
-                self.annotations[curated, path.name] = member
-            case [*_, collection, "graph_data", "node_feats" as kind, _] | [
-                *_,
-                collection,
-                ("dets" | "scenes") as kind,
-                _,
-            ] if path.suffix == (".csv" if kind == "scenes" else ".json"):
-                self.features.setdefault((collection, kind), {})[path.stem] = member
+        folders = [part.casefold() for part in path.parts[:-1]]
+        match folders:
+            case [*_, curated_folder, "annotations"]:
+                self.annotations[curated_folder, path.name] = member
+            case [*_, collection, "graph_data", "node_feats", _batch]:
+                self._add_features(collection, "node_feats", path, member)
+            case [*_, collection, ("dets" | "scenes") as kind, _batch]:
+                self._add_features(collection, kind, path, member)
+
+    def _add_features(
+        self, collection: str, kind: str, path: PurePosixPath, member: Member
+    ) -> None:
+        if path.suffix == _SUFFIX_BY_KIND[kind]:
+            by_image = self.features.setdefault((collection, kind), {})
+            by_image[path.stem] = member
 
 
-def _members(path: Path, closing: ExitStack) -> Iterator[tuple[str, Member]]:
-    if path.is_dir():
-        for folder, _, names in sorted(os.walk(path)):
-            for file in (Path(folder, name) for name in sorted(names)):
-                if file.suffix.lower() == ".zip":
-                    yield from _members(file, closing)
-                else:
-                    yield str(file.absolute()), Member(str(file), partial(io.FileIO, file))
-        return
+def _folder_members(root: Path, open_archives: ExitStack) -> Iterator[tuple[str, Member]]:
+    """Yield each file below `root` with its path, including the files inside zip archives."""
+    for folder, _, names in sorted(os.walk(root)):
+        for name in sorted(names):
+            file = Path(folder, name)
+            if file.suffix.lower() == ".zip":
+                yield from _zip_members(file, open_archives)
+            else:
+                yield str(file.absolute()), Member(str(file), partial(io.FileIO, file))
+
+
+def _zip_members(path: Path, open_archives: ExitStack) -> Iterator[tuple[str, Member]]:
     try:
-        archive = closing.enter_context(zipfile.ZipFile(path))
+        archive = open_archives.enter_context(zipfile.ZipFile(path))
     except (OSError, zipfile.BadZipFile) as error:
         raise InputError(f"{path}: not a whole zip archive ({error}). Fetch it again.") from None
     if len(archive.infolist()) > MAX_MEMBERS:

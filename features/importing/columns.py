@@ -1,4 +1,4 @@
-"""Which header stands for which column."""
+"""Recognising the columns of a user's table by their headers."""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,37 +11,53 @@ _SPELLINGS = {
     "entity": ("entity",),
     "confidence": ("confidence", "conf", "score"),
 }
-"""Where a table has several of a column's headers, the first one here counts."""
-_IGNORED = "none"
+"""The usual headers of each column. If a table has several of them, the first one here counts."""
+_IGNORE_COLUMN = "none"
 
 
 class Columns:
-    """The usual headers, and those that the user named in their place."""
+    """The usual headers, and those that the user named in their place.
+
+    Attributes:
+        named: by column, the header that the user gave with a flag such as `--label-column`.
+    """
 
     def __init__(self, named: Mapping[str, str | None] | None = None) -> None:
-        self.named = {name: header for name, header in (named or {}).items() if header}
-        for name in self.named.keys() - _SPELLINGS.keys():
-            raise InputError(f"columns: {name!r} is unknown. {suggest(name, _SPELLINGS)}")
-        self._unseen = {name for name, header in self.named.items() if _fold(header) != _IGNORED}
+        self.named = {column: header for column, header in (named or {}).items() if header}
+        for column in self.named:
+            if column not in _SPELLINGS:
+                raise InputError(f"columns: {column!r} is unknown. {suggest(column, _SPELLINGS)}")
+        self._not_found_yet = {
+            column for column, header in self.named.items() if _normalize(header) != _IGNORE_COLUMN
+        }
 
-    def positions(self, header: Sequence[str], name: str) -> list[int]:
-        spellings = _SPELLINGS[name]
-        if name in self.named:  # several tables name the image, and not all of them alike
-            spellings = (_fold(self.named[name]), *(spellings if name == "image" else ()))
-        folded = list(map(_fold, header))
-        found = next((spelling for spelling in spellings if spelling in folded), None)
+    def positions(self, header: Sequence[str], column: str) -> list[int]:
+        """Return where `column` is in a header line. A faulty table has it more than once."""
+        cells = [_normalize(cell) for cell in header]
+        spellings = self._spellings(column)
+        found = next((spelling for spelling in spellings if spelling in cells), None)
         if found == spellings[0]:
-            self._unseen.discard(name)
-        return [position for position, cell in enumerate(folded) if cell == found]
+            self._not_found_yet.discard(column)
+        return [position for position, cell in enumerate(cells) if cell == found]
 
-    def check_seen(self, files: Sequence[object]) -> None:
-        """Refuse a named header that none of the tables had."""
-        for name in sorted(self._unseen):
+    def check_all_found(self, files: Sequence[object]) -> None:
+        """Refuse a header that the user named and that none of the tables had."""
+        if self._not_found_yet:
+            column = min(self._not_found_yet)
             raise InputError(
-                f"{', '.join(map(str, files))}: no column {self.named[name]!r}, which "
-                f"--{name}-column names."
+                f"{', '.join(map(str, files))}: no column {self.named[column]!r}, which "
+                f"--{column}-column names."
             )
 
+    def _spellings(self, column: str) -> tuple[str, ...]:
+        if column not in self.named:
+            return _SPELLINGS[column]
+        named = _normalize(self.named[column])
+        if column == "image":
+            # Every table has this column, and the user's header may be in only one of them.
+            return (named, *_SPELLINGS[column])
+        return (named,)
 
-def _fold(header: str) -> str:
+
+def _normalize(header: str) -> str:
     return " ".join(header.casefold().replace("_", " ").split())

@@ -17,33 +17,43 @@ from privtune.core.files import cache_folder
 from privtune.features.dataset import SCENES, SPLITS, Dataset, Detections, Vectors, distinct_names
 from privtune.features.downloads import DownloadError, download
 from privtune.features.importing.archives import Archives, Member
-from privtune.features.importing.labels import Labels, encode_labels
+from privtune.features.importing.labels import EncodedLabels, encode_labels
 from privtune.features.importing.published_features import (
+    Instance,
     read_detections,
     read_node_features,
     read_scenes,
 )
 from privtune.features.published import COCO_CLASSES, RECORD_URL, SPLIT_SIZES
-from privtune.features.store import check_usable, save_dataset
+from privtune.features.store import check_output_folder, save_dataset
 
 log = logging.getLogger("privtune")
 
-_PAPERS_CONFIDENCE = 0.6
-_PREFIXES = {"dets": "objects", "scenes": "scenes", "node_feats": "graphdata"}
+_PAPER_MIN_CONFIDENCE = 0.6
+_ARCHIVE_PREFIXES = {"dets": "objects", "scenes": "scenes", "node_feats": "graphdata"}
+"""For each kind of feature file, how the names of its archives start."""
 _LABELS_ARCHIVE = "curated_imageprivacy_datasets.zip"
+_OFFLINE_SPLIT = -1
+"""The split that the label files give to a photo that is no longer online."""
 
 
 @dataclass(frozen=True)
 class _Release:
+    """How one data set is laid out in the published archives."""
+
     collections: tuple[str, ...]
-    """Whose photos it is made of, as the archives spell them."""
+    """The collections of photos that it is made of, as the archives' names spell them."""
     split_column: str
     private_code: int
-    """The two data sets use opposite codes."""
+    """The label that means private. The two data sets use opposite codes."""
 
     def archives(self) -> list[str]:
-        prefixes = _PREFIXES.values()
-        return [_LABELS_ARCHIVE, *(f"{p}_{c}.zip" for c in self.collections for p in prefixes)]
+        feature_archives = [
+            _archive_name(kind, collection)
+            for collection in self.collections
+            for kind in _ARCHIVE_PREFIXES
+        ]
+        return [_LABELS_ARCHIVE, *feature_archives]
 
 
 RELEASES = {
@@ -66,8 +76,8 @@ def fetch_dataset(
     Args:
         source: a folder with the archives, or with their unpacked content. Without it they are
             downloaded into the cache.
-        min_confidence: count the detections from this confidence up. Without it, counts come from
-            the node features that the authors trained on, where those are there.
+        min_confidence: count the detections with at least this confidence. Without it, counts come
+            from the node features that the authors trained on, if the archives have them.
     """
     name = name.casefold()
     if name not in RELEASES:
@@ -76,148 +86,197 @@ def fetch_dataset(
         raise InputError(f"--min-confidence {min_confidence}: it should be from 0 to 1.")
     if source is not None and not Path(source).is_dir():
         raise InputError(f"--from {source}: no such folder.")
-    check_usable(Path(out))
-    paths = [Path(source)] if source else list(_download(name))
-    with ExitStack() as closing:
-        where = str(source or paths[0].parent)
-        dataset = _Import(name, Archives(paths, closing), where).dataset(min_confidence)
+    check_output_folder(Path(out))
+
+    paths = [Path(source)] if source else list(_download_archives(name))
+    where = str(source or paths[0].parent)
+    with ExitStack() as open_archives:
+        reader = _ReleaseReader(name, Archives(paths, open_archives), where)
+        dataset = reader.read(min_confidence)
     save_dataset(dataset, out)
     return dataset
 
 
-def _download(name: str) -> Iterator[Path]:
-    base = os.environ.get("PRIVTUNE_ARCHIVE_URL", RECORD_URL).rstrip("/")
-    folder, archives = cache_folder() / "archives", RELEASES[name].archives()
+def _archive_name(kind: str, collection: str) -> str:
+    return f"{_ARCHIVE_PREFIXES[kind]}_{collection}.zip"
+
+
+def _download_archives(name: str) -> Iterator[Path]:
+    base_url = os.environ.get("PRIVTUNE_ARCHIVE_URL", RECORD_URL).rstrip("/")
+    folder = cache_folder() / "archives"
+    archives = RELEASES[name].archives()
     for archive in archives:
         try:
-            yield download(f"{base}/{archive}", folder / archive, zipfile.is_zipfile)
+            yield download(f"{base_url}/{archive}", folder / archive, zipfile.is_zipfile)
         except DownloadError as error:
-            missing = "".join(f"\n  {base}/{a}" for a in archives if not (folder / a).exists())
+            missing = [file for file in archives if not (folder / file).exists()]
+            urls = "".join(f"\n  {base_url}/{file}" for file in missing)
             raise PrivtuneError(
-                f"{archive} cannot be downloaded: {error}. Fetch these by hand:{missing}\n"
+                f"{archive} cannot be downloaded: {error}. Fetch these by hand:{urls}\n"
                 f"Put them in {folder} and run this again, or put all the archives in any folder "
                 f"and run `privtune data fetch {name} --from FOLDER --out DIR`."
             ) from None
 
 
-class _Import:
-    def __init__(self, name: str, archives: Archives, where: str) -> None:
-        self._name, self._release = name, RELEASES[name]
-        self._archives, self._where = archives, where
+class _ReleaseReader:
+    """Makes the dataset of one release from its archives. Messages name those as `where`."""
 
-    def dataset(self, min_confidence: float | None) -> Dataset:
-        labels, splits = self._labels()
-        scenes = self._files("scenes")
-        lost = sorted(labels.keys() - scenes.keys()) if scenes else []
-        if not scenes:
-            log.warning("%s has no scene files, so the dataset has no scenes.", self._where)
-        elif lost:
-            log.warning("Left out %d images with no scene file, such as %s.", len(lost), lost[0])
-        kept = {image: labels[image] for image in labels.keys() - set(lost)}
-        known = encode_labels(Path(self._where), kept, splits, "private")
-        detections, counted = self._detections(known.images, min_confidence)
-        scene_names, vectors = self._scenes(known.images, scenes) if scenes else ([], {})
-        self._compare_with_table_2(known)
+    def __init__(self, name: str, archives: Archives, where: str) -> None:
+        self._name = name
+        self._release = RELEASES[name]
+        self._archives = archives
+        self._where = where
+
+    def read(self, min_confidence: float | None) -> Dataset:
+        labels, splits = self._read_labels()
+        scene_files = self._files_by_image("scenes")
+        left_out = self._images_without_scenes(labels, scene_files)
+        for image in left_out:
+            del labels[image]
+        encoded = encode_labels(Path(self._where), labels, splits, "private")
+
+        detections, counting = self._read_detections(encoded.images, min_confidence)
+        scene_names: list[str] = []
+        vectors = {}
+        if scene_files:
+            scene_names, vectors[SCENES] = self._read_scenes(encoded.images, scene_files)
+
+        self._compare_with_table_2(encoded)
+        provenance = {"source": "fetch", "published": self._name, **counting, "left_out": left_out}
         return Dataset(
             name=self._name,
-            **vars(known),
+            **vars(encoded),
             entities=COCO_CLASSES,
             detections=detections,
             scenes=scene_names,
             vectors=vectors,
-            provenance={"source": "fetch", "published": self._name, **counted, "left_out": lost},
+            provenance=provenance,
         )
 
-    def _labels(self) -> tuple[dict[str, str], dict[str, int]]:
+    def _read_labels(self) -> tuple[dict[str, str], dict[str, int]]:
+        """Return each image's label and split."""
         member = self._archives.annotations.get((f"curated_{self._name}", "labels_splits.csv"))
         if member is None:
             raise InputError(
                 f"{self._where}: no curated_{self._name}/annotations/labels_splits.csv. "
                 f"It is in {_LABELS_ARCHIVE}."
             )
+
         labels: dict[str, str] = {}
         splits: dict[str, int] = {}
         rows = csv.DictReader(member.text().splitlines())
         for row in rows:
             try:
                 image = PurePosixPath(row["Image Name"].strip()).stem
-                code, split = float(row["Label 2-class"]), float(row[self._release.split_column])
-                if split == -1:  # a photo that is no longer online
+                code = float(row["Label 2-class"])
+                split = float(row[self._release.split_column])
+                if split == _OFFLINE_SPLIT:
                     continue
                 if code not in (0, 1) or split not in (0, 1, 2):
                     raise ValueError(f"label {code:g} in split {split:g}")
                 label = "private" if code == self._release.private_code else "public"
-                if (labels.setdefault(image, label), splits.setdefault(image, int(split))) != (
-                    label,
-                    split,
-                ):
+                if image in labels and (labels[image] != label or splits[image] != split):
                     raise ValueError(f"image {image} has another label or split above")
             except (AttributeError, KeyError, TypeError, ValueError) as error:
                 raise InputError(
                     f"{member.where}, line {rows.line_num}: not in the published format: {error}"
                 ) from None
+            labels[image] = label
+            splits[image] = int(split)
         return labels, splits
 
-    def _files(self, kind: str) -> dict[str, Member]:
-        """Return the files of a kind by image. Their ids tell the collections apart."""
-        found = {
-            c: self._archives.features.get((c.casefold(), kind)) for c in self._release.collections
-        }
-        # A missing file means "no objects", so a missing archive must not pass for many of those.
-        if any(found.values()) and (absent := [c for c, files in found.items() if not files]):
-            raise InputError(
-                f"{self._where}: lacks the content of {_PREFIXES[kind]}_{absent[0]}.zip."
-            )
-        return {image: file for files in found.values() for image, file in (files or {}).items()}
+    def _files_by_image(self, kind: str) -> dict[str, Member]:
+        """Return the feature files of one kind. No two collections share an image's id."""
+        files: dict[str, Member] = {}
+        absent = []
+        for collection in self._release.collections:
+            found = self._archives.features.get((collection.casefold(), kind))
+            if found:
+                files |= found
+            else:
+                absent.append(collection)
 
-    def _detections(
+        # An image with no file has no objects. A missing archive would make many images look so.
+        if files and absent:
+            archive = _archive_name(kind, absent[0])
+            raise InputError(f"{self._where}: lacks the content of {archive}.")
+        return files
+
+    def _images_without_scenes(
+        self, labels: Mapping[str, str], scene_files: Mapping[str, Member]
+    ) -> list[str]:
+        """Return the images to leave out, with a warning. Without any scene files, all stay."""
+        if not scene_files:
+            log.warning("%s has no scene files, so the dataset has no scenes.", self._where)
+            return []
+        images = sorted(labels.keys() - scene_files.keys())
+        if images:
+            log.warning(
+                "Left out %d images with no scene file, such as %s.", len(images), images[0]
+            )
+        return images
+
+    def _read_detections(
         self, images: list[str], min_confidence: float | None
     ) -> tuple[Detections, dict[str, Any]]:
-        nodes = self._files("node_feats") if min_confidence is None else {}
-        detected = self._files("dets")
-        if not any(image in nodes or image in detected for image in images):
-            archive = f"objects_{self._release.collections[0]}.zip"
+        """Return the detections, and the entries of the provenance on how they were counted."""
+        node_files = self._files_by_image("node_feats") if min_confidence is None else {}
+        detection_files = self._files_by_image("dets")
+        if not any(image in node_files or image in detection_files for image in images):
+            archive = _archive_name("dets", self._release.collections[0])
             raise InputError(
                 f"{self._where}: no detections of these images. They are in {archive}."
             )
-        threshold = _PAPERS_CONFIDENCE if min_confidence is None else min_confidence
-        positions, instances = [], []
-        for position, image in enumerate(images):
-            if image in nodes:
-                found = read_node_features(nodes[image])
-            else:
-                found = read_detections(detected[image], threshold) if image in detected else []
-            positions += [position] * len(found)
-            instances += found
-        entities, confidences, boxes = zip(*instances, strict=True) if instances else ((), (), ())
-        counted: dict[str, Any] = {"counts": "node features" if nodes else "detections"}
-        if others := sum(image not in nodes for image in images):
-            counted |= {"images_counted_from_detections": others, "min_confidence": threshold}
-        return Detections.ordered(
-            positions, entities, confidences, None if nodes else boxes
-        ), counted
 
-    def _scenes(
+        threshold = _PAPER_MIN_CONFIDENCE if min_confidence is None else min_confidence
+        positions: list[int] = []
+        instances: list[Instance] = []
+        for position, image in enumerate(images):
+            if image in node_files:
+                in_image = read_node_features(node_files[image])
+            elif image in detection_files:
+                in_image = read_detections(detection_files[image], threshold)
+            else:
+                continue
+            positions += [position] * len(in_image)
+            instances += in_image
+
+        # Node features have no boxes, and a dataset has boxes for all its detections or for none.
+        boxes = None if node_files else [instance.box for instance in instances]
+        entities = [instance.entity for instance in instances]
+        confidences = [instance.confidence for instance in instances]
+
+        counting: dict[str, Any] = {"counts": "node features" if node_files else "detections"}
+        without_nodes = [image for image in images if image not in node_files]
+        if without_nodes:
+            counting["images_counted_from_detections"] = len(without_nodes)
+            counting["min_confidence"] = threshold
+        return Detections.ordered(positions, entities, confidences, boxes), counting
+
+    def _read_scenes(
         self, images: list[str], files: Mapping[str, Member]
-    ) -> tuple[list[str], dict[str, Vectors]]:
-        first, _ = read_scenes(files[images[0]])
-        logits = np.empty((len(images), len(first)), np.float32)
+    ) -> tuple[list[str], Vectors]:
+        """Return the names of the scenes, and their logits as `[images, scenes]`."""
+        expected_names, _ = read_scenes(files[images[0]])
+        logits = np.empty((len(images), len(expected_names)), np.float32)
         for position, image in enumerate(images):
             names, row = read_scenes(files[image])
-            if names != first:
+            if names != expected_names:
                 raise InputError(
                     f"{files[image].where}: names other scenes than the files before it."
                 )
             logits[position] = row
-        return distinct_names(first), {SCENES: Vectors.of(logits)}
+        return distinct_names(expected_names), Vectors.of(logits)
 
-    def _compare_with_table_2(self, known: Labels) -> None:
+    def _compare_with_table_2(self, encoded: EncodedLabels) -> None:
         for position, split in enumerate(SPLITS):
-            ours = tuple(np.bincount(known.labels[known.splits == position]).tolist())
-            if ours != (published := SPLIT_SIZES[self._name][split]):
+            labels = encoded.labels[encoded.splits == position]
+            found = tuple(np.bincount(labels).tolist())
+            published = SPLIT_SIZES[self._name][split]
+            if found != published:
                 log.warning(
                     "The %s split has %d public and %d private images. Table 2 has %d and %d.",
                     split,
-                    *ours,
+                    *found,
                     *published,
                 )

@@ -1,21 +1,29 @@
 """A dataset from a user's label, entity and scene tables."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from privtune.core.errors import InputError
 from privtune.features.dataset import SCENES, Dataset, Detections, Vectors
 from privtune.features.importing.columns import Columns
-from privtune.features.importing.image_names import ImageNames
 from privtune.features.importing.labels import encode_labels, read_labels
-from privtune.features.importing.scene_table import read_scenes
+from privtune.features.importing.scene_table import read_scene_table
 from privtune.features.importing.tables import Table
+from privtune.features.photos.names import LabelledImageMatcher
 from privtune.features.store import save_dataset
 
 log = logging.getLogger("privtune")
-_Instance = tuple[int, str, float | None]
-"""The image's position, the entity and the confidence."""
+
+_CASE_CLASHES_SHOWN = 3
+
+
+class _Instance(NamedTuple):
+    image: int
+    """The position among the labelled images."""
+    entity: str
+    confidence: float | None
 
 
 def import_tables(
@@ -36,90 +44,139 @@ def import_tables(
             detected instance. An image with no row has no entities. Also COCO JSON, or a folder
             of Ultralytics label files.
         scenes: a table of `image` and a numeric column per scene, with a row per image.
-        positive: the class whose recall matters. `private` needs no naming.
+        positive: the class whose recall matters. The default is `private`.
         names: the file with the class names for `entities`, or `coco`.
         columns: the headers that stand for `image`, `label`, `split`, `entity` or `confidence`.
     """
     headers = Columns(columns)
-    known = encode_labels(Path(labels), *read_labels(Path(labels), headers), positive)
-    positions = {image: position for position, image in enumerate(known.images)}
-    found: Iterable[_Instance] = ()
-    if entities and (Path(entities).is_dir() or Path(entities).suffix.lower() == ".json"):
-        found = _from_other_tools(Path(entities), names, positions)
-    elif names:
-        raise InputError(f"--names {names}: it goes with --entities as JSON or as a folder.")
-    elif entities:
-        found = _from_table(Path(entities), positions, headers)
-    vocabulary, detections = _encode(list(found))
+    label_by_image, split_by_image = read_labels(Path(labels), headers)
+    encoded = encode_labels(Path(labels), label_by_image, split_by_image, positive)
+    positions = {image: position for position, image in enumerate(encoded.images)}
+
+    vocabulary, detections = _encode_instances(_read_instances(entities, names, positions, headers))
     if entities and not vocabulary:
         raise InputError(f"{entities}: holds no entity.")
-    scene_names, logits = read_scenes(Path(scenes), positions, headers) if scenes else ([], None)
-    files = {"labels": labels, "entities": entities, "scenes": scenes}
-    headers.check_seen([file for file in files.values() if file])
+
+    scene_names: list[str] = []
+    vectors = {}
+    if scenes:
+        scene_names, scores = read_scene_table(Path(scenes), positions, headers)
+        vectors[SCENES] = Vectors.of(scores)
+
+    given = {"labels": labels, "entities": entities, "scenes": scenes}
+    files = {role: file for role, file in given.items() if file}
+    headers.check_all_found(list(files.values()))
+
     dataset = Dataset(
         name=Path(out).resolve().name,
-        **vars(known),
+        **vars(encoded),
         entities=vocabulary,
         detections=detections,
         scenes=scene_names,
-        vectors={} if logits is None else {SCENES: Vectors.of(logits)},
-        provenance={"source": "import"} | {k: Path(file).name for k, file in files.items() if file},
+        vectors=vectors,
+        provenance={"source": "import"} | {role: Path(file).name for role, file in files.items()},
     )
     save_dataset(dataset, out)
-    _warn_of_twins(entities, vocabulary)
+    _warn_of_case_clashes(entities, vocabulary)
     return dataset
+
+
+def _read_instances(
+    entities: str | Path | None,
+    names: str | Path | None,
+    positions: Mapping[str, int],
+    headers: Columns,
+) -> list[_Instance]:
+    """Read what `--entities` names: a table, COCO JSON or a folder of label files."""
+    if entities and (Path(entities).is_dir() or Path(entities).suffix.lower() == ".json"):
+        return list(_from_detection_files(Path(entities), names, positions))
+    if names:
+        raise InputError(f"--names {names}: it goes with --entities as JSON or as a folder.")
+    if entities:
+        return list(_from_table(Path(entities), positions, headers))
+    return []
 
 
 def _from_table(path: Path, positions: Mapping[str, int], headers: Columns) -> Iterator[_Instance]:
     table = Table(path, ("image", "entity"), headers)
-    image_at, entity_at = table.required_column("image"), table.required_column("entity")
-    confidence_at = table.column("confidence")
+    image_column = table.required_column("image")
+    entity_column = table.required_column("entity")
+    confidence_column = table.column("confidence")
+
     for cells in table:
-        image, confidence = table.position(cells[image_at], positions), None
-        if not cells[entity_at]:
-            if confidence_at is not None and cells[confidence_at]:
+        image = table.image_position(cells[image_column], positions)
+        entity = cells[entity_column]
+        confidence_cell = None if confidence_column is None else cells[confidence_column]
+        if not entity:
+            if confidence_cell:
                 raise table.error("a confidence, but no entity.")
-            continue  # how a join writes an image with no entities
-        if confidence_at is not None:
-            confidence = table.number(cells[confidence_at], "the confidence")
+            # A join of two tables writes such a row for an image that has no entities.
+            continue
+
+        confidence = None
+        if confidence_cell is not None:
+            confidence = table.number(confidence_cell, "the confidence")
             if not 0 <= confidence <= 1:
-                raise table.error(f"the confidence is {cells[confidence_at]}, outside 0 to 1.")
-        yield image, cells[entity_at], confidence
+                raise table.error(f"the confidence is {confidence_cell}, outside 0 to 1.")
+        yield _Instance(image, entity, confidence)
 
 
-def _from_other_tools(
+def _from_detection_files(
     path: Path, names: str | Path | None, positions: Mapping[str, int]
 ) -> Iterator[_Instance]:
+    # Only these formats need pydantic, which is slow to load.
     from privtune.features.importing.detection_files import read_detections
 
-    images, first = ImageNames(positions), None
-    for found in read_detections(path, names):
-        first = first or found
-        if (found.confidence is None) != (first.confidence is None):
-            raise InputError(f"{found.where}: only one of this and {first.where} has a confidence.")
-        if found.confidence is not None and not 0 <= found.confidence <= 1:
-            raise InputError(
-                f"{found.where}: the confidence is {found.confidence}, outside 0 to 1."
-            )
-        yield images.position(found.image, found.where), found.entity, found.confidence
+    matcher = LabelledImageMatcher(positions)
+    first = None
+    for detection in read_detections(path, names):
+        where, name, entity, confidence = detection
+        if first is None:
+            first = detection
+        if (confidence is None) != (first.confidence is None):
+            raise InputError(f"{where}: only one of this and {first.where} has a confidence.")
+        if confidence is not None and not 0 <= confidence <= 1:
+            raise InputError(f"{where}: the confidence is {confidence}, outside 0 to 1.")
+
+        image = matcher.match(name, where)
+        if image is None:
+            raise InputError(f"{where}: image {name!r} is not in the labels.")
+        yield _Instance(positions[image], entity, confidence)
 
 
-def _encode(found: list[_Instance]) -> tuple[list[str], Detections]:
-    images, names, confidences = zip(*found, strict=True) if found else ((), (), (None,))
-    codes = {name: code for code, name in enumerate(sorted(set(names)))}
-    known = None if confidences[0] is None else confidences
-    return list(codes), Detections.ordered(images, [codes[name] for name in names], known)
+def _encode_instances(instances: list[_Instance]) -> tuple[list[str], Detections]:
+    """Return the sorted names of the entities, and the detections that refer to them."""
+    vocabulary = sorted({instance.entity for instance in instances})
+    position_of = {entity: position for position, entity in enumerate(vocabulary)}
+    images = [instance.image for instance in instances]
+    entities = [position_of[instance.entity] for instance in instances]
+
+    # The readers have checked that all instances have a confidence, or that none has.
+    confidences = None
+    if instances and instances[0].confidence is not None:
+        confidences = [instance.confidence for instance in instances]
+    return vocabulary, Detections.ordered(images, entities, confidences)
 
 
-def _warn_of_twins(source: str | Path | None, entities: list[str]) -> None:
-    """They are not merged, because ImageNet has both the dog Cardigan and the cardigan."""
-    first: dict[str, str] = {}
-    twins = [(first[e.casefold()], e) for e in entities if first.setdefault(e.casefold(), e) != e]
-    if twins:
-        shown = "; ".join(f"{one!r} and {other!r}" for one, other in twins[:3])
-        log.warning(
-            "%s: names that differ only in letter case count as different entities: %s%s.",
-            source,
-            shown,
-            f"; and {len(twins) - 3:,} more" if twins[3:] else "",
-        )
+def _warn_of_case_clashes(source: str | Path | None, entities: list[str]) -> None:
+    """Warn of entities whose names differ only in letter case.
+
+    They are not merged, because ImageNet has both the dog `Cardigan` and the garment `cardigan`.
+    """
+    first_spellings: dict[str, str] = {}
+    clashes = []
+    for entity in entities:
+        first = first_spellings.setdefault(entity.casefold(), entity)
+        if first != entity:
+            clashes.append(f"{first!r} and {entity!r}")
+    if not clashes:
+        return
+
+    shown = clashes[:_CASE_CLASHES_SHOWN]
+    if len(clashes) > len(shown):
+        shown.append(f"and {len(clashes) - len(shown):,} more")
+    log.warning(
+        "%s: names that differ only in letter case count as different entities: %s.",
+        source,
+        "; ".join(shown),
+    )

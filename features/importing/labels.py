@@ -19,13 +19,14 @@ SPLIT_SPELLINGS = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), 1),
     **dict.fromkeys(("test", "testing"), 2),
 }
-_HELD_OUT = 0.2
+"""The position in `SPLITS` for each usual name of a split."""
+_HELD_OUT_SHARE = 0.2
 """The share of each class that goes to val, and again to test."""
 
 
 @dataclass(frozen=True)
-class Labels:
-    """The fields of a `Dataset` with these names, for images in the order of their names."""
+class EncodedLabels:
+    """The fields that a `Dataset` has under the same names. The images are sorted by name."""
 
     images: list[str]
     classes: tuple[str, str] | None
@@ -36,45 +37,62 @@ class Labels:
 def read_labels(path: Path, columns: Columns) -> tuple[dict[str, str], dict[str, int]]:
     """Return each image's label and split from a table. Without a `split` column, no splits."""
     table = Table(path, ("image", "label"), columns)
-    image_at, label_at = table.required_column("image"), table.required_column("label")
-    split_at = table.column("split")
+    image_column = table.required_column("image")
+    label_column = table.required_column("label")
+    split_column = table.column("split")
+
+    # A split under an unknown header must not be replaced by a new one in silence. So any other
+    # column counts as a possible split for as long as all its cells name one.
+    possible_split_columns: set[int] = set()
+    if split_column is None and "split" not in columns.named:
+        possible_split_columns = set(range(len(table.header))) - {label_column}
+
     labels: dict[str, str] = {}
     splits: dict[str, int] = {}
-    image_lines: dict[str, int] = {}
-    label_lines: dict[str, int] = {}
-    unnamed = split_at is None and "split" not in columns.named
-    like_splits = set(range(len(table.header))) - {label_at} if unnamed else set()
+    first_line_of_image: dict[str, int] = {}
+    first_line_of_label: dict[str, int] = {}
     for cells in table:
-        like_splits = {at for at in like_splits if cells[at].casefold() in SPLIT_SPELLINGS}
-        image, label = table.image_name(cells[image_at]), cells[label_at].casefold()
+        possible_split_columns = {
+            column
+            for column in possible_split_columns
+            if cells[column].casefold() in SPLIT_SPELLINGS
+        }
+        image = table.image_name(cells[image_column])
+        first_line = first_line_of_image.setdefault(image, table.line)
+
+        label = cells[label_column].casefold()
         if not label:
             raise table.error(f"image {image!r} has no label.")
-        first = image_lines.setdefault(image, table.line)
-        label_lines.setdefault(label, table.line)
-        if labels.setdefault(image, label) != label:
+        first_line_of_label.setdefault(label, table.line)
+        earlier_label = labels.setdefault(image, label)
+        if earlier_label != label:
             raise table.error(
-                f"image {image!r} is labelled {label!r} here and {labels[image]!r} on "
-                f"{table.unit} {first}."
+                f"image {image!r} is labelled {label!r} here and {earlier_label!r} on "
+                f"{table.unit} {first_line}."
             )
-        if split_at is not None:
-            split = SPLIT_SPELLINGS.get(cells[split_at].casefold())
+
+        if split_column is not None:
+            split = SPLIT_SPELLINGS.get(cells[split_column].casefold())
             if split is None:
-                raise table.error(f"the split is {cells[split_at]!r}, not train, val or test.")
-            if splits.setdefault(image, split) != split:
+                raise table.error(f"the split is {cells[split_column]!r}, not train, val or test.")
+            earlier_split = splits.setdefault(image, split)
+            if earlier_split != split:
                 raise table.error(
                     f"image {image!r} is in two splits: {SPLITS[split]} here and "
-                    f"{SPLITS[splits[image]]} on {table.unit} {first}."
+                    f"{SPLITS[earlier_split]} on {table.unit} {first_line}."
                 )
-    if len(label_lines) > 2:
-        (one, _), (two, _), (third, _) = Counter(labels.values()).most_common(3)
+
+    if len(first_line_of_label) > 2:
+        first, second, third = (label for label, _ in Counter(labels.values()).most_common(3))
         raise table.error(
-            f"a third label, {third!r}, besides {one!r} and {two!r}. A dataset has two classes.",
-            label_lines[third],
+            f"a third label, {third!r}, besides {first!r} and {second!r}. "
+            "A dataset has two classes.",
+            first_line_of_label[third],
         )
-    if labels and like_splits:
-        name = table.header[min(like_splits)]
+    if labels and possible_split_columns:
+        header = table.header[min(possible_split_columns)]
         raise InputError(
-            f"{path}: the column {name!r} looks like a split. Say --split-column {name!r}, or "
+            f"{path}: the column {header!r} looks like a split. Say --split-column {header!r}, or "
             "--split-column none for a new one."
         )
     return labels, splits
@@ -82,51 +100,61 @@ def read_labels(path: Path, columns: Columns) -> tuple[dict[str, str], dict[str,
 
 def encode_labels(
     source: Path, labels: Mapping[str, str], splits: Mapping[str, int], positive: str | None
-) -> Labels:
-    """Encode each image's label and split. With no `splits`, make a stratified split."""
-    classes = _classes(source, sorted(set(labels.values())), positive)
+) -> EncodedLabels:
+    """Encode each image's label and split. If `splits` is empty, make a stratified split.
+
+    Raises:
+        InputError: there are not two classes, or a split lacks one. The message names `source`.
+    """
+    negative, positive = _negative_and_positive(source, sorted(set(labels.values())), positive)
     images = sorted(labels)
-    codes = np.array([labels[image] == classes[1] for image in images], np.int8)
+    label_codes = np.array([labels[image] == positive for image in images], np.int8)
     if splits:
-        positions = np.array([splits[image] for image in images], np.int8)
+        split_codes = np.array([splits[image] for image in images], np.int8)
+        advice = (
+            "Each of train, val and test needs both classes. Without the split column, "
+            "the images are split for you."
+        )
     else:
-        positions = _stratified_split(images, codes)
-    for position, split in enumerate(SPLITS):
-        for code, name in enumerate(classes):
-            if not np.any((positions == position) & (codes == code)):
-                advice = (
-                    "Each of train, val and test needs both classes. Without the split column, "
-                    "the images are split for you."
-                    if splits
-                    else "Each class needs at least three images."
-                )
-                raise InputError(f"{source}: the {split} split has no {name!r} image. {advice}")
-    return Labels(images, classes, codes, positions)
+        split_codes = _stratified_split(images, label_codes)
+        advice = "Each class needs at least three images."
+
+    for split_code, split in enumerate(SPLITS):
+        for label_code, label in enumerate((negative, positive)):
+            if not np.any((split_codes == split_code) & (label_codes == label_code)):
+                raise InputError(f"{source}: the {split} split has no {label!r} image. {advice}")
+    return EncodedLabels(images, (negative, positive), label_codes, split_codes)
 
 
-def _classes(source: Path, names: list[str], positive: str | None) -> tuple[str, str]:
+def _negative_and_positive(source: Path, names: list[str], positive: str | None) -> tuple[str, str]:
     if not names:
         raise InputError(f"{source}: no labelled image.")
     if len(names) == 1:
         raise InputError(f"{source}: only one class, {names[0]!r}. A dataset needs two.")
+
     wanted = "private" if positive is None else positive.strip().casefold()
     if wanted not in names:
-        advice = (
-            "Name the one whose recall matters with --positive."
-            if positive is None
-            else f"--positive {positive!r} is neither."
-        )
+        if positive is None:
+            advice = "Name the one whose recall matters with --positive."
+        else:
+            advice = f"--positive {positive!r} is neither."
         raise InputError(f"{source}: the labels are {names[0]!r} and {names[1]!r}. {advice}")
-    return names[1 - names.index(wanted)], wanted
+    negative = names[1] if names[0] == wanted else names[0]
+    return negative, wanted
 
 
 def _stratified_split(images: list[str], labels: NDArray[np.int8]) -> NDArray[np.int8]:
-    """Split by a hash of the names, so that added images move few others to another split."""
-    order = np.argsort([hashlib.sha256(f"789:{image}".encode()).hexdigest() for image in images])
-    splits = np.zeros(len(images), np.int8)
+    """Divide each class 60/20/20, and return each image's position in `SPLITS`."""
+    # scikit-learn's `train_test_split` shuffles by position, so one added image would move many
+    # others to another split, and it would not give the splits that users have stored. Ordering
+    # by a hash of the names moves only the few images at the borders.
+    hashes = [hashlib.sha256(f"789:{image}".encode()).hexdigest() for image in images]
+    order = np.argsort(hashes)
+
+    splits = np.full(len(images), SPLITS.index("train"), np.int8)
     for label in (0, 1):
         members = order[labels[order] == label]
-        held_out = max(1, round(_HELD_OUT * len(members)))
+        held_out = max(1, round(_HELD_OUT_SHARE * len(members)))
         splits[members[:held_out]] = SPLITS.index("test")
         splits[members[held_out : 2 * held_out]] = SPLITS.index("val")
     return splits

@@ -1,4 +1,4 @@
-"""The formats of the authors' files for one image."""
+"""Reading the three files that the paper's authors published for each image."""
 
 import math
 from collections.abc import Iterator
@@ -12,59 +12,74 @@ from privtune.features.dataset import Floats
 from privtune.features.importing.archives import Member
 from privtune.features.published import COCO_CLASSES
 
-_PRIVACY_NODES = 2
+_CLASS_NODES = 2
+"""The authors' graph starts with a node for public and one for private. The objects follow."""
 _MAX_COUNT = 10_000
 _HALF_LAST_DECIMAL = 5e-7
 
 
 class Instance(NamedTuple):
+    """One detected object."""
+
     entity: int
+    """The position in `COCO_CLASSES`."""
     confidence: float
     box: tuple[float, ...] | None
 
 
 def read_detections(member: Member, min_confidence: float) -> list[Instance]:
-    """The files go below the paper's threshold, so it is applied here."""
+    """Return the detections with at least `min_confidence`.
+
+    The files also hold detections below the paper's threshold.
+    """
     content = member.json()
-    with _format_of(member, "detections"):
+    with _expecting_format(member, "detections"):
         rows = zip(content["categories"], content["confidence"], content["bboxes"], strict=True)
-        found = [_instance(entity, score, tuple(map(float, box))) for entity, score, box in rows]
-    return [instance for instance in found if instance.confidence >= min_confidence]
+        instances = [
+            _checked_instance(entity, confidence, tuple(map(float, box)))
+            for entity, confidence, box in rows
+        ]
+    return [instance for instance in instances if instance.confidence >= min_confidence]
 
 
 def read_node_features(member: Member) -> list[Instance]:
-    """A node has a count and one confidence, which each of its instances gets."""
-    nodes, found = member.json(), []
-    with _format_of(member, "node features"):
-        if len(nodes) != _PRIVACY_NODES + len(COCO_CLASSES):
+    """Return the instances that a graph's nodes count. Those of one node share its confidence."""
+    nodes = member.json()
+    instances = []
+    with _expecting_format(member, "node features"):
+        if len(nodes) != _CLASS_NODES + len(COCO_CLASSES):
             raise ValueError(f"it has {len(nodes)} nodes")
         for node in nodes:
             count, confidence = node["node_feature"]
             if not 0 <= count <= _MAX_COUNT or count != int(count):
                 raise ValueError(f"a count is {count}")
-            if count:
-                name, by_id = node.get("node_name"), node["node_id"] - _PRIVACY_NODES
-                entity = COCO_CLASSES.index(name) if name in COCO_CLASSES else by_id
-                found += [_instance(entity, confidence, None)] * int(count)
-    return found
+            if count == 0:
+                continue
+            entity = node["node_id"] - _CLASS_NODES
+            if node.get("node_name") in COCO_CLASSES:
+                entity = COCO_CLASSES.index(node["node_name"])
+            instances += [_checked_instance(entity, confidence, None)] * int(count)
+    return instances
 
 
 def read_scenes(member: Member) -> tuple[list[str], Floats]:
-    """Return the scenes in the order of their names, and their logits.
-
-    The files hold sigmoids to six decimals, so 0 and 1 are clipped before they are inverted.
-    """
-    lines = [line.rpartition(";") for line in member.text().splitlines()[1:] if line.strip()]
-    with _format_of(member, "scenes"):
-        rows = sorted(((name, float(value)) for name, _, value in lines), key=lambda row: row[0])
-        values = np.array([value for _, value in rows])
-        if not rows or not np.all((values >= 0) & (values <= 1)):
+    """Return the sorted names of the scenes, and their logits."""
+    lines_below_header = member.text().splitlines()[1:]
+    rows = [line.rpartition(";") for line in lines_below_header if line.strip()]
+    with _expecting_format(member, "scenes"):
+        scenes = [(name, float(sigmoid)) for name, _, sigmoid in rows]
+        scenes.sort(key=lambda scene: scene[0])
+        sigmoids = np.array([sigmoid for _, sigmoid in scenes])
+        if not scenes or not np.all((sigmoids >= 0) & (sigmoids <= 1)):
             raise ValueError("its values are not between 0 and 1")
-    values = values.clip(_HALF_LAST_DECIMAL, 1 - _HALF_LAST_DECIMAL)
-    return [name for name, _ in rows], np.log(values / (1 - values)).astype(np.float32)
+
+    # The files round to six decimals, so they hold 0 and 1, whose logits would be infinite.
+    sigmoids = sigmoids.clip(_HALF_LAST_DECIMAL, 1 - _HALF_LAST_DECIMAL)
+    logits = np.log(sigmoids / (1 - sigmoids))
+    return [name for name, _ in scenes], logits.astype(np.float32)
 
 
-def _instance(entity: int, confidence: float, box: tuple[float, ...] | None) -> Instance:
+def _checked_instance(entity: int, confidence: float, box: tuple[float, ...] | None) -> Instance:
     if entity not in range(len(COCO_CLASSES)) or not 0 <= confidence <= 1:
         raise ValueError(f"category {entity} with confidence {confidence}")
     if box is not None and (len(box) != 4 or not all(map(math.isfinite, box))):
@@ -73,10 +88,11 @@ def _instance(entity: int, confidence: float, box: tuple[float, ...] | None) -> 
 
 
 @contextmanager
-def _format_of(member: Member, what: str) -> Iterator[None]:
+def _expecting_format(member: Member, kind: str) -> Iterator[None]:
+    """Turn what goes wrong while a file is parsed into one error that names the file."""
     try:
         yield
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(
-            f"{member.where}: not in the published format of {what}: {error}"
+            f"{member.where}: not in the published format of {kind}: {error}"
         ) from None

@@ -1,4 +1,4 @@
-"""A user's table of scene scores."""
+"""Reading a user's table of scene scores."""
 
 import logging
 import re
@@ -14,52 +14,77 @@ from privtune.features.importing.columns import Columns
 from privtune.features.importing.tables import Table
 
 log = logging.getLogger("privtune")
-_SCORE = re.compile(r"[-+−]?([.,]?\d[\d.,]*(e[-+]?\d+)?%?|nan|inf)", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+−]?([.,]?\d[\d.,]*(e[-+]?\d+)?%?|nan|inf)", re.IGNORECASE)
 
 
-def read_scenes(
+def read_scene_table(
     path: Path, positions: Mapping[str, int], headers: Columns
 ) -> tuple[list[str], Floats]:
     """Return the scenes' names and `[images, scenes]`. A column with no number is left out."""
     table = Table(path, ("image",), headers)
-    image_at = table.required_column("image")
-    columns = _named_columns(table, image_at)
+    image_column = table.required_column("image")
+    columns = _columns_by_name(table, image_column)
+
     rows: dict[int, Floats] = {}
-    # For each column that starts with text, the error that it is if a number follows.
-    texts: dict[str, InputError] = {}
+    # A column whose first cell is text is taken for a column of notes. If a number follows, that
+    # first cell was a mistake, so its error is kept here with its line.
+    text_columns: dict[str, InputError] = {}
     for cells in table:
-        image = table.position(cells[image_at], positions)
-        if not rows:
-            texts = {
-                name: table.not_a_number(cells[at], name)
-                for name, at in columns.items()
-                if not _SCORE.fullmatch(cells[at])
+        image = table.image_position(cells[image_column], positions)
+        is_first_row = not rows
+        if is_first_row:
+            text_columns = {
+                name: table.not_a_number(cells[column], name)
+                for name, column in columns.items()
+                if not _NUMBER.fullmatch(cells[column])
             }
-        for name, error in texts.items():
-            if _SCORE.fullmatch(cells[columns[name]]) or len(texts) == len(columns):
+        has_only_text = len(text_columns) == len(columns)
+        for name, error in text_columns.items():
+            if has_only_text or _NUMBER.fullmatch(cells[columns[name]]):
                 raise error
-        scores = [table.number(cells[at], n) for n, at in columns.items() if n not in texts]
+
+        scores = [
+            table.number(cells[column], name)
+            for name, column in columns.items()
+            if name not in text_columns
+        ]
         row = np.array(scores, np.float32)
-        if not np.array_equal(rows.setdefault(image, row), row):
+        earlier_row = rows.setdefault(image, row)
+        if not np.array_equal(earlier_row, row):
             raise table.error(
-                f"image {cells[image_at]!r} has other scores on an earlier {table.unit}."
+                f"image {cells[image_column]!r} has other scores on an earlier {table.unit}."
             )
-    if missing := [image for image, position in positions.items() if position not in rows]:
+
+    missing = [image for image, position in positions.items() if position not in rows]
+    if missing:
         raise InputError(
             f"{path}: no row for {len(missing):,} of the labelled images, such as {missing[0]!r}."
         )
-    for name in texts:
+    for name in text_columns:
         log.warning("%s: the column %r holds no number, so it is no scene.", path, name)
-    names = [name for name in columns if name not in texts]
-    return names, np.stack([rows[at] for at in range(len(positions))])
+    names = [name for name in columns if name not in text_columns]
+    return names, np.stack([rows[position] for position in range(len(positions))])
 
 
-def _named_columns(table: Table, image_at: int) -> dict[str, int]:
-    """Return positions by sorted name. A name keeps its capitals only to differ from another."""
-    # A column with no name is a row index or a trailing separator.
-    written = {at: name for at, name in enumerate(table.header) if name and at != image_at}
-    name, times = Counter(written.values()).most_common(1)[0]
-    if times > 1:
-        raise InputError(f"{table.path}: two columns are called {name!r}.")
-    alike = Counter(name.lower() for name in written.values())
-    return dict(sorted((n if alike[n.lower()] > 1 else n.lower(), at) for at, n in written.items()))
+def _columns_by_name(table: Table, image_column: int) -> dict[str, int]:
+    """Return the position of each column besides the image, sorted by name.
+
+    Names are put in lower case, unless two of them would then be the same.
+    """
+    # A column with no header is a row index, or comes from a separator at the end of each line.
+    headers = {
+        column: header
+        for column, header in enumerate(table.header)
+        if header and column != image_column
+    }
+    commonest, count = Counter(headers.values()).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"{table.path}: two columns are called {commonest!r}.")
+
+    lower_case_counts = Counter(header.lower() for header in headers.values())
+    columns = {}
+    for column, header in headers.items():
+        needs_its_case = lower_case_counts[header.lower()] > 1
+        name = header if needs_its_case else header.lower()
+        columns[name] = column
+    return dict(sorted(columns.items()))

@@ -23,120 +23,150 @@ MAX_BYTES = 1024 * MIB
 MAX_CELLS = 200_000_000
 MAX_TITLE_LINES = 50
 _SEPARATORS = ",;\t|"
-_EXACT_IN_A_SPREADSHEET = 10**15
+_SPREADSHEET_ROUNDS_FROM = 10**15
+"""A spreadsheet keeps 15 digits of a number, so it may have changed a longer image id."""
 
 _T = TypeVar("_T")
 Rows = Iterator[tuple[int, list[str]]]
-"""Cells, with the number of their line."""
+"""For each row, the number of its line and its cells."""
 
 
 @dataclass(frozen=True)
-class Start:
-    """A line that may be the header, read in one way."""
+class HeaderCandidate:
+    """A line that may be the table's header. A line of text gives one for each separator."""
 
     line: int
     cells: list[str]
-    below: Callable[[], Rows]
+    rows_below: Callable[[], Rows]
     unit: str = "row"
+    """What a message calls a line in this kind of file."""
     sheet: str = ""
 
 
-def starts(path: Path) -> Iterator[Start]:
-    """Yield each way to start reading, from the top."""
-    read = {".xlsx": _workbook, ".parquet": _parquet}.get(path.suffix.lower())
-    return _guarded(path, read(path)) if read else _delimited(path)
+def header_candidates(path: Path) -> Iterator[HeaderCandidate]:
+    """Yield the lines that may be the header, from the top. A title can stand above the header."""
+    match path.suffix.lower():
+        case ".xlsx":
+            return _naming_the_file(path, _workbook_candidates(path))
+        case ".parquet":
+            return _naming_the_file(path, _parquet_candidates(path))
+        case _:
+            return _text_candidates(path)
 
 
-def _delimited(path: Path) -> Iterator[Start]:
+def _text_candidates(path: Path) -> Iterator[HeaderCandidate]:
     text = io.StringIO(read_text(path, MAX_BYTES), newline=None)
 
-    def below(offset: int, above: int, separator: str) -> Rows:
+    def rows_below(offset: int, header_line: int, separator: str) -> Rows:
         text.seek(offset)
-        reader, line = csv.reader(text, delimiter=separator, skipinitialspace=True), above + 1
+        reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
+        first_line = header_line + 1
         try:
             for cells in reader:
-                if above + reader.line_num > line and cells[-1].endswith("\n"):
+                # A quoted cell can span lines. One that never closes takes the rest of the file.
+                last_line = header_line + reader.line_num
+                if last_line > first_line and cells[-1].endswith("\n"):
                     raise csv.Error("the cell does not end")
-                yield line, cells
-                line = above + reader.line_num + 1
+                yield first_line, cells
+                first_line = last_line + 1
         except csv.Error:
             raise InputError(
-                f"{path}, line {line}: a quotation mark opens here and never closes, or a cell has "
-                f"more than {csv.field_size_limit():,} characters."
+                f"{path}, line {first_line}: a quotation mark opens here and never closes, or a "
+                f"cell has more than {csv.field_size_limit():,} characters."
             ) from None
 
     for line, content in enumerate(itertools.islice(text, MAX_TITLE_LINES + 1), 1):
-        for separator in sorted(_SEPARATORS, key=content.count, reverse=True):
+        commonest_first = sorted(_SEPARATORS, key=content.count, reverse=True)
+        for separator in commonest_first:
             try:
                 cells = next(csv.reader([content], delimiter=separator, skipinitialspace=True))
             except csv.Error:
                 continue
-            yield Start(line, cells, partial(below, text.tell(), line, separator), "line")
+            rows = partial(rows_below, text.tell(), line, separator)
+            yield HeaderCandidate(line, cells, rows, unit="line")
 
 
-def _workbook(path: Path) -> Iterator[Start]:
+def _workbook_candidates(path: Path) -> Iterator[HeaderCandidate]:
     import openpyxl
 
     with zipfile.ZipFile(path) as archive:
-        _check_size(path, sum(member.file_size for member in archive.infolist()))
-    with warnings.catch_warnings(action="ignore"):  # about styles
+        _check_unpacked_size(path, sum(member.file_size for member in archive.infolist()))
+    # openpyxl warns about styles that it does not know, and those do not affect the values.
+    with warnings.catch_warnings(action="ignore"):
         book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
 
-    def below(sheet: Any, above: int) -> Rows:
-        count = 0
-        for line, cells in enumerate(sheet.iter_rows(min_row=above + 1), above + 1):
-            _check_size(path, cells=(count := count + max(1, len(cells))))
-            yield line, [_shown(cell.value, cell.number_format) for cell in cells]
+    def rows_below(sheet: Any, header_line: int) -> Rows:
+        cell_count = 0
+        first_line = header_line + 1
+        for line, cells in enumerate(sheet.iter_rows(min_row=first_line), first_line):
+            cell_count += max(1, len(cells))
+            _check_cell_count(path, cell_count)
+            yield line, [_workbook_cell_text(cell.value, cell.number_format) for cell in cells]
 
     for sheet in book.worksheets:
-        sheet.reset_dimensions()  # some programs state too few rows
-        for line, cells in itertools.islice(below(sheet, 0), MAX_TITLE_LINES + 1):
-            rows = partial(_guarded, path, below(sheet, line))
-            yield Start(line, cells, rows, sheet=sheet.title)
+        # Some programs state fewer rows than the sheet has.
+        sheet.reset_dimensions()
+        for line, cells in itertools.islice(rows_below(sheet, 0), MAX_TITLE_LINES + 1):
+            rows = partial(_naming_the_file, path, rows_below(sheet, line))
+            yield HeaderCandidate(line, cells, rows, sheet=sheet.title)
 
 
-def _parquet(path: Path) -> Iterator[Start]:
+def _parquet_candidates(path: Path) -> Iterator[HeaderCandidate]:
     file = pq.ParquetFile(path)
     groups = map(file.metadata.row_group, range(file.num_row_groups))
-    cells = file.metadata.num_rows * file.metadata.num_columns
-    _check_size(path, sum(group.total_byte_size for group in groups), cells)
-    batches = (
-        zip(*(column.to_pylist() for column in batch.columns), strict=True)
-        for batch in file.iter_batches(1024)
-    )
-    rows = ([_text(value) for value in row] for batch in batches for row in batch)
-    names = ["" if name.startswith("__index_level_") else name for name in file.schema_arrow.names]
-    yield Start(0, names, partial(_guarded, path, enumerate(rows, 1)))
+    _check_unpacked_size(path, sum(group.total_byte_size for group in groups))
+    _check_cell_count(path, file.metadata.num_rows * file.metadata.num_columns)
+
+    def read_rows() -> Iterator[list[str]]:
+        for batch in file.iter_batches(1024):
+            columns = [column.to_pylist() for column in batch.columns]
+            for row in zip(*columns, strict=True):
+                yield [_cell_text(value) for value in row]
+
+    # pandas stores an unnamed index under such a name. In a text file its header would be empty.
+    header = ["" if name.startswith("__index_level_") else name for name in file.schema_arrow.names]
+    yield HeaderCandidate(0, header, partial(_naming_the_file, path, enumerate(read_rows(), 1)))
 
 
-def _shown(value: object, number_format: str | None) -> str:
-    if type(value) is int and abs(value) >= _EXACT_IN_A_SPREADSHEET:
-        value = float(value)
-    if type(value) is int and re.fullmatch("0+", number_format or ""):
-        return str(value).zfill(len(number_format or ""))
-    return _text(value)
+def _workbook_cell_text(value: object, number_format: str | None) -> str:
+    """Return a cell as the spreadsheet shows it: 7 in the format `000` is `007`."""
+    if type(value) is int:
+        if abs(value) >= _SPREADSHEET_ROUNDS_FROM:
+            return _cell_text(float(value))
+        if number_format and re.fullmatch("0+", number_format):
+            return str(value).zfill(len(number_format))
+    return _cell_text(value)
 
 
-def _text(value: object) -> str:
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value)) if abs(value) < _EXACT_IN_A_SPREADSHEET else f"{value:.16E}"
+def _cell_text(value: object) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
-    return unicodedata.normalize("NFC", value.decode() if isinstance(value, bytes) else str(value))
+    if isinstance(value, float) and value.is_integer():
+        if abs(value) >= _SPREADSHEET_ROUNDS_FROM:
+            # `Table.image_name` refuses this form, so a rounded id cannot pass for a name.
+            return f"{value:.16E}"
+        return str(int(value))
+    text = value.decode() if isinstance(value, bytes) else str(value)
+    return unicodedata.normalize("NFC", text)
 
 
-def _check_size(path: Path, unpacked: int = 0, cells: int = 0) -> None:
-    if unpacked > MAX_BYTES:
+def _check_unpacked_size(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
         raise InputError(f"{path}: unpacks to more than the limit of {MAX_BYTES // MIB:,} MiB.")
-    if cells > MAX_CELLS:
+
+
+def _check_cell_count(path: Path, count: int) -> None:
+    if count > MAX_CELLS:
         raise InputError(f"{path}: more than the limit of {MAX_CELLS:,} cells.")
 
 
-def _guarded(path: Path, items: Iterable[_T]) -> Iterator[_T]:
+def _naming_the_file(path: Path, items: Iterable[_T]) -> Iterator[_T]:
+    """Yield `items`, and turn a library's failure to read them into an error that names `path`."""
     try:
         yield from items
     except InputError:
         raise
-    except Exception as error:  # each library has many for a damaged file
+    except Exception as error:
+        # openpyxl and pyarrow raise many unrelated types of error for a damaged file.
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"{path}: cannot be read as {path.suffix.lower()}: {cause}") from None

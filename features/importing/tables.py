@@ -1,4 +1,4 @@
-"""The one reader of users' tables, as spreadsheets and scripts save them."""
+"""Reading users' tables, in the forms in which spreadsheets and scripts save them."""
 
 import math
 import re
@@ -7,10 +7,13 @@ from pathlib import Path
 
 from privtune.core.errors import InputError
 from privtune.features.importing.columns import Columns
-from privtune.features.importing.table_files import Start, starts
+from privtune.features.importing.table_files import HeaderCandidate, header_candidates
 
 _ROUNDED_ID = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 _DATE_CELL = re.compile(r"\d{4}-\d\d-\d\d 00:00:00")
+_MAX_MAGNITUDE = 1e38
+"""Numbers are stored as float32, in which a much larger one would be infinite."""
+_MIN_COLUMNS = 2
 
 
 class Table:
@@ -23,24 +26,35 @@ class Table:
     """
 
     def __init__(self, path: Path, required: Sequence[str], columns: Columns) -> None:
-        self.path, self._columns, self._decimal_mark = path, columns, ""
-        self._start = self._find_header(required)
-        self.header = [cell.strip() for cell in self._start.cells]
-        self.line, self.unit = self._start.line, self._start.unit
+        self.path = path
+        self._columns = columns
+        self._decimal_mark: str | None = None
+
+        header = self._find_header(required)
+        self._rows_below_header = header.rows_below
+        self.header = [cell.strip() for cell in header.cells]
+        self.line = header.line
+        self.unit = header.unit
 
     def __iter__(self) -> Iterator[list[str]]:
         """Yield each row that is not empty, with one stripped cell per column."""
         width = len(self.header)
-        for line, raw in self._start.below():
-            self.line, cells = line, [cell.strip() for cell in raw]
-            # In a sheet, a note beside the table shifts nothing.
+        for line, raw_cells in self._rows_below_header():
+            self.line = line
+            cells = [cell.strip() for cell in raw_cells]
+
+            # In a text file, an extra cell means that a separator has shifted the values. In a
+            # workbook it is only a note beside the table.
             if self.unit == "line" and any(cells[width:]):
                 raise self.error(
                     f"{len(cells)} cells, but the header has {width}. "
                     "Quote any value that contains the separator."
                 )
-            cells = (cells + [""] * width)[:width]
-            if any(cells) and cells != self.header:  # joined files repeat their header
+            padding = [""] * (width - len(cells))
+            cells = cells[:width] + padding
+
+            # A table that was joined from several files repeats its header.
+            if any(cells) and cells != self.header:
                 yield cells
 
     def column(self, name: str) -> int | None:
@@ -51,6 +65,7 @@ class Table:
         return positions[0] if positions else None
 
     def required_column(self, name: str) -> int:
+        """Return the position of one of the columns that the table was opened with."""
         position = self.column(name)
         assert position is not None, "the header was chosen because it has this column"
         return position
@@ -66,7 +81,8 @@ class Table:
             )
         return cell
 
-    def position(self, image: str, labelled: Mapping[str, int]) -> int:
+    def image_position(self, image: str, labelled: Mapping[str, int]) -> int:
+        """Return the position of `image` among the `labelled` images."""
         if image not in labelled:
             raise self.error(f"image {self.image_name(image)!r} is not in the labels.")
         return labelled[image]
@@ -78,15 +94,18 @@ class Table:
             value = float(text[:-1]) / 100 if text.endswith("%") else float(text)
         except ValueError:
             value = math.nan
-        if not abs(value) < 1e38:
+        if math.isnan(value) or abs(value) >= _MAX_MAGNITUDE:
             raise self.not_a_number(cell, column)
-        mark = "," if "," in cell else "." if "." in cell else self._decimal_mark
-        if self._decimal_mark not in ("", mark):
-            raise self.error(
-                f"{column} is {cell!r}, but numbers above have {self._decimal_mark!r} as their "
-                "decimal mark. Use one mark, and no thousands separator."
-            )
-        self._decimal_mark = mark
+
+        # If a table has both marks, one of them separates thousands: 1,234 might not mean 1.234.
+        if "," in cell or "." in cell:
+            mark = "," if "," in cell else "."
+            if self._decimal_mark not in (None, mark):
+                raise self.error(
+                    f"{column} is {cell!r}, but numbers above have {self._decimal_mark!r} as their "
+                    "decimal mark. Use one mark, and no thousands separator."
+                )
+            self._decimal_mark = mark
         return value
 
     def not_a_number(self, cell: str, column: str) -> InputError:
@@ -96,29 +115,42 @@ class Table:
         """Return the error for a line, by default that of the row that was read last."""
         return InputError(f"{self.path}, {self.unit} {line or self.line}: {cause}")
 
-    def _find_header(self, required: Sequence[str]) -> Start:
-        def missing(start: Start) -> list[str]:
-            return [name for name in required if not self._columns.positions(start.cells, name)]
+    def _find_header(self, required: Sequence[str]) -> HeaderCandidate:
+        """Return the first line that has the `required` columns, and at least two in all."""
 
-        def rank(start: Start) -> tuple[int, int]:
-            return -len(missing(start)), min(2, sum(bool(cell.strip()) for cell in start.cells))
+        def missing_columns(candidate: HeaderCandidate) -> list[str]:
+            return [name for name in required if not self._columns.positions(candidate.cells, name)]
 
-        filled = [start for start in starts(self.path) if any(map(str.strip, start.cells))]
-        if not filled:
+        def shortfall(candidate: HeaderCandidate) -> tuple[int, int]:
+            """Return how many required columns a line lacks, and how many cells."""
+            lacking_cells = max(0, _MIN_COLUMNS - _count_filled(candidate.cells))
+            return len(missing_columns(candidate)), lacking_cells
+
+        candidates = [line for line in header_candidates(self.path) if _count_filled(line.cells)]
+        if not candidates:
             raise InputError(f"{self.path}: the file is empty.")
-        best = max(filled, key=rank)
-        if rank(best) < (0, 2):
-            names = missing(best)
-            wanted = " and no column ".join(repr(self._columns.named.get(n, n)) for n in names)
-            shown = ", ".join(repr(cell.strip()[:30]) for cell in best.cells[:8])
-            raise InputError(
-                f"{self.path}: no column {wanted or 'besides the image'}. The header has: {shown}."
-                + "".join(f" Name the right one with --{name}-column." for name in names[:1])
-            )
-        for other in filled:
-            if other.sheet != best.sheet and rank(other) == rank(best):
+
+        best = min(candidates, key=shortfall)
+        if any(shortfall(best)):
+            raise self._no_header_error(best, missing_columns(best))
+        for other in candidates:
+            if other.sheet != best.sheet and not any(shortfall(other)):
                 raise InputError(
                     f"{self.path}: the sheets {best.sheet!r} and {other.sheet!r} both have such a "
                     "table. Save the one you mean on its own."
                 )
         return best
+
+    def _no_header_error(self, closest: HeaderCandidate, missing: list[str]) -> InputError:
+        cells = ", ".join(repr(cell.strip()[:30]) for cell in closest.cells[:8])
+        if not missing:
+            return InputError(f"{self.path}: no column besides the image. The header has: {cells}.")
+        headers = [repr(self._columns.named.get(name, name)) for name in missing]
+        return InputError(
+            f"{self.path}: no column {' and no column '.join(headers)}. The header has: {cells}. "
+            f"Name the right one with --{missing[0]}-column."
+        )
+
+
+def _count_filled(cells: Sequence[str]) -> int:
+    return len([cell for cell in cells if cell.strip()])

@@ -14,7 +14,8 @@ from privtune.features.dataset import Dataset
 from privtune.features.extraction.networks.classifiers import LoadedClassifier, load_classifier
 from privtune.features.extraction.weights import Weights, classifier_weights
 
-_PROBE_PIXELS = 224
+_PROBE_SIZE = 224
+"""The side, in pixels, of the blank image on which a backbone's memory is measured."""
 
 
 @dataclass(frozen=True)
@@ -23,58 +24,79 @@ class Backbone:
 
     weights: Weights
     width: int
+    """The number of features that it gives for an image."""
     parameters: int
     floats_per_pixel: float
+    """How many activations the backward pass keeps for each pixel of the input."""
 
     @classmethod
     def of(cls, dataset: Dataset, vectors: str) -> Self | None:
         """Return the network behind some vectors, if the dataset names it and has its pixels."""
-        if dataset.photos is None or (made := dataset.provenance.get(vectors)) is None:
+        made = dataset.provenance.get(vectors)
+        if made is None or dataset.photos is None:
             return None
         return cls.named(made, dataset.name, vectors)
 
     @classmethod
     def named(cls, made: Mapping[str, Any], dataset: str, vectors: str) -> Self:
-        """Return the network that a dataset's provenance names for some vectors."""
+        """Return the network that `made`, the provenance of a dataset's `vectors`, names."""
         weights = classifier_weights(made["model"], f"{dataset}: the model of its {vectors},")
         if weights.digest != made["weights"]:
             raise InputError(f"{weights.name}: not the weights that {dataset} was made with.")
 
-        module, kept = _load(weights), {}
-
-        def keep(tensor: Tensor) -> Tensor:
-            kept[tensor.data_ptr()] = tensor.numel()
-            return tensor
-
-        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-            width = module.eval()(torch.zeros(1, 3, _PROBE_PIXELS, _PROBE_PIXELS)).shape[1]
-        parameters = {parameter.data_ptr(): parameter.numel() for parameter in module.parameters()}
-        floats = sum(count for pointer, count in kept.items() if pointer not in parameters)
-        return cls(weights, width, sum(parameters.values()), floats / _PROBE_PIXELS**2)
+        module = _load(weights).eval()
+        width, activations = _probe(module)
+        parameters = sum(parameter.numel() for parameter in module.parameters())
+        return cls(weights, width, parameters, activations / _PROBE_SIZE**2)
 
     def load(self) -> nn.Module:
+        """Return a new module from pixels, `[images, 3, size, size]`, to `[images, width]`."""
         return _load(self.weights)
 
 
+def _probe(module: nn.Module) -> tuple[int, int]:
+    """Run one image. Return the output's width and the number of activations that autograd kept."""
+    # Sizes are kept by address, because autograd can save one tensor several times.
+    saved_sizes = {}
+
+    def record(tensor: Tensor) -> Tensor:
+        saved_sizes[tensor.data_ptr()] = tensor.numel()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(record, lambda tensor: tensor):
+        width = module(torch.zeros(1, 3, _PROBE_SIZE, _PROBE_SIZE)).shape[1]
+
+    for parameter in module.parameters():
+        saved_sizes.pop(parameter.data_ptr(), None)
+    return width, sum(saved_sizes.values())
+
+
 def _load(weights: Weights) -> nn.Module:
+    # The libraries look for fixed file names in one folder.
     with tempfile.TemporaryDirectory() as folder:
         for name, path in weights.files.items():
             Path(folder, name).symlink_to(path.resolve())
-        return _OnPixels(
-            load_classifier(weights.library, Path(folder), "float32", torch.device("cpu"))
-        )
+        classifier = load_classifier(weights.library, Path(folder), "float32", torch.device("cpu"))
+        return _NormalizingBackbone(classifier)
 
 
-class _OnPixels(nn.Module):
+class _NormalizingBackbone(nn.Module):
+    """Takes pixels from 0 to 255, and normalises them as the network was trained.
+
+    Stored checkpoints use the names `network` and `statistics`.
+    """
+
     statistics: Tensor
+    """`[2, 3, 1, 1]`: the mean and the standard deviation of each channel."""
 
     def __init__(self, classifier: LoadedClassifier) -> None:
         super().__init__()
-        # Contiguous, as the fused optimiser wants a parameter and its gradient laid out alike.
-        self.network = classifier.headless()
+        self.network = classifier.remove_head()
+        # The fused optimiser needs a parameter and its gradient to have the same memory layout.
         self.network.to(memory_format=torch.contiguous_format)
-        self.register_buffer("statistics", torch.tensor(classifier.statistics)[..., None, None])
+        self.register_buffer("statistics", torch.tensor(classifier.mean_and_std)[..., None, None])
 
     def forward(self, pixels: Tensor) -> Tensor:
-        features: Tensor = self.network((pixels / 255 - self.statistics[0]) / self.statistics[1])
+        mean, std = self.statistics
+        features: Tensor = self.network((pixels / 255 - mean) / std)
         return features

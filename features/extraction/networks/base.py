@@ -9,33 +9,35 @@ from PIL import Image
 from torch import Tensor
 
 from privtune.features.dataset import Floats
-from privtune.features.extraction.stages import Output
+from privtune.features.extraction.stages import OutputSchema
 
 _T = TypeVar("_T")
 
 
 class Network(Protocol):
-    output: Output
+    schema: OutputSchema
 
     def prepare(self, image: Image.Image) -> Any:
-        """Make the input for one photo. It runs beside inference, on the CPU."""
+        """Make the input for one photo. This runs on the CPU, while another batch is inferred."""
 
     def infer(self, prepared: Sequence[Any]) -> list[Floats]:
-        """Return the rows for each photo."""
+        """Return `[rows, schema.width]` for each photo."""
 
 
-def by_shape(
+def run_by_shape(
     tensors: Sequence[Tensor], run: Callable[[Tensor, list[int]], Sequence[_T]]
 ) -> list[_T]:
     """Call `run` on batches of one shape, with their positions, and return the results in order.
 
-    Padding to a common shape would make a photo's result depend on its batch.
+    Each tensor is `[1, 3, height, width]`. Padding them to a common shape would make a photo's
+    result depend on its batch.
     """
-    groups = defaultdict(list)
+    positions_by_shape = defaultdict(list)
     for position, tensor in enumerate(tensors):
-        groups[tensor.shape].append(position)
+        positions_by_shape[tensor.shape].append(position)
+
     results: dict[int, _T] = {}
-    for positions in groups.values():
+    for positions in positions_by_shape.values():
         batch = torch.cat([tensors[position] for position in positions])
         results.update(zip(positions, run(batch, positions), strict=True))
     return [results[position] for position in range(len(tensors))]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,13 +11,19 @@ from PIL import Image
 from torch import Tensor
 
 from privtune.features.dataset import Floats, distinct_names
-from privtune.features.extraction.networks.base import by_shape
-from privtune.features.extraction.networks.precision import computing_in, convert
-from privtune.features.extraction.stages import Output
+from privtune.features.extraction.networks.base import run_by_shape
+from privtune.features.extraction.networks.precision import autocast, quantize_if_int8
+from privtune.features.extraction.stages import OutputSchema
 
-_ROW = 6
-_Prepared = tuple[Tensor, tuple[int, int]]
-"""The input, and the photo's height and width."""
+_ROW_WIDTH = 6
+"""A detection's row holds its entity, its confidence and the four numbers of its box."""
+
+
+class _DetectorInput(NamedTuple):
+    pixels: Tensor
+    """`[1, 3, height, width]`, resized for the network."""
+    photo_shape: tuple[int, int]
+    """The height and width of the photo, in which the boxes are given."""
 
 
 class UltralyticsDetector:
@@ -32,6 +38,9 @@ class UltralyticsDetector:
         model = YOLO(folder / "model.pt")
         if model.task not in ("detect", "segment", "pose"):
             raise ValueError(f"its task is {model.task}, which gives no upright boxes")
+
+        # The first prediction builds the predictor. It also sets a thread count of its own,
+        # whatever Ray allotted, so ours is restored after it.
         threads = torch.get_num_threads()
         model.predict(
             np.zeros((32, 32, 3), np.uint8),
@@ -42,90 +51,114 @@ class UltralyticsDetector:
             device=device,
             verbose=False,
         )
-        torch.set_num_threads(threads)  # it sets its own, whatever Ray allotted
-        self._predictor, self._device, self._precision = (
-            model.predictor,
-            device,
-            settings["precision"],
-        )
-        convert(self._predictor.model.backend.model, self._precision, device)
-        self.output = Output(
-            _ROW, distinct_names([model.names[i] for i in range(len(model.names))])
-        )
+        torch.set_num_threads(threads)
 
-    def prepare(self, image: Image.Image) -> _Prepared:
+        self._predictor = model.predictor
+        self._device = device
+        self._precision = settings["precision"]
+        quantize_if_int8(self._predictor.model.backend.model, self._precision, device)
+        names = [model.names[index] for index in range(len(model.names))]
+        self.schema = OutputSchema(_ROW_WIDTH, distinct_names(names))
+
+    def prepare(self, image: Image.Image) -> _DetectorInput:
+        # Ultralytics takes arrays with their channels in the order blue, green, red.
         bgr = np.frombuffer(image.tobytes("raw", "BGR"), np.uint8).reshape(image.height, -1, 3)
-        return self._predictor.preprocess([bgr]), (image.height, image.width)
+        return _DetectorInput(self._predictor.preprocess([bgr]), (image.height, image.width))
 
-    def infer(self, prepared: Sequence[_Prepared]) -> list[Floats]:
+    def infer(self, prepared: Sequence[_DetectorInput]) -> list[Floats]:
         def detect(batch: Tensor, positions: list[int]) -> list[Floats]:
-            with computing_in(self._precision, self._device):
+            with autocast(self._precision, self._device):
                 raw = _as_float32(self._predictor.inference(batch))
-            # Only the photos' shapes are read from here on.
-            shapes = [np.broadcast_to(np.uint8(0), (*prepared[at][1], 3)) for at in positions]
-            self._predictor.batch = ([""] * len(batch),)
-            found = (result.boxes for result in self._predictor.postprocess(raw, batch, shapes))
-            return [_rows(boxes.cls, boxes.conf, boxes.xyxy) for boxes in found]
 
-        return by_shape([tensor for tensor, _ in prepared], detect)
+            # Postprocessing asks for the photos and their paths, but reads only their shapes. So
+            # it gets arrays that take no memory, and empty paths.
+            shapes = [prepared[position].photo_shape for position in positions]
+            blank_photos = [np.broadcast_to(np.uint8(0), (*shape, 3)) for shape in shapes]
+            self._predictor.batch = ([""] * len(batch),)
+            results = self._predictor.postprocess(raw, batch, blank_photos)
+            boxes_by_photo = [result.boxes for result in results]
+            return [_to_rows(boxes.cls, boxes.conf, boxes.xyxy) for boxes in boxes_by_photo]
+
+        return run_by_shape([photo.pixels for photo in prepared], detect)
 
 
 class HuggingFaceDetector:
+    """An object detector of the Transformers library, such as DETR."""
+
     def __init__(self, folder: Path, settings: Mapping[str, Any], device: torch.device) -> None:
         from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
-        self._settings, self._device = settings, device
+        self._settings = settings
+        self._device = device
         self._processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
         self._model, loading = AutoModelForObjectDetection.from_pretrained(
             folder, use_safetensors=True, trust_remote_code=False, output_loading_info=True
         )
-        if missing := sorted(loading["missing_keys"]):
-            raise ValueError(f"it has no weights for {missing[0]}")
-        convert(self._model.to(device).eval(), settings["precision"], device)
+        # Transformers would fill a missing layer with random weights.
+        if loading["missing_keys"]:
+            raise ValueError(f"it has no weights for {min(loading['missing_keys'])}")
+        quantize_if_int8(self._model.to(device).eval(), settings["precision"], device)
+        self._size = _processor_size(dict(self._processor.size), settings["size"])
 
-        size, side = dict(self._processor.size), settings["size"]
-        self._size = (
-            {"shortest_edge": side, "longest_edge": max(side, size.get("longest_edge") or 4 * side)}
-            if size.get("shortest_edge")
-            else {"height": side, "width": side}
-        )
-        # COCO's label ids have gaps, which these models call N/A.
-        labels = {i: n for i, n in sorted(self._model.config.id2label.items()) if n != "N/A"}
-        self._entities = torch.full((max(self._model.config.id2label) + 1,), -1, device=device)
-        self._entities[list(labels)] = torch.arange(len(labels), device=device)
-        self.output = Output(_ROW, distinct_names(list(labels.values())))
+        # COCO's label ids have gaps, which these models call N/A. Those ids get the entity -1.
+        all_labels = self._model.config.id2label
+        labels = {id_: name for id_, name in sorted(all_labels.items()) if name != "N/A"}
+        self._entity_by_label = torch.full((max(all_labels) + 1,), -1, device=device)
+        self._entity_by_label[list(labels)] = torch.arange(len(labels), device=device)
+        self.schema = OutputSchema(_ROW_WIDTH, distinct_names(list(labels.values())))
 
-    def prepare(self, image: Image.Image) -> _Prepared:
+    def prepare(self, image: Image.Image) -> _DetectorInput:
         inputs = self._processor(images=image, size=self._size, return_tensors="pt")
-        return inputs["pixel_values"], (image.height, image.width)
+        return _DetectorInput(inputs["pixel_values"], (image.height, image.width))
 
-    def infer(self, prepared: Sequence[_Prepared]) -> list[Floats]:
+    def infer(self, prepared: Sequence[_DetectorInput]) -> list[Floats]:
         def detect(batch: Tensor, positions: list[int]) -> list[Floats]:
-            with computing_in(self._settings["precision"], self._device):
+            with autocast(self._settings["precision"], self._device):
                 raw = self._model(pixel_values=batch.to(self._device))
-            raw.logits, raw.pred_boxes = raw.logits.float(), raw.pred_boxes.float()
-            found = self._processor.post_process_object_detection(
-                raw, self._settings["confidence"], [prepared[at][1] for at in positions]
+            raw.logits = raw.logits.float()
+            raw.pred_boxes = raw.pred_boxes.float()
+
+            shapes = [prepared[position].photo_shape for position in positions]
+            results = self._processor.post_process_object_detection(
+                raw, self._settings["confidence"], shapes
             )
-            return [self._best(**objects) for objects in found]
+            return [self._most_confident(**result) for result in results]
 
-        return by_shape([tensor for tensor, _ in prepared], detect)
+        return run_by_shape([photo.pixels for photo in prepared], detect)
 
-    def _best(self, labels: Tensor, scores: Tensor, boxes: Tensor) -> Floats:
-        entities = self._entities[labels]
-        order = scores.argsort(descending=True, stable=True)
-        kept = order[entities[order] >= 0][: self._settings["max_objects"]]
-        return _rows(entities[kept], scores[kept], boxes[kept])
+    def _most_confident(self, labels: Tensor, scores: Tensor, boxes: Tensor) -> Floats:
+        """Return the rows of at most `max_objects` detections, without those of the class N/A."""
+        entities = self._entity_by_label[labels]
+        by_confidence = scores.argsort(descending=True, stable=True)
+        named = by_confidence[entities[by_confidence] >= 0]
+        kept = named[: self._settings["max_objects"]]
+        return _to_rows(entities[kept], scores[kept], boxes[kept])
 
 
-def _rows(entities: Tensor, confidences: Tensor, corners: Tensor) -> Floats:
-    """Return rows in the order of `Detections`, which the regions' features then share."""
-    sides = corners[:, 2:] - corners[:, :2]
-    rows = torch.column_stack([entities.float(), confidences, corners[:, :2], sides]).cpu().numpy()
-    return rows[np.lexsort((-rows[:, 1], rows[:, 0]))]
+def _processor_size(default: Mapping[str, Any], side: int) -> dict[str, int]:
+    """Return an image processor's `size` for `side` pixels, in the same form as its `default`."""
+    if not default.get("shortest_edge"):
+        return {"height": side, "width": side}
+    longest_edge = default.get("longest_edge") or 4 * side
+    return {"shortest_edge": side, "longest_edge": max(side, longest_edge)}
+
+
+def _to_rows(entities: Tensor, confidences: Tensor, corners: Tensor) -> Floats:
+    """Return `[objects, 6]` from `corners` of left, top, right and bottom.
+
+    The rows are sorted as `Detections` sorts them. The features of the regions follow this order,
+    so they line up with the dataset's detections.
+    """
+    top_left = corners[:, :2]
+    width_and_height = corners[:, 2:] - top_left
+    columns = [entities.float(), confidences, top_left, width_and_height]
+    rows = torch.column_stack(columns).cpu().numpy()
+    by_entity_then_confidence = np.lexsort((-rows[:, 1], rows[:, 0]))
+    return rows[by_entity_then_confidence]
 
 
 def _as_float32(raw: Any) -> Any:
+    """Convert every tensor in nested lists and tuples."""
     if isinstance(raw, list | tuple):
         return type(raw)(map(_as_float32, raw))
     return raw.float() if isinstance(raw, Tensor) else raw

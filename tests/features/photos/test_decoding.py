@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from privtune.features.extraction.decoding import UnreadableError, decode
+from privtune.features.photos.decoding import UnreadableError, decode
 
 from support import picture
 

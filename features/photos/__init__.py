@@ -1,0 +1,1 @@
+"""Photo files: finding them, matching their names to labels, and decoding them."""
