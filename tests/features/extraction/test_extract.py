@@ -28,8 +28,8 @@ CPUS = 2
 NAMES = [f"{kind}/{number}.jpg" for kind in ("private", "public") for number in range(4)]
 
 
-def prepared(image, size):
-    normalize = transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+def prepared(image, size, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)):
+    normalize = transforms.Normalize(mean, std)
     return normalize(transforms.ToTensor()(transforms.Resize((size, size))(image)))[None]
 
 
@@ -49,6 +49,7 @@ def assert_same_objects(ours, entities, confidences, corners):
 
 @pytest.fixture(scope="module")
 def first(ray_cluster, seeded_models, tmp_path_factory):
+    """The folder and the result of one extraction, in batches on two workers."""
     folder = tmp_path_factory.mktemp("first")
     photos = write_photos(folder / "photos", NAMES)
     (photos / "public/empty.jpg").touch()
@@ -63,6 +64,28 @@ def again(first, seeded_models):
     shutil.copytree(first[0], ".", dirs_exist_ok=True)
     return lambda **options: extract(
         "photos", out="out", **{"workers": 1} | seeded_models | options
+    )
+
+
+@pytest.fixture(scope="module")
+def extended(first, seeded_models, tmp_path_factory):
+    """A second extraction in a copy of the first, with changed photos and every extra.
+
+    A worker takes seconds to start, so this one call serves both the cache's and the extras' tests.
+    """
+    folder = tmp_path_factory.mktemp("extended")
+    shutil.copytree(first[0], folder, dirs_exist_ok=True)
+    photos = write_photos(folder / "photos", ["public/new.png", "public/0.jpg"], first_seed=100)
+    (photos / "public/1.jpg").rename(photos / "public/moved.jpg")
+    model = f"timm:{seeded.timm_folder(folder / 'resnet', 'test_resnet')}"
+    return folder, extract(
+        photos,
+        out=folder / "out",
+        workers=1,
+        extras=["imagenet,image", "Regions", "pixels"],
+        image_model=model,
+        region_model=model,
+        **seeded_models,
     )
 
 
@@ -100,49 +123,60 @@ def test_bad_files_are_listed_and_never_stored(first):
     assert extraction.computed == {"objects": 8, "scenes": 8}
 
 
-def test_only_new_photos_and_changed_stages_are_computed(first, again):
+def test_unchanged_photos_are_not_computed_again(first, again):
     moments = []
     unchanged = again(on_progress=moments.append)
     assert (unchanged.dataset.fingerprint, moments) == (first[1].dataset.fingerprint, [])
     assert unchanged.skipped == first[1].skipped
 
-    write_photos("photos", ["public/new.png", "public/0.jpg"], first_seed=100)
-    Path("photos/public/1.jpg").rename("photos/public/moved.jpg")
-    grown = again()
-    assert (grown.computed, len(grown.dataset.images)) == ({"objects": 2, "scenes": 2}, 9)
-    assert again(scene_size=96).computed == {"objects": 0, "scenes": 9}
+
+def test_only_new_photos_and_added_stages_are_computed(extended):
+    _, extraction = extended
+    assert len(extraction.dataset.images) == 9
+    assert extraction.computed == {
+        "objects": 2,
+        "scenes": 2,
+        "imagenet": 9,
+        "image": 9,
+        "regions": 9,
+    }
+
+
+def test_a_changed_setting_redoes_only_its_stage(again):
+    assert again(scene_size=96).computed == {"objects": 0, "scenes": 8}
     assert again(scene_model="none").dataset.vectors == {}
     assert not Path("out/scenes.parquet").exists()
 
 
-def test_extras_for_the_later_models(first, again, tmp_path):
-    folder = seeded.timm_folder(tmp_path / "resnet", "resnet10t")
-    models = dict.fromkeys(("image_model", "region_model"), f"timm:{folder}")
-    extraction = again(extras=["imagenet,image", "Regions", "pixels"], **models)
-    assert extraction.computed == {
-        "objects": 0,
-        "scenes": 0,
-        "imagenet": 8,
-        "image": 8,
-        "regions": 8,
-    }
+@pytest.mark.parametrize("name", ["public/moved.jpg", "public/new.png"], ids=["cached", "new"])
+def test_the_extras_are_those_of_the_library(extended, name):
+    """The boxes of the regions come from the cache for one photo, and are new for the other."""
+    folder, _ = extended
+    dataset = open_dataset(folder / "out")
+    model = timm.create_model(f"local-dir:{folder / 'resnet'}", pretrained=True).eval()
+    found = dataset.detections
+    vectors = {kind: matrix.array() for kind, matrix in dataset.vectors.items()}
+    assert vectors["regions"].shape == (len(found.image), model.num_features)
 
-    dataset, model = open_dataset("out"), timm.create_model(f"local-dir:{folder}", pretrained=True)
-    found, vectors = dataset.detections, {k: v.array() for k, v in dataset.vectors.items()}
-    assert vectors["regions"].shape == (len(found.image), 512)
-    position = found.image[-1]
+    position = dataset.images.index(name)
+    detection = np.flatnonzero(found.image == position)[-1]
     image = Image.open(Path(dataset.photos.root, dataset.photos.files[position]))
-    left, top, width, height = found.box[-1]
+    left, top, width, height = found.box[detection]
     region = image.crop((*np.floor([left, top]), *np.ceil([left + width, top + height])))
+
+    statistics = model.pretrained_cfg["mean"], model.pretrained_cfg["std"]
     with torch.no_grad():
-        logits = model.eval()(prepared(image, 224))[0]
+        logits = model(prepared(image, 224, *statistics))[0]
         model.reset_classifier(0)
-        whole, part = model(prepared(image, 448))[0], model(prepared(region, 224))[0]
+        whole = model(prepared(image, 448, *statistics))[0]
+        part = model(prepared(region, 224, *statistics))[0]
     np.testing.assert_allclose(vectors["imagenet"][position], logits, atol=1e-4)
     np.testing.assert_allclose(vectors["image"][position], whole, atol=1e-4)
-    np.testing.assert_allclose(vectors["regions"][-1], part, atol=1e-4)
+    np.testing.assert_allclose(vectors["regions"][detection], part, atol=1e-4)
+    assert not np.allclose(part, whole, atol=1e-3)
 
 
+@pytest.mark.system
 def test_a_lost_actor_or_a_stop_costs_only_the_photos_under_way(first, seeded_models):
     def kill_then_stop(progress):
         if progress.photos_done == 1:
@@ -163,6 +197,7 @@ def test_a_lost_actor_or_a_stop_costs_only_the_photos_under_way(first, seeded_mo
         assert_same_objects(objects_of(rest.dataset, position), *theirs.T[:2], theirs[:, 2:])
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("precision", ["int8", "bfloat16"])
 def test_reduced_precision_stays_close(first, again, precision):
     if precision == "int8" and torch.cuda.is_available():
@@ -192,6 +227,7 @@ class Hostile:
         return os.mkdir, (self.path,)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("option", ["detector", "scene_model"])
 def test_a_checkpoint_is_never_run_as_a_pickle(again, option, tmp_path):
     torch.save({"model": Hostile(str(tmp_path / "ran"))}, "bad.pt")
@@ -208,14 +244,13 @@ def test_another_dataset_is_never_replaced(first, seeded_models):
     assert snapshot("out") == before
 
 
+@pytest.mark.system
 def test_real_weights_find_the_people_in_cocos_photos():
     from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
     folder, detr = real_data("coco-photos"), "facebook/detr-resnet-50"
-    every_third = pd.read_csv(folder / "labels.csv", dtype=str).sort_values("label", kind="stable")[
-        ::3
-    ]
-    every_third.to_csv("labels.csv")
+    labels = pd.read_csv(folder / "labels.csv", dtype=str).sort_values("label", kind="stable")
+    labels[::3].to_csv("labels.csv")
     dataset = extract(
         folder / "photos",
         labels="labels.csv",

@@ -22,12 +22,13 @@ def test_weights_are_downloaded_once(monkeypatch):
 
 def test_missing_weights_are_named_before_any_work(monkeypatch):
     write_photos("photos", ["a.jpg"])
-    with serving(".") as (address, _):
+    with serving(".") as (address, requests):
         monkeypatch.setattr(weights, "_PLACES_URL", address)
         message = rf"(?s){address}/resnet50_places365.pth.tar.*--scene-model PATH"
         with pytest.raises(PrivtuneError, match=message):
             extract("photos", detector="none", out="out")
     assert not Path("out").exists()
+    assert len(requests) == 1, "a 404 is not tried again"
 
 
 @pytest.mark.parametrize("name", ["yolov8n.yaml", "absent.pt", "hf:no name"])
