@@ -15,18 +15,19 @@ from privtune.cli.app import app
 from support import ROOT, small_dataset, write_photos
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.md"
 ELSEWHERE = ("ui", "submit", "jobs", "data fetch")
 """These need a server, and have tests of their own. Here their arguments are only parsed."""
 
 
-def blocks(language):
+def blocks(language, pages=PAGES):
     pattern = re.compile(f"^```{language}\n(.*?)^```", re.DOTALL | re.MULTILINE)
-    return [block for page in PAGES for block in pattern.findall(page.read_text())]
+    return [block for page in pages for block in pattern.findall(page.read_text())]
 
 
-def commands():
+def commands(pages):
     """Yield the arguments of each, with the optional ones in brackets left out."""
-    for line in "".join(blocks("sh")).splitlines():
+    for line in "".join(blocks("sh", pages)).splitlines():
         if line.startswith("privtune "):
             yield shlex.split(re.sub(r" \[--.*?\]| > .*", "", line), comments=True)[1:]
 
@@ -38,7 +39,7 @@ def parse(words):
     return command.make_context("privtune", words).params
 
 
-def write_users_files():
+def write_users_files(classes=("public", "private")):
     names = [f"{number}.jpg" for number in range(24)]
     write_photos("photos", names)
     for folder in ("new-photos", "holiday-photos"):
@@ -46,7 +47,7 @@ def write_users_files():
     tables = {
         "labels": [
             "image,label",
-            *(f"{n},{['public', 'private'][at % 2]}" for at, n in enumerate(names)),
+            *(f"{n},{classes[at % 2]}" for at, n in enumerate(names)),
         ],
         "entities": ["image,entity", "0.jpg,bed"],
         "scenes": ["image,beach", *(f"{name},1" for name in names)],
@@ -61,36 +62,58 @@ def write_users_files():
     Path("spec.yaml").write_text(next(b for b in blocks("yaml") if "name: regularised" in b))
 
 
-@pytest.mark.usefixtures("ray_cluster", "no_tracking")
-def test_the_commands_run_in_their_order(seeded_models, monkeypatch):
+def run_shortened(words, seeded_models):
+    """Run a command with small seeded networks, two epochs and one seed."""
+    if words[0] == "extract":
+        detector = [f"--detector={seeded_models['detector']}", "--detector-size=128"]
+        words = [*words, *detector, "--scene-model=none"]
+    elif words[0] in ("run", "reproduce"):
+        words = [*words, "--set=max_epochs=2", "--seeds=1"]
+    done = CliRunner().invoke(app, words)
+    assert done.exit_code == 0, (words, done.exception, done.output)
+
+
+def test_every_command_has_arguments_that_exist(monkeypatch):
     monkeypatch.setenv("RAY_API_SERVER_ADDRESS", "http://127.0.0.1:9")
-    write_users_files()
-    short = ["--set=max_epochs=2", "--seeds=1"]
-    added = {
-        "extract": [
-            f"--detector={seeded_models['detector']}",
-            "--detector-size=128",
-            "--scene-model=none",
-        ],
-        "run": short,
-        "reproduce": short,
-    }
-    for number, words in enumerate(dict.fromkeys(map(tuple, commands()))):
-        words = list(words)
+    all_commands = list(commands(PAGES))
+    assert len(all_commands) > 20
+    for words in all_commands:
         options = parse(words.copy())
+        if words[0] == "submit":
+            parse(list(options["words"]))
+
+
+@pytest.mark.system
+@pytest.mark.usefixtures("ray_cluster", "no_tracking")
+def test_the_commands_run_in_their_order(seeded_models):
+    write_users_files()
+    reference_pages = [page for page in PAGES if page != TUTORIAL]
+    for number, words in enumerate(dict.fromkeys(map(tuple, commands(reference_pages)))):
+        words = list(words)
         if " ".join(words).startswith(ELSEWHERE):
-            if words[0] == "submit":
-                parse(list(options["words"]))
             continue
+        options = parse(words.copy())
         if options.get("recipe") == "auto":
             words += ["--trials=2"]
         elif options.get("data") and words[0] in ("run", "reproduce"):
             words += [f"--out=runs/{number}"]
-        done = CliRunner().invoke(app, words + added.get(words[0], []))
-        assert done.exit_code == 0, (words, done.exception, done.output)
+        run_shortened(words, seeded_models)
     assert Path("predictions.csv").read_text().startswith("image,label,probability")
 
 
+@pytest.mark.system
+@pytest.mark.usefixtures("ray_cluster", "no_tracking")
+def test_the_tutorial_runs_from_photos_to_an_explanation(seeded_models):
+    write_users_files(classes=("no people", "people"))
+    Path("first.yaml").write_text(blocks("yaml", [TUTORIAL])[0])
+    for words in commands([TUTORIAL]):
+        run_shortened(words, seeded_models)
+    assert len(Path("runs/raced/summary.csv").read_text().splitlines()) == 1 + 18
+    assert "people" in Path("predictions.csv").read_text()
+    assert Path("runs/raced/explanation/overall.png").is_file()
+
+
+@pytest.mark.system
 @pytest.mark.usefixtures("ray_cluster", "no_tracking")
 def test_the_specs_and_the_python_example_run(capsys):
     for number, text in enumerate(blocks("yaml")):

@@ -26,6 +26,7 @@ CPUS = 2
 SPACE = {"depth": [1, 2], "max_epochs": 5}
 
 
+@pytest.mark.system
 def test_a_pack_whose_worker_is_killed_goes_on_from_its_checkpoint(monkeypatch):
     monkeypatch.setenv("PRIVTUNE_CHECKPOINT_SECONDS", "0")
     space = {"depth": [3, 4], "width": 256, "batch_size": 2, "max_epochs": 45}
@@ -102,6 +103,7 @@ def test_files_that_are_cut_short_are_made_again():
     assert len(search.predict("out", DATA)) == len(DATA.images)
 
 
+@pytest.mark.system
 def test_a_full_disk_stops_the_search_and_loses_nothing(tmp_path):
     # A process of its own holds the small disk, so that nothing stays mounted.
     (tmp_path / "disk").mkdir()
