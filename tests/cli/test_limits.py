@@ -16,7 +16,7 @@ import pytest
 from PIL import Image
 
 from privtune.features import import_tables
-from privtune.features.extraction.decoding import decode
+from privtune.features.photos.decoding import decode
 from privtune.features.importing.archives import Archives
 from privtune.search import run
 
