@@ -14,8 +14,6 @@ from privtune.models.networks.gip import NODE_TYPES, DeepGraph
 from privtune.models.networks.grm import Design
 from privtune.models.registry import register
 
-__all__ = ["GIP", "DeepGraph"]
-
 _PAPERS_WIDTH = 4096
 
 

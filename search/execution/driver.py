@@ -12,7 +12,7 @@ from privtune.search.execution.resources import Request, place_packs
 from privtune.search.execution.shared_data import SharedData
 from privtune.search.planning.plan import Plan, Round
 from privtune.search.planning.time_budget import TimeBudget
-from privtune.search.spec.loading import Spec
+from privtune.search.spec.definition import Spec
 from privtune.search.store.folder import SearchFolder
 from privtune.search.store.records import Record
 from privtune.search.store.runs import RunStore

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from privtune.models.config import DirectConfig, Run
-from privtune.models.training.protocol import Schedule
+from privtune.models.training.protocol import make_schedule
 
 _USUAL_EXTRA_EPOCHS = 25
 """By how many epochs a run outlasts one that never improves, until finished runs tell better."""
@@ -78,5 +78,5 @@ def _expected_epochs(run: Run) -> int:
     config = run.config
     if isinstance(config, DirectConfig):
         return 1
-    without_improving = Schedule(config.lr, config.max_epochs).epochs_left()
+    without_improving = make_schedule(config).epochs_left()
     return min(config.max_epochs, without_improving + _USUAL_EXTRA_EPOCHS)

@@ -12,7 +12,7 @@ from privtune.core.errors import InputError
 from privtune.features import Dataset
 from privtune.features.extraction.networks.backbones import Backbone
 from privtune.models.inputs.examples import TEST, Examples
-from privtune.search.spec.loading import Spec
+from privtune.search.spec.definition import Spec
 
 _FITS_ANY_GPU = 1e9
 """Asking torch about the GPU takes a while, which a model with fewer bytes than this is spared."""

@@ -9,7 +9,7 @@ from privtune.search.execution.forecast import Forecast
 from privtune.search.execution.messages import PackReport
 from privtune.search.planning.plan import Plan, Round
 from privtune.search.planning.time_budget import TimeBudget
-from privtune.search.spec.loading import Spec
+from privtune.search.spec.definition import Spec
 from privtune.search.store.runs import RunStore
 
 

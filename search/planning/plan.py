@@ -12,7 +12,7 @@ from privtune.models.inputs.examples import Examples
 from privtune.search.planning import racing
 from privtune.search.planning.study import Proposal, Study
 from privtune.search.planning.time_budget import TimeBudget
-from privtune.search.spec.loading import MAX_RUNS, Spec
+from privtune.search.spec.definition import MAX_RUNS, Spec
 from privtune.search.spec.objectives import PARAMETERS
 from privtune.search.spec.space import MAX_CONFIGURATIONS, config_id
 from privtune.search.stats.pareto import on_front

@@ -17,7 +17,7 @@ from privtune.core.files import replacing
 from privtune.models.config import Config
 from privtune.models.inputs.examples import Examples
 from privtune.search.planning.optuna_space import OptunaSpace
-from privtune.search.spec.loading import Spec
+from privtune.search.spec.definition import Spec
 from privtune.search.spec.objectives import PARAMETERS
 from privtune.search.spec.space import config_id
 from privtune.search.store.scores import Scores

@@ -15,8 +15,6 @@ from privtune.search.spec.paper import table_names
 from privtune.search.spec.space import MAX_CONFIGURATIONS
 from privtune.search.spec.space_parsing import parse_space
 
-__all__ = ["MAX_RUNS", "Spec", "load_spec", "parse_overrides"]
-
 FIRST_SEED = 789
 MAX_BYTES = 1 * MIB
 

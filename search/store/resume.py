@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from privtune.core.errors import InputError
 from privtune.core.files import is_vacant
 from privtune.features import Dataset, dataset_stats
-from privtune.search.spec.loading import Spec, load_spec
+from privtune.search.spec.definition import Spec
+from privtune.search.spec.loading import load_spec
 from privtune.search.spec.space import Space
 from privtune.search.store.folder import Manifest, SearchFolder
 

@@ -6,7 +6,7 @@ from typing import Any
 from privtune.models.config import Run
 from privtune.models.training.checkpoint import is_whole
 from privtune.models.training.results import Result
-from privtune.search.spec.loading import Spec
+from privtune.search.spec.definition import Spec
 from privtune.search.spec.space import config_id
 from privtune.search.store.checkpoints import CheckpointStore, id_of
 from privtune.search.store.folder import SearchFolder

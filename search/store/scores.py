@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from privtune.search.spec.loading import Spec
+from privtune.search.spec.definition import Spec
 from privtune.search.spec.objectives import PARAMETERS
 from privtune.search.store.means import ConfigurationResults
 from privtune.search.store.records import Record, Status

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from privtune.core.errors import InputError
-from privtune.models.families.gip import DeepGraph
 from privtune.models.inputs.examples import Examples, Indices
 from privtune.models.inputs.nodes import PRIVACY_NODES, NodeEncoder
+from privtune.models.networks.gip import DeepGraph
 from privtune.models.training.module_pack import arguments
 from privtune.search.winner.model import Model
 

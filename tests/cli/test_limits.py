@@ -16,8 +16,8 @@ import pytest
 from PIL import Image
 
 from privtune.features import import_tables
-from privtune.features.photos.decoding import decode
 from privtune.features.importing.archives import Archives
+from privtune.features.photos.decoding import decode
 from privtune.search import run
 
 # Writing and reading inputs of more than a gigabyte is slow by nature.
