@@ -47,7 +47,9 @@ class ConfigurationResults:
         """Return the mean of each named metric, or NaN if no run has finished."""
         if not self.finished:
             return np.full(len(names), np.nan)
-        return np.asarray(self._table(names).mean(axis=0))
+        # `np.mean` adds in another order. Its last bit would swap tied rows of stored summaries.
+        totals = np.add.reduceat(self._table(names), [0])[0]
+        return np.asarray(totals / self.finished)
 
     def std(self, names: Sequence[str]) -> NDArray[np.float64]:
         """Return the sample deviation of each named metric, or NaN with fewer than two runs."""
