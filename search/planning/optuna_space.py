@@ -59,7 +59,7 @@ class OptunaSpace:
         block = self._blocks[number]
         model = self._suggest(trial, self._parameter(number, "model"), block["model"])
         values = {"model": model}
-        for key, choices in self._space.own(block, model).items():
+        for key, choices in self._space.choices_for(block, model).items():
             values[key] = self._suggest(trial, self._parameter(number, key), choices)
 
         try:
@@ -75,7 +75,7 @@ class OptunaSpace:
         bounds: Any = self.distributions[name]
         suggest: Any = trial.suggest_int if isinstance(choices.low, int) else trial.suggest_float
         drawn = suggest(name, bounds.low, bounds.high, log=bounds.log, step=bounds.step)
-        return choices.tidy(drawn)
+        return choices.rounded(drawn)
 
     def _sampled_choices(self) -> dict[str, list[Any] | Range]:
         choices: dict[str, list[Any] | Range] = {_BLOCK: list(self._blocks)}
@@ -131,7 +131,7 @@ def _unusable_choices(
     """Return why each (key, value) is in no trainable configuration, and whether there is one."""
     usable: set[tuple[str, Any]] = set()
     reasons: dict[tuple[str, Any], str] = {}
-    for config in space.points(block):
+    for config in space.configs_of(block):
         reason = config.features().lacking(examples)
         if reason:
             reasons |= dict.fromkeys(config.values().items(), reason)

@@ -24,7 +24,7 @@ class Range:
         """Yield the two ends, which stand for the range where a space is listed."""
         return iter((self.low, self.high))
 
-    def tidy(self, drawn: float) -> float:
+    def rounded(self, drawn: float) -> float:
         """Round a drawn number to what a person would write, and could type again."""
         if isinstance(self.low, int):
             return int(drawn)

@@ -44,7 +44,7 @@ class Space:
         A sampled space is too large to list. It gives a fixed sample, with each range at one of
         its ends, which is enough to show what features it needs and which keys vary.
         """
-        configs = (config for block in self.blocks for config in self.points(block))
+        configs = (config for block in self.blocks for config in self.configs_of(block))
         return {config_id(config): config for config in configs}
 
     @property
@@ -58,15 +58,15 @@ class Space:
         family = self.families[values["model"]]
         return family.of(**{key: value for key, value in values.items() if key != "model"})
 
-    def own(self, block: Block, model: str) -> Block:
+    def choices_for(self, block: Block, model: str) -> Block:
         """Return a block's choices for those keys that one of its models has."""
         model_keys = keys_of(self.families[model])
         return {key: choices for key, choices in block.items() if key in model_keys}
 
-    def points(self, block: Block) -> Iterator[Config]:
+    def configs_of(self, block: Block) -> Iterator[Config]:
         """Yield the configurations that a block adds to `configs`."""
         for model in map(str, block["model"]):
-            model_block = self.own(block, model)
+            model_block = self.choices_for(block, model)
             choice_lists = [list(choices) for choices in model_block.values()]
             for combination in self._combinations(choice_lists):
                 values = dict(zip(model_block, combination, strict=True))
