@@ -37,6 +37,9 @@ Gpus = Annotated[
 Register = Annotated[
     str | None, typer.Option(metavar="NAME", help="Put the best model in MLflow's registry.")
 ]
+RetryFailed = Annotated[
+    bool, typer.Option("--retry-failed", help="Train again the runs that failed before.")
+]
 
 
 def run(
@@ -53,6 +56,7 @@ def run(
     cpus_per_pack: Cpus = 1,
     gpus_per_pack: Gpus = None,
     register: Register = None,
+    retry_failed: RetryFailed = False,
 ) -> None:
     """Run a search from a spec, or resume it."""
     # At this point the local variables are exactly the arguments.
@@ -75,6 +79,7 @@ def reproduce(
     cpus_per_pack: Cpus = 1,
     gpus_per_pack: Gpus = None,
     register: Register = None,
+    retry_failed: RetryFailed = False,
     print_: Annotated[
         bool, typer.Option("--print", help="Print the spec, to edit and run.")
     ] = False,
@@ -102,12 +107,15 @@ def _run_search(spec: Path, settings: list[str] | None, **options: Any) -> None:
     from privtune import search
     from privtune.cli.live import live_progress
     from privtune.cli.search_output import print_search, search_status
+    from privtune.core.errors import PrivtuneError
     from privtune.search.spec.loading import parse_overrides
 
     overrides = parse_overrides(settings or [])
     with live_progress(search_status, "runs") as show:
         result = search.run(spec, overrides=overrides, on_progress=show, **options)
     print_search(result)
+    if not (result.runs["status"] == "finished").any():
+        raise PrivtuneError("No run finished, so the search has no model.")
 
 
 def report(

@@ -45,10 +45,11 @@ def _print_ranking(result: SearchResult) -> None:
     counts = result.runs["status"].value_counts()
     statuses = ", ".join(f"{count} {status}" for status, count in counts.items()) or "none yet"
     synthetic = " on synthetic data" if result.synthetic else ""
-    print_stdout(
-        f"{len(result.runs)} runs{synthetic}: {statuses} ({result.trained} trained now). "
-        "The best on validation, in % ± deviation over seeds:"
-    )
+    headline = f"{len(result.runs)} runs{synthetic}: {statuses} ({result.trained} trained now)."
+    if "finished" not in counts:
+        print_stdout(headline)
+        return
+    print_stdout(f"{headline} The best on validation, in % ± deviation over seeds:")
 
     metrics = shown_metrics(result.objective)[:_TOP_METRICS]
     ranking = table("configuration", "n", *(metric.replace("_", " ") for metric in metrics))
@@ -80,10 +81,16 @@ def _print_findings(result: SearchResult) -> None:
 
 
 def _print_errors(result: SearchResult) -> None:
-    # A run without an error gets a missing value here, which `value_counts` leaves out.
-    errors = result.runs["status"] + ": " + result.runs["error"]
-    for error, count in errors.value_counts().head(_TOP_ERRORS).items():
-        print_stdout(f"{count} {error}.")
+    # A run without an error has a missing value, which `value_counts` leaves out.
+    errors = result.runs[["status", "error"]].value_counts().head(_TOP_ERRORS)
+    for (status, error), count in zip(errors.index, errors, strict=True):
+        print_stdout(f"{count} {status}: {error}.")
+        if error in result.tracebacks:
+            name = result.tracebacks[error].relative_to(result.out).as_posix()
+            print_stdout(f"  Traceback: {result.address or result.out}/{name}")
+
+    if (result.runs["status"] == "failed").any():
+        print_stdout("To train the failed runs again, add --retry-failed.")
 
 
 def _print_locations(result: SearchResult) -> None:

@@ -1,15 +1,16 @@
-"""The machines that the connected Ray has, or that its autoscaler may start."""
+"""The machines that the connected Ray has at this moment, and how many workers fit on them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from privtune.cluster.ray_internals import autoscaler_node_groups
+from privtune.cluster.worker_size import WorkerSize
 
-_NODES_WITHOUT_A_LIMIT = 100
-"""How many nodes are planned for when the autoscaler sets no limit on a kind of node."""
+_ANSWER_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -23,23 +24,59 @@ class Node:
 
 
 def nodes() -> list[Node]:
-    """Return the nodes that have a CPU, at the cluster's largest size."""
-    alive = [_node(node["Resources"]) for node in ray.nodes() if node["Alive"]]
-
-    possible = []
-    for resources, max_count in autoscaler_node_groups():
-        count = max_count if max_count >= 0 else _NODES_WITHOUT_A_LIMIT
-        possible += [_node(resources)] * count
-
-    largest = possible if _total_cpus(possible) > _total_cpus(alive) else alive
-    return [node for node in largest if node.cpus]
+    """Return the living nodes that have a CPU. An autoscaler may add or remove some at any time."""
+    alive = (_node(node["Resources"]) for node in ray.nodes() if node["Alive"])
+    return [node for node in alive if node.cpus]
 
 
-def _total_cpus(machines: list[Node]) -> float:
-    return sum(node.cpus for node in machines)
+def workers_that_fit(machines: Iterable[Node], size: WorkerSize, memory: float = 0) -> int:
+    """Count the workers that the nodes hold.
+
+    Args:
+        memory: an estimate of the bytes that a worker uses. Being an estimate, it never keeps the
+            first worker off a node.
+    """
+    total = 0
+    for node in machines:
+        count = _how_many_fit(size.cpus, node.cpus)
+        if size.gpus:
+            # A worker's share cannot be spread over two GPUs.
+            count = min(count, int(node.gpus) * _how_many_fit(size.gpus, 1))
+        if memory:
+            count = int(min(count, max(1, node.memory / memory)))
+        total += count
+    return total
+
+
+def count_lost_nodes() -> int:
+    """Return how many nodes have left the cluster, as far back as Ray remembers."""
+    return sum(not node["Alive"] for node in ray.nodes())
+
+
+def is_reachable(node_id: str) -> bool:
+    """Say whether a node still runs tasks.
+
+    Ray's list of nodes cannot tell, because a worker's death is known up to a minute before the
+    death of its node.
+    """
+    on_that_node = NodeAffinitySchedulingStrategy(node_id, soft=False)
+    task = ray.remote(_answer).options(num_cpus=0, max_retries=0, scheduling_strategy=on_that_node)
+    try:
+        return bool(ray.get(task.remote(), timeout=_ANSWER_SECONDS))
+    except RayError:
+        return False
+
+
+def _answer() -> bool:
+    return True
 
 
 def _node(resources: Mapping[str, float]) -> Node:
     # Ray sets a third of the memory aside for its object store, of which privtune uses little.
     memory = resources.get("memory", math.inf) + resources.get("object_store_memory", 0)
     return Node(resources.get("CPU", 0), resources.get("GPU", 0), memory)
+
+
+def _how_many_fit(part: float, whole: float) -> int:
+    """Divide with room for rounding, so that 0.1 fits into 1 ten times."""
+    return math.floor(whole / part + 1e-9)

@@ -32,7 +32,7 @@ nowhere but in the raylet's command line. Where that cannot be read, the word is
 class PrivateName(StrEnum):
     """Each is `module:attribute`. A module is imported only when its name is used."""
 
-    CLUSTER_CONFIG = "ray._private.state:state.get_cluster_config"
+    OWN_NODE = "ray._private.worker:_global_node"
     TOKEN_LOADER = "ray._raylet:AuthenticationTokenLoader"
     CLUSTER_MODE = "ray._private.ray_constants:ENABLE_RAY_CLUSTER"
     START_API_SERVER = "ray._private.node:Node.start_api_server"
@@ -55,15 +55,10 @@ def resolve(name: str) -> Any:
         ) from error
 
 
-def autoscaler_node_groups() -> list[tuple[Mapping[str, float], int]]:
-    """Return the resources and the largest count of each kind of node that an autoscaler declares.
-
-    A negative count means that there is no limit.
-    """
-    config = resolve(PrivateName.CLUSTER_CONFIG)()
-    if config is None:
-        return []
-    return [(group.resources, group.max_count) for group in config.node_group_configs]
+def is_started_by_this_process() -> bool:
+    """Say whether `ray.init` started the connected Ray here, as opposed to joining a cluster."""
+    node = resolve(PrivateName.OWN_NODE)
+    return node is not None and bool(node.head)
 
 
 def forget_token() -> None:

@@ -17,6 +17,8 @@ from privtune.core.files import MIB, visible_files
 from privtune.core.storage import s3_address
 
 MAX_SHIPPED_BYTES = 100 * MIB
+_USERS_SETTINGS = ("PRIVTUNE_CHECKPOINT_SECONDS", "PRIVTUNE_IDLE_SECONDS", "PRIVTUNE_WAIT_SECONDS")
+"""The variables that a job takes from the shell that submits it. None of them is a secret."""
 
 
 class Submission:
@@ -116,6 +118,7 @@ class Submission:
             "PYTHONUNBUFFERED": "1",
             progress.FILE_VARIABLE: f"{self._head['log_folder']}/{progress.file_name(job_id)}",
         }
+        variables |= {name: os.environ[name] for name in _USERS_SETTINGS if os.environ.get(name)}
         # The head's own address is left as it is, because it may hold a password.
         if mlflow != self._head["mlflow"]:
             variables["MLFLOW_TRACKING_URI"] = mlflow
@@ -143,11 +146,19 @@ def _files_to_send(local: Path, path_in_job: str, endings: tuple[str, ...]) -> d
 
 
 def _as_options(flags: Mapping[str, object]) -> list[str]:
-    """Write flags for a command line. A collection repeats its flag, and None leaves it out."""
+    """Write flags for a command line.
+
+    A collection repeats its flag, True gives the bare flag, and False or None leaves it out.
+    """
     options = []
-    for flag, given in flags.items():
+    for name, given in flags.items():
+        flag = f"--{name.replace('_', '-')}"
         values = given if isinstance(given, list | tuple | set) else [given]
-        options += [f"--{flag.replace('_', '-')}={value}" for value in values if value is not None]
+        for value in values:
+            if value is True:
+                options.append(flag)
+            elif value is not None and value is not False:
+                options.append(f"{flag}={value}")
     return options
 
 

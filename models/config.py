@@ -57,6 +57,8 @@ class Config(ABC):
     model: ClassVar[str]
     """The family's name in a spec."""
     max_hours: ClassVar[float] = 12
+    can_use_gpu: ClassVar[bool] = True
+    """Whether training gains from a GPU. If not, its worker is given none."""
     released_defaults: ClassVar[Mapping[str, Any]] = {}
     """Where the defaults of the authors' code are not those of their text."""
 
@@ -164,6 +166,8 @@ class Config(ABC):
 @dataclass(frozen=True)
 class DirectConfig(Config):
     """A family with no epochs: a rule, or a model that a solver fits."""
+
+    can_use_gpu = False
 
     def fit(self, module: nn.Module, inputs: Inputs, seed: int) -> dict[str, Any]:
         """Set the module's buffers from `inputs.train`, and return any choices made on the way."""

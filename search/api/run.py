@@ -4,7 +4,7 @@ import errno
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,13 @@ from privtune.core.storage import readable, s3_address, shown, writable
 from privtune.features import Dataset, open_dataset
 from privtune.features.sources import lasting_name
 from privtune.search.execution.driver import Driver
-from privtune.search.execution.preflight import check_this_machine, examples_for, largest_model
+from privtune.search.execution.preflight import (
+    Request,
+    check_this_machine,
+    examples_for,
+    largest_model,
+)
 from privtune.search.execution.progress import Progress
-from privtune.search.execution.resources import Request
 from privtune.search.reporting.views import Views, load_libraries, write_views
 from privtune.search.spec.loading import load_spec
 from privtune.search.spec.recipes import recipe_path
@@ -49,6 +53,8 @@ class SearchResult:
     model_uri: str | None
     """The best model's address for `mlflow.pyfunc.load_model`."""
     tracking_error: str | None
+    tracebacks: dict[str, Path] = field(default_factory=dict)
+    """For each error in `runs` that has a traceback, the file of one run that failed with it."""
 
 
 def run(
@@ -66,6 +72,7 @@ def run(
     cpus_per_pack: float = 1,
     gpus_per_pack: float | None = None,
     register: str | None = None,
+    retry_failed: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> SearchResult:
     """Run a search, or the part of it that `out` still lacks.
@@ -80,12 +87,15 @@ def run(
         workers: the most packs at a time. By default as many as the cluster holds.
         gpus_per_pack: by default 1 if the cluster has any. A fraction shares a GPU.
         register: the name under which the model goes into MLflow's registry.
+        retry_failed: whether to train again the runs that failed in an earlier call.
         on_progress: called about twice a second for each worker.
+
+    A run that fails raises nothing. It has the status `failed` in the result's `runs`.
 
     Raises:
         InputError: before anything is trained.
-        PrivtuneError: workers cannot start. Like `KeyboardInterrupt`, it leaves the folder ready
-            to resume.
+        PrivtuneError: the cluster offers no worker, or its workers or GPUs do not work. Like
+            `KeyboardInterrupt`, it leaves the folder ready to resume.
     """
     request = Request(workers, cpus_per_pack, gpus_per_pack)
     check_name(register)
@@ -98,12 +108,12 @@ def run(
     out = out or default_out(checked.name)
     if not s3_address(out):
         # A folder that holds something else is refused before a lock file is put into it.
-        merge_with_stored(SearchFolder(out), checked, dataset)
+        merge_with_stored(SearchFolder(out), checked, dataset, retry_failed)
 
     with _open_for_writing(out) as folder:
-        checked = start_or_resume(folder, checked, dataset)
+        checked = start_or_resume(folder, checked, dataset, retry_failed)
         with Tracker(folder, checked.runs_per_config, register) as tracker:
-            driver = Driver(checked, examples, folder, tracker.add, on_progress)
+            driver = Driver(checked, examples, folder, tracker.add, on_progress, retry_failed)
             try:
                 driver.run(request, meanwhile=load_libraries)
             finally:
@@ -171,4 +181,5 @@ def _result(
         experiment=tracker.experiment,
         model_uri=tracker.model_uri,
         tracking_error=tracker.error,
+        tracebacks=views.tracebacks,
     )

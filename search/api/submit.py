@@ -10,8 +10,7 @@ from privtune.core.storage import s3_address
 from privtune.features import open_dataset
 from privtune.features.sources import DATASET_FILES, is_built_in
 from privtune.search.api.run import check_name, default_out
-from privtune.search.execution.preflight import examples_for
-from privtune.search.execution.resources import Request
+from privtune.search.execution.preflight import Request, examples_for
 from privtune.search.spec.loading import load_spec
 
 
@@ -31,6 +30,7 @@ def submit(
     cpus_per_pack: float = 1,
     gpus_per_pack: float | None = None,
     register: str | None = None,
+    retry_failed: bool = False,
 ) -> Job:
     """Check a search here, and start it on the cluster whose dashboard is at `address`.
 
@@ -58,6 +58,7 @@ def submit(
         "cpus_per_pack": cpus_per_pack,
         "gpus_per_pack": gpus_per_pack,
         "register": register,
+        "retry_failed": retry_failed,
     }
     out = out or default_out(loaded_spec.name)
     return submission.start(loaded_spec.name, ["run", spec_file], out, flags)

@@ -1,14 +1,17 @@
 """The loop of a search: take a round from the plan, train it, and store what comes back."""
 
 import itertools
+import logging
 from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING
 
 from privtune.core.interrupts import deferred_interrupt
 from privtune.models.inputs.examples import Examples
+from privtune.search.execution.early_stop import FailureWatch
 from privtune.search.execution.messages import PackReport
-from privtune.search.execution.preflight import largest_model
+from privtune.search.execution.preflight import Request, largest_model
 from privtune.search.execution.progress import Progress, ProgressMeter
-from privtune.search.execution.resources import Request, place_packs
 from privtune.search.execution.shared_data import SharedData
 from privtune.search.planning.plan import Plan, Round
 from privtune.search.planning.time_budget import TimeBudget
@@ -17,7 +20,12 @@ from privtune.search.store.folder import SearchFolder
 from privtune.search.store.records import Record
 from privtune.search.store.runs import RunStore
 
+if TYPE_CHECKING:
+    from privtune.search.execution.executor import Executor
+
 _SAVE_BUDGET_SECONDS = 2
+
+_log = logging.getLogger("privtune")
 
 
 class Driver:
@@ -25,6 +33,7 @@ class Driver:
 
     Args:
         on_record: called with each run once it is stored.
+        retry_failed: whether the runs that failed count as missing.
     """
 
     def __init__(
@@ -34,12 +43,14 @@ class Driver:
         folder: SearchFolder,
         on_record: Callable[[Record], None],
         on_progress: Callable[[Progress], None] | None,
+        retry_failed: bool,
     ) -> None:
         self._spec = spec
         self._examples = examples
         self._on_record = on_record
+        self._devices: set[str] = set()
         self._budget = TimeBudget(folder, spec.time)
-        self.store = RunStore(spec, folder)
+        self.store = RunStore(spec, folder, retry_failed)
         self.plan = Plan(spec, examples, folder, self.store.scores, self._budget)
         self._progress = ProgressMeter(
             spec,
@@ -66,28 +77,65 @@ class Driver:
         # Ray takes seconds to import, which a search with nothing left to train is spared.
         from privtune.cluster.session import ray_session
 
-        with ray_session() as nodes, deferred_interrupt() as interrupted:
+        with ray_session(), deferred_interrupt() as interrupted:
+            from privtune.search.execution.allocation import Allocation
             from privtune.search.execution.executor import Executor
-            from privtune.search.execution.workers import start_workers
+            from privtune.search.execution.tune.workers import start_workers
 
             def should_stop() -> bool:
                 return interrupted.is_set() or not self._budget.left
 
-            placement = place_packs(nodes, request, largest_model(self._spec, self._examples))
+            allocation = Allocation(
+                request, largest_model(self._spec, self._examples), self._budget
+            )
+            allocation.acquire(self._spec.space.configs.values(), should_stop)
             meanwhile()
-            data = SharedData.of(self._examples, self._spec.folds, first_round, placement.gpus > 0)
+            sizes = [allocation.gpu_size, allocation.cpu_size]
+            uses_gpus = allocation.gpu_size.gpus > 0
+            data = SharedData.of(self._examples, self._spec.folds, first_round, uses_gpus)
 
-            with start_workers(data, placement) as workers:
-                executor = Executor(workers, placement, self._examples, self.store.checkpoints)
-                for round_ in itertools.chain([first_round], rounds):
-                    self._progress.begin_round(round_)
-                    for report in executor.train(round_, should_stop):
-                        self._store(report)
-                        self._progress.advance(report)
-                    if should_stop():
-                        break
-                self._progress.show()
-            self._budget.save()
+            try:
+                with start_workers(data, sizes) as workers, closing(allocation):
+                    executor = Executor(workers, allocation, self._examples, self.store.checkpoints)
+                    self._train(first_round, rounds, executor, should_stop)
+            finally:
+                # A full disk has raised its error already.
+                with suppress(OSError):
+                    self._budget.save()
+
+    def _train(
+        self,
+        first_round: Round,
+        later_rounds: Iterator[Round],
+        executor: "Executor",
+        should_stop: Callable[[], bool],
+    ) -> None:
+        watch = FailureWatch(
+            [run.config for run in first_round],
+            models=self._spec.space.families,
+            has_results=not {"finished", "pruned"}.isdisjoint(self.store.scores.statuses.values()),
+        )
+
+        def is_over() -> bool:
+            return should_stop() or watch.is_hopeless
+
+        for round_ in itertools.chain([first_round], later_rounds):
+            self._progress.begin_round(round_)
+            for report in executor.train(round_, is_over):
+                for record in self._store(report):
+                    watch.add(record)
+                executor.is_urgent = watch.would_tell if watch.is_suspicious else None
+                self._announce_device(report)
+                self._progress.advance(report)
+            if is_over():
+                break
+
+        self._progress.show()
+        if watch.is_hopeless and self._progress.runs_left:
+            _log.warning(
+                "The search stopped early, because its first %d runs all failed in the same way.",
+                watch.failures,
+            )
 
     def _rounds_to_train(self) -> Iterator[Round]:
         """Yield the plan's rounds without the runs that the folder has, and no empty round."""
@@ -105,11 +153,25 @@ class Driver:
             if missing:
                 yield missing
 
-    def _store(self, report: PackReport) -> None:
+    def _store(self, report: PackReport) -> list[Record]:
+        records = []
         for result in report.ended:
-            weights = report.weights.get(result.run)
-            record = self.store.add_result(result, weights, report.started_at, report.environment)
+            record = self.store.add_result(
+                result,
+                report.weights.get(result.run),
+                report.started_at,
+                report.environment,
+                report.tracebacks.get(result.run),
+            )
             self._on_record(record)
+            records.append(record)
         for run, checkpoint in report.checkpoints.items():
             self.store.checkpoints.write(run, checkpoint)
         self._budget.save(every=_SAVE_BUDGET_SECONDS)
+        return records
+
+    def _announce_device(self, report: PackReport) -> None:
+        device = report.environment.get("device")
+        if device and device not in self._devices:
+            self._devices.add(device)
+            _log.info("Training on %s.", device)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from privtune.cluster.worker_size import WorkerSize
 from privtune.models.config import Run
 from privtune.models.training.results import Result
 
@@ -14,10 +15,13 @@ class PackTask:
     """
 
     runs: list[Run]
+    size: WorkerSize
     prune_below: dict[Run, float]
     """The validation score that each run must reach, or else be pruned once it stalls."""
     checkpoints: dict[Run, bytes]
     """For all the runs, if they go on from an earlier attempt, and otherwise for none."""
+    checkpoint_seconds: float
+    """How often the worker sends new checkpoints."""
 
 
 @dataclass(repr=False)
@@ -27,14 +31,20 @@ class PackReport:
     started_at: float
     environment: dict[str, str]
     """The worker's device and versions."""
+    node_id: str | None = None
+    """Ray's id of the worker's node."""
     ended: list[Result] = field(default_factory=list)
     weights: dict[Run, bytes] = field(default_factory=dict)
     """The weights of the runs in `ended` that finished."""
+    tracebacks: dict[Run, str] = field(default_factory=dict)
+    """The tracebacks of the runs in `ended` that failed with one."""
     running: dict[Run, tuple[int, int]] = field(default_factory=dict)
     """For each other run, the epochs done and the fewest still to come."""
     checkpoints: dict[Run, bytes] = field(default_factory=dict)
     error: str | None = None
     """What the pack raised. The runs that had not ended by then are given up by the worker."""
+    traceback: str | None = None
+    """The traceback of `error`."""
     fatal: bool = False
     """Whether the error is no configuration's fault, such as a photo that has changed."""
     is_last: bool = False
@@ -46,5 +56,5 @@ class WorkerLost:
     """The process that had a pack is gone."""
 
     cause: str
-    had_started: bool
-    """Whether it had begun on the pack. If not, the pack is not to blame."""
+    details: str
+    """All that Ray says about it."""

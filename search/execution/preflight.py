@@ -1,7 +1,8 @@
-"""What a search needs from its dataset and its machine, checked before anything starts."""
+"""What a search asks of its dataset and of its machines, checked before anything starts."""
 
 import os
 import sys
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,28 @@ from privtune.search.spec.definition import Spec
 
 _FITS_ANY_GPU = 1e9
 """Asking torch about the GPU takes a while, which a model with fewer bytes than this is spared."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for: the most workers, and the CPUs and GPUs for each."""
+
+    workers: int | None
+    cpus: float
+    gpus: float | None
+    """None asks for one GPU if the cluster has any."""
+
+    def __post_init__(self) -> None:
+        if self.workers is not None and self.workers < 1:
+            raise InputError(f"--workers {self.workers}: it should be at least 1.")
+        is_share_of_a_core = 0.01 <= self.cpus <= 1
+        is_several_cores = self.cpus > 1 and float(self.cpus).is_integer()
+        if not (is_share_of_a_core or is_several_cores):
+            raise InputError(
+                f"--cpus-per-pack {self.cpus}: it should be from 0.01 to 1, or a whole number."
+            )
+        if self.gpus and not 0.01 <= self.gpus <= 1:
+            raise InputError(f"--gpus-per-pack {self.gpus}: it should be 0, or from 0.01 to 1.")
 
 
 class MemoryNeed(NamedTuple):

@@ -56,6 +56,10 @@ class ProgressMeter:
         self._forecast = Forecast({})
         self._runs_left_in_round = 0
 
+    @property
+    def runs_left(self) -> int:
+        return self._runs_left_in_round + self._plan.runs_to_come
+
     def begin_round(self, round_: Round) -> None:
         self._forecast = Forecast({run: run.config.size(self._examples).cost for run in round_})
         self._runs_left_in_round = len(round_)
@@ -74,7 +78,7 @@ class ProgressMeter:
             return
 
         runs_done = len(self._store.scores.statuses)
-        runs_left = self._runs_left_in_round + self._plan.runs_to_come
+        runs_left = self.runs_left
         if self._plan.runs_to_come or self._spec.time:
             fraction, seconds_left = self._estimate_over_rounds(runs_left)
         else:

@@ -2,7 +2,8 @@
 
 import math
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from privtune.search.store.folder import SearchFolder
 
@@ -17,6 +18,7 @@ class TimeBudget:
     def __init__(self, folder: SearchFolder, seconds: float | None) -> None:
         self._folder = folder
         self.total = seconds or math.inf
+        self._paused_at: float | None = None
         self._saved_at = time.monotonic()
         self._started_at = time.monotonic()
         with suppress(FileNotFoundError, ValueError):
@@ -24,11 +26,25 @@ class TimeBudget:
 
     @property
     def spent(self) -> float:
-        return time.monotonic() - self._started_at
+        return (self._paused_at or time.monotonic()) - self._started_at
 
     @property
     def left(self) -> float:
         return max(0.0, self.total - self.spent)
+
+    def refund(self, seconds: float) -> None:
+        """Take back time in which the cluster had no node for the search."""
+        self._started_at += seconds
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Count no time for the length of the block."""
+        paused_at = self._paused_at = time.monotonic()
+        try:
+            yield
+        finally:
+            self._paused_at = None
+            self.refund(time.monotonic() - paused_at)
 
     def save(self, every: float = 0) -> None:
         """Store the time spent, unless that was done in the last `every` seconds."""

@@ -23,6 +23,7 @@ _RECORD_COLUMNS = {
     "parameters": "Int64",
     "collapsed": "bool",
     "threshold": "float64",
+    "device": "string",
 }
 """The attributes of a record that become columns, with their dtypes."""
 
@@ -33,7 +34,9 @@ def runs_table(manifest: Manifest, records: Sequence[Record]) -> pd.DataFrame:
         {key: pd.array([record.config.get(key) for record in records]) for key in manifest.keys}
     )
     for name, dtype in _RECORD_COLUMNS.items():
-        table[name] = pd.Series([getattr(record, name) for record in records], dtype=dtype)
+        # A user's own model may have a key called `device`, which keeps its column.
+        if name not in table:
+            table[name] = pd.Series([getattr(record, name) for record in records], dtype=dtype)
     microseconds = (table["finished_at"] * 1e6).round()
     table["finished_at"] = pd.to_datetime(microseconds, unit="us", utc=True)
 

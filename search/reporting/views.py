@@ -2,6 +2,7 @@
 
 import importlib
 from dataclasses import dataclass
+from pathlib import Path
 
 import pandas as pd
 
@@ -18,6 +19,8 @@ class Views:
     summary: pd.DataFrame
     best_run: Record | None
     """The run that becomes the search's model, or None if no finished run has its weights."""
+    tracebacks: dict[str, Path]
+    """For each error that has a traceback, the file of one run that failed with it."""
 
 
 def load_libraries() -> None:
@@ -43,4 +46,14 @@ def write_views(folder: SearchFolder) -> Views:
 
     best = best_run(folder, records, summary["configuration"])
     write_report(folder, records, runs, summary, best)
-    return Views(runs, summary, best)
+    return Views(runs, summary, best, _tracebacks(folder, records))
+
+
+def _tracebacks(folder: SearchFolder, records: list[Record]) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    for record in records:
+        if record.status == "failed" and record.error and record.error not in files:
+            file = folder.traceback_file(record)
+            if file.exists():
+                files[record.error] = file
+    return files

@@ -47,11 +47,16 @@ class Space:
         configs = (config for block in self.blocks for config in self.configs_of(block))
         return {config_id(config): config for config in configs}
 
+    @cached_property
+    def own_models(self) -> dict[str, type[Custom]]:
+        """Those of `families` that are the user's own modules."""
+        families = self.families.items()
+        return {name: family for name, family in families if issubclass(family, Custom)}
+
     @property
     def code(self) -> Code:
         """The source files of the user's own models."""
-        custom = [family for family in self.families.values() if issubclass(family, Custom)]
-        return tuple(sorted({file for family in custom for file in family.code}))
+        return tuple(sorted({file for family in self.own_models.values() for file in family.code}))
 
     def config(self, values: Mapping[str, Any]) -> Config:
         """Return the configuration with a `model` and some keys, or raise `ValueError`."""

@@ -69,6 +69,7 @@ class SearchFolder:
         self.code = self.path / "code"
         self.weights = self.path / "weights"
         self.checkpoints = self.path / "checkpoints"
+        self.errors = self.path / "errors"
         self._records = self.path / "records"
         self._rounds = self.path / "rounds"
 
@@ -98,6 +99,11 @@ class SearchFolder:
         stored = dataclasses.asdict(record) | {"curves": curves, "right": correct.hex()}
         self.write(self._records / f"{record.id}.json", json.dumps(stored))
 
+    def remove(self, record: Record) -> None:
+        """Delete a run that has no weights, so that it counts as still to do."""
+        self.delete(self.traceback_file(record))
+        self.delete(self._records / f"{record.id}.json")
+
     def records(self, ids: Iterable[str] | None = None) -> Iterator[Record]:
         """Yield the stored runs. A file that was cut short counts as a run still to do."""
         if ids is None:
@@ -115,6 +121,10 @@ class SearchFolder:
     def correct(self, record: Record) -> bytes:
         """Return a bit per test image, the positive ones first: whether the run got it right."""
         return bytes.fromhex(self._read_record_file(record)["right"])
+
+    def traceback_file(self, record: Record) -> Path:
+        """Return where the traceback of a failed run is, if it has one."""
+        return self.errors / f"{record.id}.txt"
 
     def add_round(self, number: int, proposals: list[dict[str, Any]]) -> None:
         self.write(self._rounds / f"{number:06}.json", json.dumps(proposals))

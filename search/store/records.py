@@ -52,6 +52,11 @@ class Record:
         """The logit threshold as a probability."""
         return None if self.cut is None else float(probability(self.cut))
 
+    @property
+    def device(self) -> str | None:
+        """What trained the run, such as `NVIDIA H100` or `CPU (AVX2)`."""
+        return self.environment.get("device")
+
     def metrics(self) -> dict[str, float]:
         """Return `METRICS`, or nothing for a run that did not finish."""
         if self.val is None or self.test is None:

@@ -11,10 +11,16 @@ from privtune.search.spec.definition import Spec
 from privtune.search.spec.loading import load_spec
 from privtune.search.spec.space import Space
 from privtune.search.store.folder import Manifest, SearchFolder
+from privtune.search.store.records import Record
 
 
-def merge_with_stored(folder: SearchFolder, spec: Spec, dataset: Dataset) -> Spec:
+def merge_with_stored(
+    folder: SearchFolder, spec: Spec, dataset: Dataset, retry_failed: bool
+) -> Spec:
     """Return `spec` with the seeds and the trials that the folder has already. Nothing is written.
+
+    Args:
+        retry_failed: it lets a user mend their own model, as long as none of its runs has a result.
 
     Raises:
         InputError: the folder holds anything but this search on this dataset.
@@ -28,6 +34,14 @@ def merge_with_stored(folder: SearchFolder, spec: Spec, dataset: Dataset) -> Spe
 
     manifest = folder.manifest()
     stored = load_spec(folder.spec_file) if folder.spec_file.exists() else spec
+    if _is_mended(stored.space, spec.space, folder):
+        if not retry_failed:
+            raise InputError(
+                f"{folder.path}: {_changed_file(stored.space, spec.space)} has changed since the "
+                "search began. Add --retry-failed to train its runs with the new code."
+            )
+        stored = dataclasses.replace(stored, space=spec.space)
+
     difference = (
         _dataset_difference(manifest, dataset)
         or _method_difference(stored, spec)
@@ -48,18 +62,51 @@ def merge_with_stored(folder: SearchFolder, spec: Spec, dataset: Dataset) -> Spe
     )
 
 
-def start_or_resume(folder: SearchFolder, spec: Spec, dataset: Dataset) -> Spec:
+def start_or_resume(folder: SearchFolder, spec: Spec, dataset: Dataset, retry_failed: bool) -> Spec:
     """Write the manifest and the merged spec into a folder that the caller has locked."""
-    spec = merge_with_stored(folder, spec, dataset)
+    spec = merge_with_stored(folder, spec, dataset, retry_failed)
     if not folder.manifest_file.exists():
         folder.write_manifest(_new_manifest(spec, dataset))
-    if not folder.spec_file.exists():
-        for name, text in spec.space.code:
-            folder.write(folder.code / name, text)
+    _store_code(folder, spec.space)
 
     kind = "synthetic dataset" if dataset.synthetic else "dataset"
     folder.write(folder.spec_file, f"# Run on the {kind} {dataset.fingerprint}.\n{spec.to_yaml()}")
     return spec
+
+
+def _store_code(folder: SearchFolder, space: Space) -> None:
+    """Write the source of the user's own models, and forget what any earlier version began."""
+    new_files = {}
+    for name, text in space.code:
+        file = folder.code / name
+        if not file.exists() or file.read_bytes() != text.encode():
+            new_files[file] = text
+    if not new_files:
+        return
+
+    for record in _runs_of_own_models(space, folder):
+        if record.status == "failed":
+            folder.remove(record)
+    for checkpoint in folder.checkpoints.glob("*.safetensors"):
+        folder.delete(checkpoint)
+    for file, text in new_files.items():
+        folder.write(file, text)
+
+
+def _is_mended(stored: Space, given: Space, folder: SearchFolder) -> bool:
+    """Say whether only the user's code differs, and no stored result came from the old code."""
+    if not _changed_file(stored, given) or stored.to_plain() != given.to_plain():
+        return False
+    statuses = {record.status for record in _runs_of_own_models(stored, folder)}
+    return statuses.isdisjoint(["finished", "pruned"])
+
+
+def _runs_of_own_models(space: Space, folder: SearchFolder) -> list[Record]:
+    return [record for record in folder.records() if record.config["model"] in space.own_models]
+
+
+def _changed_file(stored: Space, given: Space) -> str | None:
+    return min((name for name, _ in set(stored.code) ^ set(given.code)), default=None)
 
 
 def _new_manifest(spec: Spec, dataset: Dataset) -> Manifest:
@@ -100,9 +147,9 @@ def _method_difference(stored: Spec, given: Spec) -> str | None:
 
 
 def _space_difference(stored: Space, given: Space) -> str | None:
-    changed_files = [name for name, _ in set(stored.code) ^ set(given.code)]
-    if changed_files and stored.families.keys() == given.families.keys():
-        return f"{min(changed_files)} has changed since it began"
+    changed_file = _changed_file(stored, given)
+    if changed_file and stored.families.keys() == given.families.keys():
+        return f"{changed_file} has changed since it began"
 
     if given.sampled:
         is_same = list(stored.blocks) == list(given.blocks)

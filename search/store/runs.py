@@ -18,13 +18,17 @@ from privtune.search.store.weights import WeightStore, weights_file
 class RunStore:
     """The runs of a search folder. Every result is written through this object.
 
+    Args:
+        retry_failed: whether to overlook the runs that failed. Their records stay in the folder
+            until new ones replace them.
+
     Attributes:
         scores: what the planner needs to know of the stored runs.
         checkpoints: the runs that have begun and not ended.
         trained: how many results have been added since the folder was opened.
     """
 
-    def __init__(self, spec: Spec, folder: SearchFolder) -> None:
+    def __init__(self, spec: Spec, folder: SearchFolder, retry_failed: bool = False) -> None:
         self._spec = spec
         self._folder = folder
         self.scores = Scores(spec)
@@ -33,6 +37,8 @@ class RunStore:
         self._weights = WeightStore(folder, spec.objective, self.scores)
 
         for record in folder.records():
+            if retry_failed and record.status == "failed":
+                continue
             weights = weights_file(folder, record)
             # A run whose weights were cut short counts as missing, so that it is trained again.
             if not weights.exists() or is_whole(weights):
@@ -47,13 +53,19 @@ class RunStore:
         self.scores.statuses.pop(id_of(run), None)
 
     def add_result(
-        self, result: Result, weights: bytes | None, started_at: float, environment: dict[str, str]
+        self,
+        result: Result,
+        weights: bytes | None,
+        started_at: float,
+        environment: dict[str, str],
+        traceback: str | None = None,
     ) -> Record:
         """Store a run that finished, was pruned or failed.
 
         Args:
             weights: of a finished run, as safetensors.
             environment: the device and the versions that trained it.
+            traceback: of a run that raised, or Ray's account of its worker's death.
         """
         record = self._record(
             result.run,
@@ -72,6 +84,10 @@ class RunStore:
         # The weights go first, so that a kill never leaves the best record without them.
         if weights:
             self._weights.write_if_best(record, weights)
+        if traceback:
+            self._folder.write(self._folder.traceback_file(record), traceback)
+        else:
+            self._folder.delete(self._folder.traceback_file(record))
         self._folder.add(record, result.curves, result.correct)
         self._remember(record)
         self.checkpoints.delete(result.run)

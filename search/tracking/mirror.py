@@ -111,7 +111,10 @@ class Mirror:
         }
         if record.error:
             tags["error"] = record.error
-        self._writer.start(record.id, "seed", self._seed_run_name(record), record.started_at, tags)
+        name = self._seed_run_name(record)
+        run_id = self._writer.start(record.id, "seed", name, record.started_at, tags)
+        if record.status == "failed":
+            self._log_traceback(run_id, record)
 
         params = record.config | {"seed": record.seed, "fold": record.fold, "repeat": record.repeat}
         values = {
@@ -124,6 +127,11 @@ class Mirror:
         metrics = [*as_metrics(values, record.finished_at), *self._curve_points(record)]
         status = _MLFLOW_STATUS[record.status]
         self._writer.complete(record.id, digest, params, metrics, status, record.finished_at)
+
+    def _log_traceback(self, run_id: str, record: Record) -> None:
+        file = self._folder.traceback_file(record)
+        if file.exists():
+            self._client.log_text(run_id, file.read_text(encoding="utf-8"), "traceback.txt")
 
     def _seed_run_name(self, record: Record) -> str:
         name = f"{record.name} seed={record.seed}"

@@ -137,12 +137,15 @@ def test_an_extraction_is_a_job_too(seeded_models):
     assert len(open_dataset(Jobs(JOBS).pull(id_, "made")).images) == 6
 
 
-def test_a_request_that_the_cluster_cannot_meet_fails_the_job():
+def test_a_request_that_the_cluster_cannot_meet_fails_the_job(monkeypatch):
+    monkeypatch.setenv("PRIVTUNE_WAIT_SECONDS", "3")
     arguments = ["reproduce", "mlp-grid", "--data", "demo", "--gpus-per-pack", "0.5", "--wait"]
+    arguments += ["--retry-failed"]
     command = [*tracer("trace"), PRIVTUNE, "submit", "--address", JOBS, *arguments]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 2
-    assert "the cluster has no GPU" in done.stderr
+    assert done.returncode == 1
+    assert "Waiting for the cluster to offer a worker with 0.5 GPU and 1 CPU" in done.stderr
+    assert "offered no worker with 0.5 GPU and 1 CPU in 3 seconds" in done.stderr
     assert "INFO" not in done.stderr
     assert Jobs(JOBS).progress(done.stdout.splitlines()[-1]).startswith("0/180 runs")
 

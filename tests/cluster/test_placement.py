@@ -2,12 +2,20 @@
 
 import pytest
 import ray
+import torch
 
 from privtune import search
 from privtune.cluster.placement import Placement, place
 from privtune.cluster.ray_internals import resolve
 from privtune.cluster.session import private_ray
+from privtune.core import PrivtuneError
 from privtune.features import extract
+from privtune.models.families.mlp import MLP
+from privtune.models.families.svm import SVM
+from privtune.search.execution.allocation import Allocation
+from privtune.search.execution.preflight import MemoryNeed, Request
+from privtune.search.planning.time_budget import TimeBudget
+from privtune.search.store.folder import SearchFolder
 
 from support import small_dataset, write_photos
 
@@ -53,12 +61,40 @@ def test_extraction_shares_each_gpu_between_two_actors(seeded_models):
     assert max(seen) == (4, 2)
 
 
-def test_a_search_puts_a_pack_on_each_gpu(monkeypatch):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", "none")
-    seen = set()
-    spec = {"seeds": 4, "space": {"batch_size": 8}}
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine's GPU works")
+@pytest.mark.usefixtures("no_tracking")
+def test_a_gpu_that_torch_cannot_use_stops_the_search_and_fails_no_run():
+    spec = {"seeds": 4, "space": {"max_epochs": 2}}
+    with pytest.raises(PrivtuneError, match=r"Node \S+ has a GPU that torch \S+ cannot use"):
+        search.run(spec, data=small_dataset(), out="out")
+    assert search.report("out").runs.empty
+
+    result = search.run(spec, data=small_dataset(), out="out", gpus_per_pack=0, workers=1)
+    assert result.runs["device"].str.startswith("CPU").tolist() == [True] * 4
+
+
+@pytest.mark.usefixtures("no_tracking")
+def test_an_svm_takes_no_gpu(caplog):
+    caplog.set_level("INFO", "privtune")
+    gpus_taken = set()
     result = search.run(
-        spec, data=small_dataset(), on_progress=lambda _: seen.add(actors_and_gpus())
+        {"seeds": 2, "space": {"model": "svm"}},
+        data=small_dataset(),
+        on_progress=lambda _: gpus_taken.add(actors_and_gpus()[1]),
     )
-    assert result.trained == 4
-    assert max(seen) == (2, 2)
+    assert result.trained == 2
+    assert gpus_taken == {0}
+    assert "Training on CPU (" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("gpus", "workers", "expected"), [(None, None, (2, 6)), (0.5, None, (4, 4)), (1, 3, (2, 1))]
+)
+def test_the_cores_beside_the_gpus_train_what_needs_no_gpu(gpus, workers, expected):
+    budget = TimeBudget(SearchFolder("out"), None)
+    allocation = Allocation(Request(workers, 1, gpus), MemoryNeed(0, ""), budget)
+    allocation.acquire([MLP(), SVM()], should_stop=lambda: False)
+    on_gpu, on_cpu = allocation.size_for(MLP()), allocation.size_for(SVM())
+    assert (on_gpu.gpus, on_cpu.gpus) == (gpus or 1, 0)
+    limits = allocation.update({on_gpu: 50, on_cpu: 50}, is_training=True)
+    assert (limits[on_gpu], limits[on_cpu]) == expected

@@ -130,6 +130,7 @@ def test_unchanged_photos_are_not_computed_again(first, again):
     assert unchanged.skipped == first[1].skipped
 
 
+@pytest.mark.system
 def test_only_new_photos_and_added_stages_are_computed(extended):
     _, extraction = extended
     assert len(extraction.dataset.images) == 9
@@ -142,6 +143,7 @@ def test_only_new_photos_and_added_stages_are_computed(extended):
     }
 
 
+@pytest.mark.system
 def test_a_changed_setting_redoes_only_its_stage(again):
     assert again(scene_size=96).computed == {"objects": 0, "scenes": 8}
     assert again(scene_model="none").dataset.vectors == {}

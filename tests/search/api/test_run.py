@@ -112,6 +112,7 @@ def test_mlflow_nests_seeds_under_configurations(result):
     assert files == {"report.html", "runs.parquet", "spec.yaml", "summary.csv"}
 
 
+@pytest.mark.system
 def test_the_stored_spec_on_one_worker_extended_by_seeds_gives_the_same_numbers(result):
     first = search.run(result.out / "spec.yaml", data=DATA, seeds=1, workers=1)
     extended = search.run(result.out / "spec.yaml", data=DATA)
@@ -128,6 +129,7 @@ def test_the_stored_spec_on_one_worker_extended_by_seeds_gives_the_same_numbers(
     assert [run.data.metrics["n"] for run in runs["configuration"]] == [3] * 4
 
 
+@pytest.mark.system
 def test_inputs_that_workers_share_give_the_same_numbers(monkeypatch, no_tracking):
     monkeypatch.setattr(shared_data, "LARGE_IMAGES", 1)
     spec = {"seeds": 1, "folds": 2, "space": {"model": ["mlp", "s2p"], "max_epochs": 3}}
@@ -192,6 +194,7 @@ def test_failed_and_skipped_runs_are_listed_but_never_averaged():
         search.run({"space": space[1]}, data=data, out="other")
 
 
+@pytest.mark.system
 def test_with_mlflow_down_the_search_ends_and_report_fills_it_in(monkeypatch):
     with socket.socket() as closed, monkeypatch.context() as patch:
         closed.bind(("127.0.0.1", 0))

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import weakref
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,31 +18,32 @@ from privtune.core import PrivtuneError
 from privtune.models import registry
 from privtune.models.families.mlp import MLP
 from privtune.models.training.checkpoint import epoch_of
+from privtune.search.execution.retries import MAX_DEATHS
 
-from fault_support import DATA, assert_whole, finished
-from support import mlflow_runs, program, require
+from fault_support import DATA, assert_whole, finished, write_slow_search
+from support import program, require
 
-pytestmark = pytest.mark.usefixtures("ray_cluster")
+pytestmark = [pytest.mark.system, pytest.mark.usefixtures("ray_cluster")]
 CPUS = 2
 SPACE = {"depth": [1, 2], "max_epochs": 5}
 
 
-@pytest.mark.system
-def test_a_pack_whose_worker_is_killed_goes_on_from_its_checkpoint(monkeypatch):
+def test_a_run_goes_on_from_its_checkpoint_however_often_its_worker_is_killed(monkeypatch):
     monkeypatch.setenv("PRIVTUNE_CHECKPOINT_SECONDS", "0")
-    space = {"depth": [3, 4], "width": 256, "batch_size": 2, "max_epochs": 45}
-    epochs, killed = [], []
+    write_slow_search("pre-empted", epochs=70, seeds=1)
+    epochs, killed_at = [], [0]
 
-    def kill_once(_):
-        epochs.extend(map(epoch_of, list(Path("out/checkpoints").glob("*.safetensors"))[:1]))
-        if len(set(epochs)) == 3 and not killed:
+    def kill_after_progress(_):
+        epochs.extend(map(epoch_of, Path("out/checkpoints").glob("*.safetensors")))
+        if epochs and epochs[-1] > killed_at[-1] + 8 and len(killed_at) <= MAX_DEATHS + 1:
+            killed_at.append(epochs[-1])
             for child in psutil.Process().children(recursive=True):
-                if child.status() != "zombie" and "PackTrainable" in "".join(child.cmdline()):
-                    killed.append(child.send_signal(signal.SIGKILL))
+                with suppress(psutil.NoSuchProcess):
+                    if "PackTrainable" in "".join(child.cmdline()):
+                        child.send_signal(signal.SIGKILL)
 
-    spec = {"name": "worker", "seeds": 1, "space": space}
-    search.run(spec, data=DATA, out="out", workers=1, on_progress=kill_once)
-    assert killed
+    search.run("spec.yaml", data=DATA, out="out", workers=1, on_progress=kill_after_progress)
+    assert len(killed_at[1:]) == MAX_DEATHS + 1
     assert epochs == sorted(epochs)
     assert not list(Path("out/checkpoints").iterdir())
     assert_whole("out", {})
@@ -70,26 +72,6 @@ def test_a_pack_that_is_out_of_memory_is_split(monkeypatch, tmp_path):
     assert_whole("out", {})
 
 
-def test_a_configuration_that_raises_fails_alone():
-    Path("moody.py").write_text(
-        "import torch\n"
-        "class Net(torch.nn.Linear):\n"
-        "    def __init__(self, inputs, fussy=False):\n"
-        "        super().__init__(inputs, 2)\n"
-        "        self.refuses = fussy and torch.initial_seed() == 790\n"
-        "    def forward(self, x):\n"
-        "        assert not self.refuses, 'not this seed'\n"
-        "        return super().forward(x)\n"
-    )
-    space = {"model": "moody:Net", "fussy": [False, True], "max_epochs": 2}
-    result = search.run({"name": "raises", "seeds": 3, "space": space}, data=DATA)
-    (failed,) = result.runs.query("status == 'failed'").itertuples()
-    assert (failed.seed, failed.error) == (790, "AssertionError: not this seed")
-    assert result.summary.set_index("fussy")["n"].to_dict() == {False: 3, True: 2}
-    statuses = [run.info.status for run in mlflow_runs(result.experiment)[1]["seed"]]
-    assert sorted(statuses) == ["FAILED"] + ["FINISHED"] * 5
-
-
 def test_files_that_are_cut_short_are_made_again():
     spec = {"name": "cut", "seeds": 2, "space": SPACE}
     search.run(spec, data=DATA, out="out")
@@ -103,7 +85,6 @@ def test_files_that_are_cut_short_are_made_again():
     assert len(search.predict("out", DATA)) == len(DATA.images)
 
 
-@pytest.mark.system
 def test_a_full_disk_stops_the_search_and_loses_nothing(tmp_path):
     # A process of its own holds the small disk, so that nothing stays mounted.
     (tmp_path / "disk").mkdir()

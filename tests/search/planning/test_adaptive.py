@@ -36,6 +36,7 @@ def study_in(result, name):
     return optuna.load_study(study_name=name, storage=journal)
 
 
+@pytest.mark.system
 def test_tpe_spans_families_and_is_extended():
     objectives = ["val_balanced_accuracy", "parameters"]
     spec = {"sampler": "tpe", "trials": 12, "seeds": 2, "objective": objectives, "space": UNION}
@@ -69,6 +70,7 @@ def test_a_small_space_ends_before_its_budget_and_one_seed_tells_nothing():
     assert "With one seed, nothing can be told" in (result.out / "report.html").read_text()
 
 
+@pytest.mark.system
 def test_a_time_budget_ends_the_search_and_counts_over_calls():
     spec = {"sampler": "random", "time": "2s", "seeds": 1, "space": UNION[0]}
     first = search.run(spec, data=DATA)

@@ -14,16 +14,7 @@ from privtune.search.stats.intervals import interval_over_images, interval_over_
 from privtune.search.stats.noise import LEVEL, against_best, smallest_within_noise
 from privtune.search.stats.pareto import on_front
 
-NOISES = {
-    "normal": lambda rng, shape: rng.normal(0, 0.01, shape),
-    "heavy tails": lambda rng, shape: 0.01 * rng.standard_t(3, shape),
-    "collapses": lambda rng, shape: rng.normal(0, 0.01, shape) - 0.2 * (rng.random(shape) < 0.2),
-    "shared seeds": lambda rng, shape: rng.normal(0, 0.01, shape) + rng.normal(0, 0.05, shape[1]),
-}
-
-
-def ranked(scores):
-    return scores[np.argsort(-np.nanmean(scores, axis=1))]
+from simulation_support import NOISES, ranked
 
 
 @pytest.mark.parametrize("noise", NOISES)

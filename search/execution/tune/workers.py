@@ -1,25 +1,22 @@
 """Ray Tune as a pool of workers: tasks go in, and reports come out."""
 
 import logging
-import os
 import queue
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
 from ray import tune
-from ray.tune.search import ConcurrencyLimiter
 
-from privtune.cluster.placement import Placement
 from privtune.cluster.ray_internals import tune_patches
-from privtune.core.environment import environment
+from privtune.cluster.worker_size import WorkerSize
+from privtune.core.environment import environment, seconds_from_environment
 from privtune.core.errors import PrivtuneError
 from privtune.search.execution.messages import PackReport, PackTask
 from privtune.search.execution.shared_data import SharedData
-from privtune.search.execution.trainable import PackTrainable
-from privtune.search.execution.tune_adapters import (
+from privtune.search.execution.tune.adapters import (
     Event,
     LossCallback,
     Mailbox,
@@ -27,8 +24,11 @@ from privtune.search.execution.tune_adapters import (
     PackStopper,
     Trials,
 )
+from privtune.search.execution.tune.trainable import PackTrainable
 
-_CHECKPOINT_SECONDS = 60
+_IDLE_SECONDS = 60
+"""How long an idle worker waits for another pack before the cluster gets its resources back."""
+_MAX_PENDING_TRIALS = 10_000
 _POLL_SECONDS = 0.05
 
 
@@ -39,13 +39,16 @@ class Workers:
         self._mailbox = mailbox
         self._tune_loop = tune_loop
 
-    @property
-    def tasks_waiting(self) -> int:
-        """How many submitted tasks have no trial yet."""
-        return len(self._mailbox.tasks)
+    def set_limits(self, limits: Mapping[WorkerSize, int]) -> None:
+        """Say how many workers of each size there may be. No worker that has a pack is ended."""
+        self._mailbox.limits = dict(limits)
+
+    def tasks_waiting(self, size: WorkerSize) -> int:
+        """Return how many submitted tasks of a size have no trial yet."""
+        return len(self._mailbox.tasks[size])
 
     def submit(self, task: PackTask) -> None:
-        self._mailbox.tasks.append(task)
+        self._mailbox.tasks[task.size].append(task)
 
     def next_event(self) -> Event | None:
         """Return the next news of a task, or None if a moment passes without any."""
@@ -73,33 +76,30 @@ class Workers:
 
 
 @contextmanager
-def start_workers(data: SharedData, placement: Placement) -> Iterator[Workers]:
+def start_workers(data: SharedData, sizes: Iterable[WorkerSize]) -> Iterator[Workers]:
     """Run Tune on the connected Ray for the length of the block.
 
     Tune wants to own the loop, so it gets a thread. The caller's thread is then free to plan and
     to store, and whatever it raises cannot be mistaken for the error of a trial.
     """
-    mailbox = Mailbox(placement.actors)
-    with _tune_settings(placement), _quiet(), ThreadPoolExecutor(1, "tune") as thread:
-        workers = Workers(mailbox, thread.submit(_run_tune, Trials(mailbox), data, placement))
+    mailbox = Mailbox(sizes)
+    idle_seconds = seconds_from_environment("PRIVTUNE_IDLE_SECONDS", _IDLE_SECONDS)
+    with _tune_settings(), _quiet(), ThreadPoolExecutor(1, "tune") as thread:
+        workers = Workers(mailbox, thread.submit(_run_tune, Trials(mailbox), data, idle_seconds))
         try:
             yield workers
         finally:
             workers.stop()
 
 
-def _run_tune(trials: Trials, data: SharedData, placement: Placement) -> None:
-    checkpoint_seconds = float(os.environ.get("PRIVTUNE_CHECKPOINT_SECONDS", _CHECKPOINT_SECONDS))
-    trainable = tune.with_parameters(
-        PackTrainable, data=data, gpus=placement.gpus, checkpoint_seconds=checkpoint_seconds
-    )
+def _run_tune(trials: Trials, data: SharedData, idle_seconds: float) -> None:
+    trainable = tune.with_parameters(PackTrainable, data=data, idle_seconds=idle_seconds)
     with tempfile.TemporaryDirectory(prefix="privtune-") as scratch:
         tune.run(
             trainable,
             name="privtune",
-            search_alg=ConcurrencyLimiter(PackSearcher(trials), placement.actors),
+            search_alg=PackSearcher(trials),
             num_samples=-1,
-            resources_per_trial={"cpu": placement.cpus, "gpu": placement.gpus},
             reuse_actors=True,
             callbacks=[LossCallback(trials)],
             stop=PackStopper(trials),
@@ -111,7 +111,7 @@ def _run_tune(trials: Trials, data: SharedData, placement: Placement) -> None:
 
 
 @contextmanager
-def _tune_settings(placement: Placement) -> Iterator[None]:
+def _tune_settings() -> Iterator[None]:
     """The search folder is the record, so Tune needs no logs and no snapshots of its own."""
     with (
         tune_patches(),
@@ -124,8 +124,8 @@ def _tune_settings(placement: Placement) -> Iterator[None]:
             # Ctrl-C should not wait for the end of a long epoch.
             TUNE_FORCE_TRIAL_CLEANUP_S="1",
             TUNE_GLOBAL_CHECKPOINT_S="1000000",
-            # An autoscaler only sees the trials that are pending.
-            TUNE_MAX_PENDING_TRIALS_PG=str(placement.actors),
+            # The mailbox limits the trials. Tune would start only one at a time.
+            TUNE_MAX_PENDING_TRIALS_PG=str(_MAX_PENDING_TRIALS),
         ),
     ):
         yield

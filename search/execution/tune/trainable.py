@@ -4,12 +4,14 @@ import gc
 import importlib.metadata
 import math
 import time
+import traceback
 from typing import Any
 
 import ray
 import torch
 from ray import tune
 
+from privtune.cluster.gpu_probe import probe_gpu
 from privtune.core.errors import PrivtuneError
 from privtune.models.training.checkpoint import Checkpoint, to_bytes
 from privtune.models.training.packing import gpu_floats, plan_packs
@@ -18,7 +20,12 @@ from privtune.search.execution.messages import PackReport, PackTask
 from privtune.search.execution.shared_data import SharedData
 
 _REPORT_SECONDS = 0.5
-_IDLE_SECONDS = 0.1
+_IDLE_STEP_SECONDS = 0.1
+_MAX_TRACEBACK_CHARACTERS = 100_000
+
+
+class IdleTooLongError(Exception):
+    """Ends an idle worker. Tune keeps the worker of a trial that ends well, and so its node."""
 
 
 class PackTrainable(tune.Trainable):
@@ -28,13 +35,20 @@ class PackTrainable(tune.Trainable):
     worker go between two rounds.
     """
 
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory | None:
+        task: PackTask | None = config.get("pack")
+        return None if task is None else tune.PlacementGroupFactory([task.size.bundle])
+
     def setup(self, config: dict[str, Any], **shared: Any) -> None:
         self._data: SharedData = shared["data"]
-        self._checkpoint_seconds: float = shared["checkpoint_seconds"]
-        # A worker that was given no GPU still sees them all.
-        self._device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
-        self._max_floats = gpu_floats(shared["gpus"]) if self._device == "cuda" else math.inf
-        self._environment = _describe_environment(self._device)
+        self._idle_seconds: float = shared["idle_seconds"]
+        self._node_id: str = ray.get_runtime_context().get_node_id()
+        # Tune reuses a worker only for packs of the same size. One that was given no GPU still
+        # sees them all, and must leave them alone.
+        self._gpus: float = config["pack"].size.gpus
+        self._device = "cuda" if self._gpus else "cpu"
+        self._environment: dict[str, str] = {}
         # The garbage collector would otherwise walk through all of torch, again and again.
         gc.freeze()
         self.reset_config(config)
@@ -45,36 +59,51 @@ class PackTrainable(tune.Trainable):
         self._has_reported = False
         self._started_at = time.time()
         self._checkpointed_at = time.monotonic()
+        self._worked_at = time.monotonic()
         return True
 
     def step(self) -> dict[str, Any]:
-        report = PackReport(self._started_at, self._environment)
-        if not self._has_reported:
-            # This empty report lets the driver tell a pack that kills its worker from a worker
-            # that fails to start.
-            self._has_reported = True
-        elif self._task is None:
-            time.sleep(_IDLE_SECONDS)
-        else:
-            self._train_catching_errors(self._task, report)
-            report.is_last = report.error is not None or not report.running
-            if report.is_last:
-                self._task = None
-                self._training = None
+        report = PackReport(self._started_at, self._environment, self._node_id)
+        if self._task is None:
+            self._idle()
+            return {"report": report}
+
+        try:
+            if self._has_reported:
+                self._train(self._task, report)
+                report.is_last = not report.running
+            elif not self._environment:
+                self._environment = report.environment = _check_environment(self._device)
+        except Exception as error:
+            self._report_error(error, report)
+
+        # The first report comes before any training. It lets the driver tell a pack that kills its
+        # worker from a worker that fails to start.
+        self._has_reported = True
+        self._worked_at = time.monotonic()
+        if report.is_last:
+            self._task = None
+            self._training = None
         return {"report": report}
 
-    def _train_catching_errors(self, task: PackTask, report: PackReport) -> None:
-        try:
-            self._train(task, report)
-        except PrivtuneError as error:
+    def _idle(self) -> None:
+        if time.monotonic() - self._worked_at > self._idle_seconds:
+            raise IdleTooLongError
+        time.sleep(_IDLE_STEP_SECONDS)
+
+    def _report_error(self, error: Exception, report: PackReport) -> None:
+        report.is_last = True
+        if isinstance(error, PrivtuneError):
             report.error = str(error)
             report.fatal = True
-        except Exception as error:
-            if self._device == "cuda":
-                # This raises if the GPU is lost to this process, which Tune then replaces.
-                torch.cuda.synchronize()
-            first_line = str(error).strip().splitlines()[:1]
-            report.error = ": ".join([type(error).__name__, *first_line])[:500]
+            return
+
+        if self._device == "cuda":
+            # This raises if the GPU is lost to this process, which Tune then replaces.
+            torch.cuda.synchronize()
+        first_line = str(error).strip().splitlines()[:1]
+        report.error = ": ".join([type(error).__name__, *first_line])[:500]
+        report.traceback = "".join(traceback.format_exception(error))[-_MAX_TRACEBACK_CHARACTERS:]
 
     def _train(self, task: PackTask, report: PackReport) -> None:
         if self._training is None:
@@ -90,7 +119,7 @@ class PackTrainable(tune.Trainable):
                 result.weights = {}
                 report.ended.append(result)
 
-        if time.monotonic() - self._checkpointed_at >= self._checkpoint_seconds:
+        if time.monotonic() - self._checkpointed_at >= task.checkpoint_seconds:
             report.checkpoints = {run: state.to_bytes() for run, state in training.checkpoints()}
             self._checkpointed_at = time.monotonic()
 
@@ -99,7 +128,8 @@ class PackTrainable(tune.Trainable):
 
     def _start(self, task: PackTask) -> Training:
         examples, inputs = self._data.for_run(task.runs[0])
-        if len(plan_packs(task.runs, examples, floats=self._max_floats)) > 1:
+        max_floats = gpu_floats(self._gpus) if self._gpus else math.inf
+        if len(plan_packs(task.runs, examples, floats=max_floats)) > 1:
             # The driver halves a pack that raises.
             raise MemoryError("the pack is too large for this GPU")
 
@@ -114,9 +144,10 @@ class PackTrainable(tune.Trainable):
         )
 
 
-def _describe_environment(device: str) -> dict[str, str]:
+def _check_environment(device: str) -> dict[str, str]:
+    """Return the names of the device and the versions, or raise if the GPU does not work."""
     if device == "cuda":
-        device_name = torch.cuda.get_device_name()
+        device_name = probe_gpu()
     else:
         device_name = f"CPU ({torch.backends.cpu.get_cpu_capability()})"
     return {

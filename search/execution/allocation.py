@@ -1,0 +1,150 @@
+"""The workers that a search may use, on a cluster whose nodes come and go."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping
+
+from privtune.cluster.autoscaling import Demand, WaitTimer, can_grow, wait_for_nodes
+from privtune.cluster.capacity import nodes, workers_that_fit
+from privtune.cluster.worker_size import WorkerSize
+from privtune.core.errors import InputError, PrivtuneError
+from privtune.models.config import Config
+from privtune.search.execution.preflight import MemoryNeed, Request, check_memory
+from privtune.search.planning.time_budget import TimeBudget
+
+_REFRESH_SECONDS = 1
+
+_log = logging.getLogger("privtune")
+
+
+class Allocation:
+    """Decides what a pack's worker reserves, and how many workers there are of each size.
+
+    There are at most two sizes. A model that trains by epochs gets a GPU if the search uses GPUs.
+    A rule or an SVM only gets CPUs, so it runs on the cores beside the GPUs.
+
+    Attributes:
+        cpu_size: a worker without a GPU.
+        gpu_size: a worker for the models that can use a GPU. It has none if the search uses none.
+    """
+
+    def __init__(self, request: Request, largest: MemoryNeed, budget: TimeBudget) -> None:
+        self._request = request
+        self._largest = largest
+        self._budget = budget
+        self._demand = Demand()
+        self._timer = WaitTimer()
+        self._nodes = nodes()
+        self._refreshed_at = time.monotonic()
+        self.cpu_size = WorkerSize(request.cpus)
+        self.gpu_size = WorkerSize(request.cpus, 1 if request.gpus is None else request.gpus)
+
+    def acquire(self, configs: Iterable[Config], should_stop: Callable[[], bool]) -> None:
+        """Wait for a first node, and settle by it whether the search uses GPUs.
+
+        Raises:
+            InputError: the request can never be met.
+            PrivtuneError: the cluster offered nothing in time.
+        """
+        wants_gpu = any(config.can_use_gpu for config in configs)
+        if not wants_gpu:
+            sizes = [self.cpu_size]
+        elif self._request.gpus is None:
+            sizes = [self.gpu_size, self.cpu_size]
+        else:
+            sizes = [self.gpu_size]
+
+        with self._budget.paused():
+            self._nodes = wait_for_nodes(sizes, should_stop)
+        self._refreshed_at = time.monotonic()
+        if should_stop():
+            return
+        if not can_grow():
+            self._refuse_the_impossible()
+
+        if self._request.gpus is None and not workers_that_fit(self._nodes, self.gpu_size):
+            self.gpu_size = self.cpu_size
+            if wants_gpu and can_grow():
+                _log.info(
+                    "The cluster offers no GPU, so the search trains on CPUs. "
+                    "--gpus-per-pack 1 waits for a GPU instead."
+                )
+        if not self.gpu_size.gpus:
+            largest_node = max(node.memory for node in self._nodes)
+            check_memory(self._largest, largest_node, "the cluster's largest node")
+
+    def size_for(self, config: Config) -> WorkerSize:
+        return self.gpu_size if config.can_use_gpu else self.cpu_size
+
+    def workers_to_plan_for(self, size: WorkerSize) -> int:
+        """Return among how many workers a round should be divided."""
+        workers = self._capacity(size)
+        if can_grow():
+            # Nodes that join later need packs too, and only waiting packs make an autoscaler act.
+            workers += max(2, workers)
+        return max(1, min(workers, self._request.workers or workers))
+
+    def update(self, packs: Mapping[WorkerSize, int], is_training: bool) -> dict[WorkerSize, int]:
+        """Return how many workers of each size may run now, and ask the cluster for the rest.
+
+        Args:
+            packs: how many are waiting or under way, by the size of their worker.
+            is_training: whether any worker is at work.
+        """
+        since_refresh = time.monotonic() - self._refreshed_at
+        is_due = since_refresh >= _REFRESH_SECONDS
+        if is_due:
+            self._nodes = nodes()
+            self._refreshed_at = time.monotonic()
+
+        workers, lacking = self._share_out(packs)
+        has_node = any(workers.values())
+        if is_due:
+            self._demand.ask_for(lacking)
+            if not has_node:
+                self._budget.refund(since_refresh)
+
+        needed = [size for size, count in packs.items() if count]
+        if is_training or not needed:
+            self._timer.reset()
+        else:
+            self._timer.keep_waiting(needed[0], has_node=has_node)
+        return workers
+
+    def close(self) -> None:
+        self._demand.close()
+
+    def _share_out(
+        self, packs: Mapping[WorkerSize, int]
+    ) -> tuple[dict[WorkerSize, int], dict[WorkerSize, int]]:
+        """Return the workers that fit and those that do not. The GPUs are served first."""
+        workers: dict[WorkerSize, int] = {}
+        lacking: dict[WorkerSize, int] = {}
+        allowed = self._request.workers or math.inf
+        for size in dict.fromkeys([self.gpu_size, self.cpu_size]):
+            # A worker on a GPU takes as many CPUs as one without.
+            room = max(0, self._capacity(size) - sum(workers.values()))
+            wanted = int(min(packs.get(size, 0), allowed))
+            workers[size] = min(wanted, room)
+            lacking[size] = wanted - workers[size]
+            allowed -= workers[size]
+        return workers, lacking
+
+    def _capacity(self, size: WorkerSize) -> int:
+        # Where the search uses GPUs, its large models are in their memory and not in the node's.
+        memory = 0 if self.gpu_size.gpus else self._largest.bytes
+        return workers_that_fit(self._nodes, size, memory)
+
+    def _refuse_the_impossible(self) -> None:
+        """Refuse a request that a Ray which cannot grow would keep waiting for ever."""
+        if not self._nodes:
+            raise PrivtuneError("This Ray has no CPU for a worker.")
+
+        gpus, cpus = self._request.gpus, self._request.cpus
+        candidates = [node for node in self._nodes if node.gpus or not gpus]
+        if not candidates:
+            raise InputError(f"--gpus-per-pack {gpus:g}: this machine has no GPU that torch sees.")
+        most_cpus = max(node.cpus for node in candidates)
+        if cpus > most_cpus:
+            raise InputError(f"--cpus-per-pack {cpus:g}: no node has more than {most_cpus:g}.")
