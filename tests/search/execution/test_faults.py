@@ -19,6 +19,7 @@ from privtune.models import registry
 from privtune.models.families.mlp import MLP
 from privtune.models.training.checkpoint import epoch_of
 from privtune.search.execution.retries import MAX_DEATHS
+from privtune.search.spec.loading import load_spec
 
 from fault_support import DATA, assert_whole, finished, write_slow_search
 from support import program, require
@@ -31,10 +32,11 @@ SPACE = {"depth": [1, 2], "max_epochs": 5}
 def test_a_run_goes_on_from_its_checkpoint_however_often_its_worker_is_killed(monkeypatch):
     monkeypatch.setenv("PRIVTUNE_CHECKPOINT_SECONDS", "0")
     write_slow_search("pre-empted", epochs=70, seeds=1)
+    *_, slow_run = load_spec("spec.yaml").space.configs
     epochs, killed_at = [], [0]
 
     def kill_after_progress(_):
-        epochs.extend(map(epoch_of, Path("out/checkpoints").glob("*.safetensors")))
+        epochs.extend(map(epoch_of, Path("out/checkpoints").glob(f"{slow_run}-*")))
         if epochs and epochs[-1] > killed_at[-1] + 8 and len(killed_at) <= MAX_DEATHS + 1:
             killed_at.append(epochs[-1])
             for child in psutil.Process().children(recursive=True):
