@@ -10,6 +10,7 @@ import os
 import re
 import sys
 import zipfile
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TypedDict
@@ -67,6 +68,11 @@ def archive(folder: str, name: str) -> str:
     return str(target)
 
 
+def survey() -> object:
+    """Check each node for `privtune doctor`. The client knows by now that privtune is here."""
+    return importlib.import_module("privtune.cluster.survey").survey()
+
+
 def versions() -> dict[str, str]:
     """Return this machine's versions of what must be the same on a client and on the head."""
     found = {}
@@ -90,7 +96,12 @@ def _log_folder() -> Path:
 
 
 def main(command: str, *arguments: str) -> None:
-    answer = describe(*arguments) if command == "describe" else archive(*arguments)
+    commands: dict[str, Callable[..., object]] = {
+        "describe": describe,
+        "archive": archive,
+        "survey": survey,
+    }
+    answer = commands[command](*arguments)
     print(f"\n{ANSWER_PREFIX}{json.dumps(answer)}")
 
 

@@ -5,6 +5,7 @@ that pin, run tests/cluster/test_ray_internals.py, which names each one that has
 """
 
 import pkgutil
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from enum import StrEnum
@@ -35,6 +36,8 @@ class PrivateName(StrEnum):
     OWN_NODE = "ray._private.worker:_global_node"
     TOKEN_LOADER = "ray._raylet:AuthenticationTokenLoader"
     CLUSTER_MODE = "ray._private.ray_constants:ENABLE_RAY_CLUSTER"
+    UPLOAD_UNDER_UV = "ray._private.ray_constants:RAY_ENABLE_UV_RUN_RUNTIME_ENV"
+    SERIALIZE_JOB_CONFIG = "ray.job_config:JobConfig._serialize"
     START_API_SERVER = "ray._private.node:Node.start_api_server"
     START_AUTOSCALER = "ray._private.node:Node.start_monitor"
     START_LOG_MONITOR = "ray._private.node:Node.start_log_monitor"
@@ -84,6 +87,27 @@ def job_client(
     # The client prefers this variable to RAY_ADDRESS, and both of them to its own argument.
     with environment(RAY_API_SERVER_ADDRESS=address):
         return Client(address, headers={"Authorization": authorization})
+
+
+def current_folder_patches() -> AbstractContextManager[None]:
+    """Keep a `ray.init` inside the block from giving the current folder to the workers."""
+    serialize = resolve(PrivateName.SERIALIZE_JOB_CONFIG)
+
+    def serialize_without_current_folder(config: Any) -> Any:
+        # Ray puts the current folder first on the workers' path, where a user's statistics.py
+        # would replace Python's. Only a folder from which this process imports too may stay.
+        # A user's own models need none, because their source travels with them.
+        folders = config._py_driver_sys_path
+        config._py_driver_sys_path = [folder for folder in folders if folder in sys.path]
+        return serialize(config)
+
+    return _patched(
+        {
+            PrivateName.SERIALIZE_JOB_CONFIG: serialize_without_current_folder,
+            # Under `uv run`, Ray would upload the current folder with any photos in it.
+            PrivateName.UPLOAD_UNDER_UV: False,
+        }
+    )
 
 
 def private_ray_patches() -> AbstractContextManager[None]:

@@ -8,44 +8,48 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import ray
+import ray.util.client
 
-from privtune.cluster.capacity import Node, nodes
-from privtune.cluster.ray_internals import forget_token, private_ray_patches
+from privtune.cluster.head import without_credentials
+from privtune.cluster.machine.compiler import torch_variables
+from privtune.cluster.machine.limits import node_resources
+from privtune.cluster.machine.temporary_folder import ray_temporary_folder
+from privtune.cluster.ray_internals import (
+    current_folder_patches,
+    forget_token,
+    private_ray_patches,
+)
 from privtune.core.environment import environment
-from privtune.core.errors import PrivtuneError
+from privtune.core.errors import InputError, PrivtuneError
 
-_QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+_USE_SUBMIT = (
+    "From outside the cluster, use `privtune submit --address http://HEAD:8265` "
+    "(`search.submit` in Python). On one of its nodes, set RAY_ADDRESS=HEAD:6379."
+)
 
 
-@contextmanager
-def ray_session() -> Iterator[list[Node]]:
-    """Connect for the length of the block, and yield the cluster's nodes.
+def ray_session() -> AbstractContextManager[None]:
+    """Connect for the length of a `with` block.
 
     If this process is already connected to a Ray, that one is used and left running.
     """
-    with _connection():
-        yield nodes()
-
-
-def _connection() -> AbstractContextManager[None]:
+    if ray.util.client.ray.is_connected():
+        raise InputError(
+            "This process is connected through Ray Client (ray://), over which privtune cannot "
+            f"work. {_USE_SUBMIT}"
+        )
     if ray.is_initialized():
         return nullcontext()
 
     address = os.environ.get("RAY_ADDRESS") or "local"
     if address == "local":
-        return private_ray(_allowed_cpus(), _usable_gpus())
+        return private_ray(None, _usable_gpus())
+    if "://" in address:
+        raise InputError(
+            f"RAY_ADDRESS={without_credentials(address)}: privtune cannot work through Ray Client "
+            f"or another URL. {_USE_SUBMIT}"
+        )
     return _joined_cluster(address)
-
-
-def _allowed_cpus() -> int | None:
-    """Return how many CPUs this process is confined to, or None to let Ray count them.
-
-    Ray ignores a CPU affinity, such as the one that Slurm sets.
-    """
-    if not hasattr(os, "sched_getaffinity"):
-        return None
-    allowed = len(os.sched_getaffinity(0))
-    return None if allowed == os.cpu_count() else allowed
 
 
 def _usable_gpus() -> int:
@@ -58,7 +62,7 @@ def _usable_gpus() -> int:
 @contextmanager
 def _joined_cluster(address: str) -> Iterator[None]:
     try:
-        ray.init(address, **_QUIET)
+        _connect(address)
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
         raise PrivtuneError(f"RAY_ADDRESS={address}: cannot join this cluster: {error}") from None
     try:
@@ -69,20 +73,40 @@ def _joined_cluster(address: str) -> Iterator[None]:
 
 @contextmanager
 def private_ray(cpus: int | None, gpus: int) -> Iterator[None]:
-    """Start a Ray that listens on loopback alone, requires a token, and contacts nothing."""
+    """Start a Ray that listens on loopback alone, requires a token, and contacts nothing.
+
+    Args:
+        cpus: with None, as many as this process may use.
+    """
+    resources = node_resources()
     with (
+        ray_temporary_folder() as folder,
         environment(
             # Without this, Ray finds an outside address by a UDP connect to a public DNS server.
             RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
             RAY_USAGE_STATS_ENABLED="0",
             RAY_AUTH_TOKEN=secrets.token_hex(32),
+            RAY_TMPDIR=str(folder),
+            **torch_variables(),
         ),
         private_ray_patches(),
     ):
         forget_token()
         try:
-            ray.init("local", num_cpus=cpus, num_gpus=gpus, include_dashboard=False, **_QUIET)
+            _connect(
+                "local",
+                num_cpus=resources.cpus if cpus is None else cpus,
+                num_gpus=gpus,
+                _memory=resources.memory,
+                object_store_memory=resources.object_store_memory,
+                include_dashboard=False,
+            )
             yield
         finally:
             ray.shutdown()
             forget_token()
+
+
+def _connect(address: str, **options: Any) -> None:
+    with current_folder_patches():
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)

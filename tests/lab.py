@@ -66,6 +66,14 @@ def listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def network_script(address):
+    """Return the shell lines with which a machine waits for `Lab.plug_in` and takes `address`."""
+    return f"""
+        until ip link set eth0 up 2>/dev/null; do sleep 0.1; done
+        ip link set lo up; ip address add {address}/24 dev eth0
+    """
+
+
 class Lab:
     """A Ray head, its workers, MLflow, PostgreSQL and S3. Start it with `running_lab`."""
 
@@ -171,9 +179,20 @@ class Lab:
 
         self.wait("s3", lambda: listens(8333) and made())
 
-    def start_head(self):
+    def make_bridge(self):
+        """Give this network the address `HEAD`, on a bridge to which `plug_in` adds machines."""
         bridge = f"link add lab type bridge\naddress add {HEAD}/24 dev lab\nlink set lab up\n"
         subprocess.run(["ip", "-batch", "-"], input=bridge, text=True, check=True)
+
+    def plug_in(self, name):
+        """Connect the network namespace of process `name`, which runs `network_script`."""
+        self.wait(name, self.processes[name].children)
+        peer = f"peer name eth0 netns {self.processes[name].pid}"
+        links = f"link add {name} type veth {peer}\nlink set {name} master lab up\n"
+        subprocess.run(["ip", "-batch", "-"], input=links, text=True, check=True)
+
+    def start_head(self):
+        self.make_bridge()
         variables = self.variables | {
             "PRIVTUNE_CHECKPOINT_SECONDS": "0",
             "RAY_health_check_period_ms": "1000",  # Ray then notices a lost node sooner.
@@ -184,17 +203,10 @@ class Lab:
     def start_worker(self, number):
         name = f"worker{number}"
         address = f"192.0.2.{10 + number}"
-        network = f"""
-            until ip link set eth0 up 2>/dev/null; do sleep 0.1; done
-            ip link set lo up; ip address add {address}/24 dev eth0
-        """
         options = [HEAD, f"--node-ip-address={address}", "--num-cpus=1"]
         variables = {"RAY_AUTH_TOKEN": self.secrets["RAY_AUTH_TOKEN"]}
-        self._start_node(name, network, options, variables, ["--net"])
-        self.wait(name, self.processes[name].children)
-        peer = f"peer name eth0 netns {self.processes[name].pid}"
-        links = f"link add {name} type veth {peer}\nlink set {name} master lab up\n"
-        subprocess.run(["ip", "-batch", "-"], input=links, text=True, check=True)
+        self._start_node(name, network_script(address), options, variables, ["--net"])
+        self.plug_in(name)
 
     def _start_node(self, name, network, options, variables, namespaces=()):
         # An empty file system over each folder hides the laptop's and the other nodes' files.
@@ -218,16 +230,24 @@ class Lab:
 
 
 @contextmanager
-def running_lab(hidden):
-    """Yield a `Lab`, with the variables set that reach it. Its nodes do not see `hidden`."""
+def empty_lab(hidden=None):
+    """Yield a `Lab` in which nothing runs yet. All that is started in it ends with the block."""
     with ExitStack() as stack:
         stack.enter_context(own_network())
         # The path is short because Ray keeps sockets in it, whose paths hold 107 bytes.
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lab", dir="/tmp")))
         folder.chmod(0o755)
+        # A head whose HOME holds this file does not ask for a cloud provider's metadata.
+        (folder / "ray_bootstrap_config.yaml").write_text("{}")
         lab = Lab(folder, hidden)
         stack.callback(lambda: [lab.kill(name) for name in list(lab.processes)])
-        patch = stack.enter_context(pytest.MonkeyPatch.context())
+        yield lab
+
+
+@contextmanager
+def running_lab(hidden):
+    """Yield a `Lab`, with the variables set that reach it. Its nodes do not see `hidden`."""
+    with empty_lab(hidden) as lab, pytest.MonkeyPatch.context() as patch:
         for name, value in lab.variables.items():
             patch.setenv(name, value)
         lab.start_database()

@@ -1,15 +1,17 @@
 """The function behind `privtune doctor`."""
 
+import json
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from privtune.core.errors import PrivtuneError
 from privtune.core.files import cache_folder
@@ -23,10 +25,14 @@ from privtune.search.tracking.settings import (
     tracking_uri,
 )
 
+if TYPE_CHECKING:
+    from privtune.cluster.survey import Survey
+
 State = Literal["ok", "note", "problem"]
 _FLAG_OF_WEIGHTS = {"yolov8x.pt": "--detector", "resnet50_places365.pth.tar": "--scene-model"}
 _MIN_FREE_BYTES = 1e9
-_PROBE_SECONDS = 90
+_MLFLOW_SECONDS = 90
+_SURVEY_SECONDS = 150
 
 
 @dataclass(frozen=True)
@@ -41,39 +47,96 @@ class Check:
 
 
 def doctor(*, address: str | None = None, out: str | Path = "runs") -> Iterator[Check]:
-    """Check this machine's GPUs, weights, MLflow and `out`, and its Ray or that at `address`."""
-    checks: dict[str, Callable[[], tuple[State, str]]] = {
-        "GPUs": _check_gpus,
-        "weights": _check_weights,
-        "Ray": lambda: _check_cluster(address) if address else _check_ray(),
-        "MLflow": _check_mlflow,
-        "storage": lambda: _check_storage(out),
-    }
-    for subject, check in checks.items():
-        try:
-            yield Check(subject, *check())
-        except PrivtuneError as error:
-            yield Check(subject, "problem", str(error))
+    """Check the GPUs, the weights, Ray, MLflow and `out`.
+
+    The GPUs and Ray are those of the cluster whose dashboard is at `address`, or else of the one in
+    `RAY_ADDRESS`, or else of this machine. Each node that has a problem gets a check of its own.
+    """
+    survey = None
+    try:
+        survey = _survey_at(address) if address else _survey_from_here()
+        ray_checks = _describe_ray(survey)
+    except PrivtuneError as error:
+        ray_checks = [Check("Ray", "problem", str(error))]
+
+    is_cluster = bool(address) or os.environ.get("RAY_ADDRESS", "") not in ("", "local")
+    if survey and (survey["working_gpus"] or survey["gpu_problems"]):
+        yield from _describe_gpus(survey)
+    elif is_cluster:
+        yield Check("GPUs", "note", _why_no_cluster_gpus(survey))
+    else:
+        yield _checked("GPUs", _check_own_gpus)
+
+    yield _checked("weights", _check_weights)
+    yield from ray_checks
+    yield _checked("MLflow", _check_mlflow)
+    yield _checked("storage", lambda: _check_storage(out))
 
 
-def _check_gpus() -> tuple[State, str]:
-    import torch
+def _checked(subject: str, check: Callable[[], tuple[State, str]]) -> Check:
+    try:
+        return Check(subject, *check())
+    except PrivtuneError as error:
+        return Check(subject, "problem", str(error))
 
-    if torch.cuda.is_available():
-        names = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
-        try:
-            torch.ones(2, device="cuda").sum().item()
-        except RuntimeError as error:
-            return "problem", f"{plain_cause(error)}. Install a torch built for {names[0]}."
-        return "ok", ", ".join(names)
 
-    gpus_are_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") == ""
-    if shutil.which("nvidia-smi") and not gpus_are_hidden:
-        finding = f"there is an NVIDIA driver, but torch {torch.__version__} finds no GPU."
-        if torch.version.cuda:
-            return "problem", f"{finding} Check `nvidia-smi` and the driver."
-        return "problem", f"{finding} Install a CUDA build."
-    return "note", "none, so this machine trains on its CPUs."
+def _survey_at(address: str) -> "Survey":
+    from privtune.cluster.dashboard import Dashboard
+    from privtune.cluster.submission import Submission
+
+    Submission(address)  # This refuses a head that has another privtune, Ray or Python.
+    survey: Survey = Dashboard(address).call_head("survey", seconds=_SURVEY_SECONDS)[0]
+    return survey
+
+
+def _survey_from_here() -> "Survey":
+    remedy = "Check RAY_ADDRESS and RAY_AUTH_TOKEN, and that RAY_TMPDIR or /tmp is writable."
+    survey: Survey = _run_probe("ray", dict(os.environ), remedy, _SURVEY_SECONDS)
+    return survey
+
+
+def _describe_ray(survey: "Survey") -> list[Check]:
+    if survey["node_problems"]:
+        return [Check("Ray", "problem", problem) for problem in survey["node_problems"]]
+    if not survey["worker_nodes"]:
+        finding = (
+            "the head answers, but the cluster has no worker node at present. A search waits for "
+            "an autoscaler to start one."
+        )
+        return [Check("Ray", "note", finding)]
+
+    counts = f"Nodes: {survey['worker_nodes']}, CPUs: {survey['cpus']:g}, GPUs: {survey['gpus']:g}"
+    return [Check("Ray", "ok", f"a task ran on each node. {counts}")]
+
+
+def _describe_gpus(survey: "Survey") -> Iterator[Check]:
+    if survey["working_gpus"]:
+        yield Check("GPUs", "ok", _count_by_name(survey["working_gpus"]))
+    for problem in survey["gpu_problems"]:
+        yield Check("GPUs", "problem", problem)
+
+
+def _count_by_name(gpus: list[str]) -> str:
+    return ", ".join(f"{count} × {name}" for name, count in Counter(gpus).items())
+
+
+def _why_no_cluster_gpus(survey: "Survey | None") -> str:
+    if survey is None or survey["node_problems"]:
+        return "not checked, because of the problem with Ray below."
+    if not survey["worker_nodes"]:
+        return "not checked, because there is no worker node. Repeat this while a search runs."
+    return "none on the nodes that the cluster has at present, so these train on their CPUs."
+
+
+def _check_own_gpus() -> tuple[State, str]:
+    """Check a machine on which Ray was given no GPU, or did not start."""
+    gpus_are_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if gpus_are_hidden or not shutil.which("nvidia-smi"):
+        return "note", "none, so this machine trains on its CPUs."
+
+    from privtune.cluster.survey import probe_all_gpus
+
+    return "ok", _count_by_name(probe_all_gpus(expected=1))
 
 
 def _check_weights() -> tuple[State, str]:
@@ -86,18 +149,6 @@ def _check_weights() -> tuple[State, str]:
             f"network, put them there, or name other weights with {flags}."
         )
     return "ok", f"the default detector and scene model are in {folder}"
-
-
-def _check_cluster(address: str) -> tuple[State, str]:
-    from privtune.cluster.submission import Submission
-
-    Submission(address)  # This runs a job on the head, and compares the versions.
-    return "ok", "the cluster takes jobs, and has the same privtune, Ray and Python"
-
-
-def _check_ray() -> tuple[State, str]:
-    remedy = "Check RAY_ADDRESS and RAY_AUTH_TOKEN, and that RAY_TMPDIR or /tmp is writable."
-    return _run_probe("ray", dict(os.environ), remedy)
 
 
 def _check_mlflow() -> tuple[State, str]:
@@ -113,22 +164,25 @@ def _check_mlflow() -> tuple[State, str]:
         return state, finding
 
     remedy = "Check MLFLOW_TRACKING_URI, MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
-    return _run_probe("mlflow", mlflow_environment(), remedy)
+    return "ok", _run_probe("mlflow", mlflow_environment(), remedy, _MLFLOW_SECONDS)
 
 
-def _run_probe(name: str, environment: dict[str, str], remedy: str) -> tuple[State, str]:
+def _run_probe(name: str, environment: dict[str, str], remedy: str, seconds: float) -> Any:
     """Run a probe of doctor_probes.py. Ray and MLflow both wait for minutes on a dead server."""
     command = [sys.executable, "-P", "-m", doctor_probes.__name__, name]
     try:
         done = subprocess.run(
-            command, env=environment, capture_output=True, text=True, timeout=_PROBE_SECONDS
+            command, env=environment, capture_output=True, text=True, timeout=seconds
         )
     except subprocess.TimeoutExpired:
-        return "problem", f"no answer in {_PROBE_SECONDS} seconds. {remedy}"
+        raise PrivtuneError(f"no answer in {seconds} seconds. {remedy}") from None
 
+    _, _, last_line = done.stdout.strip().rpartition("\n")
+    if done.returncode == doctor_probes.BAD_INPUT_STATUS:
+        raise PrivtuneError(last_line)
     if done.returncode != 0:
-        return "problem", f"{_cause_of_failure(done.stderr)}. {remedy}"
-    return "ok", done.stdout.strip().splitlines()[-1]
+        raise PrivtuneError(f"{_cause_of_failure(done.stderr)}. {remedy}")
+    return json.loads(last_line)
 
 
 def _cause_of_failure(stderr: str) -> str:

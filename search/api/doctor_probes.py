@@ -1,31 +1,25 @@
 """The checks that `privtune doctor` runs in a process of their own, so that it can time them out.
 
-`python -m privtune.search.api.doctor_probes ray|mlflow` prints a finding, or raises the cause.
+`python -m privtune.search.api.doctor_probes ray|mlflow` prints a finding as JSON, or raises the
+cause.
 """
 
-import importlib
+import json
 import sys
 
+from privtune.core.errors import InputError
 
-def probe_ray() -> str:
-    import ray
-
-    from privtune.cluster.session import ray_session
-
-    with ray_session() as nodes:
-        task = ray.remote(num_cpus=0)(_import_privtune)
-        ray.get(task.remote())
-
-    cpus = sum(node.cpus for node in nodes)
-    gpus = sum(node.gpus for node in nodes)
-    return f"a task ran. Nodes: {len(nodes)}, CPUs: {cpus:g}, GPUs: {gpus:g}"
+BAD_INPUT_STATUS = 2
+"""The exit status after an error whose message, the last line of the output, has the remedy."""
 
 
-def _import_privtune() -> None:
-    importlib.import_module("privtune.core")
+def probe_ray() -> object:
+    from privtune.cluster.survey import survey
+
+    return survey()
 
 
-def probe_mlflow() -> str:
+def probe_mlflow() -> object:
     import mlflow
 
     mlflow.search_experiments(max_results=1)
@@ -34,4 +28,8 @@ def probe_mlflow() -> str:
 
 if __name__ == "__main__":
     probes = {"ray": probe_ray, "mlflow": probe_mlflow}
-    print(probes[sys.argv[1]]())
+    try:
+        print(json.dumps(probes[sys.argv[1]]()))
+    except InputError as error:
+        print(error)
+        sys.exit(BAD_INPUT_STATUS)

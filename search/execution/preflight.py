@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import psutil
 import torch
 
+from privtune.cluster.machine.limits import allowed_memory
 from privtune.core.errors import InputError
 from privtune.features import Dataset
 from privtune.features.extraction.networks.backbones import Backbone
@@ -107,4 +107,4 @@ def check_this_machine(need: MemoryNeed) -> None:
     if need.bytes > _FITS_ANY_GPU and torch.cuda.is_available():
         check_memory(need, torch.cuda.get_device_properties(0).total_memory, "the GPU")
     else:
-        check_memory(need, psutil.virtual_memory().total, "this machine")
+        check_memory(need, allowed_memory(), "this machine")
