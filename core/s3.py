@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import socket
 import threading
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import boto3
+import botocore.session
 from boto3.exceptions import Boto3Error
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
@@ -26,8 +28,23 @@ _LEASE_FILE = ".lock"
 _THREADS = 8
 _UPLOAD_PART_BYTES = 8 * MIB
 """boto3 uploads a large file in parts of this size."""
-_CONFLICT_CODES = ("PreconditionFailed", "ConditionalRequestConflict")
-"""How S3 answers a conditional write when another process has written first."""
+_CONFLICT_CODES = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
+"""How S3 answers a conditional write when the object is no longer what the writer last saw."""
+_CHECKSUM_SETTINGS = ("request_checksum_calculation", "response_checksum_validation")
+
+
+def checksum_defaults() -> dict[str, str]:
+    """Return the settings that turn boto3's optional checksums off, except those the user has made.
+
+    Several S3-compatible stores reject these checksums. The variable of a setting is its name in
+    upper case after `AWS_`.
+    """
+    profile = botocore.session.Session().get_scoped_config()
+    return {
+        name: "when_required"
+        for name in _CHECKSUM_SETTINGS
+        if name not in profile and f"AWS_{name.upper()}" not in os.environ
+    }
 
 
 class S3Folder:
@@ -46,10 +63,13 @@ class S3Folder:
         self.address = address
         self._bucket = bucket
         self._prefix = f"{key}/"
+        self._lease_token = uuid.uuid4().hex
         self._lease_lost = False
 
-        settings = Config(connect_timeout=5, retries={"mode": "standard"})
         with self._plain_errors():
+            settings = Config(
+                connect_timeout=5, retries={"mode": "standard"}, **checksum_defaults()
+            )
             self._client = boto3.Session().client("s3", config=settings)
         endpoint_hash = hashlib.sha256(self._client.meta.endpoint_url.encode()).hexdigest()[:8]
         self.cache_path = Path(endpoint_hash, bucket, key)
@@ -97,12 +117,12 @@ class S3Folder:
                 list(pool.map(lambda name: self.put(name, folder / name), names))
 
     def put(self, name: str, file: Path) -> None:
-        if self._lease_lost:
-            raise PrivtuneError(f"{self.address}: another process has taken this folder over.")
+        self._check_lease()
         with self._plain_errors():
             self._client.upload_file(str(file), self._bucket, self._prefix + name)
 
     def delete(self, name: str) -> None:
+        self._check_lease()
         with self._plain_errors():
             self._client.delete_object(Bucket=self._bucket, Key=self._prefix + name)
 
@@ -133,10 +153,14 @@ class S3Folder:
         finally:
             done.set()
             renewer.join()
-            if not self._lease_lost:
-                # A lease that cannot be deleted expires by itself.
-                with suppress(PrivtuneError):
+            # A lease that cannot be deleted expires by itself.
+            with suppress(PrivtuneError), self._plain_errors():
+                if self._etag_of_own_lease():
                     self.delete(_LEASE_FILE)
+
+    def _check_lease(self) -> None:
+        if self._lease_lost:
+            raise PrivtuneError(f"{self.address}: another process has taken this folder over.")
 
     def _acquire_lease(self, holder: Sequence[str]) -> str | None:
         """Return the new lease's ETag, or None if another process holds the lease."""
@@ -150,28 +174,42 @@ class S3Folder:
             condition = {"IfMatch": lease["ETag"]}
 
         # The write is conditional, so only one of two processes that get here together succeeds.
-        try:
-            return self._write_lease(holder, **condition)
-        except ClientError as error:
-            if _error_code(error) in _CONFLICT_CODES:
-                return None
-            raise
+        return self._write_lease(holder, **condition)
 
     def _renew_lease(self, holder: Sequence[str], etag: str, done: threading.Event) -> None:
-        while not self._lease_lost and not done.wait(LEASE_SECONDS / 6):
+        while not done.wait(LEASE_SECONDS / 6):
             try:
-                etag = self._write_lease(holder, IfMatch=etag)
-            except (BotoCoreError, ClientError) as error:
-                # Any other error may pass, so the next renewal tries again.
-                self._lease_lost = _error_code(error) in _CONFLICT_CODES
+                new_etag = self._write_lease(holder, IfMatch=etag)
+            except (BotoCoreError, ClientError):
+                continue  # The error may pass, so the next renewal tries again.
+            if new_etag is None:
+                self._lease_lost = True
+                return
+            etag = new_etag
 
-    def _write_lease(self, holder: Sequence[str], **condition: str) -> str:
-        # The random part gives each write an ETag of its own.
-        body = json.dumps([*holder, uuid.uuid4().hex])
-        written = self._client.put_object(
-            Bucket=self._bucket, Key=self._prefix + _LEASE_FILE, Body=body, **condition
-        )
+    def _write_lease(self, holder: Sequence[str], **condition: str) -> str | None:
+        """Return the ETag of this object's lease, or None if another process has written first."""
+        # The last part gives each write an ETag of its own.
+        body = json.dumps([*holder, self._lease_token, uuid.uuid4().hex])
+        try:
+            written = self._client.put_object(
+                Bucket=self._bucket, Key=self._prefix + _LEASE_FILE, Body=body, **condition
+            )
+        except ClientError as error:
+            if _error_code(error) not in _CONFLICT_CODES:
+                raise
+            # The conflict may be with a write of our own whose answer was lost: the first try of
+            # this one, which boto3 then repeated, or an earlier renewal.
+            return self._etag_of_own_lease()
         return str(written["ETag"])
+
+    def _etag_of_own_lease(self) -> str | None:
+        """Return the stored lease's ETag if this object wrote it, and otherwise None."""
+        try:
+            lease = self._client.get_object(Bucket=self._bucket, Key=self._prefix + _LEASE_FILE)
+        except self._client.exceptions.NoSuchKey:
+            return None
+        return str(lease["ETag"]) if self._lease_token in json.load(lease["Body"]) else None
 
     @contextmanager
     def _plain_errors(self) -> Iterator[None]:
