@@ -60,16 +60,25 @@ class Archives:
     Attributes:
         features: each image's file, by (collection, kind of feature) and then by the image's id.
         annotations: the label files, by (curated folder, file name).
+        zip_files: the archives that were found.
     """
 
     def __init__(self, paths: Iterable[Path], open_archives: ExitStack) -> None:
         """Index archives and folders. The files can be read until `open_archives` is closed."""
         self.features: dict[tuple[str, str], dict[str, Member]] = {}
         self.annotations: dict[tuple[str, str], Member] = {}
+        self.zip_files: list[Path] = []
         for path in paths:
-            list_members = _folder_members if path.is_dir() else _zip_members
-            for name, member in list_members(path, open_archives):
-                self._add(PurePosixPath(name.replace("\\", "/")), member)
+            for file in _files_below(path) if path.is_dir() else [path]:
+                for name, member in self._members(file, open_archives):
+                    self._add(PurePosixPath(name.replace("\\", "/")), member)
+
+    def _members(self, file: Path, open_archives: ExitStack) -> Iterable[tuple[str, Member]]:
+        """Return the files inside a zip archive, or else `file` itself, each with its path."""
+        if file.suffix.lower() != ".zip":
+            return [(str(file.absolute()), Member(str(file), partial(io.FileIO, file)))]
+        self.zip_files.append(file)
+        return _zip_members(file, open_archives)
 
     def _add(self, path: PurePosixPath, member: Member) -> None:
         if path.name.startswith("."):
@@ -91,15 +100,10 @@ class Archives:
             by_image[path.stem] = member
 
 
-def _folder_members(root: Path, open_archives: ExitStack) -> Iterator[tuple[str, Member]]:
-    """Yield each file below `root` with its path, including the files inside zip archives."""
+def _files_below(root: Path) -> Iterator[Path]:
     for folder, _, names in sorted(os.walk(root)):
         for name in sorted(names):
-            file = Path(folder, name)
-            if file.suffix.lower() == ".zip":
-                yield from _zip_members(file, open_archives)
-            else:
-                yield str(file.absolute()), Member(str(file), partial(io.FileIO, file))
+            yield Path(folder, name)
 
 
 def _zip_members(path: Path, open_archives: ExitStack) -> Iterator[tuple[str, Member]]:

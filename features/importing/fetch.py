@@ -1,6 +1,7 @@
 """PrivacyAlert and IPD, from the features that the paper's authors published."""
 
 import csv
+import hashlib
 import logging
 import os
 import zipfile
@@ -24,7 +25,7 @@ from privtune.features.importing.published_features import (
     read_node_features,
     read_scenes,
 )
-from privtune.features.published import COCO_CLASSES, RECORD_URL, SPLIT_SIZES
+from privtune.features.published import ARCHIVE_SUMS, COCO_CLASSES, RECORD_URL, SPLIT_SIZES
 from privtune.features.store import check_output_folder, save_dataset
 
 log = logging.getLogger("privtune")
@@ -71,7 +72,8 @@ def fetch_dataset(
 ) -> Dataset:
     """Import `privacyalert` or `ipd` with the paper's splits, write it to `out` and return it.
 
-    Differences from the paper's Table 2 are warnings of the logger `privtune`.
+    Differences from the paper's Table 2, or from an archive's known SHA-256, are warnings of the
+    logger `privtune`. It reports a download's progress at the level INFO.
 
     Args:
         source: a folder with the archives, or with their unpacked content. Without it they are
@@ -91,8 +93,11 @@ def fetch_dataset(
     paths = [Path(source)] if source else list(_download_archives(name))
     where = str(source or paths[0].parent)
     with ExitStack() as open_archives:
-        reader = _ReleaseReader(name, Archives(paths, open_archives), where)
-        dataset = reader.read(min_confidence)
+        archives = Archives(paths, open_archives)
+        for file in archives.zip_files:
+            if file.name in RELEASES[name].archives():
+                _compare_with_known_sum(file)
+        dataset = _ReleaseReader(name, archives, where).read(min_confidence)
     save_dataset(dataset, out)
     return dataset
 
@@ -116,6 +121,22 @@ def _download_archives(name: str) -> Iterator[Path]:
                 f"Put them in {folder} and run this again, or put all the archives in any folder "
                 f"and run `privtune data fetch {name} --from FOLDER --out DIR`."
             ) from None
+
+
+def _compare_with_known_sum(file: Path) -> None:
+    """Warn of a difference. It is no reason to refuse, because the sums are unconfirmed."""
+    if file.name not in ARCHIVE_SUMS:
+        return
+    with file.open("rb") as opened:
+        found = (file.stat().st_size, hashlib.file_digest(opened, "sha256").hexdigest())
+    if found != ARCHIVE_SUMS[file.name]:
+        log.warning(
+            "%s has %d bytes and the SHA-256 %s. The copy that privtune knows of has %d and %s. "
+            "It is used anyway. If you doubt it, delete it and fetch it again.",
+            file,
+            *found,
+            *ARCHIVE_SUMS[file.name],
+        )
 
 
 class _ReleaseReader:

@@ -1,5 +1,6 @@
 """The importer on archives built to the published formats. It has not met the real ones."""
 
+import hashlib
 import json
 import math
 import os
@@ -11,7 +12,7 @@ import pytest
 
 from privtune.core import InputError, PrivtuneError
 from privtune.features import dataset_stats, fetch_dataset, open_dataset, save_dataset
-from privtune.features.published import COCO_CLASSES
+from privtune.features.published import ARCHIVE_SUMS, COCO_CLASSES
 
 from support import real_data, serving, small_dataset, snapshot
 
@@ -165,6 +166,23 @@ def test_a_name_downloads_once_through_failures(monkeypatch):
         assert len(requests) == 3 + 4
         assert open_dataset("PrivacyAlert").name == fetch_dataset("privacyalert", out="out").name
         assert len(requests) == 3 + 4
+
+
+@pytest.mark.parametrize("is_downloaded", [False, True])
+def test_an_archive_with_another_sum_gets_a_warning(is_downloaded, monkeypatch, caplog):
+    source = write(archives())
+    content = (source / "objects_privacyalert.zip").read_bytes()
+    right = (len(content), hashlib.sha256(content).hexdigest())
+    monkeypatch.setitem(ARCHIVE_SUMS, "objects_privacyalert.zip", right)
+    same_size = ((source / "scenes_privacyalert.zip").stat().st_size, "0" * 64)
+    monkeypatch.setitem(ARCHIVE_SUMS, "scenes_privacyalert.zip", same_size)
+
+    with serving(source) as (address, _):
+        monkeypatch.setenv("PRIVTUNE_ARCHIVE_URL", address)
+        dataset = fetch_dataset("privacyalert", source=None if is_downloaded else source, out="out")
+    assert len(dataset.images) == 6
+    doubted = {Path(line.split(" has ")[0]).name for line in caplog.messages if "SHA-256" in line}
+    assert doubted == {"curated_imageprivacy_datasets.zip", "scenes_privacyalert.zip"}
 
 
 def test_without_a_network_the_addresses_are_given(monkeypatch):
