@@ -17,7 +17,12 @@ from privtune.core.files import MIB, visible_files
 from privtune.core.storage import s3_address
 
 MAX_SHIPPED_BYTES = 100 * MIB
-_USERS_SETTINGS = ("PRIVTUNE_CHECKPOINT_SECONDS", "PRIVTUNE_IDLE_SECONDS", "PRIVTUNE_WAIT_SECONDS")
+_USERS_SETTINGS = (
+    "MLFLOW_EXPERIMENT_NAME",
+    "PRIVTUNE_CHECKPOINT_SECONDS",
+    "PRIVTUNE_IDLE_SECONDS",
+    "PRIVTUNE_WAIT_SECONDS",
+)
 """The variables that a job takes from the shell that submits it. None of them is a secret."""
 
 

@@ -84,16 +84,24 @@ def write_photos(folder, names, first_seed=0):
 def serving(folder, faults=()):
     """Serve a folder on loopback. Yield its address and the list of paths that were asked for.
 
-    The first requests each meet one of `faults`: "503", "cut" or "page".
+    The first requests each meet one of `faults`: "503", "cut", "page", or the headers of a 429.
+    Like Zenodo, the server refuses the default User-Agent of `requests`.
     """
     requests, faults = [], list(faults)
 
     class Handler(SimpleHTTPRequestHandler):
         def do_GET(self):
             requests.append(self.path)
+            if self.headers["User-Agent"].startswith("python-requests"):
+                return self.send_error(403)
             fault = faults.pop(0) if faults else None
             if fault is None:
                 return super().do_GET()
+            if isinstance(fault, dict):
+                self.send_response_only(429)
+                for name, value in fault.items():
+                    self.send_header(name, value)
+                return self.end_headers()
             self.send_response(503 if fault == "503" else 200)
             self.send_header("Content-Length", "1000" if fault == "cut" else "6")
             self.end_headers()
@@ -103,7 +111,7 @@ def serving(folder, faults=()):
             pass
 
     with HTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}", requests
         finally:

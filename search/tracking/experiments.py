@@ -1,21 +1,42 @@
 """Opening MLflow's store, and finding or making a search's experiment."""
 
+import time
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import ViewType
+from mlflow.entities import Experiment as StoredExperiment
+from mlflow.entities import LifecycleStage, ViewType
 from mlflow.exceptions import MlflowException
 
+from privtune.core.errors import PrivtuneError
 from privtune.search.store.folder import Manifest
-from privtune.search.tracking.saved_views import SEARCH_TAG, view_tags
-from privtune.search.tracking.settings import sqlite_file, tracking_uri
+from privtune.search.tracking.limits import MAX_EXPERIMENT_NAME, fit
+from privtune.search.tracking.saved_views import view_tags
+from privtune.search.tracking.settings import experiment_name, sqlite_file, tracking_uri
+from privtune.search.tracking.tags import NAMED_TAG, SEARCH_TAG, member_tag, searches_in
+
+_REFUSALS = ("PERMISSION_DENIED", "INVALID_PARAMETER_VALUE")
+"""How a managed server answers a request for an experiment that its users may not create."""
 
 
 @dataclass(frozen=True)
 class Experiment:
+    """An MLflow experiment, as one of the searches in it sees it."""
+
     id: str
     name: str
+    artifact_location: str
+    search_id: str
+    is_own: bool
+    """Whether privtune made it for this search."""
+
+    def belongs_to_search(self, tags: Mapping[str, str]) -> bool:
+        """Say whether the run or the model with these tags is the search's."""
+        # The first release did not tag them, and gave each search an experiment of its own.
+        return tags[SEARCH_TAG] == self.search_id if SEARCH_TAG in tags else self.is_own
 
 
 def open_client() -> MlflowClient:
@@ -33,39 +54,112 @@ def open_client() -> MlflowClient:
     return client
 
 
+def search_title(manifest: Manifest) -> str:
+    title = f"{manifest.name} on {manifest.dataset['name']}"
+    return f"{title} (synthetic data)" if manifest.dataset["synthetic"] else title
+
+
 def experiment_of(client: MlflowClient, manifest: Manifest) -> Experiment:
-    """Return the search's experiment, which is created if it does not exist."""
-    existing = client.search_experiments(
-        ViewType.ACTIVE_ONLY, filter_string=f"tags.`{SEARCH_TAG}` = '{manifest.id}'"
+    """Return the experiment that the user has named, else the search's latest, else a new one."""
+    if name := experiment_name():
+        stored = _named_experiment(client, name, manifest)
+        _join(client, stored, manifest)
+    else:
+        stored = _latest_experiment(client, manifest.id) or _create_own(client, manifest)
+
+    return Experiment(
+        stored.experiment_id,
+        stored.name,
+        stored.artifact_location or "",
+        manifest.id,
+        is_own=_is_made_for(stored, manifest),
     )
-    if existing:
-        return Experiment(existing[0].experiment_id, existing[0].name)
-    return _create_experiment(client, manifest)
 
 
-def _create_experiment(client: MlflowClient, manifest: Manifest) -> Experiment:
+def _is_made_for(stored: StoredExperiment, manifest: Manifest) -> bool:
+    return bool(stored.tags.get(SEARCH_TAG) == manifest.id)
+
+
+def _latest_experiment(client: MlflowClient, search_id: str) -> StoredExperiment | None:
+    filters = [f"tags.`{SEARCH_TAG}` = '{search_id}'", f"tags.`{member_tag(search_id)}` LIKE '%'"]
+    found = [
+        stored
+        for filter_ in filters
+        for stored in client.search_experiments(ViewType.ACTIVE_ONLY, filter_string=filter_)
+    ]
+
+    def last_used(stored: StoredExperiment) -> int:
+        return searches_in(stored.tags, stored.creation_time or 0).get(search_id, 0)
+
+    return max(found, key=last_used, default=None)
+
+
+def _join(client: MlflowClient, stored: StoredExperiment, manifest: Manifest) -> None:
+    """Note in a named experiment that the search is in it, and add the search's views."""
+    now = str(int(time.time() * 1000))
+    client.set_experiment_tag(stored.experiment_id, NAMED_TAG, "true")
+    client.set_experiment_tag(stored.experiment_id, member_tag(manifest.id), now)
+
+    # A managed server may limit the number or the size of tags. The runs matter more than their
+    # views, and an outage fails the next request too.
+    with suppress(MlflowException):
+        for key, view in view_tags(manifest, _is_made_for(stored, manifest)).items():
+            if key not in stored.tags:
+                client.set_experiment_tag(stored.experiment_id, key, view)
+
+
+def _named_experiment(client: MlflowClient, name: str, manifest: Manifest) -> StoredExperiment:
+    # It is looked up first, because the user may have no right to create one.
+    stored = client.get_experiment_by_name(name)
+    if stored is None:
+        _create(client, name, manifest, tags={})
+        stored = client.get_experiment_by_name(name)
+    if stored is None or stored.lifecycle_stage != LifecycleStage.ACTIVE:
+        raise PrivtuneError(
+            f"the experiment {name!r} in MLFLOW_EXPERIMENT_NAME is deleted. "
+            "Restore it, or name another."
+        )
+    return stored
+
+
+def _create_own(client: MlflowClient, manifest: Manifest) -> StoredExperiment:
     """Create the experiment. If another one has its name, it gets a number, as in `NAME #2`."""
-    base_name = f"{manifest.name} on {manifest.dataset['name']}"
-    if manifest.dataset["synthetic"]:
-        base_name += " (synthetic data)"
+    title = search_title(manifest)
+    tags = {SEARCH_TAG: manifest.id, **view_tags(manifest, is_own=True)}
 
+    number = 1
+    while True:
+        name = fit(title if number == 1 else f"{title} #{number}", MAX_EXPERIMENT_NAME)
+        try:
+            experiment_id = _create(client, name, manifest, tags)
+        except MlflowException as error:
+            if error.error_code not in _REFUSALS:
+                raise
+            raise PrivtuneError(
+                f"the server makes no experiment, so name one in MLFLOW_EXPERIMENT_NAME: {error}"
+            ) from None
+
+        if experiment_id:
+            return client.get_experiment(experiment_id)
+        # The name may be taken by this very request, which was repeated after a lost answer.
+        if stored := _latest_experiment(client, manifest.id):
+            return stored
+        number += 1
+
+
+def _create(
+    client: MlflowClient, name: str, manifest: Manifest, tags: Mapping[str, str]
+) -> str | None:
+    """Create an experiment and return its id, or None if the name is taken."""
     # A local store keeps its artifacts beside the database. A server chooses their place itself.
     database = sqlite_file(tracking_uri())
     artifacts = (database.parent / "mlflow-artifacts" / manifest.id).as_uri() if database else None
 
-    tags = {
-        SEARCH_TAG: manifest.id,
-        # Without this tag, the UI opens the experiment in its views for language models.
-        "mlflow.experimentKind": "custom_model_development",
-        **view_tags(manifest),
-    }
-
-    number = 1
-    while True:
-        name = base_name if number == 1 else f"{base_name} #{number}"
-        try:
-            return Experiment(client.create_experiment(name, artifacts, tags), name)
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_ALREADY_EXISTS":
-                raise
-            number += 1
+    # Without this tag, the UI opens the experiment in its views for language models.
+    all_tags = {**tags, "mlflow.experimentKind": "custom_model_development"}
+    try:
+        return client.create_experiment(name, artifacts, all_tags)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+        return None

@@ -11,6 +11,9 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.types.schema import Array, ColSpec, DataType, Schema
 
+from privtune.search.tracking.experiments import Experiment
+from privtune.search.tracking.limits import MAX_PARAM_VALUE, fit_values
+from privtune.search.tracking.tags import SEARCH_TAG
 from privtune.search.winner.card import CARD_FILE, ModelCard
 
 _DIGEST_TAG = "privtune.state"
@@ -22,20 +25,25 @@ _ELEMENT_TYPES = {
 """Each cell of these input columns holds a list of this type."""
 
 
-def log_model(client: MlflowClient, experiment_id: str, run_id: str, folder: Path) -> str:
-    """Log a model folder under a run, unless the experiment has that model. Return its URI."""
+def log_model(client: MlflowClient, experiment: Experiment, run_id: str, folder: Path) -> str:
+    """Log a model folder under a run, unless the search has that model. Return its URI."""
     card = ModelCard.read(folder)
     digest = hashlib.sha256((folder / CARD_FILE).read_bytes()).hexdigest()[:12]
-    for model in client.search_logged_models([experiment_id], f"tags.`{_DIGEST_TAG}` = '{digest}'"):
+    for model in client.search_logged_models([experiment.id], f"tags.`{_DIGEST_TAG}` = '{digest}'"):
+        if not experiment.belongs_to_search(model.tags):
+            continue
         if model.status == "READY":
             return str(model.model_uri)
+        # An earlier attempt broke off. A user who may not delete its remains still gets the model.
+        with suppress(MlflowException):
+            client.delete_logged_model(model.model_id)
 
     # The requirements do not name privtune, because a package of that name on an index would be
     # someone else's. They name torch without its build, such as `+cpu`.
     torch_version = importlib.metadata.version("torch").partition("+")[0]
 
     # The run is named and not made active, so that a kill here leaves no run RUNNING.
-    mlflow.set_experiment(experiment_id=experiment_id)
+    mlflow.set_experiment(experiment_id=experiment.id)
     info = mlflow.models.Model.log(
         artifact_path=None,
         flavor=mlflow.pyfunc,
@@ -45,8 +53,13 @@ def log_model(client: MlflowClient, experiment_id: str, run_id: str, folder: Pat
         data_path=str(folder),
         signature=_signature(card),
         pip_requirements=[f"torch=={torch_version}"],
-        params={name: str(value) for name, value in card.config.items()},
-        tags={_DIGEST_TAG: digest, "run": card.run, "synthetic": str(card.synthetic).lower()},
+        params=fit_values(card.config, MAX_PARAM_VALUE),
+        tags={
+            _DIGEST_TAG: digest,
+            SEARCH_TAG: experiment.search_id,
+            "run": card.run,
+            "synthetic": str(card.synthetic).lower(),
+        },
     )
     return str(info.model_uri)
 

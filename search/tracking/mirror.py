@@ -1,12 +1,13 @@
 """What MLflow shows of a search folder.
 
-A search is one experiment. It has a run for each configuration, with that configuration's seeds
-nested under it, and one run called `summary` with the report, the tables and the model.
+A search has a run for each configuration, with that configuration's seeds nested under it, and one
+run called `summary` with the report, the tables and the model.
 """
 
 import csv
 import hashlib
 import math
+import os
 import re
 import time
 from collections import defaultdict
@@ -17,7 +18,7 @@ from mlflow.entities import Metric
 from privtune.search.store.folder import SearchFolder
 from privtune.search.store.means import ConfigurationResults
 from privtune.search.store.records import Record
-from privtune.search.tracking.experiments import experiment_of, open_client
+from privtune.search.tracking.experiments import experiment_of, open_client, search_title
 from privtune.search.tracking.logged_model import log_model, register
 from privtune.search.tracking.run_writer import RunWriter, as_metrics, digest_of, milliseconds
 from privtune.search.winner.card import CARD_FILE
@@ -53,8 +54,10 @@ class Mirror:
         self._runs_per_config = runs_per_config
         self._client = open_client()
         self.experiment = experiment_of(self._client, self._manifest)
-        self._writer = RunWriter(self._client, self.experiment.id, self._manifest.dataset)
+        self._writer = RunWriter(self._client, self.experiment, self._manifest)
         self._records_by_config: dict[str, dict[str, Record]] = defaultdict(dict)
+        if self.experiment.artifact_location.startswith("s3:"):
+            _apply_checksum_defaults()
 
     def add(self, record: Record) -> None:
         """Log a run and, if it is the last of its configuration, their means."""
@@ -88,7 +91,7 @@ class Mirror:
         if not (self._folder.model / CARD_FILE).exists():
             return None
         run_id = self._writer.mlflow_id(_SUMMARY)
-        uri = log_model(self._client, self.experiment.id, run_id, self._folder.model)
+        uri = log_model(self._client, self.experiment, run_id, self._folder.model)
         if registered_name:
             return register(self._client, uri, run_id, registered_name)
         return uri
@@ -182,7 +185,10 @@ class Mirror:
         if self._writer.logged_digest(_SUMMARY) == digest:
             return
 
-        run_id = self._writer.start(_SUMMARY, _SUMMARY, _SUMMARY, time.time(), {})
+        name = _SUMMARY
+        if not self.experiment.is_own:
+            name += f" of {search_title(self._manifest)}"
+        run_id = self._writer.start(_SUMMARY, _SUMMARY, name, time.time(), {})
         for file in files:
             self._client.log_artifact(run_id, str(file))
         now = time.time()
@@ -195,6 +201,13 @@ class Mirror:
             return {}
         with self._folder.summary_file.open(encoding="utf-8", newline="") as file:
             return {row["configuration"]: row for row in csv.DictReader(file)}
+
+
+def _apply_checksum_defaults() -> None:
+    """Give our defaults to the boto3 client that MLflow makes, which only variables can reach."""
+    from privtune.core.s3 import checksum_defaults  # boto3 is slow to import.
+
+    os.environ.update({f"AWS_{name.upper()}": value for name, value in checksum_defaults().items()})
 
 
 def _numeric_cells(row: Mapping[str, str], columns: re.Pattern[str]) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""Writing the runs of one MLflow experiment, so that an interrupted attempt can be repeated."""
+"""Writing the MLflow runs of one search, so that an interrupted attempt can be repeated."""
 
 import hashlib
 import json
@@ -9,7 +9,11 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, Metric, Param, Run, RunTag
 
-from privtune.search.tracking.saved_views import KIND_TAG
+from privtune.search.store.folder import Manifest
+from privtune.search.tracking import limits
+from privtune.search.tracking.experiments import Experiment, search_title
+from privtune.search.tracking.limits import fit, fit_values
+from privtune.search.tracking.tags import KIND_TAG, SEARCH_NAME_TAG, SEARCH_TAG
 
 _ID_TAG = "privtune.id"
 _CONTENT_DIGEST_TAG = "privtune.state"
@@ -21,18 +25,18 @@ class RunWriter:
 
     A run is addressed by our own id for it, which it carries as a tag. Once all of it is logged,
     it also carries a digest of its content. A caller compares digests, and logs a run again only
-    if that is incomplete or out of date.
-
-    Args:
-        dataset: the description of the search's dataset, as the manifest has it.
+    if that is incomplete or out of date. The other runs of the experiment are left alone.
     """
 
-    def __init__(
-        self, client: MlflowClient, experiment_id: str, dataset: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, client: MlflowClient, experiment: Experiment, manifest: Manifest) -> None:
         self._client = client
-        self._experiment_id = experiment_id
-        self._dataset = dataset
+        self._experiment = experiment
+        self._dataset = manifest.dataset
+        self._search_tags = {
+            SEARCH_TAG: manifest.id,
+            SEARCH_NAME_TAG: search_title(manifest),
+            "synthetic": str(manifest.dataset["synthetic"]).lower(),
+        }
         self._mlflow_ids: dict[str, str] = {}
         self._content_digests: dict[str, str | None] = {}
         self._statistics_digests: dict[str, str | None] = {}
@@ -65,10 +69,13 @@ class RunWriter:
     ) -> str:
         """Create a run unless it exists, and return MLflow's id for it."""
         if our_id not in self._mlflow_ids:
-            synthetic = str(self._dataset["synthetic"]).lower()
-            all_tags = {**tags, _ID_TAG: our_id, KIND_TAG: kind, "synthetic": synthetic}
-            start_time = milliseconds(started_at)
-            run = self._client.create_run(self._experiment_id, start_time, all_tags, name)
+            all_tags = {**tags, **self._search_tags, _ID_TAG: our_id, KIND_TAG: kind}
+            run = self._client.create_run(
+                self._experiment.id,
+                milliseconds(started_at),
+                fit_values(all_tags, limits.MAX_TAG_VALUE),
+                fit(name, limits.MAX_RUN_NAME),
+            )
             self._mlflow_ids[our_id] = run.info.run_id
         return self._mlflow_ids[our_id]
 
@@ -83,14 +90,14 @@ class RunWriter:
     ) -> None:
         """Log the content of a run that was started, and end it."""
         mlflow_id = self._mlflow_ids[our_id]
-        name = self._dataset["name"]
+        name = fit(self._dataset["name"], limits.MAX_DATASET_NAME)
         fingerprint = self._dataset["fingerprint"]
         dataset = Dataset(name, fingerprint, "local", json.dumps({"uri": name}))
         self._client.log_inputs(mlflow_id, [DatasetInput(dataset)])
 
         # MLflow writes a batch's tags last, so the digest is there only if the rest is.
-        params = {**params, "dataset_fingerprint": fingerprint}
-        text_params = [Param(key, str(value)) for key, value in params.items()]
+        params = fit_values({**params, "dataset_fingerprint": fingerprint}, limits.MAX_PARAM_VALUE)
+        text_params = [Param(key, value) for key, value in params.items()]
         tags = [RunTag(_CONTENT_DIGEST_TAG, digest)]
         self._client.log_batch(mlflow_id, metrics, text_params, tags)
 
@@ -117,18 +124,25 @@ class RunWriter:
         self._client.delete_run(mlflow_id)
 
     def _existing_runs(self) -> Iterator[Run]:
-        page = self._client.search_runs([self._experiment_id])
-        yield from page
-        while page.token:
-            page = self._client.search_runs([self._experiment_id], page_token=page.token)
-            yield from page
+        experiment = self._experiment
+        # A named experiment may be large, so the server picks this search's runs from it.
+        filter_ = "" if experiment.is_own else f"tags.`{SEARCH_TAG}` = '{experiment.search_id}'"
+        token = None
+        while True:
+            page = self._client.search_runs([experiment.id], filter_, page_token=token)
+            yield from (run for run in page if experiment.belongs_to_search(run.data.tags))
+            token = page.token
+            if not token:
+                return
 
 
 def as_metrics(values: Mapping[str, float | None], logged_at: float) -> list[Metric]:
     """Return a metric at step 0 for each value that is not None."""
     timestamp = milliseconds(logged_at)
     return [
-        Metric(name, value, timestamp, 0) for name, value in values.items() if value is not None
+        Metric(fit(name, limits.MAX_KEY), value, timestamp, 0)
+        for name, value in values.items()
+        if value is not None
     ]
 
 

@@ -9,27 +9,28 @@ import time
 from typing import Any
 
 from privtune.search.store.folder import Manifest
-
-SEARCH_TAG = "privtune.search"
-"""An experiment's tag for the id of its search."""
-KIND_TAG = "privtune.kind"
-"""A run's tag for what it stands for: `seed`, `configuration` or `summary`."""
+from privtune.search.tracking.tags import KIND_TAG, SEARCH_TAG
 
 _TEST_METRIC = "test_balanced_accuracy"
 _MAX_KEY_COLUMNS = 8
 _MAX_SCATTER_PLOTS = 4
 
 
-def view_path(experiment_id: str, view: str) -> str:
+def view_path(experiment_id: str, view: str, search_id: str, is_own: bool) -> str:
     """Return the part of a view's address that follows the server's."""
-    query = f"workflowType=machine_learning&viewStateShareKey={view}"
+    query = f"workflowType=machine_learning&viewStateShareKey={_view_key(view, search_id, is_own)}"
     if view == "chart":
         query += "&compareRunsMode=CHART"
     return f"/#/experiments/{experiment_id}/runs?{query}"
 
 
-def view_tags(manifest: Manifest) -> dict[str, str]:
-    """Return the experiment's tags that hold the views `ranking`, `chart` and `seeds`."""
+def view_tags(manifest: Manifest, is_own: bool) -> dict[str, str]:
+    """Return the experiment's tags that hold a search's views `ranking`, `chart` and `seeds`.
+
+    Args:
+        is_own: whether the experiment was made for this search. If not, the views are named after
+            the search, because other searches have theirs beside them.
+    """
     objective = manifest.objective
     keys = manifest.varying[:_MAX_KEY_COLUMNS]
     objective_mean = f"{objective}_mean"
@@ -54,17 +55,23 @@ def view_tags(manifest: Manifest) -> dict[str, str]:
     )
     chart = ranking | _charts(keys, objective_mean, test_mean)
 
+    suffix = "" if is_own else f" of {manifest.name} ({manifest.id[:6]})"
     now = int(time.time() * 1000)
     tags = {}
     for name, view in {"ranking": ranking, "chart": chart, "seeds": seeds}.items():
+        only_this_search = f"{view['searchFilter']} and tags.`{SEARCH_TAG}` = '{manifest.id}'"
         saved = {
-            "name": name.title(),
+            "name": name.title() + suffix,
             "createdAt": now,
             "updatedAt": now,
-            "state": json.dumps(view),
+            "state": json.dumps(view | {"searchFilter": only_this_search}),
         }
-        tags[f"mlflow.sharedViewState.{name}"] = json.dumps(saved)
+        tags[f"mlflow.sharedViewState.{_view_key(name, manifest.id, is_own)}"] = json.dumps(saved)
     return tags
+
+
+def _view_key(view: str, search_id: str, is_own: bool) -> str:
+    return view if is_own else f"{view}-{search_id}"
 
 
 def _table_view(kind: str, metrics: list[str], params: list[str]) -> dict[str, Any]:

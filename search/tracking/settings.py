@@ -4,6 +4,9 @@ import os
 import re
 from pathlib import Path
 
+from privtune.core.errors import InputError
+from privtune.search.tracking.limits import MAX_EXPERIMENT_NAME
+
 _SQLITE_PREFIX = "sqlite:///"
 _DEFAULT_URI = f"{_SQLITE_PREFIX}runs/mlflow.db"
 _CREDENTIALS = re.compile(r"(?P<user_info>://\S*@)|(?<=password=)[^&\s]+")
@@ -20,6 +23,24 @@ def tracking_uri() -> str:
     uri = os.environ.get("MLFLOW_TRACKING_URI") or _DEFAULT_URI
     database = sqlite_file(uri)
     return f"{_SQLITE_PREFIX}{database}" if database else uri
+
+
+def experiment_name() -> str | None:
+    """Return the experiment that the user has named, if any."""
+    name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "")
+    if not name.strip():
+        return None
+    if len(name) > MAX_EXPERIMENT_NAME or not name.isprintable():
+        raise InputError(
+            f"MLFLOW_EXPERIMENT_NAME: it should be one line of up to {MAX_EXPERIMENT_NAME} "
+            "characters."
+        )
+    if tracking_uri().startswith("databricks") and not name.startswith("/"):
+        raise InputError(
+            f"MLFLOW_EXPERIMENT_NAME={name}: Databricks wants an absolute path, such as "
+            f"/Users/YOU/{name}."
+        )
+    return name
 
 
 def plain_cause(error: object) -> str:

@@ -16,13 +16,20 @@ from typing import IO, Any
 from urllib.parse import urlencode
 
 from privtune.core.errors import InputError, PrivtuneError
-from privtune.search.tracking.saved_views import SEARCH_TAG, view_path
-from privtune.search.tracking.settings import mlflow_environment, sqlite_file, tracking_uri
+from privtune.search.tracking.saved_views import view_path
+from privtune.search.tracking.settings import (
+    experiment_name,
+    mlflow_environment,
+    sqlite_file,
+    tracking_uri,
+)
+from privtune.search.tracking.tags import NAMED_TAG, SEARCH_TAG, searches_in
 
 _HOST = "127.0.0.1"
 _DEFAULT_PORT = 5000
 _ANY_PORT = 0
 _START_SECONDS = 120
+_MAX_NAMED_EXPERIMENTS = 1000
 
 
 @dataclass(frozen=True)
@@ -31,7 +38,7 @@ class ServedUI:
     latest: str | None
     """The name of the newest search's experiment."""
     links: dict[str, str]
-    """The addresses of that experiment's saved views `ranking` and `chart`."""
+    """The addresses of that search's saved views `ranking` and `chart`."""
 
 
 @contextmanager
@@ -82,13 +89,14 @@ def _free_port(wanted: int | None) -> int:
 
 def _wait_for_server(
     server: subprocess.Popen[bytes], port: int, log: IO[str]
-) -> dict[str, Any] | None:
-    """Wait until the server answers, and return the newest search's experiment, if it has one."""
+) -> list[dict[str, Any]]:
+    """Wait until the server answers, and return the experiments that may hold the newest search."""
     deadline = time.monotonic() + _START_SECONDS
     while True:
-        experiments = _ask_for_newest_search(port)
-        if experiments is not None:
-            return experiments[0] if experiments else None
+        own = _ask_for_experiments(port, SEARCH_TAG, limit=1)
+        named = _ask_for_experiments(port, NAMED_TAG, limit=_MAX_NAMED_EXPERIMENTS)
+        if own is not None and named is not None:
+            return own + named
 
         if server.poll() is not None or time.monotonic() > deadline:
             log.seek(0)
@@ -98,9 +106,9 @@ def _wait_for_server(
         time.sleep(0.2)
 
 
-def _ask_for_newest_search(port: int) -> list[dict[str, Any]] | None:
-    """Return a list of at most one experiment, or None if the server does not answer yet."""
-    query = {"max_results": 1, "filter": f"tags.`{SEARCH_TAG}` LIKE '%'"}
+def _ask_for_experiments(port: int, tag: str, limit: int) -> list[dict[str, Any]] | None:
+    """Return the newest experiments that have a tag, or None if the server does not answer yet."""
+    query = {"max_results": limit, "filter": f"tags.`{tag}` LIKE '%'"}
     with suppress(OSError), closing(http.client.HTTPConnection(_HOST, port, timeout=30)) as client:
         client.request("GET", f"/api/2.0/mlflow/experiments/search?{urlencode(query)}")
         response = client.getresponse()
@@ -109,12 +117,24 @@ def _ask_for_newest_search(port: int) -> list[dict[str, Any]] | None:
     return None
 
 
-def _describe(port: int, experiment: dict[str, Any] | None) -> ServedUI:
+def _describe(port: int, experiments: list[dict[str, Any]]) -> ServedUI:
+    """Link to the newest search, in the experiment that the user has named if that has any."""
     address = f"http://{_HOST}:{port}"
-    if experiment is None:
-        return ServedUI(address, None, {})
-    links = {
-        view: address + view_path(experiment["experiment_id"], view)
-        for view in ("ranking", "chart")
-    }
-    return ServedUI(address, experiment["name"], links)
+    wanted = [experiment for experiment in experiments if experiment["name"] == experiment_name()]
+
+    newest = ServedUI(address, None, {})
+    newest_time = -1
+    for experiment in wanted or experiments:
+        tags = {tag["key"]: tag["value"] for tag in experiment["tags"]}
+        created_at = int(experiment.get("creation_time", 0))
+        for search_id, came_at in searches_in(tags, created_at).items():
+            if came_at <= newest_time:
+                continue
+            is_own = tags.get(SEARCH_TAG) == search_id
+            links = {
+                view: address + view_path(experiment["experiment_id"], view, search_id, is_own)
+                for view in ("ranking", "chart")
+            }
+            newest = ServedUI(address, experiment["name"], links)
+            newest_time = came_at
+    return newest

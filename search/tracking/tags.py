@@ -1,0 +1,31 @@
+"""The tags by which privtune finds its searches in MLflow.
+
+A search is either in an experiment that privtune made for it, or in a *named* experiment, which the
+user chose and which may hold anything else.
+"""
+
+from collections.abc import Mapping
+
+SEARCH_TAG = "privtune.search"
+"""The id of a search, on its runs, on its model and on an experiment that was made for it."""
+SEARCH_NAME_TAG = "privtune.search_name"
+"""A run's tag for the name of its search, as `NAME on DATASET`."""
+KIND_TAG = "privtune.kind"
+"""A run's tag for what it stands for: `seed`, `configuration` or `summary`."""
+NAMED_TAG = "privtune.named"
+"""It marks an experiment that has a `member_tag`, because a filter cannot match part of a key."""
+
+
+def member_tag(search_id: str) -> str:
+    """Return a named experiment's tag for one of its searches. It holds when that last came."""
+    return f"{SEARCH_TAG}.{search_id}"
+
+
+def searches_in(tags: Mapping[str, str], created_at: int) -> dict[str, int]:
+    """Return the ids of an experiment's searches, each with when it last came, in milliseconds."""
+    searches = {tags[SEARCH_TAG]: created_at} if SEARCH_TAG in tags else {}
+    prefix = member_tag("")
+    for key, value in tags.items():
+        if key.startswith(prefix) and value.isdecimal():
+            searches[key.removeprefix(prefix)] = int(value)
+    return searches
