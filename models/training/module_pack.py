@@ -58,7 +58,7 @@ class ModulePack:
         if self._config.rows_are_independent:
             rows, row_of = np.unique(rows, return_inverse=True)
         logits: Tensor = self._module(*arguments(self._inputs.rows, rows, self._like))
-        return logits[torch.from_numpy(row_of)]
+        return logits[torch.from_numpy(row_of).to(logits.device)]
 
     def margins(self, rows: Indices) -> Tensor:
         return module_margins(
