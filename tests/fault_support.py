@@ -1,6 +1,7 @@
 """What must hold of a search after any fault."""
 
 import functools
+from collections import Counter
 from pathlib import Path
 
 import pandas as pd
@@ -46,7 +47,7 @@ def undisturbed(run):
     return train([run], Examples.of(DATA))[0]
 
 
-def assert_whole(out, before):
+def assert_whole(out, before, experiment=None):
     """Each run is there once, with the numbers of a plain call, and those `before` were kept."""
     folder, spec = SearchFolder(out), load_spec(Path(out, "spec.yaml"))
     runs = [run for config in spec.space.configs.values() for run in spec.runs(config)]
@@ -60,12 +61,19 @@ def assert_whole(out, before):
     assert table["status"].tolist() == ["finished"] * len(runs)
     assert not table.duplicated(["configuration", "seed"]).any()
 
-    client, logged = mlflow_runs(f"{spec.name} on small (synthetic data)")
+    client, logged = mlflow_runs(experiment or f"{spec.name} on small (synthetic data)")
     ids = [run.data.tags["privtune.id"] for run in logged["seed"]]
     assert sorted(ids) == sorted(finished(out))
     assert (len(logged["configuration"]), len(logged["summary"])) == (len(spec.space.configs), 1)
     assert {run.info.status for kind in logged.values() for run in kind} == {"FINISHED"}
+    by_id = {record.id: record for record in records.values()}
     for run in logged["seed"]:
         steps = [p.step for p in client.get_metric_history(run.info.run_id, "curves/val_loss")]
         assert len(steps) == len(set(steps))
         assert max(steps) == run.data.metrics["epochs"]
+        assert run.data.metrics.items() >= by_id[run.data.tags["privtune.id"]].metrics().items()
+
+    parents = Counter(run.data.tags["mlflow.parentRunId"] for run in logged["seed"])
+    assert parents == {run.info.run_id: run.data.metrics["n"] for run in logged["configuration"]}
+    models = client.search_logged_models([logged["summary"][0].info.experiment_id])
+    assert {model.status for model in models} == {"READY"}

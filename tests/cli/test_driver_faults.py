@@ -1,8 +1,6 @@
 """Searches whose main process, the driver, is killed or meets another one."""
 
-import random
 import subprocess
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,31 +21,25 @@ def start(*arguments):
     return psutil.Popen([PRIVTUNE, *arguments], stderr=subprocess.PIPE, text=True)
 
 
-def test_a_driver_that_is_killed_at_any_moment_resumes():
+def test_a_driver_that_is_killed_after_its_last_run_resumes():
+    """It is writing the report and the last of MLflow. The soak kills it while it trains."""
     save_dataset(DATA, "data")
     write_slow_search("killed", epochs=3, seeds=12)
-    rng = random.Random(1)
-    kept = {}
-    moments = [
-        lambda: len(finished("out")) > len(kept),  # It trains, and MLflow lags behind.
-        lambda: len(finished("out")) == 36,  # It writes the report and the last of MLflow.
-    ]
-    for moment in moments:
-        driver = start(*RUN, "out")
-        wait_until(moment)
-        time.sleep(rng.uniform(0, 0.5))
-        children = driver.children(recursive=True)
-        driver.kill()
-        # The process that logs to MLflow is killed too. It would otherwise finish its work.
-        for child in children:
-            with suppress(psutil.NoSuchProcess):
-                if "privtune.search.tracking.follow" in child.cmdline():
-                    child.kill()
-        assert driver.wait() == -9
-        assert finished("out").items() >= kept.items()
-        kept = finished("out")
-        psutil.wait_procs(children, 30)
-        driver.stderr.close()
+    driver = start(*RUN, "out")
+    wait_until(lambda: len(finished("out")) == 36)
+    kept = finished("out")
+    children = driver.children(recursive=True)
+    driver.kill()
+    # The process that logs to MLflow is killed too. It would otherwise finish its work.
+    for child in children:
+        with suppress(psutil.NoSuchProcess):
+            if "privtune.search.tracking.follow" in child.cmdline():
+                child.kill()
+    assert driver.wait() == -9
+    assert finished("out") == kept
+    psutil.wait_procs(children, 30)
+    driver.stderr.close()
+
     privtune(*RUN, "out")
     assert_whole("out", kept)
 

@@ -2,11 +2,12 @@
 
 import json
 import subprocess
-import time
+import tempfile
 from pathlib import Path
 
 import pytest
 import requests
+from soak import KINDS, OPTIONS, Kill, Soak
 
 from privtune import search
 from privtune.cluster import Jobs, submission
@@ -14,11 +15,11 @@ from privtune.cluster.dashboard import Dashboard
 from privtune.core import InputError, PrivtuneError
 from privtune.core.storage import writable
 from privtune.features import open_dataset, save_dataset
-from privtune.models.training.checkpoint import epoch_of
 
 from fault_support import DATA, assert_whole, finished, write_slow_search
 from lab import JOBS, MLFLOW, running_lab, traced_addresses, tracer
 from support import PRIVTUNE, ROOT, mlflow_runs, privtune, wait_until, write_photos
+from tracking_support import mirror, store_search
 
 pytestmark = pytest.mark.system
 
@@ -31,14 +32,8 @@ def lab(tmp_path_factory):
         yield lab
 
 
-def wait_for_end(job):
-    """Follow a job to its end. Return the job and its log."""
-    log = "".join(Jobs(JOBS).follow(job.id))
-    assert "entrypoint for job" not in log
-    return Jobs(JOBS).status(job.id), log
-
-
-def test_a_job_with_own_code_and_data_is_stopped_resumed_and_pulled(lab):
+def test_a_job_with_own_code_and_data_is_stopped_resumed_and_pulled(lab, monkeypatch):
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "/Users/me/jobs")
     save_dataset(DATA, "data")
     write_slow_search("job", epochs=25, seeds=4)
     command = ["submit", "--address", JOBS, "run", "spec.yaml", "--data", "data"]
@@ -60,10 +55,10 @@ def test_a_job_with_own_code_and_data_is_stopped_resumed_and_pulled(lab):
     listed = privtune("jobs", "list", "--address", JOBS).stdout.splitlines()
     assert [line.split()[:2] for line in listed] == [[id_, "STOPPED"], [again, "SUCCEEDED"]]
     privtune("jobs", "pull", again, "--address", JOBS, "--out", "pulled")
-    assert_whole("pulled", before)
+    assert_whole("pulled", before, "/Users/me/jobs")
     assert len(search.predict("pulled", "data")) == len(DATA.images)
 
-    client, runs = mlflow_runs("job on small (synthetic data)")
+    client, runs = mlflow_runs("/Users/me/jobs")
     summary = runs["summary"][0].info
     assert summary.artifact_uri.startswith("mlflow-artifacts:")
     assert "report.html" in {file.path for file in client.list_artifacts(summary.run_id)}
@@ -74,58 +69,37 @@ def test_a_job_with_own_code_and_data_is_stopped_resumed_and_pulled(lab):
     assert not [secret for secret in lab.secrets.values() if secret in "".join(seen)]
 
 
-def test_a_search_on_s3_outlives_a_node_and_mlflow(lab):
-    save_dataset(DATA, "s3://bucket/data")
-    write_slow_search("lost", epochs=70)
-    options = {"data": "s3://bucket/data", "out": "s3://bucket/lost"}
-    job = search.submit("spec.yaml", address=JOBS, **options)
+def test_a_search_on_s3_outlives_each_kind_of_kill(lab):
+    """The short form of benchmarks/soak.py."""
+    bursts = [
+        [Kill("worker", 1), Kill("node", 2), Kill("MLflow logger"), Kill("MLflow server")],
+        [Kill("driver")],
+    ]
+    with tempfile.TemporaryDirectory(prefix="soak") as shared:
+        soak = Soak(lab, shared, bursts)
+        soak.start()
+        with pytest.raises(InputError, match="another search is running"):
+            search.run("spec.yaml", **OPTIONS)
 
-    def files_on_head(pattern):
-        return list(
-            lab.on_head(lab.folder).glob(f".cache/privtune/s3-write/*/bucket/lost/{pattern}")
-        )
+        soak.disturb()
+        assert "MLflow" in soak.finish()
+        assert (set(soak.kills), len(soak.kept)) == (set(KINDS), 20)
 
-    def checkpoint_epochs():
-        epochs = {file: epoch_of(file) for file in files_on_head("checkpoints/*.safetensors")}
-        # A checkpoint that was deleted after it was listed has the epoch 0.
-        return {file: epoch for file, epoch in epochs.items() if epoch > 0}
+        result = search.run("spec.yaml", **OPTIONS)
+        assert (result.trained, result.address) == (0, OPTIONS["out"])
+        assert_whole(result.out, soak.kept)
 
-    def both_workers_are_under_way():
-        epochs = checkpoint_epochs()
-        return len(epochs) == 2 and min(epochs.values()) >= 10
 
-    wait_until(lambda: files_on_head("search.json"))
-    with pytest.raises(InputError, match="another search is running"):
-        search.run("spec.yaml", **options)
-
-    wait_until(both_workers_are_under_way)
-    lab.kill("worker2")
-    at_the_kill = checkpoint_epochs()
-    lab.kill("mlflow")
-    assert len(at_the_kill) == 2
-
-    seen_later = {file: set() for file in at_the_kill}
-    jobs = Jobs(JOBS)
-    while jobs.status(job.id).status == "RUNNING":
-        for file, epoch in checkpoint_epochs().items():
-            seen_later.setdefault(file, set()).add(epoch)
-        time.sleep(0.1)
-    for file, epoch in at_the_kill.items():
-        # One more checkpoint may have been on its way when the node died, so the pack must pass it.
-        assert max(seen_later[file], default=0) > epoch + 1, "the pack was not seen to go on"
-        assert min(seen_later[file]) >= epoch, "the pack started again from an earlier epoch"
-
-    lab.start_mlflow()
-    job, log = wait_for_end(job)
-    assert job.status == "SUCCEEDED", log
-    assert "MLflow" in log
-    before = finished(Jobs(JOBS).pull(job.id, "pulled"))
-    assert len(before) == 6
-
-    lab.wait_for_mlflow()
-    result = search.run("spec.yaml", **options)
-    assert (result.trained, result.address) == (0, "s3://bucket/lost")
-    assert_whole(result.out, before)
+def test_long_names_fit_postgresql():
+    names = ["a" * 9000 + letter + "z" * 9000 for letter in "12"]
+    for out in ("one", "two"):
+        store_search(out, names, dataset_name="d" * 600)
+    experiments = [mirror(out).name for out in ("one", "two")]
+    assert len(set(experiments)) == 2
+    _, runs = mlflow_runs(experiments[1])
+    assert len({run.info.run_name for run in runs["seed"] + runs["configuration"]}) == 6
+    assert {run.info.run_name[-9:] for run in runs["seed"]} == {" seed=789", " seed=790"}
+    assert len({run.data.params["note"] for run in runs["seed"]}) == 2
 
 
 def test_an_extraction_is_a_job_too(seeded_models):
