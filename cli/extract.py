@@ -46,7 +46,10 @@ def extract(
     workers: Annotated[
         int | None, Option(metavar="N", help="The most actors.  [default: all that fit]")
     ] = None,
-    gpus_per_worker: Annotated[float, Option(metavar="X", help="A fraction shares a GPU.")] = 1,
+    gpus_per_worker: Annotated[
+        float | None,
+        Option(metavar="X", help="A fraction shares a GPU, 0 uses none.  [default: 1 if any]"),
+    ] = None,
     batch_size: Annotated[
         int | None, Option(metavar="N", help="Photos in a batch.  [default: 16 on a GPU, else 1]")
     ] = None,

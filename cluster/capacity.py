@@ -48,9 +48,25 @@ def workers_that_fit(machines: Iterable[Node], size: WorkerSize, memory: float =
     return total
 
 
-def count_lost_nodes() -> int:
-    """Return how many nodes have left the cluster, as far back as Ray remembers."""
-    return sum(not node["Alive"] for node in ray.nodes())
+class DeathStreak:
+    """Counts the workers that died in a row. The loss of a node starts the count anew."""
+
+    def __init__(self) -> None:
+        self._deaths = 0
+        self._lost_nodes = 0
+
+    def reset(self) -> None:
+        self._deaths = 0
+
+    def add(self) -> int:
+        """Take note of a death, and return the count."""
+        lost_nodes = sum(not node["Alive"] for node in ray.nodes())
+        if lost_nodes != self._lost_nodes:
+            # The workers may have gone down with their nodes.
+            self._lost_nodes = lost_nodes
+            self._deaths = 0
+        self._deaths += 1
+        return self._deaths
 
 
 def is_reachable(node_id: str) -> bool:

@@ -20,6 +20,11 @@ _OLDEST_DRIVER_FOR_CUDA = {13: 580, 12: 525}
 _NO_GPU_NEEDED = "To use the CPUs instead, ask for 0 GPUs."
 
 
+def probe_device(*, has_gpu: bool) -> str:
+    """Return the name of what a worker computes on, or raise as `probe_gpu` does."""
+    return probe_gpu() if has_gpu else f"CPU ({torch.backends.cpu.get_cpu_capability()})"
+
+
 def probe_gpu() -> str:
     """Run a matrix product on the GPU, and return the GPU's name.
 

@@ -53,7 +53,7 @@ def extract(
     region_model: str = "timm:vgg16.tv_in1k",
     precision: str = "float32",
     workers: int | None = None,
-    gpus_per_worker: float = 1,
+    gpus_per_worker: float | None = None,
     batch_size: int | None = None,
     on_progress: Callable[[ExtractionProgress], None] | None = None,
 ) -> Extraction:
@@ -64,8 +64,9 @@ def extract(
 
     Raises:
         InputError: a setting, the labels or the weights are wrong.
-        PrivtuneError: the weights cannot be downloaded, or workers keep dying. Like
-            `KeyboardInterrupt`, it keeps the photos that are done.
+        PrivtuneError: the weights cannot be downloaded, the cluster offers no worker, a GPU does
+            not work, or workers keep dying. Like `KeyboardInterrupt`, it keeps the photos that
+            are done.
     """
     out = Path(out)
     _check_worker_options(workers, gpus_per_worker, batch_size)
@@ -87,6 +88,10 @@ def extract(
         region_model=region_model,
         precision=precision.lower(),
     )
+
+    if gpus_per_worker is None and precision.lower() == "int8":
+        # Only CPUs compute at this precision.
+        gpus_per_worker = 0
 
     # For an s3:// address, `folder` is a local copy. Otherwise it is `out`.
     with (
@@ -113,13 +118,13 @@ def extract(
 
 
 def _check_worker_options(
-    workers: int | None, gpus_per_worker: float, batch_size: int | None
+    workers: int | None, gpus_per_worker: float | None, batch_size: int | None
 ) -> None:
     for flag, count in (("--workers", workers), ("--batch-size", batch_size)):
         if count is not None and count < 1:
             raise InputError(f"{flag} {count}: it should be at least 1.")
-    if not 0.01 <= gpus_per_worker <= 1:
-        raise InputError(f"--gpus-per-worker {gpus_per_worker}: it should be from 0.01 to 1.")
+    if gpus_per_worker and not 0.01 <= gpus_per_worker <= 1:
+        raise InputError(f"--gpus-per-worker {gpus_per_worker}: it should be 0, or from 0.01 to 1.")
 
 
 def _write_skipped(path: Path, skipped: list[Skipped]) -> None:

@@ -63,7 +63,9 @@ class ExtractionDriver:
         self.failures: dict[str, str] = {}
         self.computed = dict.fromkeys(self._stages, 0)
 
-    def run(self, workers: int | None, gpus_per_worker: float, batch_size: int | None) -> None:
+    def run(
+        self, workers: int | None, gpus_per_worker: float | None, batch_size: int | None
+    ) -> None:
         """Compute what the cache lacks. If it lacks nothing, Ray is not started."""
         pending = []
         needed_stages: set[str] = set()
@@ -75,30 +77,34 @@ class ExtractionDriver:
 
         # A file that was only copied or touched proves to be cached once it is read and hashed.
         # So files are read here up to the first one that really needs a worker.
-        remaining = itertools.dropwhile(lambda image: self._make_task(image) is None, pending)
-        first = next(remaining, None)
-        if first is None:
+        images = list(itertools.dropwhile(lambda image: self._make_task(image) is None, pending))
+        if not images:
             return
-        images = itertools.chain([first], remaining)
         self._report_progress()
 
         # These modules load Ray and torch, which takes seconds.
-        from privtune.cluster.placement import place
+        from privtune.cluster.placement import Placement
         from privtune.cluster.session import ray_session
+        from privtune.features.extraction.photo_queue import PhotoQueue
         from privtune.features.extraction.pool import WorkerPool
 
         stages = [stage for name, stage in self._stages.items() if name in needed_stages]
-        max_workers = min(workers or len(pending), len(pending))
         with ray_session(), deferred_interrupt() as stop:
-            placement = place(gpus_per_worker, _BYTES_PER_WORKER, max_workers)
-            if batch_size is None and placement.gpus:
-                batch_size = min(_GPU_BATCH_SIZE, math.ceil(len(pending) / placement.actors))
+            placement = Placement(gpus_per_worker, _BYTES_PER_WORKER, workers or len(images))
+            placement.acquire(stop.is_set)
+            if stop.is_set():
+                return
+
+            if batch_size is None and placement.size.gpus:
+                batch_size = min(_GPU_BATCH_SIZE, math.ceil(len(images) / placement.capacity))
             elif batch_size is None:
                 # On a CPU core, a batch is no faster than its photos one by one.
                 batch_size = 1
 
-            with closing(WorkerPool(stages, placement, self._on_worker_loaded, stop)) as pool:
-                for image, result in pool.run(images, self._make_task, batch_size):
+            queue = PhotoQueue(images, self._make_task, batch_size)
+            pool = WorkerPool(stages, queue, placement, self._on_worker_loaded)
+            with closing(pool), closing(placement):
+                for image, result in pool.run(stop):
                     self._store_result(image, result)
                     self._report_progress()
 

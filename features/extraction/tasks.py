@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from privtune.features.dataset import Floats
 
+MEMORY_ADVICE = "Try fewer --workers, a larger --gpus-per-worker, or smaller models and sizes."
+
 
 @dataclass(frozen=True)
 class PhotoTask:
@@ -26,3 +28,22 @@ class PhotoResult:
     failure: str | None = None
     unreadable: bool = False
     """Whether the file itself is at fault, so that another attempt would fail too."""
+
+
+@dataclass(frozen=True)
+class Device:
+    """What a worker computes on."""
+
+    name: str
+    host: str
+    node_id: str
+    """Ray's id of the node."""
+    gpu_ids: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class DeviceFault:
+    """Why a whole batch has no results. It is the GPU or the memory that failed, and no photo."""
+
+    cause: str
+    is_out_of_memory: bool

@@ -7,7 +7,7 @@ node is still there. Pre-emption therefore never makes a run fail.
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from privtune.cluster.capacity import count_lost_nodes, is_reachable
+from privtune.cluster.capacity import DeathStreak, is_reachable
 from privtune.core.environment import seconds_from_environment
 from privtune.core.errors import PrivtuneError
 from privtune.models.config import Run
@@ -51,8 +51,7 @@ class RetryPolicy:
         self._furthest_epoch: Counter[Run] = Counter()
         self._losses: Counter[Run] = Counter()
         self._nodes_of_deaths: dict[frozenset[Run], list[str]] = defaultdict(list)
-        self._failed_starts = 0
-        self._lost_nodes = 0
+        self._failed_starts = DeathStreak()
 
     def checkpoint_seconds(self, runs: list[Run]) -> float:
         losses = max(self._losses[run] for run in runs)
@@ -60,7 +59,7 @@ class RetryPolicy:
 
     def observe(self, attempt: Attempt, report: PackReport) -> None:
         """Bring an attempt up to date with its worker's report."""
-        self._failed_starts = 0
+        self._failed_starts.reset()
         attempt.node_id = report.node_id
         attempt.environment = report.environment
 
@@ -117,14 +116,7 @@ class RetryPolicy:
         return self.after_error(runs, error)
 
     def _count_failed_start(self, loss: WorkerLost, workers: int) -> None:
-        lost_nodes = count_lost_nodes()
-        if lost_nodes != self._lost_nodes:
-            # The workers may have gone down with their nodes.
-            self._lost_nodes = lost_nodes
-            self._failed_starts = 0
-
-        self._failed_starts += 1
-        if self._failed_starts > MAX_DEATHS * max(1, workers):
+        if self._failed_starts.add() > MAX_DEATHS * max(1, workers):
             raise PrivtuneError(
                 f"Workers keep failing as they start: {loss.cause}\n"
                 "Finished runs are kept, and the same command trains the rest."

@@ -5,9 +5,9 @@ import ray
 import torch
 
 from privtune import search
-from privtune.cluster.placement import Placement, place
-from privtune.cluster.ray_internals import resolve
+from privtune.cluster.placement import Placement
 from privtune.cluster.session import private_ray
+from privtune.cluster.worker_size import WorkerSize
 from privtune.core import PrivtuneError
 from privtune.features import extract
 from privtune.models.families.mlp import MLP
@@ -31,34 +31,35 @@ def _two_gpus(no_shared_ray):
 @pytest.mark.parametrize(
     ("gpus_each", "memory_each", "most", "expected"),
     [
-        (1, 1, 99, Placement(2, 4, 1)),
-        (0.5, 1, 99, Placement(4, 2, 0.5)),
-        (0.4, 1, 99, Placement(4, 2, 0.4)),
-        (0.1, 1, 99, Placement(8, 1, 0.1)),
-        (0.5, 1, 3, Placement(3, 2, 0.5)),
-        (0.5, 1e15, 99, Placement(1, 8, 0.5)),
+        (None, 1, 99, (2, WorkerSize(4, 1))),
+        (0, 1, 99, (8, WorkerSize(1))),
+        (0.5, 1, 99, (4, WorkerSize(2, 0.5))),
+        (0.4, 1, 99, (4, WorkerSize(2, 0.4))),
+        (0.1, 1, 99, (8, WorkerSize(1, 0.1))),
+        (0.5, 1, 3, (3, WorkerSize(2, 0.5))),
+        (0.5, 1e15, 99, (1, WorkerSize(8, 0.5))),
     ],
 )
 def test_the_pool_is_as_large_as_the_cluster_allows(gpus_each, memory_each, most, expected):
-    assert place(gpus_each, memory_each, most) == expected
+    placement = Placement(gpus_each, memory_each, most)
+    placement.acquire(should_stop=lambda: False)
+    assert (placement.update(wanted=99, has_actor=True), placement.size) == expected
 
 
-def actors_and_gpus():
-    """Return how many actors are alive, and how many GPUs are taken."""
-    actors = resolve("ray._private.state:actors")().values()
-    alive = sum(actor["State"] == "ALIVE" for actor in actors)
-    return alive, 2 - ray.available_resources().get("GPU", 0)
+def count_taken_gpus():
+    return 2 - ray.available_resources().get("GPU", 0)
 
 
-def test_extraction_shares_each_gpu_between_two_actors(seeded_models):
-    seen = set()
-    options = seeded_models | {"detector": "none", "gpus_per_worker": 0.5}
-    photos = write_photos("photos", [f"{number}.jpg" for number in range(12)])
-    extraction = extract(
-        photos, out="out", on_progress=lambda _: seen.add(actors_and_gpus()), **options
-    )
-    assert len(extraction.dataset.images) == 12
-    assert max(seen) == (4, 2)
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine's GPU works")
+def test_a_gpu_that_torch_cannot_use_stops_the_extraction(seeded_models, caplog):
+    caplog.set_level("INFO", "privtune")
+    options = seeded_models | {"out": "out", "detector": "none", "workers": 1}
+    photos = write_photos("photos", ["1.jpg", "2.jpg"])
+    with pytest.raises(PrivtuneError, match=r"Node \S+ has a GPU that torch \S+ cannot use"):
+        extract(photos, gpus_per_worker=0.5, **options)
+
+    assert extract(photos, gpus_per_worker=0, **options).computed == {"scenes": 2}
+    assert "Extracting on CPU (" in caplog.text
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine's GPU works")
@@ -80,7 +81,7 @@ def test_an_svm_takes_no_gpu(caplog):
     result = search.run(
         {"seeds": 2, "space": {"model": "svm"}},
         data=small_dataset(),
-        on_progress=lambda _: gpus_taken.add(actors_and_gpus()[1]),
+        on_progress=lambda _: gpus_taken.add(count_taken_gpus()),
     )
     assert result.trained == 2
     assert gpus_taken == {0}

@@ -11,7 +11,7 @@ import ray
 import torch
 from ray import tune
 
-from privtune.cluster.gpu_probe import probe_gpu
+from privtune.cluster.gpu_probe import probe_device
 from privtune.core.errors import PrivtuneError
 from privtune.models.training.checkpoint import Checkpoint, to_bytes
 from privtune.models.training.packing import gpu_floats, plan_packs
@@ -146,12 +146,8 @@ class PackTrainable(tune.Trainable):
 
 def _check_environment(device: str) -> dict[str, str]:
     """Return the names of the device and the versions, or raise if the GPU does not work."""
-    if device == "cuda":
-        device_name = probe_gpu()
-    else:
-        device_name = f"CPU ({torch.backends.cpu.get_cpu_capability()})"
     return {
-        "device": device_name,
+        "device": probe_device(has_gpu=device == "cuda"),
         "privtune": importlib.metadata.version("privtune"),
         "torch": str(torch.__version__),
     }

@@ -202,8 +202,6 @@ def test_a_lost_actor_or_a_stop_costs_only_the_photos_under_way(first, seeded_mo
 @pytest.mark.system
 @pytest.mark.parametrize("precision", ["int8", "bfloat16"])
 def test_reduced_precision_stays_close(first, again, precision):
-    if precision == "int8" and torch.cuda.is_available():
-        pytest.skip("int8 is for CPUs")
     exact, reduced = first[1].dataset, again(precision=precision).dataset
     assert reduced.provenance["scenes"]["precision"] == precision
     logits = [dataset.vectors["scenes"].array() for dataset in (exact, reduced)]
