@@ -4,8 +4,8 @@ from privtune.cli.live import time_left
 from privtune.cli.terminal import escape, print_stderr, print_stdout, stdout, table
 from privtune.cluster.progress import JobProgress
 from privtune.search import Progress, SearchResult
-from privtune.search.reporting.findings import noise_findings, variance_shares
-from privtune.search.reporting.text import shown_metrics, with_spread
+from privtune.search.reporting.findings import importance_findings, noise_findings, variance_shares
+from privtune.search.reporting.text import formatted, is_percentage, shown_metrics, with_spread
 from privtune.search.tracking.settings import plain_cause, tracking_uri
 
 _TOP_ROWS = 5
@@ -28,7 +28,9 @@ def search_status(progress: Progress) -> JobProgress:
     lines = [f"{count}, {state}."]
 
     if progress.best_mean is not None:
-        score = f"{progress.objective} {progress.best_mean:.1%}"
+        score = f"{progress.objective} {formatted(progress.best_mean, progress.objective)}"
+        if is_percentage(progress.objective):
+            score += "%"
         seeds = "seeds" if progress.best_seeds > 1 else "seed"
         lines.append(f"Best so far: {progress.best}, {score} over {progress.best_seeds} {seeds}.")
     return JobProgress(progress.runs_done, progress.runs_total, progress.fraction, lines)
@@ -72,6 +74,8 @@ def _print_findings(result: SearchResult) -> None:
         shares = [f"{key} {share:.0%}" for key, share in variance_shares(result.summary).items()]
         if shares:
             print_stdout(f"Shares of the variance: {', '.join(shares[:_TOP_SHARES])}.")
+        for finding in importance_findings(result.summary):
+            print_stdout(finding)
 
     if collapsed := result.runs["collapsed"].sum():
         print_stdout(

@@ -131,6 +131,8 @@ class Dataset:
     synthetic: bool = False
     provenance: Mapping[str, Any] = field(default_factory=dict)
     """How the features were made."""
+    groups: NDArray[np.int32] | None = None
+    """Images with the same number belong together. With None, each image stands alone."""
 
     @cached_property
     def fingerprint(self) -> str:

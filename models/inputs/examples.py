@@ -64,6 +64,8 @@ class Examples:
     """The networks that made the `vectors`, by the same names."""
     published: str | None
     """`privacyalert` or `ipd`, if the images are those."""
+    groups: NDArray[np.int32] | None = None
+    """Images with the same number belong together. With None, each image stands alone."""
 
     @classmethod
     def of(
@@ -96,6 +98,7 @@ class Examples:
             photos=dataset.photos,
             backbones=backbones or {},
             published=dataset.provenance.get("published"),
+            groups=dataset.groups,
         )
 
     def in_fold(self, fold: int, folds: int) -> Self:

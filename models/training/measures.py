@@ -1,11 +1,13 @@
 """The performance measures (section 6.2 of the paper)."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-MEASURES = (
+_Count = TypeVar("_Count", float, NDArray[np.float64])
+
+COUNT_MEASURES = (
     "balanced_accuracy",
     "accuracy",
     "precision",
@@ -15,6 +17,10 @@ MEASURES = (
     "recall_negative",
     "f1_negative",
 )
+"""The measures that follow from the numbers of right and wrong answers."""
+SCORE_MEASURES = ("auc", "average_precision", "loss")
+"""The measures that need each image's margin. They do not depend on the threshold."""
+MEASURES = (*COUNT_MEASURES, *SCORE_MEASURES)
 
 
 class Confusion(NamedTuple):
@@ -42,15 +48,21 @@ class Confusion(NamedTuple):
         return tp + fp == 0 or fn + tn == 0
 
     def measures(self) -> dict[str, float]:
-        """Return `MEASURES` as fractions. The precision of a class never predicted is 0."""
-        tp, fn, fp, tn = self
-        values = (
-            self.balanced_accuracy,
-            _ratio(tp + tn, sum(self)),
-            *_class_measures(tp, fn, fp),
-            *_class_measures(tn, fp, fn),
-        )
-        return dict(zip(MEASURES, values, strict=True))
+        """Return `COUNT_MEASURES` as fractions."""
+        return count_measures(*self)
+
+
+def count_measures(tp: _Count, fn: _Count, fp: _Count, tn: _Count) -> dict[str, _Count]:
+    """Return `COUNT_MEASURES`. The precision of a class that is never predicted is 0."""
+    balanced_accuracy = (_ratio(tp, tp + fn) + _ratio(tn, tn + fp)) / 2
+    accuracy = _ratio(tp + tn, tp + fn + fp + tn)
+    values = (
+        balanced_accuracy,
+        accuracy,
+        *_class_measures(tp, fn, fp),
+        *_class_measures(tn, fp, fn),
+    )
+    return dict(zip(COUNT_MEASURES, values, strict=True))
 
 
 def best_logit_threshold(labels: NDArray[np.int8], margins: NDArray[np.float64]) -> float:
@@ -78,7 +90,7 @@ def probability(margins: ArrayLike) -> NDArray[np.float64]:
     return np.asarray(np.exp(-np.logaddexp(0, np.negative(margins))))
 
 
-def _class_measures(tp: int, fn: int, fp: int) -> tuple[float, float, float]:
+def _class_measures(tp: _Count, fn: _Count, fp: _Count) -> tuple[_Count, _Count, _Count]:
     """Return the precision, the recall and the F1 score."""
     return (
         _ratio(tp, tp + fp),
@@ -87,5 +99,7 @@ def _class_measures(tp: int, fn: int, fp: int) -> tuple[float, float, float]:
     )
 
 
-def _ratio(part: int, whole: int) -> float:
-    return part / whole if whole else 0.0
+def _ratio(part: _Count, whole: _Count) -> _Count:
+    """Divide numbers or arrays, with 0 for 0 / 0."""
+    ratio: _Count = part / (whole + (whole == 0))
+    return ratio

@@ -12,8 +12,10 @@ from privtune.models.inputs.examples import Indices
 from privtune.models.inputs.features import Inputs, Rows
 from privtune.models.training.measures import Confusion, best_logit_threshold
 from privtune.models.training.module_pack import module_margins
+from privtune.models.training.weighted_measures import score_measures
 
 CURVES = ("train_loss", "val_loss", "val_balanced_accuracy", "lr")
+_HUGE = float(np.finfo(np.float32).max)
 
 
 @dataclass
@@ -32,11 +34,19 @@ class Result:
     """What the run settled by itself, such as an SVM's C."""
     weights: Weights = field(default_factory=dict)
     """The weights of the best epoch."""
-    pruned: bool = False
+    pruned_because: str | None = None
     logit_threshold: float = 0.0
     """An image is positive if its margin is above this."""
     correct: bytes = b""
     """A bit for each test image, the positive ones first: whether it got its class."""
+    margins: dict[str, NDArray[np.float64]] = field(default_factory=dict)
+    """For `val` and `test`, each image's positive logit minus its negative one."""
+    score_measures: dict[str, float] = field(default_factory=dict)
+    """`SCORE_MEASURES` on both splits, under names such as `val_auc`."""
+
+    @property
+    def pruned(self) -> bool:
+        return self.pruned_because is not None
 
     def measure(self, module: nn.Module, inputs: Inputs, like: Tensor) -> None:
         """Take the measures from the plain module, as anyone would get them from the weights."""
@@ -52,6 +62,13 @@ class Result:
         )
         if self.run.config.tune_threshold:
             self.logit_threshold = best_logit_threshold(inputs.val.labels, val)
+
+        # A test image far outside the training data can overflow, and must not spoil the measures.
+        val, test = (np.nan_to_num(margins, posinf=_HUGE, neginf=-_HUGE) for margins in (val, test))
+        self.margins = {"val": val, "test": test}
+        for name, split in (("val", inputs.val), ("test", inputs.test)):
+            for measure, value in score_measures(split.labels, self.margins[name]).items():
+                self.score_measures[f"{name}_{measure}"] = value
 
         labels = inputs.test.labels
         self.val = Confusion.of(inputs.val.labels, val > self.logit_threshold)

@@ -165,7 +165,13 @@ class Training:
             result.weights.clear()  # first, so that a large model is never there twice
             result.weights = pack.weights(member)
             result.best_epoch = self._epoch
-        result.pruned = schedule.should_prune(self._prune_below.get(run, 0))
+        prune_below = self._prune_below.get(run, 0)
+        if schedule.should_prune(prune_below):
+            result.pruned_because = (
+                f"its validation balanced accuracy stalled at {schedule.best_score:.1%} from epoch "
+                f"{schedule.best_epoch} to {self._epoch}, and it needed {prune_below:.1%} to keep "
+                "up with the configurations before it"
+            )
         return result.pruned or schedule.stopped or time.monotonic() > self._deadline
 
     def _fit(self, run: Run, module: nn.Module) -> Result:

@@ -27,6 +27,7 @@ from privtune.search.reporting.views import Views, load_libraries, write_views
 from privtune.search.spec.loading import load_spec
 from privtune.search.spec.recipes import recipe_path
 from privtune.search.store.folder import MANIFEST, SearchFolder
+from privtune.search.store.images import write_images
 from privtune.search.store.resume import merge_with_stored, start_or_resume
 from privtune.search.tracking.settings import is_tracking
 from privtune.search.tracking.tracker import Tracker
@@ -112,6 +113,7 @@ def run(
 
     with _open_for_writing(out) as folder:
         checked = start_or_resume(folder, checked, dataset, retry_failed)
+        write_images(folder, dataset, examples, checked.folds)
         with Tracker(folder, checked.runs_per_config, register) as tracker:
             driver = Driver(checked, examples, folder, tracker.add, on_progress, retry_failed)
             try:

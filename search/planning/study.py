@@ -18,7 +18,7 @@ from privtune.models.config import Config
 from privtune.models.inputs.examples import Examples
 from privtune.search.planning.optuna_space import OptunaSpace
 from privtune.search.spec.definition import Spec
-from privtune.search.spec.objectives import PARAMETERS
+from privtune.search.spec.objectives import direction
 from privtune.search.spec.space import config_id
 from privtune.search.store.scores import Scores
 
@@ -104,7 +104,7 @@ class Study:
 
     def _create(self, sampler: BaseSampler, storage: JournalStorage | None = None) -> optuna.Study:
         directions: list[Any] = [
-            "minimize" if name == PARAMETERS else "maximize" for name in self._spec.objectives
+            "maximize" if direction(name) > 0 else "minimize" for name in self._spec.objectives
         ]
         return optuna.create_study(
             study_name=self._spec.name, directions=directions, sampler=sampler, storage=storage

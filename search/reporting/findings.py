@@ -32,19 +32,45 @@ def noise_findings(summary: pd.DataFrame, objective: str) -> list[str]:
             )
         findings.append(finding)
     elif tested:
-        findings.append("The best is ahead of every configuration tested, by more than seed noise.")
+        findings.append("The best is ahead of every configuration tested, by more than noise.")
     if untested:
-        findings.append(f"Configurations not tested, for want of a second seed: {untested}.")
+        findings.append(
+            f"Configurations not tested: {untested}. They have one seed, or all their seeds "
+            "collapsed in a family where that can be bad luck."
+        )
+    if not scored["image_noise"].all():
+        findings.append(
+            "Some runs have no stored score for each image, as in a folder from version 0.1. So "
+            "the test misses most of the noise from the choice of images, and such old runs have "
+            "no AUC, average precision or loss. A new --out trains them again with all of these."
+        )
+    return findings
+
+
+def importance_findings(summary: pd.DataFrame) -> list[str]:
+    """Say which keys have no effect beyond chance, and which ones the runs cannot judge."""
+    shares = summary.filter(regex="^importance_").max().rename(_name_of_share)
+    within_chance = ", ".join(map(str, shares.index[shares == 0]))
+    unknown = ", ".join(map(str, shares.index[shares.isna()]))
+
+    findings = []
+    if within_chance:
+        findings.append(f"The runs cannot tell these keys' effect from chance: {within_chance}.")
+    if unknown:
+        findings.append(
+            f"The runs cannot tell whether these keys matter: {unknown}. There are too few "
+            "configurations, or the keys only change together with others."
+        )
     return findings
 
 
 def variance_shares(summary: pd.DataFrame) -> dict[str, float]:
-    """Return the known shares of the variance by key, or as "the seed", the largest first."""
+    """Return the shares of the variance above 0, by key or as "the seed", the largest first."""
     # Every row holds the same shares, so `max` only turns each column into its one value.
-    shares = summary.filter(regex=f"^importance_|^{SEED_SHARE}$").max().dropna()
+    shares = summary.filter(regex=f"^importance_|^{SEED_SHARE}$").max()
+    ranked = shares[shares > 0].sort_values(ascending=False, kind="stable")
+    return {_name_of_share(column): share for column, share in ranked.items()}
 
-    named_shares = {}
-    for column, share in shares.sort_values(ascending=False, kind="stable").items():
-        name = "the seed" if column == SEED_SHARE else str(column).removeprefix("importance_")
-        named_shares[name] = share
-    return named_shares
+
+def _name_of_share(column: object) -> str:
+    return "the seed" if column == SEED_SHARE else str(column).removeprefix("importance_")

@@ -10,7 +10,7 @@ import pandas as pd
 
 from privtune.core.files import write_text
 from privtune.search.reporting import figures
-from privtune.search.reporting.findings import noise_findings, variance_shares
+from privtune.search.reporting.findings import importance_findings, noise_findings, variance_shares
 from privtune.search.reporting.paper_tables import FilledTable, fill_paper_table, reference_table
 from privtune.search.reporting.text import interval, percent, shown_metrics, with_spread
 from privtune.search.spec.paper import REFERENCE_TABLE
@@ -76,6 +76,7 @@ def write_report(
         metrics=shown_metrics(manifest.objective),
         findings=noise_findings(summary, manifest.objective),
         shares=variance_shares(summary) if scored_count > 1 else {},
+        share_findings=importance_findings(summary) if scored_count > 1 else [],
         best_run=best_run,
         filled_table=filled_table,
         references=reference_table() if shows_references else None,

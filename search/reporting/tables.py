@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from privtune.core.files import replacing, spreadsheet_text
+from privtune.search.spec.objectives import direction
 from privtune.search.stats.configurations import Configuration
 from privtune.search.store.folder import Manifest, SearchFolder
 from privtune.search.store.means import ConfigurationResults
@@ -24,6 +25,7 @@ _RECORD_COLUMNS = {
     "collapsed": "bool",
     "threshold": "float64",
     "device": "string",
+    "pruned_because": "string",
 }
 """The attributes of a record that become columns, with their dtypes."""
 
@@ -51,7 +53,11 @@ def runs_table(manifest: Manifest, records: Sequence[Record]) -> pd.DataFrame:
 def summary_table(
     manifest: Manifest, runs: pd.DataFrame, configurations: Mapping[str, Configuration]
 ) -> pd.DataFrame:
-    """Return a row for each configuration: best mean objective first, smaller model on a tie."""
+    """Return a row for each configuration, the best first.
+
+    More finished runs come before a better mean objective, because the best of many single seeds
+    is a lucky one. On a tie, the smaller model comes first.
+    """
     groups = runs[runs["repeat"] == 0].groupby("configuration", sort=False)
     keys = groups[manifest.keys].first()
     results = [configurations[name].results for name in keys.index]
@@ -75,7 +81,9 @@ def summary_table(
     dataset = groups[["dataset_fingerprint", "synthetic"]].first()
     summary = pd.concat([keys, counts, sizes, moments, dataset], axis=1).reset_index()
     return summary.sort_values(
-        [f"{manifest.objective}_mean", "parameters"], ascending=[False, True], ignore_index=True
+        ["n", f"{manifest.objective}_mean", "parameters"],
+        ascending=[False, direction(manifest.objective) < 0, True],
+        ignore_index=True,
     )
 
 

@@ -5,10 +5,15 @@ from privtune.core.yaml_text import fold, located
 from privtune.models.training.measures import MEASURES
 
 PARAMETERS = "parameters"
-"""The size of the model. It is the one objective of which less is better."""
+"""The size of the model."""
 
 DEFAULT_OBJECTIVE = "val_balanced_accuracy"
 OBJECTIVES = (*(f"val_{measure}" for measure in MEASURES), PARAMETERS)
+
+
+def direction(name: str) -> int:
+    """Return 1 if more is better of a measure or an objective, and -1 if less is."""
+    return -1 if name == PARAMETERS or name.endswith("loss") else 1
 
 
 def parse_objectives(value: object, source: str) -> list[str]:

@@ -6,18 +6,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from privtune.search.spec.objectives import PARAMETERS
+from privtune.search.spec.objectives import PARAMETERS, direction
 from privtune.search.stats.configurations import Configuration
+from privtune.search.stats.evidence import EvidenceReader
 from privtune.search.stats.importance import variance_shares
 from privtune.search.stats.intervals import (
     BOOTSTRAP_COLUMNS,
-    interval_over_images,
+    ImageIntervals,
     interval_over_seeds,
 )
 from privtune.search.stats.noise import LEVEL, against_best, smallest_within_noise
 from privtune.search.stats.pareto import on_front
 from privtune.search.store.folder import SearchFolder
-from privtune.search.store.records import METRICS, Record
+from privtune.search.store.images import HeldOutImages
+from privtune.search.store.records import METRICS
 
 
 def with_statistics(
@@ -35,23 +37,22 @@ def with_statistics(
     objective = manifest.objective
     summary = summary.set_index("configuration")
     scored = {name: config for name, config in configurations.items() if config.finished}
-    by_seed = _metrics_by_seed(scored, manifest.folds)
+    by_seed = _metrics_by_seed(scored, manifest.folds).dropna(subset=objective)
 
     summary["n_seeds"] = by_seed.groupby(level=0).size().reindex(summary.index, fill_value=0)
-    summary["p_value"] = _p_values(summary, by_seed[objective])
+    p_values = _p_values(summary, configurations, folder)
+    summary["p_value"] = p_values["p_value"]
+    summary["image_noise"] = p_values["image_noise"].astype("boolean")
     was_tested = summary["p_value"].notna()
     summary["within_noise"] = (summary["p_value"] >= LEVEL).astype("boolean").where(was_tested)
-    summary["smallest_within_noise"] = smallest_within_noise(summary)
+    signed_means = direction(objective) * summary[f"{objective}_mean"]
+    summary["smallest_within_noise"] = smallest_within_noise(summary, signed_means)
     summary["pareto"] = on_front(_objective_scores(summary, manifest.objectives))
     summary[f"{objective}_fold_std"] = _std_over_folds(runs, objective)
 
-    seed_intervals = interval_over_seeds(by_seed)
-    image_intervals = pd.DataFrame(
-        [_bootstrap(config.finished, folder) for config in scored.values()],
-        index=list(scored),
-        columns=BOOTSTRAP_COLUMNS,
-        dtype=float,
-    )
+    families = pd.Series({name: config.family for name, config in scored.items()}, dtype=object)
+    seed_intervals = interval_over_seeds(by_seed, _collapsed_seeds(scored, by_seed.index), families)
+    image_intervals = _image_intervals(scored, folder)
     shares = variance_shares(_key_values(scored, manifest.varying), by_seed[objective])
 
     parts = [
@@ -76,25 +77,45 @@ def _metrics_by_seed(configurations: Mapping[str, Configuration], folds: int) ->
         tables.append(configuration.results.by_seed(METRICS, its_seeds, folds))
 
     index = pd.MultiIndex.from_arrays([names, seeds], names=["configuration", "seed"])
-    by_seed = pd.DataFrame(np.concatenate(tables), index=index, columns=METRICS)
-    return by_seed.dropna()
+    return pd.DataFrame(np.concatenate(tables), index=index, columns=METRICS)
 
 
-def _p_values(summary: pd.DataFrame, scores: "pd.Series[float]") -> "pd.Series[float]":
-    """Test each configuration against the best, from `scores` by configuration and seed."""
+def _collapsed_seeds(
+    configurations: Mapping[str, Configuration], seeds: pd.Index
+) -> "pd.Series[bool]":
+    """Say for each pair of a configuration and a seed whether one of its runs collapsed."""
+    collapsed = {
+        (name, record.seed)
+        for name, configuration in configurations.items()
+        for record in configuration.finished
+        if record.collapsed
+    }
+    return pd.Series([seed in collapsed for seed in seeds], index=seeds, dtype=bool)
+
+
+def _p_values(
+    summary: pd.DataFrame, configurations: Mapping[str, Configuration], folder: SearchFolder
+) -> pd.DataFrame:
+    """Return each row's `p_value` against the best, and whether that covers the `image_noise`."""
     # A pruned configuration has no score, but it could have won, so the correction counts it.
-    tried = summary.index[summary["n"] + summary["pruned"] > 0]
-    table = scores.unstack().reindex(tried).to_numpy(float)
-    p_values = against_best(table) if table.size else np.nan
-    return pd.Series(p_values, index=tried, dtype=float)
+    names = summary.index[summary["n"] + summary["pruned"] > 0]
+    tried = [configurations[name] for name in names]
+    if not tried or not tried[0].finished:
+        return pd.DataFrame(columns=["p_value", "image_noise"], dtype=float)
+
+    reader = EvidenceReader(folder)
+    rows = [reader.read(configuration.family, configuration.finished) for configuration in tried]
+    p_values = against_best(rows, reader.count_draws(tried[0].finished[0]))
+    has_images = [row.shifts is not None and rows[0].shifts is not None for row in rows]
+    return pd.DataFrame({"p_value": p_values, "image_noise": has_images}, index=names).dropna()
 
 
 def _objective_scores(summary: pd.DataFrame, objectives: Sequence[str]) -> NDArray[np.float64]:
-    """Return `[configurations, objectives]`, with the size negated so that more is better."""
+    """Return `[configurations, objectives]`, with the sign that makes more better."""
     columns = []
     for objective in objectives:
-        column = -summary[PARAMETERS] if objective == PARAMETERS else summary[f"{objective}_mean"]
-        columns.append(column.astype(float))
+        column = summary[PARAMETERS if objective == PARAMETERS else f"{objective}_mean"]
+        columns.append(direction(objective) * column.astype(float))
     return np.column_stack(columns)
 
 
@@ -115,13 +136,27 @@ def _key_values(configurations: Mapping[str, Configuration], keys: list[str]) ->
     return pd.DataFrame.from_dict(rows, orient="index").reindex(columns=keys)
 
 
-def _bootstrap(finished: Sequence[Record], folder: SearchFolder) -> dict[str, float]:
-    """Return one configuration's intervals over the test images."""
-    confusion = finished[0].test
-    assert confusion is not None, "a finished run has been measured on the test split"
-    images = sum(confusion)
-    positives = confusion.true_positive + confusion.false_negative
+def _image_intervals(
+    configurations: Mapping[str, Configuration], folder: SearchFolder
+) -> pd.DataFrame:
+    """Return each configuration's intervals over the test images."""
+    if not configurations:
+        return pd.DataFrame(columns=BOOTSTRAP_COLUMNS, dtype=float)
 
-    packed = np.array([np.frombuffer(folder.correct(record), np.uint8) for record in finished])
-    correct = np.unpackbits(packed, axis=1, count=images)  # [runs, images]
-    return interval_over_images(correct.mean(axis=0), positives)
+    # A record's bits have the positive images first.
+    confusion = next(iter(configurations.values())).finished[0].test
+    assert confusion is not None, "a finished run has been measured on the test split"
+    positives = confusion.true_positive + confusion.false_negative
+    labels = (np.arange(sum(confusion)) < positives).astype(np.int8)
+    images = HeldOutImages.read(folder, "test")
+    groups = None
+    if images is not None and images.groups is not None:
+        groups = images.groups[np.argsort(-images.labels, kind="stable")]
+
+    intervals = ImageIntervals(labels, groups)
+    rows = {}
+    for name, configuration in configurations.items():
+        bits = [np.frombuffer(folder.correct(run), np.uint8) for run in configuration.finished]
+        correct = np.unpackbits(np.array(bits), axis=1, count=len(labels))  # [runs, images]
+        rows[name] = intervals.of(correct.mean(axis=0))
+    return pd.DataFrame.from_dict(rows, orient="index")

@@ -10,6 +10,7 @@ from privtune.search.store.records import Record
 
 @dataclass(frozen=True)
 class Configuration:
+    family: str
     results: ConfigurationResults
     finished: list[Record]
     """The runs that `results` averages: those that finished, without the repeats of a seed."""
@@ -25,5 +26,6 @@ def group_by_configuration(records: Iterable[Record]) -> dict[str, Configuration
     configurations = {}
     for name, its_records in records_by_name.items():
         finished = [record for record in its_records if record.status == "finished"]
-        configurations[name] = Configuration(ConfigurationResults(its_records), finished)
+        family = its_records[0].config["model"]
+        configurations[name] = Configuration(family, ConfigurationResults(its_records), finished)
     return configurations

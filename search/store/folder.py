@@ -16,7 +16,7 @@ from privtune.search.store.records import Record
 if TYPE_CHECKING:
     from privtune.core.s3 import S3Folder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "search.json"
 
 
@@ -63,6 +63,7 @@ class SearchFolder:
         self.runs_file = self.path / "runs.parquet"
         self.summary_file = self.path / "summary.csv"
         self.report_file = self.path / "report.html"
+        self.images_file = self.path / "images.parquet"
         self.study_file = self.path / "study.log"
         self.seconds_file = self.path / "seconds.txt"
         self.model = self.path / "model"
@@ -121,6 +122,10 @@ class SearchFolder:
     def correct(self, record: Record) -> bytes:
         """Return a bit per test image, the positive ones first: whether the run got it right."""
         return bytes.fromhex(self._read_record_file(record)["right"])
+
+    def scores_file(self, record: Record) -> Path:
+        """Return where a finished run's score for each image is. `images.py` reads it."""
+        return self.path / "scores" / f"{record.id}.safetensors"
 
     def traceback_file(self, record: Record) -> Path:
         """Return where the traceback of a failed run is, if it has one."""

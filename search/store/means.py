@@ -35,7 +35,8 @@ class ConfigurationResults:
         self._counts[record.status] += 1
         self._counts["collapsed"] += record.collapsed
         if record.status == "finished":
-            values = [*record.metrics().values(), record.parameters or 0]
+            metrics = record.metrics()
+            values = [*(metrics.get(name, np.nan) for name in METRICS), record.parameters or 0]
             self._values[record.seed, record.fold] = np.array(values, float)
 
     @property
@@ -44,7 +45,7 @@ class ConfigurationResults:
         return len(self._values)
 
     def mean(self, names: Sequence[str]) -> NDArray[np.float64]:
-        """Return the mean of each named metric, or NaN if no run has finished."""
+        """Return the mean of each named metric, or NaN if a run lacks it or none has finished."""
         if not self.finished:
             return np.full(len(names), np.nan)
         # `np.mean` adds in another order. Its last bit would swap tied rows of stored summaries.

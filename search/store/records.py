@@ -37,6 +37,10 @@ class Record:
     """What the run settled by itself, such as an SVM's C."""
     environment: dict[str, str] = field(default_factory=dict)
     """The device, and the versions that trained the run."""
+    score_measures: dict[str, float] = field(default_factory=dict)
+    """`val_auc` and the like. A run of format version 1 has none."""
+    pruned_because: str | None = None
+    """It is None for a pruned run of format version 1."""
 
     @property
     def id(self) -> str:
@@ -58,11 +62,12 @@ class Record:
         return self.environment.get("device")
 
     def metrics(self) -> dict[str, float]:
-        """Return `METRICS`, or nothing for a run that did not finish."""
+        """Return those of `METRICS` that the run has, which is none if it did not finish."""
         if self.val is None or self.test is None:
             return {}
-        values = [*self.val.measures().values(), *self.test.measures().values()]
-        return dict(zip(METRICS, values, strict=True))
+        val = {f"val_{name}": value for name, value in self.val.measures().items()}
+        test = {f"test_{name}": value for name, value in self.test.measures().items()}
+        return val | test | self.score_measures
 
 
 def run_id(config_id: str, seed: int, fold: int, repeat: int) -> str:

@@ -65,8 +65,10 @@ def merge_with_stored(
 def start_or_resume(folder: SearchFolder, spec: Spec, dataset: Dataset, retry_failed: bool) -> Spec:
     """Write the manifest and the merged spec into a folder that the caller has locked."""
     spec = merge_with_stored(folder, spec, dataset, retry_failed)
-    if not folder.manifest_file.exists():
-        folder.write_manifest(_new_manifest(spec, dataset))
+    # A folder of an earlier format version is about to get runs of this one, so its manifest is
+    # written again too.
+    is_new = not folder.manifest_file.exists()
+    folder.write_manifest(_new_manifest(spec, dataset) if is_new else folder.manifest())
     _store_code(folder, spec.space)
 
     kind = "synthetic dataset" if dataset.synthetic else "dataset"

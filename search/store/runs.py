@@ -10,6 +10,7 @@ from privtune.search.spec.definition import Spec
 from privtune.search.spec.space import config_id
 from privtune.search.store.checkpoints import CheckpointStore, id_of
 from privtune.search.store.folder import SearchFolder
+from privtune.search.store.images import write_margins
 from privtune.search.store.records import Record, Status
 from privtune.search.store.scores import Scores
 from privtune.search.store.weights import WeightStore, weights_file
@@ -80,10 +81,14 @@ class RunStore:
             test=result.test,
             cut=result.logit_threshold if result.val else None,
             chosen=result.chosen,
+            score_measures=result.score_measures,
+            pruned_because=result.pruned_because,
         )
         # The weights go first, so that a kill never leaves the best record without them.
         if weights:
             self._weights.write_if_best(record, weights)
+        if result.margins:
+            write_margins(self._folder, record, result.margins)
         if traceback:
             self._folder.write(self._folder.traceback_file(record), traceback)
         else:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from privtune.search.spec.definition import Spec
-from privtune.search.spec.objectives import PARAMETERS
+from privtune.search.spec.objectives import direction
 from privtune.search.store.means import ConfigurationResults
 from privtune.search.store.records import Record, Status
 
@@ -25,7 +25,7 @@ class Leader:
 class Scores:
     """The objectives by configuration and seed.
 
-    `parameters` is negated, so that more is better on every objective.
+    The loss and `parameters` are negated, so that more is better on every objective.
 
     Attributes:
         statuses: how each run ended, by the run's id.
@@ -34,9 +34,10 @@ class Scores:
 
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
-        self._signs = np.array([-1 if name == PARAMETERS else 1 for name in spec.objectives])
+        self._signs = np.array([direction(name) for name in spec.objectives])
         self._results: dict[str, ConfigurationResults] = defaultdict(ConfigurationResults)
         self._leader: Leader | None = None
+        self._leaders_rank = (0, 0.0)
         self._new_contenders: dict[str, str] = {}
         self.statuses: dict[str, Status] = {}
         self.pruned: set[str] = set()
@@ -72,8 +73,8 @@ class Scores:
             seeds = self._results[config_id].finished // self._spec.folds
             if means is None or seeds == 0:
                 continue
-            mean = float(means[0])
-            if self._leader is None or (seeds, mean) > (self._leader.seeds, self._leader.mean):
-                self._leader = Leader(name, mean, seeds)
+            if (seeds, means[0]) > self._leaders_rank:
+                self._leaders_rank = (seeds, means[0])
+                self._leader = Leader(name, float(self._signs[0] * means[0]), seeds)
         self._new_contenders.clear()
         return self._leader

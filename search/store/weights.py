@@ -1,8 +1,10 @@
 """The weights that a search keeps while it is not yet known which configuration wins."""
 
+import math
 from collections.abc import Iterable
 from pathlib import Path
 
+from privtune.search.spec.objectives import direction
 from privtune.search.store.folder import SearchFolder
 from privtune.search.store.records import Record
 from privtune.search.store.scores import Scores
@@ -61,7 +63,7 @@ class WeightStore:
 
         # Waiting for twice the number makes the cost of sorting negligible.
         if len(self._best) > 2 * CONFIGURATIONS_KEPT:
-            ranked = sorted(self._best, key=self._mean_objective, reverse=True)
+            ranked = sorted(self._best, key=self._rank, reverse=True)
             for config_id in ranked[CONFIGURATIONS_KEPT:]:
                 self._delete(self._best.pop(config_id))
 
@@ -71,9 +73,9 @@ class WeightStore:
             return True
         return _rank_key(record, self._objective) > _rank_key(best, self._objective)
 
-    def _mean_objective(self, config_id: str) -> float:
+    def _rank(self, config_id: str) -> float:
         means = self._scores.mean(config_id)
-        return 0 if means is None else float(means[0])
+        return -math.inf if means is None else float(means[0])
 
     def _delete(self, record: Record) -> None:
         self._folder.delete(weights_file(self._folder, record))
@@ -81,4 +83,5 @@ class WeightStore:
 
 def _rank_key(record: Record, objective: str) -> tuple[float, ...]:
     """Order a configuration's finished runs by validation, and then the earliest seed and fold."""
-    return record.metrics()[objective], -record.repeat, -record.seed, -record.fold
+    score = direction(objective) * record.metrics()[objective]
+    return score, -record.repeat, -record.seed, -record.fold

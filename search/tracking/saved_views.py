@@ -8,6 +8,7 @@ import json
 import time
 from typing import Any
 
+from privtune.search.spec.objectives import direction
 from privtune.search.store.folder import Manifest
 from privtune.search.tracking.tags import KIND_TAG, SEARCH_TAG
 
@@ -75,12 +76,12 @@ def _view_key(view: str, search_id: str, is_own: bool) -> str:
 
 
 def _table_view(kind: str, metrics: list[str], params: list[str]) -> dict[str, Any]:
-    """Return a table of the runs of one kind, with the highest value of the first metric on top."""
+    """Return a table of the runs of one kind, with the best value of the first metric on top."""
     columns = [f"metrics.`{name}`" for name in metrics] + [f"params.`{name}`" for name in params]
     return {
         "searchFilter": f"tags.`{KIND_TAG}` = '{kind}'",
         "orderByKey": columns[0],
-        "orderByAsc": False,
+        "orderByAsc": direction(metrics[0].removesuffix("_mean")) < 0,
         "selectedColumns": columns,
         "columnOrder": columns,
         # The widths are in pixels, and leave room for the whole heading.

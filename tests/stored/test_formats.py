@@ -34,7 +34,10 @@ def test_the_search_keeps_its_runs_and_its_columns_and_trains_nothing_again():
     result = search.run("search/spec.yaml", data="dataset", out="search")
     assert result.trained == 0
     pd.testing.assert_frame_equal(pd.read_parquet("search/runs.parquet")[runs.columns], runs)
-    pd.testing.assert_frame_equal(pd.read_csv("search/summary.csv")[summary.columns], summary)
+    # Later releases correct the methods behind these columns, so their values may change.
+    verdicts = summary.filter(regex="^p_value|within_noise$|^importance_").columns
+    now = pd.read_csv("search/summary.csv")[summary.columns]
+    pd.testing.assert_frame_equal(now.drop(columns=verdicts), summary.drop(columns=verdicts))
     assert summary["configuration"][0] in Path("search/report.html").read_text()
 
 

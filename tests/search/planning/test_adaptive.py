@@ -13,7 +13,7 @@ from privtune.core import InputError
 from privtune.models.config import Run
 from privtune.models.families.mlp import MLP
 from privtune.models.inputs.examples import Examples
-from privtune.models.training.measures import MEASURES
+from privtune.models.training.measures import COUNT_MEASURES
 from privtune.models.training.trainer import train
 
 from support import ROOT, small_dataset
@@ -115,7 +115,7 @@ def test_folds_are_a_second_kind_of_repeat():
     assert runs.index.tolist() == [(seed, fold) for seed in (789, 790) for fold in range(3)]
     assert (row.n, row.n_seeds) == (6, 2)
     (alone,) = train([Run(MLP(max_epochs=9), 790)], Examples.of(DATA).in_fold(2, 3))
-    assert runs.loc[790, 2][[f"val_{m}" for m in MEASURES]].tolist() == [
+    assert runs.loc[790, 2][[f"val_{m}" for m in COUNT_MEASURES]].tolist() == [
         *alone.val.measures().values()
     ]
     with pytest.raises(InputError, match="100 folds need as many images of each class"):
