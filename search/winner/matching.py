@@ -19,8 +19,14 @@ MAX_UNKNOWN_SHARE = 0.1
 _log = logging.getLogger("privtune")
 
 
-def matching_examples(card: ModelCard, dataset: Dataset) -> Examples:
+def matching_examples(
+    card: ModelCard, dataset: Dataset, *, max_unknown_share: float = MAX_UNKNOWN_SHARE
+) -> Examples:
     """Return a dataset's examples for a model, with the scenes in the model's order.
+
+    Args:
+        max_unknown_share: the largest share of detections that may be of entities which the
+            training data does not have. Up to it, a warning gives the share. With 1, any is taken.
 
     Raises:
         InputError: the dataset's features are not those that the model was trained on.
@@ -28,6 +34,8 @@ def matching_examples(card: ModelCard, dataset: Dataset) -> Examples:
     cause = next(_mismatches(card, dataset), None)
     if cause:
         raise InputError(f"{dataset.name}: does not match the model: {cause}.")
+    if "entities" in card.inputs:
+        _check_unknown_entities(card, dataset, max_unknown_share)
 
     examples = Examples.of(dataset, card.widths)
     if SCENES in card.widths and set(dataset.scenes) == set(card.scenes):
@@ -72,9 +80,6 @@ def _mismatches(card: ModelCard, dataset: Dataset) -> Iterator[str]:
         for name in sorted(set(card.scenes) - set(dataset.scenes)):
             yield f"it has no scene {name!r}"
 
-    if reads_entities:
-        yield from _unknown_entities(card, dataset)
-
 
 def _has_input(dataset: Dataset, name: str) -> bool:
     if name == "entities":
@@ -99,8 +104,8 @@ def _setting_mismatches(stage: str, trained: object, given: object) -> Iterator[
             yield f"its {stage} were extracted with {name} {given.get(name)}, not {trained[name]}"
 
 
-def _unknown_entities(card: ModelCard, dataset: Dataset) -> Iterator[str]:
-    """Yield a mismatch if many detections are of unknown entities, and warn if a few are."""
+def _check_unknown_entities(card: ModelCard, dataset: Dataset, max_share: float) -> None:
+    """Refuse a dataset if too many detections are of unknown entities, and warn if any are."""
     known = set(card.entities)
     is_unknown = np.array([name not in known for name in dataset.entities])
     detections = dataset.detections.entity
@@ -111,11 +116,11 @@ def _unknown_entities(card: ModelCard, dataset: Dataset) -> Iterator[str]:
         return
 
     most_common = dataset.entities[int(unknown_counts.argmax())]
+    share = unknown_total / len(detections)
     cause = (
-        f"{unknown_total:,} of its {len(detections):,} detections are of entities that "
-        f"{card.dataset} does not have, such as {most_common!r}"
+        f"{unknown_total:,} of its {len(detections):,} detections ({share:.1%}) are of entities "
+        f"that {card.dataset} does not have, such as {most_common!r}"
     )
-    if unknown_total > MAX_UNKNOWN_SHARE * len(detections):
-        yield cause
-    else:
-        _log.warning("%s: %s. They play no part.", dataset.name, cause)
+    if share > max_share:
+        raise InputError(f"{dataset.name}: does not match the model: {cause}.")
+    _log.warning("%s: %s. They play no part.", dataset.name, cause)
