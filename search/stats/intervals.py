@@ -60,12 +60,17 @@ def _cost_of_unseen_collapses(by_seed: pd.DataFrame, collapsed: "pd.Series[bool]
         return pd.DataFrame()
 
     rate = collapsed.mean()
-    chi_squared = ((collapses - rate * seeds) ** 2 / (seeds * rate * (1 - rate))).sum()
+    # A race drops a row at its first collapse. Dividing by that row's own number of seeds would
+    # make the collapses look uneven.
+    chi_squared = ((collapses - rate * seeds) ** 2).sum() / (seeds.mean() * rate * (1 - rate))
     if chdtrc(len(seeds) - 1, chi_squared) < _EVEN_SPREAD_LEVEL:
         return pd.DataFrame()
 
+    # The rate is itself uncertain, so it gets Agresti and Coull's two extra runs of each kind.
+    cautious_rate = (collapsed.sum() + 2) / (len(collapsed) + 4)
     spared_means = by_seed.groupby(level=0).mean()[collapses == 0]
-    return rate * spared_means.rsub(by_seed[collapsed].mean())
+    costs: pd.DataFrame = spared_means.rsub(by_seed[collapsed].mean()) * cautious_rate
+    return costs
 
 
 class ImageIntervals:

@@ -158,9 +158,13 @@ def range_tail(width: float, count: int) -> float:
 def _chance_of_total_collapse(rows: Sequence[Evidence]) -> NDArray[np.float64]:
     """For each row whose seeds all collapsed, return the chance that luck does so to some row.
 
-    Such a row looks as steady as can be. But where others of its family collapse now and then, it
-    may be no worse than they are.
+    Such a row looks as steady as can be. But in a search where rows collapse now and then, it may
+    be no worse than the others of its family.
     """
+    chances = np.zeros(len(rows))
+    if not any(row.collapsed.any() and not row.collapsed.all() for row in rows):
+        return chances
+
     family_size = Counter(row.family for row in rows)
     seeds: Counter[str] = Counter()
     collapses: Counter[str] = Counter()
@@ -169,10 +173,10 @@ def _chance_of_total_collapse(rows: Sequence[Evidence]) -> NDArray[np.float64]:
             seeds[row.family] += len(row.seeds)
             collapses[row.family] += int(row.collapsed.sum())
 
-    chances = np.zeros(len(rows))
     for position, row in enumerate(rows):
         if row.collapsed.all() and seeds[row.family]:
-            rate = collapses[row.family] / seeds[row.family]
+            # If the row is like the others, its own seeds count towards their rate.
+            rate = (collapses[row.family] + len(row.seeds)) / (seeds[row.family] + len(row.seeds))
             chances[position] = 1 - (1 - rate ** len(row.seeds)) ** family_size[row.family]
     return chances
 

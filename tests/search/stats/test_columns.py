@@ -54,7 +54,7 @@ def test_a_rule_with_one_answer_is_told_from_the_best_on_any_objective(objective
 
 
 def test_the_stored_margins_give_the_runs_measures():
-    space = {"model": "svm", "c": 1, "tune_threshold": True}
+    space = {"model": "svm", "c": 1, "input": "entities", "tune_threshold": True}
     stored_search({"seeds": 1, "folds": 2, "space": space})
     folder = SearchFolder("out")
     for record in folder.records():

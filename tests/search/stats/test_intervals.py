@@ -25,6 +25,7 @@ def test_the_interval_over_seeds_is_students():
     assert np.isnan(ends[:, 1]).all()
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("collapse_rate", [0, 0.2])
 @pytest.mark.parametrize("kind", ["grid", "mixed families", "race"])
 def test_intervals_over_seeds_cover_the_truth(kind, collapse_rate):
@@ -36,7 +37,7 @@ def test_intervals_over_seeds_cover_the_truth(kind, collapse_rate):
     truth = ((1 - rate) * skill + rate * 0.5).ravel()
 
     covered = []
-    for _ in range(60 if kind == "race" else 25):
+    for _ in range(150 if kind == "race" else 40):
         collapsed = rng.random((36, 5)) < rate
         # Half of a seed's luck on validation carries over to the test split.
         shared, *own = rng.normal(0, deviation / np.sqrt(2), (3, 36, 5))

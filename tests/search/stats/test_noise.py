@@ -24,10 +24,7 @@ EQUALS = {
     "a small grid that collapses": [COLLAPSING] * 6,
     "a grid that collapses": [COLLAPSING] * 36,
     "mixed families": [MLP] * 6 + [SVM] * 4 + [RESTLESS] * 6,
-    # A collapse scores 0.5, so 0.8125 for the other seeds makes a mean of 0.75.
-    "mixed families that collapse": [MLP] * 6
-    + [SVM] * 4
-    + [replace(COLLAPSING, family="gpa", skill=0.8125)] * 2,
+    "mixed families that collapse": [COLLAPSING] * 8 + [replace(RESTLESS, collapse_rate=0.2)] * 8,
 }
 SEARCHES = 200
 
@@ -46,7 +43,9 @@ def test_equal_configurations_differ_no_more_often_than_the_level(space, seeds):
 
 
 @pytest.mark.system
-@pytest.mark.parametrize("space", ["a grid", "a grid that collapses", "mixed families"])
+@pytest.mark.parametrize(
+    "space", ["a grid", "a grid that collapses", "mixed families that collapse"]
+)
 def test_a_race_of_equals_finds_a_difference_no_more_often_than_the_level(space):
     rng = np.random.default_rng(0)
 
@@ -58,6 +57,7 @@ def test_a_race_of_equals_finds_a_difference_no_more_often_than_the_level(space)
     assert_few_alarms(race() for _ in range(SEARCHES))
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("steady", [MLP, SVM], ids=["mlp", "svm"])
 @pytest.mark.parametrize(
     "erratic",
@@ -70,6 +70,7 @@ def test_a_steady_row_far_behind_is_always_told_with_two_seeds(steady, erratic):
     assert all(p_values(simulate(rng, kinds, seeds=2))[0] < LEVEL for _ in range(50))
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("leaders", [1, 18, 35])
 def test_a_gap_of_five_standard_errors_is_found(leaders):
     rng = np.random.default_rng(0)
