@@ -17,15 +17,9 @@ import torch
 from privtune.cluster.gpu_probe import probe_device, probe_gpu
 from privtune.cluster.worker_size import WorkerSize
 from privtune.core.errors import InputError, PrivtuneError
-from privtune.features.dataset import SCENES, Floats
+from privtune.features.dataset import Floats
 from privtune.features.extraction.networks.base import Network
-from privtune.features.extraction.networks.classifiers import (
-    ImageClassifier,
-    LoadedClassifier,
-    RegionClassifier,
-    load_classifier,
-)
-from privtune.features.extraction.networks.detectors import HuggingFaceDetector, UltralyticsDetector
+from privtune.features.extraction.networks.loading import OFFLINE_VARIABLES, NetworkLoader
 from privtune.features.extraction.stages import OBJECTS, REGIONS, OutputSchema, Stage
 from privtune.features.extraction.tasks import (
     MEMORY_ADVICE,
@@ -36,14 +30,6 @@ from privtune.features.extraction.tasks import (
 )
 from privtune.features.photos.decoding import UnreadableError, decode
 
-_OFFLINE_VARIABLES = {
-    "YOLO_OFFLINE": "true",
-    "YOLO_AUTOINSTALL": "false",
-    # With this, Ultralytics loads only the weights of a checkpoint and never runs it as a pickle.
-    "ULTRALYTICS_SAFE_LOAD": "true",
-    "HF_HUB_OFFLINE": "1",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-}
 # Torch raises a plain RuntimeError for many of these, so only the text tells them apart.
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|ALLOC\w*_FAILED|bad_alloc", re.I)
 _GPU_ERROR = re.compile(r"CUDA (driver )?error|CUBLAS_STATUS|CUDNN_STATUS|cuDNN")
@@ -59,7 +45,7 @@ class Worker:
     """A worker is given two batches at a time. It decodes one while its networks run the other."""
 
     def __init__(self, size: WorkerSize) -> None:
-        os.environ.update(_OFFLINE_VARIABLES)
+        os.environ.update(OFFLINE_VARIABLES, HF_HUB_OFFLINE="1")
         torch.set_num_threads(1)
         # TF32 would round convolutions to 10 bits, though float32 was asked for.
         torch.backends.cudnn.allow_tf32 = False
@@ -68,7 +54,7 @@ class Worker:
         self._decoders = ThreadPoolExecutor(int(size.cpus))
         self._inference_lock = threading.Lock()
         self._networks: dict[str, Network] = {}
-        self._classifiers_by_digest: dict[str, LoadedClassifier] = {}
+        self._loader = NetworkLoader(self._device)
 
     def check_device(self) -> Device:
         """Return what this worker computes on.
@@ -103,7 +89,7 @@ class Worker:
                         ray.get(reference).tofile(folder / name)
 
                 try:
-                    self._networks[stage.name] = self._load_network(stage, folder)
+                    self._networks[stage.name] = self._loader.load(stage, folder)
                 except InputError:
                     raise
                 except Exception as error:
@@ -127,26 +113,6 @@ class Worker:
             next(inferred) if isinstance(photo, _DecodedPhoto) else photo
             for photo in decoded_or_failed
         ]
-
-    def _load_network(self, stage: Stage, folder: Path) -> Network:
-        weights = stage.weights
-        if stage.name == OBJECTS:
-            detector = HuggingFaceDetector if weights.library == "hf" else UltralyticsDetector
-            return detector(folder, stage.settings, self._device)
-
-        # Stages with the same weights, such as `imagenet` and `image`, share one loaded model.
-        precision = stage.settings["precision"]
-        if weights.digest not in self._classifiers_by_digest:
-            loaded = load_classifier(weights.library, folder, precision, self._device)
-            self._classifiers_by_digest[weights.digest] = loaded
-        classifier = ImageClassifier(
-            self._classifiers_by_digest[weights.digest],
-            gives_logits=stage.name in (SCENES, "imagenet"),
-            size=stage.settings["size"],
-            precision=precision,
-            device=self._device,
-        )
-        return RegionClassifier(classifier) if stage.name == REGIONS else classifier
 
     def _decode(self, task: PhotoTask) -> _DecodedPhoto | PhotoResult:
         """Decode a photo once and prepare the input of each stage, or return the failure."""

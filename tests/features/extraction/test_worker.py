@@ -9,6 +9,7 @@ import torch
 
 from privtune.cluster.worker_size import WorkerSize
 from privtune.core import InputError, PrivtuneError
+from privtune.features.extraction.networks.loading import NetworkLoader
 from privtune.features.extraction.stages import OutputSchema, Stage
 from privtune.features.extraction.tasks import DeviceFault, PhotoTask
 from privtune.features.extraction.weights import Weights
@@ -58,7 +59,7 @@ def extract_two_photos(error, step, gpus=0):
     stage = Stage("scenes", Weights("mine.pth", "checkpoint", {}), {})
     with (
         patch.dict(os.environ),
-        patch.object(Worker, "_load_network", lambda *_: FailingNetwork(error, step)),
+        patch.object(NetworkLoader, "load", lambda *_: FailingNetwork(error, step)),
         torch.backends.cudnn.flags(),
     ):
         worker = Worker(WorkerSize(1, gpus))
