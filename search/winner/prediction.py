@@ -14,6 +14,7 @@ from privtune.models.training.measures import probability
 from privtune.models.training.results import image_margins
 from privtune.models.training.trainer import repeatable
 from privtune.search.reporting.tables import write_csv
+from privtune.search.winner.blank_images import warn_about_blank_images
 from privtune.search.winner.inputs import dataset_for
 from privtune.search.winner.matching import MAX_UNKNOWN_SHARE, matching_examples
 from privtune.search.winner.model import Model
@@ -45,6 +46,7 @@ def predict(
 
     with dataset_for(model.card, source, on_progress) as dataset:
         margins = dataset_margins(model, dataset)
+        warn_about_blank_images(model.card, dataset)
     labels = np.take(model.card.classes, margins > model.card.cut)
     predictions = pd.DataFrame(
         {"image": dataset.images, "label": labels, "probability": probability(margins)}
