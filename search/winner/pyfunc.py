@@ -1,90 +1,120 @@
 """The model as MLflow loads it. Logged models name this module, so it stays where it is."""
 
-import tempfile
+import logging
+import math
+import threading
+from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from privtune.core.errors import InputError
-from privtune.features.dataset import SCENES, Dataset, Detections, Vectors
-from privtune.search.winner.inputs import dataset_for
+from privtune.features.photos.decoding import UnreadableError
+from privtune.models.training.measures import probability
 from privtune.search.winner.model import Model
+from privtune.search.winner.serving.networks import with_carried_networks
+from privtune.search.winner.serving.payloads import install_parser
+from privtune.search.winner.serving.photos import PhotoExtractor
+from privtune.search.winner.serving.rows import (
+    RequestError,
+    Row,
+    checked_rows,
+    checked_threshold,
+    shown,
+)
+from privtune.search.winner.serving.signature import PHOTO, THRESHOLD, input_columns
+from privtune.search.winner.serving.single_image import examples_of_row, margin_of
+
+_log = logging.getLogger("privtune")
+
+# The server answers in several threads, and torch's settings belong to the whole process.
+_one_image_at_a_time = threading.Lock()
 
 
 class _ServedModel:
-    """Takes a table with a row per image, and returns each image's `label` and `probability`."""
+    """Takes a table with a row per image, and returns each image's `label` and `probability`.
+
+    A row's answer depends on that row and the threshold, and on nothing else.
+    """
 
     def __init__(self, folder: str) -> None:
         self._model = Model(folder)
+        self._card = with_carried_networks(self._model.card, Path(folder))
+        self._known_entities = frozenset(self._card.entities)
+        self._extractor = PhotoExtractor(self._card) if self._card.takes_photos else None
 
-    def predict(self, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        if self._model.card.takes_photos:
-            predictions = self._predict_photos([Path(photo) for photo in model_input["photo"]])
+    def predict(
+        self, model_input: pd.DataFrame, params: Mapping[str, Any] | None = None
+    ) -> pd.DataFrame:
+        card = self._card
+        threshold = checked_threshold((params or {}).get(THRESHOLD, card.threshold))
+        rows = checked_rows(model_input.to_dict("records"), input_columns(card), len(card.scenes))
+
+        if self._extractor:
+            answers = self._answer_photos(self._extractor, rows, threshold)
         else:
-            predictions = self._model.predict(self._as_dataset(model_input))
-        return predictions[["label", "probability"]].set_axis(model_input.index)
+            answers = self._answer_features(rows, threshold)
+        return answers.set_axis(model_input.index)
 
-    def _predict_photos(self, photos: list[Path]) -> pd.DataFrame:
-        # The photos are linked into one folder, and numbered because two may have the same name.
-        names = [f"{number}-{photo.name}" for number, photo in enumerate(photos)]
-        with tempfile.TemporaryDirectory(prefix="privtune-") as folder:
-            for name, photo in zip(names, photos, strict=True):
-                Path(folder, name).symlink_to(photo.resolve())
-            with dataset_for(self._model.card, Path(folder)) as dataset:
-                predictions = self._model.predict(dataset).set_index("image")
+    def _answer_features(self, rows: list[Row], threshold: float) -> pd.DataFrame:
+        if "entities" in self._card.inputs:
+            self._log_unknown_entities(rows)
 
-        for name, photo in zip(names, photos, strict=True):
-            if name not in predictions.index:
-                raise InputError(f"{photo}: cannot be read as a photo.")
-        return predictions.loc[names]
+        answers = []
+        for number, row in enumerate(rows, 1):
+            with _one_image_at_a_time:
+                margin = margin_of(self._model, examples_of_row(row))
+            if math.isnan(margin):
+                raise RequestError(f"Row {number}: its values are too large for the model.")
+            answers.append(self._answer(margin, threshold))
+        return pd.DataFrame(answers, columns=["label", "probability"])
 
-    def _as_dataset(self, table: pd.DataFrame) -> Dataset:
-        card = self._model.card
-        entities, detections = self._read_detections(table)
+    def _answer_photos(
+        self, extractor: PhotoExtractor, rows: list[Row], threshold: float
+    ) -> pd.DataFrame:
+        """A photo that cannot be read gets an `error`, and the others still get their answers."""
+        answers: list[tuple[str | None, float | None, str | None]] = []
+        for row in rows:
+            try:
+                with _one_image_at_a_time:
+                    margin = margin_of(self._model, extractor.examples(row[PHOTO]))
+                if math.isnan(margin):
+                    raise UnreadableError("the model's output for it is not a number")
+                answers.append((*self._answer(margin, threshold), None))
+            except UnreadableError as error:
+                _log.warning("The photo %s has no answer: %s.", shown(row[PHOTO]), error)
+                answers.append((None, None, f"{error}."))
 
-        vectors = {}
-        if SCENES in card.inputs:
-            scene_count = len(card.scenes)
-            if any(len(row) != scene_count for row in table[SCENES]):
-                raise InputError(f"The input needs {scene_count} scenes in each row.")
-            vectors[SCENES] = Vectors.of(np.reshape(list(table[SCENES]), (-1, scene_count)))
+        # With pandas' default types a missing value would be NaN, which JSON does not have.
+        table = pd.DataFrame(answers, columns=["label", "probability", "error"], dtype=object)
+        return table.astype({"probability": "Float64"})
 
-        unknown = np.full(len(table), -1, np.int8)
-        return Dataset(
-            name="The input",
-            images=[str(number) for number in range(len(table))],
-            classes=None,
-            labels=unknown,
-            splits=unknown,
-            entities=entities,
-            detections=detections,
-            scenes=card.scenes,
-            vectors=vectors,
-            synthetic=card.synthetic,
-        )
+    def _answer(self, margin: float, threshold: float) -> tuple[str, float]:
+        """Return the label and the probability."""
+        card = self._card
+        positive_share = float(probability(np.float64(margin)))
+        # The stored threshold is rounded from a margin. Comparing the margins repeats the search's
+        # decision even where their probabilities round to the same number, such as 1.
+        is_stored = threshold == card.threshold
+        is_positive = margin > card.cut if is_stored else positive_share > threshold
+        return card.classes[is_positive], positive_share
 
-    def _read_detections(self, table: pd.DataFrame) -> tuple[list[str], Detections]:
-        """Return the vocabulary, which is the model's plus any new names, and the detections."""
-        card = self._model.card
-        names_by_image = list(table["entities"]) if "entities" in card.inputs else []
-        counts = [len(row) for row in names_by_image]
-        names = [name for row in names_by_image for name in row]
-
-        confidences = None
-        if "confidences" in card.inputs:
-            if [len(row) for row in table["confidences"]] != counts:
-                raise InputError("The input needs one confidence for each of its entities.")
-            confidences = [confidence for row in table["confidences"] for confidence in row]
-
-        vocabulary = list(dict.fromkeys(card.entities + names))
-        index_of = {name: index for index, name in enumerate(vocabulary)}
-        images = np.repeat(np.arange(len(counts)), counts)
-        entities = [index_of[name] for name in names]
-        return vocabulary, Detections.ordered(images, entities, confidences)
+    def _log_unknown_entities(self, rows: list[Row]) -> None:
+        names = [name for row in rows for name in row["entities"]]
+        unknown = Counter(name for name in names if name not in self._known_entities)
+        if unknown:
+            ((most_common, _),) = unknown.most_common(1)
+            _log.warning(
+                "%s of a request's %s entities are unknown, such as %s. They play no part.",
+                f"{unknown.total():,}",
+                f"{len(names):,}",
+                shown(most_common),
+            )
 
 
 def _load_pyfunc(folder: str) -> _ServedModel:
     """Load a logged model. MLflow calls this function by its name."""
+    install_parser()
     return _ServedModel(folder)

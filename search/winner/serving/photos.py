@@ -1,0 +1,150 @@
+"""Extracting a request's photos in the serving process, one at a time."""
+
+import base64
+import dataclasses
+import stat
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+
+from privtune.core.environment import environment
+from privtune.core.errors import InputError
+from privtune.core.files import MIB
+from privtune.features.dataset import Detections, Floats
+from privtune.features.extraction.driver import MAX_FILE_BYTES
+from privtune.features.extraction.networks.base import Network
+from privtune.features.extraction.networks.loading import OFFLINE_VARIABLES, NetworkLoader
+from privtune.features.extraction.stages import OBJECTS, REGIONS, Stage
+from privtune.features.extraction.weights import classifier_weights, detector_weights
+from privtune.features.photos.decoding import UnreadableError, decode, resize_to_square
+from privtune.models.inputs.examples import Examples
+from privtune.search.winner.card import ModelCard
+from privtune.search.winner.serving.single_image import examples_of_one_image
+
+
+class PhotoExtractor:
+    """Holds the networks that made a model's training data, with the same settings.
+
+    `extract` would start Ray and load the networks for every request, and on a GPU it would round
+    a photo's features differently from one batch to the next.
+    """
+
+    def __init__(self, card: ModelCard) -> None:
+        if card.provenance.get("source") != "extract":
+            raise InputError(
+                f"The model needs photos, but its training data, {card.dataset}, was not "
+                "extracted from photos. There are no settings to repeat, so it cannot be served."
+            )
+        # The detector comes first, because `regions` reads its boxes.
+        names = [OBJECTS, *card.widths] if "entities" in card.inputs else list(card.widths)
+        self._networks = _load_networks([_stage(name, card.provenance[name]) for name in names])
+
+    def examples(self, photo: str) -> Examples:
+        """Return what the model reads of a photo, which is a path or a `data:` URI.
+
+        Raises:
+            UnreadableError: with the reason why the photo has no features.
+        """
+        image = decode(_read(photo))
+        features = self._features(image)
+
+        entities: list[str] = []
+        detections = Detections.ordered([], [])
+        if OBJECTS in features:
+            rows = features.pop(OBJECTS)
+            entities = self._networks[OBJECTS].schema.names
+            detections = Detections.ordered([0] * len(rows), rows[:, 0], rows[:, 1], rows[:, 2:])
+
+        examples = examples_of_one_image(entities, detections, features)
+        return dataclasses.replace(examples, photos=_DecodedPhoto(image))
+
+    @torch.inference_mode()
+    def _features(self, image: Image.Image) -> dict[str, Floats]:
+        features: dict[str, Floats] = {}
+        for stage, network in self._networks.items():
+            try:
+                prepared = network.prepare(image)
+                if stage == REGIONS:
+                    prepared = prepared, features[OBJECTS]
+                (features[stage],) = network.infer([prepared])
+            except Exception as error:  # The libraries' errors have no common base.
+                cause = str(error).strip().partition("\n")[0].rstrip(".")
+                raise UnreadableError(f"a model failed on it: {cause}") from None
+            if not np.isfinite(features[stage]).all():
+                raise UnreadableError(f"a model failed on it: its {stage} are not finite")
+        return features
+
+
+@dataclasses.dataclass(frozen=True)
+class _DecodedPhoto:
+    """The `Photos` of a single image that is in memory."""
+
+    photo: Image.Image
+
+    def missing(self) -> None:
+        return None
+
+    def pixels(self, image: int, size: int, boxes: Sequence[Floats | None]) -> NDArray[np.uint8]:
+        squares = np.array([resize_to_square(self.photo, size, box) for box in boxes], np.uint8)
+        return np.ascontiguousarray(squares.reshape(-1, size, size, 3).transpose(0, 3, 1, 2))
+
+
+def _read(photo: str) -> bytes:
+    if photo.startswith("data:"):
+        header, _, content = photo.partition(",")
+        try:
+            if header.endswith(";base64"):
+                # Many encoders break their output into lines.
+                return base64.b64decode("".join(content.split()), validate=True)
+        except ValueError:
+            pass
+        raise UnreadableError("not a data: URI in base64")
+
+    try:
+        status = Path(photo).stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise UnreadableError("not a file")
+        if status.st_size > MAX_FILE_BYTES:
+            raise UnreadableError(f"larger than the limit of {MAX_FILE_BYTES // MIB} MiB")
+        return Path(photo).read_bytes()
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "not a path"
+        raise UnreadableError(
+            f"cannot be read: {cause}. Give a path on the model's machine, or a data: URI"
+        ) from None
+
+
+def _stage(name: str, made: Mapping[str, Any]) -> Stage:
+    """Return the stage that `made`, its provenance, describes. This may download its weights."""
+    if name == OBJECTS:
+        weights = detector_weights(made["model"])
+    else:
+        weights = classifier_weights(made["model"], f"The model of the {name},")
+    if weights.digest != made["weights"]:
+        raise InputError(f"{weights.name}: not the weights that the training data was made with.")
+    return Stage(name, weights, dict(made))
+
+
+@torch.no_grad()
+def _load_networks(stages: Sequence[Stage]) -> dict[str, Network]:
+    loader = NetworkLoader(torch.device("cpu"))
+    networks = {}
+    with (
+        tempfile.TemporaryDirectory(prefix="privtune-") as scratch,
+        # Ultralytics writes a settings file, which must not replace the user's own.
+        environment(**OFFLINE_VARIABLES, YOLO_CONFIG_DIR=scratch),
+    ):
+        for stage in stages:
+            # The libraries look for fixed file names in one folder.
+            folder = Path(scratch, stage.name)
+            folder.mkdir()
+            for name, path in stage.weights.files.items():
+                (folder / name).symlink_to(path.resolve())
+            networks[stage.name] = loader.load(stage, folder)
+    return networks

@@ -1,0 +1,61 @@
+"""What a logged model takes and returns, and an example of its input."""
+
+import base64
+import io
+
+import pandas as pd
+from mlflow.models import ModelSignature
+from mlflow.types.schema import Array, ColSpec, DataType, ParamSchema, ParamSpec, Schema
+
+from privtune.search.winner.card import ModelCard
+
+PHOTO = "photo"
+THRESHOLD = "threshold"
+
+_COLUMN_TYPES: dict[str, Array | DataType] = {
+    "entities": Array(DataType.string),
+    "confidences": Array(DataType.double),
+    "scenes": Array(DataType.double),
+    PHOTO: DataType.string,
+}
+
+
+def input_columns(card: ModelCard) -> list[str]:
+    if card.takes_photos:
+        return [PHOTO]
+    # A model that reads nothing, such as the random baseline, still needs a row per image.
+    return card.inputs or ["entities"]
+
+
+def signature(card: ModelCard) -> ModelSignature:
+    inputs = [ColSpec(_COLUMN_TYPES[name], name) for name in input_columns(card)]
+    outputs = [ColSpec("string", "label"), ColSpec("double", "probability")]
+    if card.takes_photos:
+        # A photo that cannot be read gets an error in place of a label and a probability.
+        outputs = [ColSpec(column.type, column.name, required=False) for column in outputs]
+        outputs.append(ColSpec("string", "error", required=False))
+    params = [ParamSpec(THRESHOLD, DataType.double, card.threshold)]
+    return ModelSignature(Schema(list(inputs)), Schema(list(outputs)), ParamSchema(params))
+
+
+def input_example(card: ModelCard) -> pd.DataFrame:
+    """Return rows that the model accepts. They are made up, so no image of the user's is logged."""
+    if card.takes_photos:
+        return pd.DataFrame({PHOTO: [_grey_photo()]})
+
+    names = card.encoder.get("entities", card.entities)
+    entities = [names[:1] + names[:2], names[-1:]]
+    cells = {
+        "entities": entities,
+        "confidences": [[0.9] * len(row) for row in entities],
+        "scenes": [[0.0] * len(card.scenes) for _ in entities],
+    }
+    return pd.DataFrame({name: cells[name] for name in input_columns(card)})
+
+
+def _grey_photo() -> str:
+    from PIL import Image
+
+    file = io.BytesIO()
+    Image.new("RGB", (32, 32), "grey").save(file, "PNG")
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -1,0 +1,73 @@
+"""Applying a model to one image at a time, so that nothing else can affect its answer."""
+
+import json
+import zlib
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+
+from privtune.features.dataset import SCENES, Dataset, Detections, Floats, Vectors
+from privtune.models.inputs.examples import Examples
+from privtune.models.inputs.vectors import KeyFeatures
+from privtune.models.randomness import seeded
+from privtune.models.training.module_pack import arguments
+from privtune.models.training.trainer import repeatable
+from privtune.search.winner.model import Model
+from privtune.search.winner.serving.rows import Row
+
+
+def examples_of_row(row: Row) -> Examples:
+    """Return a row of entities, confidences or scenes as the encoders take it."""
+    names = row.get("entities", [])
+    # The encoders find an entity by its name, and leave out those that they do not know.
+    vocabulary, entities = np.unique(np.array(names, object), return_inverse=True)
+    detections = Detections.ordered([0] * len(names), entities, row.get("confidences"))
+    vectors = {SCENES: np.array([row[SCENES]], np.float32)} if SCENES in row else {}
+    return examples_of_one_image(vocabulary.tolist(), detections, vectors)
+
+
+def examples_of_one_image(
+    entities: Sequence[str], detections: Detections, vectors: Mapping[str, Floats]
+) -> Examples:
+    unknown = np.full(1, -1, np.int8)
+    dataset = Dataset(
+        name="the request",
+        images=["image"],
+        classes=None,
+        labels=unknown,
+        splits=unknown,
+        entities=entities,
+        detections=detections,
+        vectors={name: Vectors.of(matrix) for name, matrix in vectors.items()},
+    )
+    return Examples.of(dataset, vectors)
+
+
+@torch.no_grad()
+def margin_of(model: Model, image: Examples) -> float:
+    """Return one image's positive logit minus its negative one.
+
+    In a batch, the rounding would depend on the number of rows and on the image's place among them.
+    """
+    rows, row_of = model.encoder.encode(image)
+    if isinstance(getattr(model.encoder, "privacy", model.encoder), KeyFeatures):
+        # A model that draws random numbers has a key as its last input. In a dataset the key
+        # follows from the image's position, but a served row has only its content.
+        rows[:, -1] = _content_key(image, model.card.entities)
+
+    like = torch.empty(0)  # The inputs take this tensor's device and dtype.
+    # A user's module may draw random numbers, which must not follow on from the last image's.
+    with repeatable(like.device), seeded(model.card.seed):
+        # A copy is always aligned in memory in the same way, which a matrix product can notice.
+        inputs = [tensor.clone() for tensor in arguments(rows, row_of, like)]
+        negative, positive = model.module(*inputs)[0]
+    return float(positive - negative)
+
+
+def _content_key(image: Examples, known: Sequence[str]) -> int:
+    """Return a hash of the known entities and their counts, in the 24 bits that a float32 holds."""
+    names = [image.entities[entity] for entity in image.entity]
+    counts = zip(names, image.count.tolist(), strict=True)
+    content = sorted((name, count) for name, count in counts if name in known)
+    return zlib.crc32(json.dumps(content).encode()) >> 8
