@@ -119,13 +119,21 @@ def _run_search(spec: Path, settings: list[str] | None, **options: Any) -> None:
 
 
 def report(
-    out: Annotated[Path, typer.Argument(help="A search folder.")], register: Register = None
+    out: Annotated[Path, typer.Argument(help="A search folder.")],
+    register: Register = None,
+    paper: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Also write LaTeX tables, PDF figures and the method."),
+    ] = None,
 ) -> None:
     """Rebuild a search's tables, report and MLflow runs."""
     from privtune import search
     from privtune.cli.search_output import print_search
+    from privtune.cli.terminal import print_stdout
 
-    print_search(search.report(out, register=register))
+    print_search(search.report(out, register=register, paper=paper))
+    if paper is not None:
+        print_stdout(f"Paper:   {paper}, where `pdflatex preview.tex` shows all of it")
 
 
 def ui(

@@ -51,7 +51,8 @@ def _print_ranking(result: SearchResult) -> None:
     if "finished" not in counts:
         print_stdout(headline)
         return
-    print_stdout(f"{headline} The best on validation, in % ± deviation over seeds:")
+    units = "in %" if is_percentage(result.objective) else "in % except for the loss,"
+    print_stdout(f"{headline} The best on validation, {units} ± deviation over seeds:")
 
     metrics = shown_metrics(result.objective)[:_TOP_METRICS]
     ranking = table("configuration", "n", *(metric.replace("_", " ") for metric in metrics))

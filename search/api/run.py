@@ -132,12 +132,20 @@ def reproduce(recipe: str, *, data: str | Path | Dataset, **options: Any) -> Sea
     return run(recipe_path(recipe), data=data, **options)
 
 
-def report(out: str | Path, *, register: str | None = None) -> SearchResult:
-    """Rebuild a search's tables and report from its records, and bring MLflow up to date."""
+def report(
+    out: str | Path, *, register: str | None = None, paper: str | Path | None = None
+) -> SearchResult:
+    """Rebuild a search's tables and report from its records, and bring MLflow up to date.
+
+    Args:
+        paper: a folder that gets LaTeX tables, PDF figures and a paragraph of method.
+    """
     check_name(register)
     SearchFolder(readable(out)).manifest()
     with _open_for_writing(out) as folder, Tracker(folder, 0, register) as tracker:
         views = write_views(folder)
+    if paper is not None:
+        views.write_paper(paper)
     return _result(out, folder, views, 0, tracker)
 
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from privtune.models.config import Config, Run
 from privtune.models.inputs.examples import Examples
-from privtune.search.planning import racing
 from privtune.search.planning.study import Proposal, Study
 from privtune.search.planning.time_budget import TimeBudget
 from privtune.search.spec.definition import MAX_RUNS, Spec
 from privtune.search.spec.objectives import PARAMETERS
 from privtune.search.spec.space import MAX_CONFIGURATIONS, config_id
+from privtune.search.stats import racing
 from privtune.search.stats.pareto import on_front
 from privtune.search.store.folder import SearchFolder
 from privtune.search.store.scores import Scores

@@ -1,1 +1,1 @@
-"""report.html: one page that needs no other file."""
+"""The views of a search folder: its tables, report.html, and the files for a paper."""

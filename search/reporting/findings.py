@@ -2,12 +2,16 @@
 
 import pandas as pd
 
-from privtune.search.reporting.text import with_spread
+from privtune.search.reporting.text import listed, with_spread
 from privtune.search.stats.importance import SEED_SHARE
 
 
-def noise_findings(summary: pd.DataFrame, objective: str) -> list[str]:
-    """Say which configurations cannot be told from the best, and which of them is smallest."""
+def noise_findings(summary: pd.DataFrame, objective: str, named: int = 0) -> list[str]:
+    """Say which configurations cannot be told from the best, and which of them is smallest.
+
+    Args:
+        named: how many of them to give by name.
+    """
     scored = summary[summary["n"] > 0]
     if scored.empty:
         return []
@@ -22,7 +26,12 @@ def noise_findings(summary: pd.DataFrame, objective: str) -> list[str]:
 
     findings = []
     if within_noise:
-        finding = f"{within_noise} of the {tested} others tested cannot be told from the best."
+        finding = f"{within_noise} of the {tested} others tested cannot be told from the best"
+        if named:
+            names = scored["configuration"].iloc[1:][others.fillna(False)]
+            finding += f": {listed(names.tolist(), named)}"
+        finding += "."
+
         (smallest,) = scored[scored["smallest_within_noise"]].to_dict("records")
         if smallest["configuration"] != scored["configuration"].iloc[0]:
             finding += (
@@ -30,6 +39,8 @@ def noise_findings(summary: pd.DataFrame, objective: str) -> list[str]:
                 f"{smallest['parameters']:,} parameters and {with_spread(smallest, objective)} on "
                 "validation."
             )
+        else:
+            finding += " No steady one that comes close to the best is smaller than it."
         findings.append(finding)
     elif tested:
         findings.append("The best is ahead of every configuration tested, by more than noise.")

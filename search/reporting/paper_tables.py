@@ -53,6 +53,11 @@ class FilledTable:
     rows: list[FilledRow]
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def has_figures(self) -> bool:
+        """Whether the paper draws this table too, and there is a result to draw."""
+        return "figures" in self.table.extras and any(row.n for row in self.rows)
+
 
 def fill_paper_table(
     manifest: Manifest, records: Sequence[Record], runs: pd.DataFrame, summary: pd.DataFrame
@@ -94,6 +99,15 @@ def fill_paper_table(
         published = _published_figures(row, published_dataset)
         filled_rows.append(_fill_row(row.cells, table, its_runs, published, note_number))
     return FilledTable(table, filled_rows, [notes()[name] for name in note_names])
+
+
+def measure_headings(positive: str, negative: str) -> dict[str, str]:
+    """Return the short heading that the papers give to each measure's column."""
+    headings = {"precision_overall": "overall P", "balanced_accuracy": "BA", "accuracy": "ACC"}
+    for measure, letters in {"precision": "P", "recall": "R", "f1": "F1"}.items():
+        headings[measure] = f"{positive} {letters}"
+        headings[f"{measure}_negative"] = f"{negative} {letters}"
+    return headings
 
 
 def reference_table() -> FilledTable:

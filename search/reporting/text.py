@@ -1,13 +1,62 @@
 """How the report and the terminal write a result."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+SYNTHETIC_NOTE = "Synthetic data"
+
+_MEASURE_NAMES = {
+    "auc": "AUC",
+    "f1": "F1",
+    "precision_negative": "negative-class precision",
+    "recall_negative": "negative-class recall",
+    "f1_negative": "negative-class F1",
+}
 
 
 def shown_metrics(objective: str) -> list[str]:
-    """Return the objective, then the paper's three test measures."""
-    return [objective, "test_balanced_accuracy", "test_recall", "test_accuracy"]
+    """Return the objective, its measure on the test split, and the paper's three test measures."""
+    papers = ["test_balanced_accuracy", "test_recall", "test_accuracy"]
+    return list(dict.fromkeys([objective, on_test(objective), *papers]))
+
+
+def on_test(objective: str) -> str:
+    """Return `test_auc` for `val_auc`."""
+    return "test_" + objective.removeprefix("val_")
+
+
+def measure_name(metric: str) -> str:
+    """Return a measure in words and without its split, such as "AUC" for `val_auc`."""
+    measure = metric.removeprefix("val_").removeprefix("test_")
+    return _MEASURE_NAMES.get(measure, measure.replace("_", " "))
+
+
+def metric_name(metric: str) -> str:
+    """Return a measure in words with its split, such as "validation AUC"."""
+    split = {"val": "validation ", "test": "test "}.get(metric.partition("_")[0], "")
+    return split + measure_name(metric)
+
+
+def counted(count: int, noun: str) -> str:
+    """Return "1 seed" or "1,200 seeds"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Sequence[str], most: int | None = None) -> str:
+    """Return "a", "a and b" or "a, b and c", or "a, b and 7 more" if `most` is 2."""
+    if most is not None and len(items) > most + 1:
+        items = [*items[:most], f"{len(items) - most:,} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def p_value(value: float) -> str:
+    if math.isnan(value):
+        return "–"
+    if value < 0.001:
+        return "<0.001"
+    # Rounding down keeps a difference at 0.0497 from being shown as 0.050.
+    return f"{math.floor(round(1000 * value, 9)) / 1000:.3f}"
 
 
 def percent(value: float) -> str:
@@ -24,6 +73,11 @@ def formatted(value: float, metric: str) -> str:
     return percent(value) if is_percentage(metric) or math.isnan(value) else f"{value:.3f}"
 
 
+def with_unit(value: float, metric: str) -> str:
+    """Write a measure for a sentence, such as "76.1%" or "0.412"."""
+    return formatted(value, metric) + ("%" if is_percentage(metric) else "")
+
+
 def with_spread(row: Mapping[Any, Any], metric: str) -> str:
     """Return a summary row's mean ± deviation. One run has no deviation."""
     mean = formatted(row[f"{metric}_mean"], metric)
@@ -33,6 +87,7 @@ def with_spread(row: Mapping[Any, Any], metric: str) -> str:
 
 def interval(row: Mapping[Any, Any], metric: str, kind: str) -> str:
     """Return a summary row's interval of a `kind`, which is `ci` or `boot`."""
-    low = row[f"{metric}_{kind}_low"]
-    high = row[f"{metric}_{kind}_high"]
-    return "–" if math.isnan(low) else f"{formatted(low, metric)} to {formatted(high, metric)}"
+    low = row.get(f"{metric}_{kind}_low", math.nan)
+    if math.isnan(low):
+        return "–"
+    return f"{formatted(low, metric)} to {formatted(row[f'{metric}_{kind}_high'], metric)}"

@@ -3,6 +3,7 @@
 import importlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -11,6 +12,9 @@ from privtune.search.stats.configurations import group_by_configuration
 from privtune.search.store.folder import SearchFolder
 from privtune.search.store.records import Record
 from privtune.search.store.weights import best_run
+
+if TYPE_CHECKING:
+    from privtune.search.reporting.contents.gathering import Contents
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +25,13 @@ class Views:
     """The run that becomes the search's model, or None if no finished run has its weights."""
     tracebacks: dict[str, Path]
     """For each error that has a traceback, the file of one run that failed with it."""
+    contents: "Contents"
+
+    def write_paper(self, directory: str | Path) -> None:
+        """Write the LaTeX tables, the PDF figures and the paragraph of method into a folder."""
+        from privtune.search.reporting.latex import write_paper
+
+        write_paper(self.contents, directory)
 
 
 def load_libraries() -> None:
@@ -32,6 +43,7 @@ def load_libraries() -> None:
 def write_views(folder: SearchFolder) -> Views:
     """Write runs.parquet, summary.csv and report.html."""
     # Matplotlib and SciPy are slow to import, and the start of a search should not wait for them.
+    from privtune.search.reporting.contents.gathering import gather
     from privtune.search.reporting.page import write_report
     from privtune.search.stats.columns import with_statistics
 
@@ -45,8 +57,9 @@ def write_views(folder: SearchFolder) -> Views:
     write_tables(folder, runs, summary)
 
     best = best_run(folder, records, summary["configuration"])
-    write_report(folder, records, runs, summary, best)
-    return Views(runs, summary, best, _tracebacks(folder, records))
+    contents = gather(folder, records, runs, summary, best)
+    write_report(folder, contents)
+    return Views(runs, summary, best, _tracebacks(folder, records), contents)
 
 
 def _tracebacks(folder: SearchFolder, records: list[Record]) -> dict[str, Path]:

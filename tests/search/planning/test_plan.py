@@ -7,9 +7,9 @@ import optuna
 import pandas as pd
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
-from privtune.search.planning import racing
 from privtune.search.planning.study import Study
 from privtune.search.spec.loading import load_spec
+from privtune.search.stats import racing
 from privtune.search.store.scores import Scores
 
 from plan_support import EXAMPLES, raced, walk_plan

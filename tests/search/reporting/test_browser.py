@@ -42,7 +42,7 @@ def test_the_report_shows_its_figures_and_asks_for_nothing(result, page):
     expect(page.locator("h1")).to_have_text(f"{NAME} on =1+1")
     expect(page.get_by_text("Synthetic data").first).to_be_visible()
     widths = page.locator("img").evaluate_all("images => images.map(i => i.naturalWidth)")
-    assert [width > 0 for width in widths] == [True, True]
+    assert [width > 0 for width in widths] == [True, True, True]
     page.set_viewport_size({"width": 400, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
 

@@ -1,7 +1,6 @@
 """The report of a real search, with and without one of the papers' tables."""
 
 import dataclasses
-import html
 import re
 
 import pytest
@@ -11,6 +10,7 @@ from privtune.search.reporting.paper_tables import Cell
 from privtune.search.spec.paper import notes
 from privtune.search.store.folder import SearchFolder
 
+from report_support import words
 from support import mlflow_runs, small_dataset
 
 DATA = small_dataset()
@@ -19,8 +19,7 @@ AS_IF_PUBLISHED = dataclasses.replace(DATA, provenance={"published": "privacyale
 
 def text_of(result):
     """Return the words of a search's report, without its markup."""
-    page = (result.out / "report.html").read_text()
-    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", page)).split())
+    return words((result.out / "report.html").read_text())
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,244 @@
+"""A paragraph of method, in plain text. It says what the folder shows that this search did."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from privtune.models.config import DEFAULT_SETTINGS
+from privtune.models.training.protocol import PATIENCE
+from privtune.search.reporting.contents.gathering import Contents
+from privtune.search.reporting.contents.settings import Block, choices
+from privtune.search.reporting.text import counted, listed, metric_name
+from privtune.search.spec.objectives import PARAMETERS, direction
+from privtune.search.store.records import Record
+
+_MAX_BLOCKS = 4
+_MAX_VALUES = 10
+_SAMPLERS = {
+    "grid": "a grid search",
+    "random": "a random search",
+    "tpe": "a search with Optuna's tree-structured Parzen estimator",
+}
+
+
+def method(contents: Contents, best: Mapping[Any, Any]) -> str:
+    finished = [record for record in contents.records if record.status == "finished"]
+    sentences = [
+        *_data(contents),
+        *_search(contents, finished),
+        *_seeds(contents),
+        *_training(finished),
+        *_selection(contents),
+        *_statistics(contents, best),
+        *_losses(contents),
+    ]
+    return " ".join(sentences)
+
+
+def _data(contents: Contents) -> Iterator[str]:
+    dataset = contents.manifest.dataset
+    positive, negative = contents.classes
+    splits = [dataset["splits"][split] for split in ("train", "val", "test")]
+    train, val, test = (sum(split.values()) for split in splits)
+    share = sum(split[positive] for split in splits) / (train + val + test)
+
+    kind = "synthetic dataset" if dataset["synthetic"] else "dataset"
+    yield (
+        f"We used the {kind} {dataset['name']}, with {train:,} training, {val:,} validation and "
+        f"{test:,} test images, of which {share:.0%} are of the class {positive} and the others "
+        f"of the class {negative}."
+    )
+    if dataset["synthetic"]:
+        yield "Results on synthetic data say nothing about real photos."
+    if contents.has_leaks:
+        yield "Some identical photos, or images of one group, lie in more than one split."
+
+
+def _search(contents: Contents, finished: Sequence[Record]) -> Iterator[str]:
+    tried = {record.name for record in contents.records if record.status != "skipped"}
+    versions = sorted({record.environment.get("privtune", "") for record in finished} - {""})
+    tool = f"privtune {listed(versions)}".strip()
+    yield (
+        f"With {tool}, we tried {counted(len(tried), 'configuration')} in "
+        f"{_SAMPLERS[contents.manifest.sampler]}."
+    )
+
+    blocks = contents.settings.blocks if contents.settings else []
+    if 0 < len(blocks) <= _MAX_BLOCKS:
+        yield f"The space was {'; and '.join(map(_block, blocks))}."
+    else:
+        models = sorted({record.config["model"] for record in contents.records})
+        varying = [key for key in contents.manifest.varying if key != "model"]
+        keys = f", and varied {listed(varying)}" if varying else ""
+        yield f"The space held {_models(models)}{keys}."
+
+
+def _block(block: Block) -> str:
+    models = choices(block.get("model", "mlp"))
+    keys = [_key(key, written) for key, written in block.items() if key != "model"]
+    if not keys:
+        return _models(models)
+    where = ", each where the model has it" if len(models) > 1 else ""
+    return f"{_models(models)} with {listed(keys)}{where}"
+
+
+def _models(names: Sequence[str]) -> str:
+    return f"the model{'s' if len(names) > 1 else ''} {listed(names)}"
+
+
+def _key(key: str, written: Any) -> str:
+    if isinstance(written, dict):
+        steps = f" in steps of {written['step']}" if written.get("step") else ""
+        scale = " on a logarithmic scale" if written.get("log") else ""
+        return f"{key} from {written['low']} to {written['high']}{steps}{scale}"
+
+    # True and None are written in lower case, as in a spec.
+    values = [one if isinstance(one, str) else str(one).lower() for one in choices(written)]
+    if len(values) == 1:
+        return f"{key} = {values[0]}"
+    if len(values) > _MAX_VALUES:
+        return f"{len(values):,} values of {key}"
+    return f"{key} in {{{', '.join(values)}}}"
+
+
+def _seeds(contents: Contents) -> Iterator[str]:
+    manifest = contents.manifest
+    first_runs = [run for run in contents.records if run.status != "skipped" and not run.repeat]
+    seeds = Counter(name for name, _ in {(run.name, run.seed) for run in first_runs})
+    most = max(seeds.values())
+    with_most = sum(count == most for count in seeds.values())
+
+    if with_most == len(seeds):
+        yield f"Each configuration was run with {counted(most, 'random seed')}."
+    elif manifest.racing:
+        yield (
+            "The configurations were raced: each was run with one random seed, and those that led "
+            f"on validation got more, so that {with_most:,} of them had {most}."
+        )
+    else:
+        yield (
+            f"Of the configurations, {with_most:,} had {counted(most, 'random seed')} and the "
+            "others fewer."
+        )
+
+    if pruned := sum(run.status == "pruned" for run in first_runs):
+        yield (
+            f"We stopped {counted(pruned, 'run')} early for stalling below the validation scores "
+            "of earlier configurations, and took no score from them."
+        )
+    if manifest.folds > 1:
+        yield (
+            f"The training and validation images were joined for {manifest.folds}-fold "
+            "cross-validation, and a seed's score is the mean of its folds."
+        )
+
+
+def _training(finished: Sequence[Record]) -> Iterator[str]:
+    networks = [record.config for record in finished if record.epochs]
+    if networks:
+        yield (
+            f"Each network was trained {_protocol(networks)}, and kept the weights of the epoch "
+            "with the best validation balanced accuracy."
+        )
+
+    svms = [record.config for record in finished if record.config["model"] == "svm"]
+    if any("search" in (config["c"], config["class_weights"]) for config in svms):
+        yield (
+            "Where an SVM's C or class weights were left open, cross-validation within its "
+            "training images chose them."
+        )
+
+    tuned = {bool(record.config.get("tune_threshold")) for record in finished}
+    if True in tuned:
+        where = "Where tune_threshold is true, the" if False in tuned else "The"
+        yield f"{where} decision threshold was the one with the best validation balanced accuracy."
+
+
+def _protocol(networks: Sequence[Mapping[str, Any]]) -> str:
+    """Describe the optimiser and its schedule, if all the networks have the papers' own."""
+    for name in ("optimizer", "schedule"):
+        default = DEFAULT_SETTINGS[name]
+        if any(config.get(name, default) != default for config in networks):
+            return "on the cross-entropy"
+
+    is_weighted = all(config["weighted_loss"] for config in networks)
+    watched = {
+        "loss" if config["protocol"] == "released" else "balanced accuracy" for config in networks
+    }
+    which = ", according to its protocol," if len(watched) > 1 else ""
+    return (
+        f"with Adam on the {'class-weighted ' if is_weighted else ''}cross-entropy, halved its "
+        f"learning rate whenever its validation {' or '.join(sorted(watched))}{which} had not "
+        f"improved for more than {PATIENCE} epochs"
+    )
+
+
+def _selection(contents: Contents) -> Iterator[str]:
+    manifest = contents.manifest
+    summary = contents.summary
+    extreme = "highest" if direction(manifest.objective) > 0 else "lowest"
+    has_equal_runs = summary.loc[summary["n"] > 0, "n"].nunique() == 1
+    among = "" if has_equal_runs else " among those with the most finished runs"
+    yield (
+        f"The best configuration is the one with the {extreme} mean "
+        f"{metric_name(manifest.objective)}{among}, and the test split played no part in any "
+        "choice."
+    )
+    if len(manifest.objectives) > 1:
+        names = [
+            "number of parameters" if name == PARAMETERS else metric_name(name)
+            for name in manifest.objectives
+        ]
+        yield f"The Pareto front is that of the {listed(names)}."
+
+
+def _statistics(contents: Contents, best: Mapping[Any, Any]) -> Iterator[str]:
+    summary = contents.summary
+    if best["n_seeds"] > 1:
+        widened = ""
+        if summary["collapsed"].any():
+            widened = ", widened if runs collapsed to one class all over a family of models"
+        yield f"The 95% intervals over seeds are Student's{widened}."
+    else:
+        yield "With one seed, no difference between configurations could be tested."
+
+    drawn = "whole groups of test images" if "test" in contents.groups else "the test images"
+    yield f"The 95% intervals over images come from a bootstrap that resamples {drawn}."
+
+    if summary["p_value"].iloc[1:].notna().any():
+        if contents.tests_image_noise:
+            unit = "group of validation images" if "val" in contents.groups else "validation image"
+            pairing = (
+                f"paired by seed and by {unit}, which counts both sources of noise as the "
+                "Multi-Bootstrap does (Sellam et al., 2022)"
+            )
+        else:
+            pairing = "paired by seed, which misses most of the noise from the choice of images"
+        yield (
+            f"Configurations with several seeds were compared with the best in a test {pairing}. "
+            "The p-values are corrected for having picked the best, by a step-down form of "
+            "Tukey's range, and one below 0.05 counts as a difference."
+        )
+
+    if summary.filter(regex="^importance_").notna().any(axis=None):
+        yield (
+            "A key's share of the variance is its Shapley value in a regression of the "
+            "configurations' means on all keys, less what chance would explain, and is given only "
+            "if the key passed an F-test."
+        )
+
+
+def _losses(contents: Contents) -> Iterator[str]:
+    """Own up to the runs that collapsed or have no result, and to a search that is unfinished."""
+    if collapsed := int(contents.summary["collapsed"].sum()):
+        yield (
+            f"The means include {counted(collapsed, 'run')} that gave every validation image the "
+            "same class."
+        )
+    statuses = Counter(record.status for record in contents.records)
+    if statuses["failed"]:
+        yield f"The means leave out {counted(statuses['failed'], 'run')} that failed."
+    if statuses["skipped"]:
+        yield f"We skipped {counted(statuses['skipped'], 'run')} for lack of input features."
+    if contents.missing:
+        yield f"The search was not completed: {'; '.join(contents.missing)}."
