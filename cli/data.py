@@ -21,7 +21,9 @@ Header = Annotated[
 
 @app.command("import")
 def import_(
-    labels: Annotated[Path, typer.Argument(help="A table of image, label and, optionally, split.")],
+    labels: Annotated[
+        Path, typer.Argument(help="A table of image, label and, optionally, split and group.")
+    ],
     out: Out,
     entities: Annotated[
         Path | None,
@@ -42,6 +44,7 @@ def import_(
     image_column: Header = None,
     label_column: Header = None,
     split_column: Header = None,
+    group_column: Header = None,
     entity_column: Header = None,
     confidence_column: Header = None,
 ) -> None:
@@ -53,6 +56,7 @@ def import_(
         "image": image_column,
         "label": label_column,
         "split": split_column,
+        "group": group_column,
         "entity": entity_column,
         "confidence": confidence_column,
     }

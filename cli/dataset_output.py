@@ -35,6 +35,16 @@ def print_dataset(stats: Mapping[str, Any], written_to: Path | None = None) -> N
             sizes.add_row(split, *(f"{count:,}" for count in classes.values()))
         stdout.print(sizes)
 
+    if stats["groups"]:
+        print_stdout(
+            f"Groups:      {stats['groups']:,}, of up to {stats['largest_group']:,} images "
+            f"(in more than one split: {stats['groups_across_splits']:,})"
+        )
+    if stats["duplicates"]:
+        print_stdout(
+            f"Duplicates:  {stats['duplicates']:,} (photos with copies in more than one split: "
+            f"{stats['duplicates_across_splits']:,})"
+        )
     print_stdout(f"Fingerprint: {stats['fingerprint']}")
     if written_to:
         print_stdout(f"Written to:  {written_to}")

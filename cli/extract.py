@@ -19,6 +19,7 @@ def extract(
     image_column: Header = None,
     label_column: Header = None,
     split_column: Header = None,
+    group_column: Header = None,
     detector: Annotated[
         str, Option(metavar="NAME", help="Ultralytics weights, hf:ORG/NAME or none.")
     ] = "yolov8x",
@@ -65,7 +66,12 @@ def extract(
             out=out,
             labels=labels,
             positive=positive,
-            columns={"image": image_column, "label": label_column, "split": split_column},
+            columns={
+                "image": image_column,
+                "label": label_column,
+                "split": split_column,
+                "group": group_column,
+            },
             detector=detector,
             detector_size=detector_size,
             confidence=confidence,

@@ -60,7 +60,8 @@ def _submit(command: str, address: str, options: dict[str, Any]) -> "Job":
     if command == "extract":
         from privtune.features import submit_extraction
 
-        columns = {name: options.pop(f"{name}_column") for name in ("image", "label", "split")}
+        names = ("image", "label", "split", "group")
+        columns = {name: options.pop(f"{name}_column") for name in names}
         return submit_extraction(address=address, columns=columns, **options)
 
     from privtune import search

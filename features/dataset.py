@@ -133,11 +133,21 @@ class Dataset:
     """How the features were made."""
     groups: NDArray[np.int32] | None = None
     """Images with the same number belong together. With None, each image stands alone."""
+    group_names: Sequence[str | None] | None = None
+    """Each image's group as the user named it. Identical photos can join several into one."""
+    digests: Sequence[str] | None = None
+    """The SHA-256 of each image's file, if it is known."""
+    predates_groups: bool = False
+    """Whether the splits were made before privtune kept groups together."""
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the content. The name, the provenance and the file layout play no part."""
+        """A hash of the content. The name, the provenance and the file layout play no part.
+
+        Of the groups, it covers which images belong together, and not what they are called.
+        """
         # Stored datasets are checked against this hash, so what goes into it must never change.
+        # A later field may go in only where it is not None.
         header: list[object] = [
             self.images,
             self.classes,
@@ -150,6 +160,7 @@ class Dataset:
         digest = hashlib.sha256(json.dumps(header).encode())
 
         columns = {"labels": self.labels, "splits": self.splits, **vars(self.detections)}
+        columns["groups"] = self.groups
         for name, column in columns.items():
             if column is not None:
                 digest.update(f"{name}:{len(column)}".encode())

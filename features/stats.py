@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from privtune.features.dataset import SPLITS, Dataset
+from privtune.features.groups import count_joined, divided_groups, identical_photos
 from privtune.features.sources import open_dataset
 
 
@@ -45,6 +46,7 @@ def dataset_stats(data: str | Path | Dataset) -> dict[str, Any]:
         "confidences": dataset.detections.confidence is not None,
         "vectors": {name: vectors.width for name, vectors in dataset.vectors.items()},
         "pixels": dataset.photos is not None,
+        **_group_counts(dataset),
         "positive": dataset.classes[1] if dataset.classes else None,
         "splits": {name: count_by_class(mask) for name, mask in split_masks.items()},
         "entity_kinds": entity_kinds,
@@ -52,6 +54,23 @@ def dataset_stats(data: str | Path | Dataset) -> dict[str, Any]:
             str(count): count_by_class(is_train & (kinds == count))
             for count in np.unique(kinds[is_train])
         },
+    }
+
+
+def _group_counts(dataset: Dataset) -> dict[str, int | None]:
+    photos = identical_photos(dataset)
+    counts: dict[str, int | None] = {
+        "duplicates": count_joined(photos),
+        "duplicates_across_splits": len(divided_groups(photos, dataset.splits)),
+    }
+    if dataset.groups is None:
+        return counts | dict.fromkeys(("groups", "largest_group", "groups_across_splits"))
+
+    _, sizes = np.unique(dataset.groups, return_counts=True)
+    return counts | {
+        "groups": len(sizes),
+        "largest_group": int(sizes.max()),
+        "groups_across_splits": len(divided_groups(dataset.groups, dataset.splits)),
     }
 
 

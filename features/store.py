@@ -1,6 +1,7 @@
 """The dataset folder: Parquet tables and a manifest. docs/formats.md describes it."""
 
 import json
+import logging
 import shutil
 import uuid
 from collections.abc import Iterator, Sequence
@@ -19,10 +20,14 @@ from privtune.core.files import is_vacant, read_manifest
 from privtune.core.storage import shown, writable
 from privtune.features.dataset import SPLITS, Dataset, Detections, Floats, Photos, Vectors
 
-FORMAT_VERSION = 1
+log = logging.getLogger("privtune")
+
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 _ROWS_PER_GROUP = 512
 _BOX_COLUMNS = ("left", "top", "width", "height")
+_DAMAGE = (OSError, KeyError, TypeError, ValueError, pa.ArrowException)
+"""What reading a damaged dataset raises."""
 
 
 def save_dataset(dataset: Dataset, out: str | Path) -> Path:
@@ -31,12 +36,17 @@ def save_dataset(dataset: Dataset, out: str | Path) -> Path:
     A folder that already holds the same dataset is left as it is. Any other content is refused.
     """
     with writable(out, "import", MANIFEST) as (folder, _):
-        check_output_folder(folder)
-        if is_vacant(folder):
-            replace_dataset(dataset, folder)
-        elif load_dataset(folder).fingerprint != dataset.fingerprint:
-            raise occupied_error(Path(out))
+        write_once(dataset, folder, out)
     return Path(out)
+
+
+def write_once(dataset: Dataset, folder: Path, out: str | Path) -> None:
+    """Do what `save_dataset` does, in the local `folder` that `writable` gave for `out`."""
+    check_output_folder(folder)
+    if is_vacant(folder):
+        replace_dataset(dataset, folder)
+    elif load_dataset(folder).fingerprint != dataset.fingerprint:
+        raise occupied_error(Path(out))
 
 
 def check_output_folder(out: Path) -> None:
@@ -80,7 +90,7 @@ def load_dataset(folder: Path) -> Dataset:
     try:
         dataset = _read(folder, manifest)
         intact = dataset.fingerprint == manifest["fingerprint"]
-    except (OSError, KeyError, TypeError, ValueError, pa.ArrowException) as error:
+    except _DAMAGE as error:
         raise InputError(f"{folder}: the dataset is damaged: {error}") from None
     if not intact:
         raise InputError(
@@ -88,6 +98,18 @@ def load_dataset(folder: Path) -> Dataset:
             f"match the fingerprint in {MANIFEST}. Make it again."
         )
     return dataset
+
+
+def previous_dataset(folder: Path) -> Dataset | None:
+    """Return the dataset in an output folder, if any, unchecked and without reading its vectors."""
+    if not (folder / MANIFEST).is_file():
+        return None
+    manifest = read_manifest(folder / MANIFEST, "dataset", FORMAT_VERSION)
+    try:
+        return _read(folder, manifest)
+    except _DAMAGE:
+        log.warning("%s: the dataset there is damaged, so its splits are not known.", folder)
+        return None
 
 
 def _write(dataset: Dataset, folder: Path) -> None:
@@ -103,6 +125,7 @@ def _write(dataset: Dataset, folder: Path) -> None:
         "fingerprint": dataset.fingerprint,
         "synthetic": dataset.synthetic,
         "classes": dataset.classes,
+        "predates_groups": dataset.predates_groups,
         "provenance": dataset.provenance,
         "photos": dataset.photos.root if dataset.photos else None,
         "vectors": {name: vectors.width for name, vectors in dataset.vectors.items()},
@@ -120,7 +143,13 @@ def _images_table(dataset: Dataset) -> Any:
     }
     if dataset.photos:
         columns["file"] = pa.array(dataset.photos.files, pa.string())
-        columns["sha256"] = pa.array(dataset.photos.digests, pa.string())
+    digests = dataset.photos.digests if dataset.photos else dataset.digests
+    if digests is not None:
+        columns["sha256"] = pa.array(digests, pa.string())
+    if dataset.group_names is not None:
+        columns["group"] = pa.array(dataset.group_names, pa.string())
+    if dataset.groups is not None:
+        columns["group_number"] = pa.array(dataset.groups)
     return pa.table(columns)
 
 
@@ -146,6 +175,7 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Dataset:
     photos = None
     if manifest["photos"]:
         photos = Photos(manifest["photos"], table["file"].to_pylist(), table["sha256"].to_pylist())
+    present = table.column_names
 
     # Vectors are read later, perhaps from another current folder, so their path is absolute.
     vectors = {
@@ -165,6 +195,10 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Dataset:
         photos=photos,
         synthetic=manifest["synthetic"],
         provenance=manifest["provenance"],
+        groups=table["group_number"].to_numpy() if "group_number" in present else None,
+        group_names=table["group"].to_pylist() if "group" in present else None,
+        digests=table["sha256"].to_pylist() if "sha256" in present else None,
+        predates_groups=manifest.get("predates_groups", True),
     )
 
 

@@ -1,5 +1,6 @@
 """Helpers that the tests share."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
@@ -63,6 +65,16 @@ def small_dataset(train=161, held_out=60, entities=9, seed=0, people=1.8, scenes
         vectors={SCENES: Vectors.of(logits)},
         synthetic=True,
     )
+
+
+def as_format_1(folder):
+    """Rewrite a dataset without groups or pixels as version 0.1 stored it."""
+    manifest_file, images_file = Path(folder, "manifest.json"), Path(folder, "images.parquet")
+    manifest = json.loads(manifest_file.read_text()) | {"format_version": 1}
+    del manifest["predates_groups"]
+    manifest_file.write_text(json.dumps(manifest))
+    pq.write_table(pq.read_table(images_file, columns=["image", "label", "split"]), images_file)
+    return folder
 
 
 def picture(seed, size=(96, 64)):

@@ -18,7 +18,7 @@ from privtune.features.extraction.selection import select_photos
 from privtune.features.extraction.stages import plan_stages
 from privtune.features.importing.columns import Columns
 from privtune.features.photos.discovery import Skipped
-from privtune.features.store import load_dataset, occupied_error, replace_dataset
+from privtune.features.store import load_dataset, occupied_error, previous_dataset, replace_dataset
 
 SKIPPED_FILE = "skipped.csv"
 
@@ -111,7 +111,13 @@ def extract(
 
         name = folder.resolve().name
         dataset = assemble_dataset(
-            name, selection, driver.digests, stages, cache, with_pixels="pixels" in extras
+            name,
+            selection,
+            driver.digests,
+            stages,
+            cache,
+            with_pixels="pixels" in extras,
+            previous=previous_dataset(folder),
         )
         replace_dataset(dataset, folder)
     return Extraction(load_dataset(folder), skipped, driver.computed)

@@ -1,15 +1,20 @@
 """Assembling a dataset from the features in the cache."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from privtune.features.dataset import SCENES, Dataset, Detections, Floats, Photos, Vectors
+from privtune.features.dataset import SCENES, SPLITS, Dataset, Detections, Floats, Photos, Vectors
 from privtune.features.extraction.cache import FeatureCache
 from privtune.features.extraction.selection import Selection
 from privtune.features.extraction.stages import OBJECTS, Stage
+from privtune.features.groups import counted
+from privtune.features.importing.grouping import with_groups
+
+log = logging.getLogger("privtune")
 
 _PHOTOS_PER_BLOCK = 256
 _MIN_SHARE_OF_PUBLISHED = 0.95
@@ -23,10 +28,12 @@ def assemble_dataset(
     stages: Sequence[Stage],
     cache: FeatureCache,
     with_pixels: bool,
+    previous: Dataset | None,
 ) -> Dataset:
     """Return the dataset of the images in `digests`, which gives the hash of each one's photo.
 
     The dataset reads its vectors from `cache`, so it must be saved while the cache is open.
+    `previous` is the dataset that it will replace.
     """
     encoded = selection.encode(digests)
     ordered_digests = [digests[image] for image in encoded.images]
@@ -51,7 +58,7 @@ def assemble_dataset(
         files = [selection.photos[image].file for image in encoded.images]
         photos = Photos(str(selection.root.resolve()), files, ordered_digests)
 
-    return Dataset(
+    plain = Dataset(
         name=name,
         **vars(encoded),
         entities=entities,
@@ -60,7 +67,35 @@ def assemble_dataset(
         vectors=vectors,
         photos=photos,
         provenance=_provenance(selection, len(ordered_digests), stages),
+        digests=ordered_digests,
     )
+    dataset = with_groups(plain, selection.groups, bool(selection.splits), previous)
+    if previous and previous.classes and dataset.classes:
+        _warn_of_changed_splits(previous, dataset)
+    return dataset
+
+
+def _warn_of_changed_splits(previous: Dataset, dataset: Dataset) -> None:
+    """Warn of photos that were in another split, under their present name or an earlier one."""
+    old_splits = previous.splits.tolist()
+    by_image = dict(zip(previous.images, old_splits, strict=True))
+    by_digest = dict(zip(previous.digests or (), old_splits, strict=False))
+
+    moves = []
+    for image, digest, split in zip(
+        dataset.images, dataset.digests or (), dataset.splits.tolist(), strict=True
+    ):
+        old_split = by_image.get(image, by_digest.get(digest, split))
+        if old_split != split:
+            moves.append(f"{image!r} from {SPLITS[old_split]} to {SPLITS[split]}")
+    if moves:
+        log.warning(
+            "%s: %s moved to another split since the last extraction, such as %s. A model from "
+            "the earlier dataset may have been trained on what is now held out.",
+            dataset.name,
+            counted(len(moves), "image"),
+            moves[0],
+        )
 
 
 def _to_detections(rows_by_photo: Sequence[Floats]) -> Detections:

@@ -10,6 +10,8 @@ from privtune.core.errors import InputError
 from privtune.core.storage import s3_address
 from privtune.features.dataset import Dataset
 from privtune.features.importing.columns import Columns
+from privtune.features.importing.group_column import NamedGroups
+from privtune.features.importing.grouping import check_required_groups
 from privtune.features.importing.labels import (
     SPLIT_SPELLINGS,
     EncodedLabels,
@@ -39,9 +41,10 @@ class Selection:
     positive: str | None = None
     label_dataset: Dataset | None = None
     """The dataset that the labels come from, if they come from one."""
+    groups: NamedGroups = field(default_factory=NamedGroups)
 
     def encode(self, images: Collection[str]) -> EncodedLabels:
-        """Return the labels and splits of those `images` that made it into the dataset."""
+        """Return the labels of those `images` that made it, and their splits without groups."""
         if not self.labels:
             unknown = np.full(len(images), -1, np.int8)
             return EncodedLabels(sorted(images), classes=None, labels=unknown, splits=unknown)
@@ -68,7 +71,7 @@ def select_photos(
     if labels is None:
         selection = _label_by_folders(unlabelled, positive)
     elif isinstance(labels, Dataset):
-        selection = _label_by_dataset(unlabelled, labels, positive)
+        selection = _label_by_dataset(unlabelled, labels, positive, columns)
     else:
         selection = _label_by_table(unlabelled, labels, positive, columns)
 
@@ -85,22 +88,32 @@ def _names_a_dataset(labels: str | Path) -> bool:
 def _label_by_table(
     unlabelled: Selection, table: str | Path, positive: str | None, columns: Columns
 ) -> Selection:
-    labels, splits = read_labels(Path(table), columns)
+    labels, splits, groups = read_labels(Path(table), columns)
     # The whole table is checked first, so that an error names the table and not the photos.
-    encode_labels(Path(table), labels, splits, positive)
+    encoded = encode_labels(Path(table), labels, splits, positive)
+    if not splits:
+        check_required_groups(encoded, groups)
     photos, skipped = _match_photos(unlabelled, labels, source=str(table))
-    return Selection(unlabelled.root, photos, skipped, labels, splits, positive)
+    return Selection(unlabelled.root, photos, skipped, labels, splits, positive, groups=groups)
 
 
-def _label_by_dataset(unlabelled: Selection, dataset: Dataset, positive: str | None) -> Selection:
+def _label_by_dataset(
+    unlabelled: Selection, dataset: Dataset, positive: str | None, columns: Columns
+) -> Selection:
     if dataset.classes is None:
         raise InputError(f"{dataset.name}: has no labels.")
     class_names = [dataset.classes[label] for label in dataset.labels]
     labels = dict(zip(dataset.images, class_names, strict=True))
     splits = dict(zip(dataset.images, dataset.splits.tolist(), strict=True))
     positive = positive or dataset.classes[1]
+
+    groups = NamedGroups()
+    if dataset.group_names and "group" not in columns.named:
+        names = zip(dataset.images, dataset.group_names, strict=True)
+        groups = NamedGroups(dataset.name, {image: name for image, name in names if name})
+
     photos, skipped = _match_photos(unlabelled, labels, source=dataset.name)
-    return Selection(unlabelled.root, photos, skipped, labels, splits, positive, dataset)
+    return Selection(unlabelled.root, photos, skipped, labels, splits, positive, dataset, groups)
 
 
 def _match_photos(

@@ -8,6 +8,7 @@ _SPELLINGS = {
     "image": ("image", "filename", "file name", "image name", "image id", "photoid", "photo"),
     "label": ("label", "privacy"),
     "split": ("split",),
+    "group": ("group",),
     "entity": ("entity",),
     "confidence": ("confidence", "conf", "score"),
 }
@@ -27,16 +28,18 @@ class Columns:
         for column in self.named:
             if column not in _SPELLINGS:
                 raise InputError(f"columns: {column!r} is unknown. {suggest(column, _SPELLINGS)}")
-        self._not_found_yet = {
-            column for column, header in self.named.items() if _normalize(header) != _IGNORE_COLUMN
-        }
+        self._not_found_yet = set(filter(self.is_named, self.named))
+
+    def is_named(self, column: str) -> bool:
+        """Return whether the user gave a header for `column`, other than `none`."""
+        return _normalize(self.named.get(column, _IGNORE_COLUMN)) != _IGNORE_COLUMN
 
     def positions(self, header: Sequence[str], column: str) -> list[int]:
         """Return where `column` is in a header line. A faulty table has it more than once."""
         cells = [_normalize(cell) for cell in header]
         spellings = self._spellings(column)
         found = next((spelling for spelling in spellings if spelling in cells), None)
-        if found == spellings[0]:
+        if spellings and found == spellings[0]:
             self._not_found_yet.discard(column)
         return [position for position, cell in enumerate(cells) if cell == found]
 
@@ -50,6 +53,10 @@ class Columns:
             )
 
     def _spellings(self, column: str) -> tuple[str, ...]:
+        if column == "group" and column not in self.named:
+            # After `--label-column group`, that column holds labels and no groups.
+            taken = {_normalize(header) for header in self.named.values()}
+            return tuple(spelling for spelling in _SPELLINGS[column] if spelling not in taken)
         if column not in self.named:
             return _SPELLINGS[column]
         named = _normalize(self.named[column])

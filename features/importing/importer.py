@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from privtune.core.errors import InputError
+from privtune.core.storage import writable
 from privtune.features.dataset import SCENES, Dataset, Detections, Vectors
 from privtune.features.importing.columns import Columns
+from privtune.features.importing.grouping import with_groups
 from privtune.features.importing.labels import encode_labels, read_labels
 from privtune.features.importing.scene_table import read_scene_table
 from privtune.features.importing.tables import Table
 from privtune.features.photos.names import LabelledImageMatcher
-from privtune.features.store import save_dataset
+from privtune.features.store import MANIFEST, load_dataset, write_once
 
 log = logging.getLogger("privtune")
 
@@ -39,17 +41,18 @@ def import_tables(
     """Make a dataset from tables, write it to the folder `out` and return it.
 
     Args:
-        labels: a table of `image`, `label` and, optionally, `split`.
+        labels: a table of `image`, `label` and, optionally, `split` and `group`.
         entities: a table of `image`, `entity` and, optionally, `confidence`, with a row per
             detected instance. An image with no row has no entities. Also COCO JSON, or a folder
             of Ultralytics label files.
         scenes: a table of `image` and a numeric column per scene, with a row per image.
         positive: the class whose recall matters. The default is `private`.
         names: the file with the class names for `entities`, or `coco`.
-        columns: the headers that stand for `image`, `label`, `split`, `entity` or `confidence`.
+        columns: the headers that stand for `image`, `label`, `split`, `group`, `entity` or
+            `confidence`.
     """
     headers = Columns(columns)
-    label_by_image, split_by_image = read_labels(Path(labels), headers)
+    label_by_image, split_by_image, groups = read_labels(Path(labels), headers)
     encoded = encode_labels(Path(labels), label_by_image, split_by_image, positive)
     positions = {image: position for position, image in enumerate(encoded.images)}
 
@@ -67,7 +70,7 @@ def import_tables(
     files = {role: file for role, file in given.items() if file}
     headers.check_all_found(list(files.values()))
 
-    dataset = Dataset(
+    plain = Dataset(
         name=Path(out).resolve().name,
         **vars(encoded),
         entities=vocabulary,
@@ -76,9 +79,20 @@ def import_tables(
         vectors=vectors,
         provenance={"source": "import"} | {role: Path(file).name for role, file in files.items()},
     )
-    save_dataset(dataset, out)
+    with writable(out, "import", MANIFEST) as (folder, _):
+        previous = _earlier_import(plain, folder)
+        dataset = with_groups(plain, groups, bool(split_by_image), previous)
+        write_once(dataset, folder, out)
     _warn_of_case_clashes(entities, vocabulary)
     return dataset
+
+
+def _earlier_import(plain: Dataset, folder: Path) -> Dataset | None:
+    """Return the dataset in `folder`, if the same tables made it and it has no groups."""
+    if not (folder / MANIFEST).is_file():
+        return None
+    previous = load_dataset(folder)
+    return previous if previous.fingerprint == plain.fingerprint else None
 
 
 def _read_instances(

@@ -1,6 +1,5 @@
 """Labels and splits: reading them, checking them, and splitting where the user did not."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,6 +11,8 @@ from numpy.typing import NDArray
 from privtune.core.errors import InputError
 from privtune.features.dataset import SPLITS
 from privtune.features.importing.columns import Columns
+from privtune.features.importing.group_column import GroupColumn, NamedGroups
+from privtune.features.importing.splitting import stratified_split
 from privtune.features.importing.tables import Table
 
 SPLIT_SPELLINGS = {
@@ -20,8 +21,6 @@ SPLIT_SPELLINGS = {
     **dict.fromkeys(("test", "testing"), 2),
 }
 """The position in `SPLITS` for each usual name of a split."""
-_HELD_OUT_SHARE = 0.2
-"""The share of each class that goes to val, and again to test."""
 
 
 @dataclass(frozen=True)
@@ -34,12 +33,13 @@ class EncodedLabels:
     splits: NDArray[np.int8]
 
 
-def read_labels(path: Path, columns: Columns) -> tuple[dict[str, str], dict[str, int]]:
-    """Return each image's label and split from a table. Without a `split` column, no splits."""
+def read_labels(path: Path, columns: Columns) -> tuple[dict[str, str], dict[str, int], NamedGroups]:
+    """Return each image's label, split and group. The table need not have the last two."""
     table = Table(path, ("image", "label"), columns)
     image_column = table.required_column("image")
     label_column = table.required_column("label")
     split_column = table.column("split")
+    group_column = GroupColumn(table, columns)
 
     # A split under an unknown header must not be replaced by a new one in silence. So any other
     # column counts as a possible split for as long as all its cells name one.
@@ -59,6 +59,7 @@ def read_labels(path: Path, columns: Columns) -> tuple[dict[str, str], dict[str,
         }
         image = table.image_name(cells[image_column])
         first_line = first_line_of_image.setdefault(image, table.line)
+        group_column.read(image, cells)
 
         label = cells[label_column].casefold()
         if not label:
@@ -95,7 +96,7 @@ def read_labels(path: Path, columns: Columns) -> tuple[dict[str, str], dict[str,
             f"{path}: the column {header!r} looks like a split. Say --split-column {header!r}, or "
             "--split-column none for a new one."
         )
-    return labels, splits
+    return labels, splits, group_column.groups(SPLIT_SPELLINGS)
 
 
 def encode_labels(
@@ -116,7 +117,7 @@ def encode_labels(
             "the images are split for you."
         )
     else:
-        split_codes = _stratified_split(images, label_codes)
+        split_codes = stratified_split(images, label_codes)
         advice = "Each class needs at least three images."
 
     for split_code, split in enumerate(SPLITS):
@@ -141,20 +142,3 @@ def _negative_and_positive(source: Path, names: list[str], positive: str | None)
         raise InputError(f"{source}: the labels are {names[0]!r} and {names[1]!r}. {advice}")
     negative = names[1] if names[0] == wanted else names[0]
     return negative, wanted
-
-
-def _stratified_split(images: list[str], labels: NDArray[np.int8]) -> NDArray[np.int8]:
-    """Divide each class 60/20/20, and return each image's position in `SPLITS`."""
-    # scikit-learn's `train_test_split` shuffles by position, so one added image would move many
-    # others to another split, and it would not give the splits that users have stored. Ordering
-    # by a hash of the names moves only the few images at the borders.
-    hashes = [hashlib.sha256(f"789:{image}".encode()).hexdigest() for image in images]
-    order = np.argsort(hashes)
-
-    splits = np.full(len(images), SPLITS.index("train"), np.int8)
-    for label in (0, 1):
-        members = order[labels[order] == label]
-        held_out = max(1, round(_HELD_OUT_SHARE * len(members)))
-        splits[members[:held_out]] = SPLITS.index("test")
-        splits[members[held_out : 2 * held_out]] = SPLITS.index("val")
-    return splits

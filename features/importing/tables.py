@@ -9,7 +9,7 @@ from privtune.core.errors import InputError
 from privtune.features.importing.columns import Columns
 from privtune.features.importing.table_files import HeaderCandidate, header_candidates
 
-_ROUNDED_ID = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
+ROUNDED_ID = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 _DATE_CELL = re.compile(r"\d{4}-\d\d-\d\d 00:00:00")
 _MAX_MAGNITUDE = 1e38
 """Numbers are stored as float32, in which a much larger one would be infinite."""
@@ -74,7 +74,7 @@ class Table:
         """Return `cell`, unless it is empty or a spreadsheet has changed it."""
         if not cell:
             raise self.error("the image name is empty.")
-        if _ROUNDED_ID.fullmatch(cell) or _DATE_CELL.fullmatch(cell):
+        if ROUNDED_ID.fullmatch(cell) or _DATE_CELL.fullmatch(cell):
             raise self.error(
                 f"the image name {cell!r} is one that a spreadsheet rounded or took for a date. "
                 "Format the column as text and export it again."

@@ -1,11 +1,13 @@
 """What the models know of a dataset: plain arrays, which Ray shares without a copy."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from privtune.core.partition import divide_groups, equal_parts
 
 TRAIN, VAL, TEST = range(3)
 
@@ -66,6 +68,8 @@ class Examples:
     """`privacyalert` or `ipd`, if the images are those."""
     groups: NDArray[np.int32] | None = None
     """Images with the same number belong together. With None, each image stands alone."""
+    _folds_by_count: dict[int, Indices] = field(default_factory=dict, init=False, repr=False)
+    """The driver draws the folds once, and they travel to the workers with the examples."""
 
     @classmethod
     def of(
@@ -109,14 +113,38 @@ class Examples:
         if folds == 1:
             return self
 
+        fold_of = self.fold_of(folds)
+        splits = self.splits.copy()
+        splits[fold_of >= 0] = TRAIN
+        splits[fold_of == fold] = VAL
+        return replace(self, splits=splits)
+
+    def fold_of(self, folds: int) -> Indices:
+        """Return the fold that validates on each image, or -1 in the test split.
+
+        A group stays in one fold, even if it lies in both train and val.
+        """
+        if folds not in self._folds_by_count:
+            self._folds_by_count[folds] = self._draw_folds(folds)
+        return self._folds_by_count[folds]
+
+    def _draw_folds(self, folds: int) -> Indices:
         # scikit-learn's StratifiedKFold deals the images out differently, and the runs in a stored
         # search were trained on these folds.
-        pool = np.random.default_rng(folds).permutation(np.flatnonzero(self.splits != TEST))
+        generator = np.random.default_rng(folds)
+        pool = generator.permutation(np.flatnonzero(self.splits != TEST))
         pool = pool[np.argsort(self.labels[pool], kind="stable")]
-        splits = self.splits.copy()
-        splits[pool] = TRAIN
-        splits[pool[fold::folds]] = VAL
-        return replace(self, splits=splits)
+        fold_of = np.full(len(self.splits), -1, np.int64)
+        fold_of[pool] = np.arange(len(pool)) % folds
+        if self.groups is None:
+            return fold_of
+
+        groups, group_of = np.unique(self.groups[pool], return_inverse=True)
+        if len(groups) < len(pool):
+            wanted = equal_parts(self.labels[pool], folds)
+            shuffled = generator.permutation(len(groups))[group_of]
+            fold_of[pool] = divide_groups(self.labels[pool], shuffled, wanted)
+        return fold_of
 
     def within(self, split: int) -> Indices:
         """Return the positions of the images in a split."""

@@ -1,5 +1,6 @@
 """What a search asks of its dataset and of its machines, checked before anything starts."""
 
+import logging
 import os
 import sys
 from dataclasses import dataclass
@@ -10,10 +11,14 @@ import torch
 
 from privtune.cluster.machine.limits import allowed_memory
 from privtune.core.errors import InputError
+from privtune.core.partition import class_counts, equal_parts, groups_per_class, is_uneven
 from privtune.features import Dataset
 from privtune.features.extraction.networks.backbones import Backbone
+from privtune.features.groups import describe_largest_group, warn_of_leaks
 from privtune.models.inputs.examples import TEST, Examples
 from privtune.search.spec.definition import Spec
+
+log = logging.getLogger("privtune")
 
 _FITS_ANY_GPU = 1e9
 """Asking torch about the GPU takes a while, which a model with fewer bytes than this is spared."""
@@ -64,18 +69,50 @@ def examples_for(spec: Spec, dataset: Dataset) -> Examples:
             backbones[name] = backbone
     examples = Examples.of(dataset, vectors, backbones)
 
-    smaller_class = np.bincount(examples.labels[examples.splits != TEST], minlength=2).min()
-    if spec.folds > max(1, smaller_class):
-        raise InputError(
-            f"{dataset.name}: {spec.folds} folds need as many images of each class outside the "
-            f"test split, and one class has {smaller_class}."
-        )
+    if spec.folds > 1:
+        _check_folds(spec.folds, dataset, examples)
+    warn_of_leaks(dataset, examples.fold_of(spec.folds) if spec.folds > 1 else None)
 
     lacking = [features.lacking(examples) for features in all_features]
     # A paper's table is of use even with no row of ours, since it says what each row needs.
     if all(lacking) and spec.table is None:
         raise InputError(f"{dataset.name}: nothing in this search can run, because {lacking[0]}.")
     return examples
+
+
+def _check_folds(folds: int, dataset: Dataset, examples: Examples) -> None:
+    """Refuse folds of which one would lack a class, and warn if groups make them uneven."""
+    in_folds = examples.splits != TEST
+    labels = examples.labels[in_folds]
+    class_sizes = np.bincount(labels, minlength=2)
+    if folds > class_sizes.min():
+        raise InputError(
+            f"{dataset.name}: {folds} folds need as many images of each class outside the "
+            f"test split, and one class has {class_sizes.min()}."
+        )
+    if examples.groups is None:
+        return
+
+    group_counts = groups_per_class(labels, examples.groups[in_folds])
+    fewest, name = min(zip(group_counts, dataset.classes or (), strict=True))
+    if folds > fewest:
+        raise InputError(
+            f"{dataset.name}: {folds} folds need as many groups with each class outside the test "
+            f"split, and the {name!r} images there lie in {fewest}. Use fewer folds."
+        )
+
+    counts = class_counts(labels, examples.fold_of(folds)[in_folds], folds)
+    if is_uneven(counts, equal_parts(labels, folds)):
+        ranges = [
+            f"{column.min():,} to {column.max():,} {name!r}"
+            for name, column in zip(dataset.classes or (), counts.T, strict=True)
+        ]
+        log.warning(
+            "%s: with each group kept together, the folds are uneven: they have %s images. %s",
+            dataset.name,
+            " and ".join(ranges),
+            describe_largest_group(dataset, examples.groups),
+        )
 
 
 def largest_model(spec: Spec, examples: Examples) -> MemoryNeed:

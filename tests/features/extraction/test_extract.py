@@ -1,6 +1,7 @@
 """Extraction on a real Ray. The weights are seeded, except in the tests on COCO's photos."""
 
 import csv
+import dataclasses
 import os
 import shutil
 from pathlib import Path
@@ -17,10 +18,11 @@ from PIL import Image
 from torchvision import transforms
 
 from privtune import search
+from privtune.cli.dataset_output import print_dataset
 from privtune.core import InputError
-from privtune.features import dataset_stats, extract, open_dataset, save_dataset
+from privtune.features import dataset_stats, extract, import_tables, open_dataset, save_dataset
 
-from support import real_data, small_dataset, snapshot, write_photos
+from support import as_format_1, real_data, small_dataset, snapshot, write_photos
 
 pytestmark = pytest.mark.usefixtures("ray_cluster", "no_tracking")
 CPUS = 2
@@ -217,6 +219,79 @@ def test_photos_without_labels_make_a_dataset_that_no_search_takes(again):
     assert (stats["images"], stats["positive"], stats["splits"]) == (8, None, {})
     with pytest.raises(InputError, match="has no labels"):
         search.reproduce("mlp-grid", data="out")
+
+
+def copy_photos():
+    """Copy each photo once. The cache has the copies' features, so no network runs for them."""
+    copies = [name.replace("/", "/copy-") for name in NAMES]
+    for name, copy in zip(NAMES, copies, strict=True):
+        shutil.copy(Path("photos", name), Path("photos", copy))
+    return copies
+
+
+def write_labels(images, **columns):
+    labels = [image.split("/")[0] for image in images]
+    pd.DataFrame({"image": images, "label": labels, **columns}).to_csv("labels.csv", index=False)
+    return "labels.csv"
+
+
+def by_image(dataset, column):
+    return dict(zip(dataset.images, getattr(dataset, column).tolist(), strict=True))
+
+
+def test_copies_of_a_photo_share_a_split(again, capsys):
+    copies = copy_photos()
+    dataset = again().dataset
+    splits, stats = by_image(dataset, "splits"), dataset_stats(dataset)
+    assert [splits[name] for name in NAMES] == [splits[copy] for copy in copies]
+    assert (stats["duplicates"], stats["duplicates_across_splits"], stats["groups"]) == (8, 0, 8)
+    assert stats["splits"]["test"] == {"private": 2, "public": 2}
+    print_dataset(stats)
+    assert "Duplicates:  8" in capsys.readouterr().out
+
+
+def test_a_copy_joins_the_groups_of_two_owners_and_another_label_is_pointed_out(again, caplog):
+    shutil.copy("photos/private/0.jpg", "photos/public/copy.jpg")
+    images = [*NAMES, "public/copy.jpg"]
+    owners = ["anna", "anna", "", "", "ben", "", "", "", "ben"]
+    groups = by_image(again(labels=write_labels(images, group=owners)).dataset, "groups")
+    assert [groups[image] for image in images] == [0, 0, 2, 3, 0, 5, 6, 7, 0]
+    assert "'private/0.jpg' (private) and 'public/copy.jpg' (public)" in caplog.text
+    assert "moved to another split since the last extraction" in caplog.text
+    assert by_image(again(labels=open_dataset("out")).dataset, "groups") == groups
+
+
+def test_copies_across_given_splits_get_a_warning(again, caplog):
+    shutil.copy("photos/private/0.jpg", "photos/private/copy.jpg")
+    images = [*NAMES, "private/copy.jpg"]
+    splits = ["train", "train", "val", "test"] * 2 + ["test"]
+    dataset = again(labels=write_labels(images, split=splits)).dataset
+    assert by_image(dataset, "splits")["private/copy.jpg"] == 2
+    assert dataset_stats(dataset)["duplicates_across_splits"] == 1
+    assert "'private/0.jpg' (train) and 'private/copy.jpg' (test)" in caplog.text
+
+
+def test_an_extraction_of_the_first_release_keeps_its_splits(again, seeded_models, caplog):
+    copies = copy_photos()
+    images = sorted(NAMES + copies)
+    import_tables(write_labels(images), out="ungrouped")
+    old = dataclasses.replace(again(labels="ungrouped").dataset, groups=None)
+    as_format_1(save_dataset(old, "old"))
+    shutil.copytree("old", "out", dirs_exist_ok=True)
+    stats = dataset_stats("out")
+    assert stats["duplicates"] == 8
+    assert stats["duplicates_across_splits"] > 0
+
+    assert again().dataset.fingerprint == stats["fingerprint"]
+    assert "it gets no groups" in caplog.text
+    Path("photos", copies[0]).unlink()
+    assert again().dataset.groups is None
+
+    Path("new").mkdir()
+    shutil.copy("out/extraction-cache.sqlite", "new")
+    new = extract("photos", out="new", **seeded_models)
+    assert dataset_stats(new.dataset)["duplicates_across_splits"] == 0
+    assert not any(new.computed.values())
 
 
 class Hostile:

@@ -1,0 +1,177 @@
+"""Dividing images into stratified parts, such as splits or folds, without cutting a group.
+
+scikit-learn's `StratifiedGroupKFold` makes only equal parts, and can leave one without a class.
+Stored searches were trained on the folds that this module draws, so its results must not change.
+"""
+
+import itertools
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Integers = NDArray[np.integer[Any]]
+Numbers = NDArray[np.number[Any]]
+
+_LARGE_SHARE = 0.1
+"""A group is large if it would fill more than this share of the smallest part."""
+_FEW_GROUPS = 40
+_RESTART_BUDGET = 120
+"""With few groups, the number of further starts times the number of pairs of parts."""
+_MISSING_CLASS_COST = 10.0
+"""This is more than any uneven shares can cost."""
+_UNEVEN_SHARE = 0.25
+
+
+def class_counts(labels: Integers, parts: Integers, part_count: int) -> NDArray[np.int64]:
+    """Return `[parts, 2]`: how many images of each class each part holds."""
+    cells = 2 * parts.astype(np.int64) + labels
+    return np.bincount(cells, minlength=2 * part_count).reshape(part_count, 2).astype(np.int64)
+
+
+def equal_parts(labels: Integers, part_count: int) -> NDArray[np.float64]:
+    """Return `[parts, 2]`: the images of each class that equal parts would hold, unrounded."""
+    return np.tile(np.bincount(labels, minlength=2) / part_count, (part_count, 1))
+
+
+def groups_per_class(labels: Integers, groups: Integers) -> list[int]:
+    """Return how many groups hold an image of each class. No more parts can have both classes."""
+    return [len(np.unique(groups[labels == label])) for label in (0, 1)]
+
+
+def is_uneven(counts: Integers, wanted: Numbers) -> bool:
+    """Return whether a part misses its size by over one image and a quarter of the smallest."""
+    tolerance = np.maximum(1, _UNEVEN_SHARE * wanted.min(axis=0))
+    return bool((np.abs(counts - wanted) > tolerance).any())
+
+
+def divide_groups(labels: Integers, groups: Integers, wanted: Numbers) -> NDArray[np.int64]:
+    """Return each image's part, so that a group stays whole and the parts come near `wanted`.
+
+    Every part gets both classes if `groups_per_class` allows that.
+
+    Args:
+        groups: each image's group, from 0 and without gaps. Low numbers go to the first parts,
+            so the numbers should be in a random order.
+        wanted: `[parts, 2]`, the images of each class that each part should get.
+    """
+    sizes = class_counts(labels, groups, int(groups.max()) + 1)
+    best = _Division(sizes, wanted, _first_draft(sizes, wanted))
+    best.improve()
+
+    # Among a few groups, a better division is often more than one exchange away.
+    if len(sizes) <= _FEW_GROUPS:
+        generator = np.random.default_rng(0)
+        for _ in range(_RESTART_BUDGET // len(best.pairs)):
+            if best.cost() == 0:
+                break
+            other = _Division(sizes, wanted, generator.integers(len(wanted), size=len(sizes)))
+            other.improve()
+            best = min(best, other, key=_Division.cost)
+    return best.part_of[groups]
+
+
+def _first_draft(sizes: Integers, wanted: Numbers) -> NDArray[np.int64]:
+    """Place the large groups where there is most room, and fill up with the others in order.
+
+    Filling in order means that a few added images move only a few others to another part.
+    """
+    part_of = np.full(len(sizes), len(wanted) - 1, np.int64)
+    room = wanted.astype(float)
+    totals = wanted.sum(axis=0)
+
+    is_large = (sizes > _LARGE_SHARE * wanted.min(axis=0)).any(axis=1) & (sizes.sum(axis=1) > 1)
+    large = np.flatnonzero(is_large)
+    for group in large[np.argsort(-(sizes[large] / totals).sum(axis=1), kind="stable")]:
+        part = (room * sizes[group] / totals**2).sum(axis=1).argmax()
+        part_of[group] = part
+        room[part] -= sizes[group]
+
+    # What a huge group has put into one part beyond its share, the other parts lack equally.
+    for class_room in room.T:
+        while class_room.min() < 0 < class_room.max():
+            excess = -class_room[class_room < 0].sum()
+            has_room = class_room > 0
+            class_room[~has_room] = 0
+            class_room[has_room] -= excess / has_room.sum()
+
+    waiting = np.flatnonzero(~is_large)
+    for part, part_room in enumerate(room[:-1].round().clip(min=0)):
+        candidates = waiting
+        while len(candidates := candidates[(sizes[candidates] <= part_room).all(axis=1)]):
+            fitting = (sizes[candidates].cumsum(axis=0) <= part_room).all(axis=1)
+            part_of[candidates[fitting]] = part
+            part_room -= sizes[candidates[fitting]].sum(axis=0)
+            candidates = candidates[~fitting]
+        waiting = waiting[part_of[waiting] != part]
+    return part_of
+
+
+class _Division:
+    """The part of each group, which exchanges of groups between two parts improve."""
+
+    def __init__(self, sizes: Integers, wanted: Numbers, part_of: NDArray[np.int64]) -> None:
+        self.part_of = part_of
+        self.pairs = list(itertools.combinations(range(len(wanted)), 2))
+        self._wanted = wanted
+        self._totals = wanted.sum(axis=0)
+        self._counts = np.zeros(wanted.shape, np.int64)
+        np.add.at(self._counts, part_of, sizes)
+
+        # Groups of one size are interchangeable, so an exchange only has to choose among sizes.
+        self._groups_by_size: list[dict[tuple[int, ...], list[int]]] = [
+            defaultdict(list) for _ in wanted
+        ]
+        for group, (part, size) in enumerate(zip(part_of.tolist(), sizes.tolist(), strict=True)):
+            self._groups_by_size[part][tuple(size)].append(group)
+
+    def cost(self) -> float:
+        """Return the sum of the squared errors in the share of each class that each part has."""
+        costs = (self._part_cost(part, counts) for part, counts in enumerate(self._counts))
+        return round(float(sum(costs)), 15)
+
+    def improve(self) -> None:
+        """Make exchanges until none lowers the cost."""
+        has_changed = True
+        while has_changed:
+            has_changed = False
+            for first, second in self.pairs:
+                while self._exchange(first, second):
+                    has_changed = True
+
+    def _part_cost(self, part: int, counts: Integers) -> NDArray[np.float64]:
+        errors = (counts - self._wanted[part]) / self._totals
+        return np.asarray((errors**2 + _MISSING_CLASS_COST * (counts == 0)).sum(axis=-1))
+
+    def _exchange(self, first: int, second: int) -> bool:
+        """Make the best move of a group or swap of two, and return whether there was one."""
+        counts = self._counts[[first, second]]
+        imbalance = (counts[0] - counts[1]) - (self._wanted[first] - self._wanted[second])
+        if counts.all() and np.abs(imbalance).max() <= 1:
+            return False
+
+        # A swap for the empty size is a move.
+        given = [(0, 0), *self._groups_by_size[first]]
+        taken = [(0, 0), *self._groups_by_size[second]]
+        change = np.array(taken)[None] - np.array(given)[:, None]
+        costs = self._part_cost(first, counts[0] + change)
+        costs = costs + self._part_cost(second, counts[1] - change)
+        row, column = np.unravel_index(costs.argmin(), costs.shape)
+        if np.isclose(costs[row, column], costs[0, 0], rtol=1e-12, atol=0):
+            return False
+
+        if row:
+            self._move(given[row], first, second)
+        if column:
+            self._move(taken[column], second, first)
+        return True
+
+    def _move(self, size: tuple[int, ...], source: int, target: int) -> None:
+        group = self._groups_by_size[source][size].pop()
+        if not self._groups_by_size[source][size]:
+            del self._groups_by_size[source][size]
+        self._groups_by_size[target][size].append(group)
+        self._counts[source] -= size
+        self._counts[target] += size
+        self.part_of[group] = target
