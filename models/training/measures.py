@@ -56,12 +56,9 @@ def count_measures(tp: _Count, fn: _Count, fp: _Count, tn: _Count) -> dict[str, 
     """Return `COUNT_MEASURES`. The precision of a class that is never predicted is 0."""
     balanced_accuracy = (_ratio(tp, tp + fn) + _ratio(tn, tn + fp)) / 2
     accuracy = _ratio(tp + tn, tp + fn + fp + tn)
-    values: tuple[_Count, ...] = (
-        balanced_accuracy,
-        accuracy,
-        *_class_measures(tp, fn, fp),
-        *_class_measures(tn, fp, fn),
-    )
+    values = [balanced_accuracy, accuracy]
+    values += _class_measures(tp, fn, fp)
+    values += _class_measures(tn, fp, fn)
     return dict(zip(COUNT_MEASURES, values, strict=True))
 
 

@@ -52,7 +52,7 @@ def variance_shares(keys: pd.DataFrame, scores: "pd.Series[float]") -> dict[str,
     explained = dict.fromkeys(keys.columns, math.nan)
     if total and len(means) > 1:
         keys = keys.reindex(means.index)
-        regression = _Regression(keys, means.to_numpy(np.float64))
+        regression = _Regression(keys, np.asarray(means, np.float64))
         if _is_full_grid(keys) and seed_counts.nunique() == 1:
             regression.add_seeds(seed_variance / seed_counts.iloc[0], seed_freedom)
         explained |= regression.explained_variances()
