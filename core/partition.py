@@ -136,9 +136,15 @@ class _Division:
         has_changed = True
         while has_changed:
             has_changed = False
-            for first, second in self.pairs:
+            # The worst pair comes first. Otherwise its error would spread over all the parts.
+            for first, second in sorted(self.pairs, key=lambda pair: -self._imbalance(*pair)):
                 while self._exchange(first, second):
                     has_changed = True
+
+    def _imbalance(self, first: int, second: int) -> float:
+        """Return by how many images of a class the gap between two parts misses the wanted gap."""
+        gap = self._counts[first] - self._counts[second]
+        return float(np.abs(gap - (self._wanted[first] - self._wanted[second])).max())
 
     def _part_cost(self, part: int, counts: Integers) -> NDArray[np.float64]:
         errors = (counts - self._wanted[part]) / self._totals
@@ -147,8 +153,7 @@ class _Division:
     def _exchange(self, first: int, second: int) -> bool:
         """Make the best move of a group or swap of two, and return whether there was one."""
         counts = self._counts[[first, second]]
-        imbalance = (counts[0] - counts[1]) - (self._wanted[first] - self._wanted[second])
-        if counts.all() and np.abs(imbalance).max() <= 1:
+        if counts.all() and self._imbalance(first, second) <= 1:
             return False
 
         # A swap for the empty size is a move.
