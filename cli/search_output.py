@@ -7,6 +7,7 @@ from privtune.search import Progress, SearchResult
 from privtune.search.reporting.findings import importance_findings, noise_findings, variance_shares
 from privtune.search.reporting.text import formatted, is_percentage, shown_metrics, with_spread
 from privtune.search.tracking.settings import plain_cause, tracking_uri
+from privtune.search.winner.card import CARD_FILE
 
 _TOP_ROWS = 5
 _TOP_METRICS = 3
@@ -102,7 +103,7 @@ def _print_locations(result: SearchResult) -> None:
     folder = result.address or result.out
     print_stdout(f"Report:  {folder}/report.html")
     print_stdout(f"Tables:  {folder}/summary.csv, {folder}/runs.parquet")
-    if (result.out / "model").is_dir():
+    if (result.out / "model" / CARD_FILE).is_file():
         in_mlflow = f", in MLflow {result.model_uri}" if result.model_uri else ""
         print_stdout(f"Model:   {folder}/model{in_mlflow}")
 

@@ -5,20 +5,31 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from privtune.search.api.doctor import Check, doctor
+    from privtune.search.api.export import ExportResult, export
     from privtune.search.api.run import SearchResult, report, reproduce, run
     from privtune.search.api.submit import submit
     from privtune.search.execution.progress import Progress
     from privtune.search.tracking.ui import serve_ui
+    from privtune.search.winner.evaluation.compare import Comparison, compare
+    from privtune.search.winner.evaluation.evaluate import Evaluation, evaluate
+    from privtune.search.winner.evaluation.intervals import Estimate
     from privtune.search.winner.explanation import Explanation, explain
     from privtune.search.winner.prediction import predict
 
 __all__ = [
     "Check",
+    "Comparison",
+    "Estimate",
+    "Evaluation",
     "Explanation",
+    "ExportResult",
     "Progress",
     "SearchResult",
+    "compare",
     "doctor",
+    "evaluate",
     "explain",
+    "export",
     "predict",
     "report",
     "reproduce",
@@ -28,11 +39,18 @@ __all__ = [
 ]
 _MODULE_OF = {
     "Check": "api.doctor",
+    "Comparison": "winner.evaluation.compare",
+    "Estimate": "winner.evaluation.intervals",
+    "Evaluation": "winner.evaluation.evaluate",
     "Explanation": "winner.explanation",
+    "ExportResult": "api.export",
     "Progress": "execution.progress",
     "SearchResult": "api.run",
+    "compare": "winner.evaluation.compare",
     "doctor": "api.doctor",
+    "evaluate": "winner.evaluation.evaluate",
     "explain": "winner.explanation",
+    "export": "api.export",
     "predict": "winner.prediction",
     "report": "api.run",
     "reproduce": "api.run",

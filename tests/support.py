@@ -168,12 +168,13 @@ def stored_model(keys, dataset, out):
     from privtune.search.spec.loading import load_spec
     from privtune.search.store.folder import SearchFolder
     from privtune.search.store.runs import RunStore
-    from privtune.search.winner.export import export
+    from privtune.search.winner.sources.assembly import RunSetup, assemble_model
 
     spec, folder = load_spec({"seeds": 1, "space": keys}), SearchFolder(out)
     (config,), examples = spec.space.configs.values(), examples_for(spec, dataset)
     (result,) = train(spec.runs(config), examples)
     folder.path.mkdir()
     record = RunStore(spec, folder).add_result(result, to_bytes(result.weights), 0, {})
-    export(folder, record, spec, dataset, examples, None)
+    setup = RunSetup(config, dataset, examples, spec.folds, None)
+    assemble_model(folder, record, setup).write(folder.model)
     return result

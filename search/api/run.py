@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from privtune.core.errors import InputError, PrivtuneError
+from privtune.core.errors import PrivtuneError
 from privtune.core.files import locked
 from privtune.core.storage import readable, s3_address, shown, writable
 from privtune.features import Dataset, open_dataset
@@ -29,9 +29,10 @@ from privtune.search.spec.recipes import recipe_path
 from privtune.search.store.folder import MANIFEST, SearchFolder
 from privtune.search.store.images import write_images
 from privtune.search.store.resume import merge_with_stored, start_or_resume
-from privtune.search.tracking.settings import is_tracking
+from privtune.search.tracking.settings import check_name
 from privtune.search.tracking.tracker import Tracker
-from privtune.search.winner.export import export
+from privtune.search.winner.sources.assembly import RunSetup
+from privtune.search.winner.sources.best_model import update_best_model
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,14 +117,18 @@ def run(
         write_images(folder, dataset, examples, checked.folds)
         with Tracker(folder, checked.runs_per_config, register) as tracker:
             driver = Driver(checked, examples, folder, tracker.add, on_progress, retry_failed)
+            was_stopped = True
             try:
                 driver.run(request, meanwhile=load_libraries)
+                was_stopped = False
             finally:
                 # Even a search that was stopped leaves its views of the runs that it has.
                 views = write_views(folder)
                 driver.plan.write_study()
                 if views.best_run:
-                    export(folder, views.best_run, checked, dataset, examples, lasting_name(data))
+                    config = checked.space.config(views.best_run.config)
+                    setup = RunSetup(config, dataset, examples, checked.folds, lasting_name(data))
+                    update_best_model(folder, views.best_run, setup, may_train=not was_stopped)
     return _result(out, folder, views, driver.store.trained, tracker)
 
 
@@ -144,6 +149,8 @@ def report(
     SearchFolder(readable(out)).manifest()
     with _open_for_writing(out) as folder, Tracker(folder, 0, register) as tracker:
         views = write_views(folder)
+        if views.best_run:
+            update_best_model(folder, views.best_run, setup=None, may_train=False)
     if paper is not None:
         views.write_paper(paper)
     return _result(out, folder, views, 0, tracker)
@@ -166,14 +173,6 @@ def _open_for_writing(out: str | Path) -> Iterator[SearchFolder]:
 def default_out(name: str) -> Path:
     """Return `runs/NAME`, with underscores for what a folder's name should not hold."""
     return Path("runs", re.sub(r"^\.|[^\w.-]+", "_", name))
-
-
-def check_name(register: str | None) -> None:
-    """Refuse a name under which the model could not be registered."""
-    if register and not is_tracking():
-        raise InputError("--register needs MLflow, and MLFLOW_TRACKING_URI is none.")
-    if register is not None and not re.fullmatch(r"\w[\w.-]{0,99}", register):
-        raise InputError(f"--register {register}: use up to 100 letters, digits and - _ . in it.")
 
 
 def _result(

@@ -22,7 +22,7 @@ class Views:
     runs: pd.DataFrame
     summary: pd.DataFrame
     best_run: Record | None
-    """The run that becomes the search's model, or None if no finished run has its weights."""
+    """The run that becomes the search's model, or None if no run has finished."""
     tracebacks: dict[str, Path]
     """For each error that has a traceback, the file of one run that failed with it."""
     contents: "Contents"

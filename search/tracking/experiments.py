@@ -20,6 +20,9 @@ from privtune.search.tracking.tags import NAMED_TAG, SEARCH_TAG, member_tag, sea
 
 _REFUSALS = ("PERMISSION_DENIED", "INVALID_PARAMETER_VALUE")
 """How a managed server answers a request for an experiment that its users may not create."""
+_EXPORTS = "exported models"
+_EXPORTS_ID = "exports"
+"""An exported model may have no search, so this takes the place of a search's id."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ def search_title(manifest: Manifest) -> str:
 def experiment_of(client: MlflowClient, manifest: Manifest) -> Experiment:
     """Return the experiment that the user has named, else the search's latest, else a new one."""
     if name := experiment_name():
-        stored = _named_experiment(client, name, manifest)
+        stored = _named_experiment(client, name, manifest.id)
         _join(client, stored, manifest)
     else:
         stored = _latest_experiment(client, manifest.id) or _create_own(client, manifest)
@@ -74,6 +77,13 @@ def experiment_of(client: MlflowClient, manifest: Manifest) -> Experiment:
         manifest.id,
         is_own=_is_made_for(stored, manifest),
     )
+
+
+def experiment_for_exports(client: MlflowClient) -> Experiment:
+    """Return the experiment that the user has named, or else the one for all exported models."""
+    stored = _named_experiment(client, experiment_name() or _EXPORTS, _EXPORTS_ID)
+    location = stored.artifact_location or ""
+    return Experiment(stored.experiment_id, stored.name, location, _EXPORTS_ID, is_own=False)
 
 
 def _is_made_for(stored: StoredExperiment, manifest: Manifest) -> bool:
@@ -108,17 +118,18 @@ def _join(client: MlflowClient, stored: StoredExperiment, manifest: Manifest) ->
                 client.set_experiment_tag(stored.experiment_id, key, view)
 
 
-def _named_experiment(client: MlflowClient, name: str, manifest: Manifest) -> StoredExperiment:
+def _named_experiment(client: MlflowClient, name: str, search_id: str) -> StoredExperiment:
     # It is looked up first, because the user may have no right to create one.
     stored = client.get_experiment_by_name(name)
     if stored is None:
-        _create(client, name, manifest, tags={})
+        _create(client, name, search_id, tags={})
         stored = client.get_experiment_by_name(name)
     if stored is None or stored.lifecycle_stage != LifecycleStage.ACTIVE:
-        raise PrivtuneError(
-            f"the experiment {name!r} in MLFLOW_EXPERIMENT_NAME is deleted. "
-            "Restore it, or name another."
-        )
+        if experiment_name():
+            cause = "in MLFLOW_EXPERIMENT_NAME is deleted. Restore it, or name another."
+        else:
+            cause = "is deleted. Restore it, or name another in MLFLOW_EXPERIMENT_NAME."
+        raise PrivtuneError(f"the experiment {name!r} {cause}")
     return stored
 
 
@@ -131,7 +142,7 @@ def _create_own(client: MlflowClient, manifest: Manifest) -> StoredExperiment:
     while True:
         name = fit(title if number == 1 else f"{title} #{number}", MAX_EXPERIMENT_NAME)
         try:
-            experiment_id = _create(client, name, manifest, tags)
+            experiment_id = _create(client, name, manifest.id, tags)
         except MlflowException as error:
             if error.error_code not in _REFUSALS:
                 raise
@@ -147,13 +158,11 @@ def _create_own(client: MlflowClient, manifest: Manifest) -> StoredExperiment:
         number += 1
 
 
-def _create(
-    client: MlflowClient, name: str, manifest: Manifest, tags: Mapping[str, str]
-) -> str | None:
+def _create(client: MlflowClient, name: str, search_id: str, tags: Mapping[str, str]) -> str | None:
     """Create an experiment and return its id, or None if the name is taken."""
     # A local store keeps its artifacts beside the database. A server chooses their place itself.
     database = sqlite_file(tracking_uri())
-    artifacts = (database.parent / "mlflow-artifacts" / manifest.id).as_uri() if database else None
+    artifacts = (database.parent / "mlflow-artifacts" / search_id).as_uri() if database else None
 
     # Without this tag, the UI opens the experiment in its views for language models.
     all_tags = {**tags, "mlflow.experimentKind": "custom_model_development"}

@@ -18,6 +18,14 @@ def is_tracking() -> bool:
     return os.environ.get("MLFLOW_TRACKING_URI", "").casefold() != "none"
 
 
+def check_name(register: str | None) -> None:
+    """Refuse a name under which the model could not be registered."""
+    if register and not is_tracking():
+        raise InputError("--register needs MLflow, and MLFLOW_TRACKING_URI is none.")
+    if register is not None and not re.fullmatch(r"\w[\w.-]{0,99}", register):
+        raise InputError(f"--register {register}: use up to 100 letters, digits and - _ . in it.")
+
+
 def tracking_uri() -> str:
     """Return the address of MLflow's store. The path of an SQLite file is made absolute."""
     uri = os.environ.get("MLFLOW_TRACKING_URI") or _DEFAULT_URI

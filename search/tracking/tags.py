@@ -11,7 +11,7 @@ SEARCH_TAG = "privtune.search"
 SEARCH_NAME_TAG = "privtune.search_name"
 """A run's tag for the name of its search, as `NAME on DATASET`."""
 KIND_TAG = "privtune.kind"
-"""A run's tag for what it stands for: `seed`, `configuration` or `summary`."""
+"""A run's tag for what it stands for: `seed`, `configuration`, `summary` or `export`."""
 NAMED_TAG = "privtune.named"
 """It marks an experiment that has a `member_tag`, because a filter cannot match part of a key."""
 

@@ -1,1 +1,1 @@
-"""The best model of a search: keeping it, predicting with it and explaining it."""
+"""The models of a search: keeping them, applying them, measuring them and explaining them."""

@@ -18,9 +18,10 @@ from privtune.models.training.trainer import repeatable
 from privtune.search.reporting.figures import SYNTHETIC_NOTE, draw_attributions
 from privtune.search.reporting.tables import write_csv
 from privtune.search.winner.attribution import Attributor
-from privtune.search.winner.card import ModelCard
 from privtune.search.winner.inputs import dataset_for
 from privtune.search.winner.model import Model
+from privtune.search.winner.sources.references import ModelReference, locate
+from privtune.search.winner.sources.training_data import still_there
 
 MAX_IMAGES = 1000
 _OVERALL_TOLERANCE = 0.02
@@ -52,16 +53,20 @@ class Explanation:
 def explain(
     out: str | Path, *, data: str | Path | Dataset | None = None, image: str | None = None
 ) -> Explanation:
-    """Attribute a search's model to the entities, and write tables and figures to OUT/explanation.
+    """Attribute a model to the entities, and write tables and figures to OUT/explanation.
 
     Args:
+        out: a model folder, a search folder, or `OUT@N`, which writes to OUT/explanation-N.
         data: a dataset or photos. By default, the dataset of the search.
         image: the name of the image to explain on its own. By default it is the one whose objects
             push it furthest towards the positive class.
     """
-    model = Model(out)
+    reference = locate(out)
+    model = Model(reference.open(data))
     card = model.card
-    source = data or _training_data(card, out)
+    source = data or still_there(card.data)
+    if source is None:
+        raise InputError(f"{reference}: say with --data where its dataset {card.dataset} is.")
 
     with dataset_for(card, source) as dataset, repeatable(torch.device("cpu")):
         examples = model.examples(dataset)
@@ -88,20 +93,16 @@ def explain(
         output=float(chosen_margins[0, 1]),
         positive=card.classes[1],
         synthetic=card.synthetic,
-        # The explanation of a search on S3 is written to the current folder.
-        folder=Path("explanation") if s3_address(out) else Path(out, "explanation"),
+        folder=_output_folder(reference),
     )
     _write(explanation)
     return explanation
 
 
-def _training_data(card: ModelCard, out: str | Path) -> str:
-    """Return the name, path or address of the dataset that the model was trained on."""
-    if card.data is not None:
-        has_moved = card.data.startswith("/") and not Path(card.data).exists()
-        if not has_moved:
-            return card.data
-    raise InputError(f"{out}: say with --data where its dataset {card.dataset} is.")
+def _output_folder(reference: ModelReference) -> Path:
+    name = "explanation" if reference.row is None else f"explanation-{reference.row}"
+    # The explanation of a model on S3 is written to the current folder.
+    return Path(name) if s3_address(reference.location) else Path(reference.location, name)
 
 
 def _sample_images(examples: Examples) -> Indices:

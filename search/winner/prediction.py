@@ -32,7 +32,7 @@ def predict(
     """Apply a search's model to a dataset or to photos.
 
     Args:
-        out: a search folder, or its `model` folder.
+        out: a model folder, a search folder, or `OUT@N` for row N of a search's summary.
         source: a dataset, a folder of photos or one photo.
         to: a CSV file to write. It may replace earlier predictions, and nothing else.
 
@@ -40,9 +40,9 @@ def predict(
         The columns `image`, the predicted `label`, and the `probability` of the positive class.
         The table's `attrs["synthetic"]` says whether the model was trained on synthetic data.
     """
-    model = Model(out)
+    model = Model(out, source)
     if to is not None:
-        _check_target(Path(to))
+        check_target(Path(to))
 
     with dataset_for(model.card, source, on_progress) as dataset:
         margins = dataset_margins(model, dataset)
@@ -89,7 +89,7 @@ def dataset_margins(
     return margins
 
 
-def _check_target(file: Path) -> None:
+def check_target(file: Path) -> None:
     """Refuse to overwrite anything but an empty file or earlier predictions."""
     if file.is_dir():
         raise InputError(f"--to {file}: a folder. Name a file, such as predictions.csv.")

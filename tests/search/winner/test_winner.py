@@ -135,7 +135,7 @@ def test_bad_arguments_are_refused(result):
         search.explain(result.out, image="image-0001.jpg")
     shutil.copytree(result.out / "model", "truncated")
     Path("truncated/weights.safetensors").write_bytes(b"short")
-    with pytest.raises(InputError, match="truncated: the model cannot be loaded"):
+    with pytest.raises(InputError, match=r"truncated/weights\.safetensors: damaged"):
         search.predict("truncated", DATA)
 
 

@@ -1,0 +1,136 @@
+"""What `privtune evaluate`, `compare` and `export` print."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from privtune.cli.terminal import escape, print_stdout, stdout, table
+from privtune.search.reporting.text import formatted, is_percentage, measure_name, p_value, percent
+
+if TYPE_CHECKING:
+    from privtune.search import Comparison, Evaluation, ExportResult
+
+_SIGNIFICANCE = 0.05
+_SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
+
+
+def evaluation_json(result: "Evaluation") -> str:
+    nested = ("measures", "confusion", "predictions")
+    content = {name: value for name, value in vars(result).items() if name not in nested}
+    for name, (value, low, high) in result.measures.items():
+        content |= {name: value, f"{name}_low": low, f"{name}_high": high}
+    content |= dict(zip(("tp", "fn", "fp", "tn"), result.confusion, strict=True))
+    return _as_json(content)
+
+
+def comparison_json(result: "Comparison") -> str:
+    return _as_json(dataclasses.asdict(result))
+
+
+def print_evaluation(result: "Evaluation", to: Path | None) -> None:
+    negative, positive = result.classes
+    print_stdout(f"{result.configuration}, seed {result.seed}, on {_images(result)}.")
+    print_stdout(f"The positive class is {positive}. All measures but the loss are in %:")
+    measures = table("measure", "value", "95% from", "to")
+    for name, estimate in result.measures.items():
+        measures.add_row(measure_name(name), *(formatted(value, name) for value in estimate))
+    stdout.print(measures)
+
+    tp, fn, fp, tn = (f"{count:,}" for count in result.confusion)
+    matrix = table("confusion matrix", f"called {positive}", f"called {negative}")
+    matrix.add_row(escape(f"truly {positive}"), tp, fn)
+    matrix.add_row(escape(f"truly {negative}"), fp, tn)
+    stdout.print(matrix)
+    if to is not None:
+        print_stdout(f"Predictions:  {to}")
+
+
+def print_comparison(result: "Comparison", first: str, second: str) -> None:
+    name = result.measure
+    print_stdout(f"On {_images(result)}, with {result.positive} as the positive class:")
+    header = f"{measure_name(name)} in %" if is_percentage(name) else name
+    models = table("model", header, "right alone")
+    for label, value, right_alone in (
+        (f"{first}: {result.first_configuration}", result.first, result.only_first_correct),
+        (f"{second}: {result.second_configuration}", result.second, result.only_second_correct),
+    ):
+        models.add_row(escape(label), formatted(value, name), f"{right_alone:,}")
+    stdout.print(models)
+
+    difference, low, high = (
+        f"{100 * value:+.1f}" if is_percentage(name) else f"{value:+.3f}"
+        for value in (result.difference, result.low, result.high)
+    )
+    if is_percentage(name):
+        difference += " points"
+    if math.isnan(result.p_value):
+        print_stdout(f"The first minus the second is {difference}. One group allows no test.")
+        return
+
+    chance = f"p-value {p_value(result.p_value)}"
+    print_stdout(
+        f"The first minus the second is {difference} (95% interval {low} to {high}, {chance})."
+    )
+    if result.p_value >= _SIGNIFICANCE:
+        print_stdout("These images cannot tell the two models apart.")
+    else:
+        first_is_better = result.difference < 0 if name == "loss" else result.difference > 0
+        print_stdout(
+            f"{first if first_is_better else second} is better. That holds for these two trained "
+            "models: other seeds of the same configurations may differ."
+        )
+
+
+def print_export(result: "ExportResult") -> None:
+    synthetic = ", trained on synthetic data" if result.synthetic else ""
+    print_stdout(f"{result.configuration}, seed {result.seed}{synthetic}.")
+    if result.assured_recall is not None:
+        _print_new_threshold(result, result.assured_recall)
+
+    in_mlflow = f", in MLflow {result.model_uri}" if result.model_uri else ""
+    print_stdout(f"Model:   {result.address or result.folder}{in_mlflow}")
+
+
+def _print_new_threshold(result: "ExportResult", assured_recall: float) -> None:
+    print_stdout(
+        f"The threshold moves from {result.threshold_before:.4g} to {result.threshold:.4g}. With "
+        f"95% confidence, the model then finds {assured_recall:.1%} or more of new "
+        f"{result.positive} images like the validation images. In %:"
+    )
+    before, after = result.metrics_before, result.metrics
+    changes = table("measure", "val before", "val now", "test before", "test now")
+    for name in ("recall", "precision", "balanced_accuracy"):
+        values = [
+            metrics[f"{split}_{name}"] for split in ("val", "test") for metrics in (before, after)
+        ]
+        changes.add_row(measure_name(name), *map(percent, values))
+    stdout.print(changes)
+
+    costs = []
+    for split in ("val", "test"):
+        loss = before[f"{split}_precision"] - after[f"{split}_precision"]
+        verb = "costs" if loss >= 0 else "gains"
+        costs.append(f"{verb} {percent(abs(loss))} points on the {_SPLIT_NAMES[split]} images")
+    print_stdout(f"In precision, that {costs[0]}, and {costs[1]}.")
+
+
+def _images(result: "Evaluation | Comparison") -> str:
+    kind = f"{_SPLIT_NAMES[result.split]} images" if result.split in _SPLIT_NAMES else "images"
+    synthetic = " (synthetic data)" if result.synthetic else ""
+    text = f"the {result.images:,} {kind} of {result.dataset}{synthetic}"
+    if result.groups < result.images:
+        text += f", in {result.groups:,} groups" if result.groups > 1 else ", in one group"
+    return text
+
+
+def _as_json(content: Mapping[str, object]) -> str:
+    """JSON has no NaN, so a missing interval is null."""
+    missing = {
+        name: None
+        for name, value in content.items()
+        if isinstance(value, float) and math.isnan(value)
+    }
+    return json.dumps({**content, **missing}, indent=2)

@@ -1,0 +1,139 @@
+"""The function behind `privtune export`."""
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from privtune.core.errors import InputError, PrivtuneError
+from privtune.core.files import is_vacant, read_manifest
+from privtune.core.storage import s3_address, shown, writable
+from privtune.features import Dataset, open_dataset
+from privtune.search.store.folder import MANIFEST
+from privtune.search.tracking.registration import register_folder
+from privtune.search.tracking.settings import check_name
+from privtune.search.winner.card import CARD_FILE, FORMAT_VERSION
+from privtune.search.winner.collapse import warn_if_collapsed
+from privtune.search.winner.evaluation.rethreshold import with_recall
+from privtune.search.winner.model import Model
+from privtune.search.winner.sources.references import ModelReference, locate
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    """A model that has been written to a folder of its own."""
+
+    folder: Path
+    address: str | None
+    """Where the model is on S3, of which `folder` is then a copy."""
+    configuration: str
+    seed: int
+    positive: str
+    synthetic: bool
+    threshold: float
+    metrics: dict[str, float]
+    """`val_recall`, `test_precision` and the other measures, at `threshold`."""
+    threshold_before: float
+    """The threshold that the model had. Without `recall`, it is `threshold`."""
+    metrics_before: dict[str, float]
+    assured_recall: float | None
+    """With `recall`, what the model reaches on new images with 95% confidence."""
+    model_uri: str | None
+    """With `register`, the model's address for `mlflow.pyfunc.load_model`."""
+
+
+def export(
+    model: str | Path,
+    *,
+    to: str | Path,
+    recall: float | None = None,
+    register: str | None = None,
+    data: str | Path | Dataset | None = None,
+) -> ExportResult:
+    """Write a model to a folder that works on its own.
+
+    A run whose weights were not kept, or are damaged, is trained again, with a warning.
+
+    Args:
+        model: a model folder, a search folder, or `OUT@N` for row N of a search's summary.
+        to: a new folder, or one with an earlier export, which is replaced.
+        recall: a share, such as 0.9. The threshold is moved on the validation images, so that the
+            model finds that share of new positive images with 95% confidence.
+        register: the name under which the model goes into MLflow's registry.
+        data: the dataset of the search, if it has moved or was only in memory.
+
+    Raises:
+        InputError: before anything is written.
+        PrivtuneError: the model is written, but MLflow did not take it.
+    """
+    if recall is not None and not 0 < recall <= 1:
+        raise InputError(f"--recall {recall:g}: give a share above 0 and up to 1, such as 0.9.")
+    check_name(register)
+    reference = locate(model)
+    _check_target(to, reference)
+    dataset = None if data is None else open_dataset(data)
+
+    stored = reference.open(data, strict=True)
+    before = stored.card
+    if dataset is not None and dataset.fingerprint != before.fingerprint:
+        raise InputError(
+            f"--data {dataset.name}: not the dataset that the model was trained on, which is "
+            f"{before.dataset} ({before.fingerprint})."
+        )
+    # A model that cannot be loaded is not worth exporting.
+    loaded = Model(stored)
+
+    card, assured_recall = before, None
+    if recall is not None:
+        card, assured_recall = with_recall(loaded, recall, reference, dataset)
+    warn_if_collapsed(card)
+
+    with writable(to, "export", CARD_FILE) as (folder, _):
+        dataclasses.replace(stored, card=card).write(folder)
+
+    model_uri = None
+    if register:
+        try:
+            model_uri = register_folder(folder, register)
+        except PrivtuneError as error:
+            raise PrivtuneError(
+                f"The model is in {shown(to)}, but it is not registered: {error}"
+            ) from None
+
+    return ExportResult(
+        folder=folder,
+        address=s3_address(to),
+        configuration=card.configuration,
+        seed=card.seed,
+        positive=card.classes[1],
+        synthetic=card.synthetic,
+        threshold=card.threshold,
+        metrics=card.metrics,
+        threshold_before=before.threshold,
+        metrics_before=before.metrics,
+        assured_recall=assured_recall,
+        model_uri=model_uri,
+    )
+
+
+def _check_target(to: str | Path, source: ModelReference) -> None:
+    """Refuse to write over anything but an earlier export."""
+    if address := s3_address(to):
+        if address in (source.location, f"{source.location}/model"):
+            raise InputError(f"--to {address}: the model is read from there. Name another folder.")
+        return
+
+    folder = Path(to).resolve()
+    if folder == source.folder.resolve():
+        raise InputError(f"--to {to}: the model is read from there. Name another folder.")
+    if folder.name == "model" and (folder.parent / MANIFEST).exists():
+        raise InputError(f"--to {to}: a search keeps its own model there. Name another folder.")
+
+    if not is_vacant(folder):
+        try:
+            read_manifest(folder / CARD_FILE, "model", FORMAT_VERSION)
+        except InputError:
+            raise InputError(f"--to {to}: holds something other than a model.") from None
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"--to {to}: cannot be written, because of {nearest}.")

@@ -1,0 +1,1 @@
+"""Measuring stored models on labelled images: one model, two models, and a new threshold."""

@@ -1,0 +1,131 @@
+"""The function behind `privtune compare`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from privtune.core.errors import InputError, suggest
+from privtune.features import Dataset, open_dataset
+from privtune.models.training.measures import MEASURES
+from privtune.search.stats.resampling import count_groups
+from privtune.search.winner.card import ModelCard
+from privtune.search.winner.evaluation import intervals
+from privtune.search.winner.evaluation.intervals import Answers
+from privtune.search.winner.evaluation.labelled import (
+    answers_of,
+    checked_split,
+    is_reversed,
+    labelled_images,
+    warn_of_other_classes,
+)
+from privtune.search.winner.evaluation.overlap import warn_of_overlap
+from privtune.search.winner.model import Model
+from privtune.search.winner.sources.references import locate
+from privtune.search.winner.sources.training_data import find_training_data
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How two trained models differ on the same images."""
+
+    measure: str
+    difference: float
+    """The first model's measure minus the second's."""
+    low: float
+    """With `high`, the 95% interval of the difference."""
+    high: float
+    p_value: float
+    """The chance of a difference this large, either way, between models that are equally good."""
+    first: float
+    """The first model's measure."""
+    second: float
+    first_configuration: str
+    second_configuration: str
+    only_first_correct: int
+    """How many images the first model gets right and the second gets wrong."""
+    only_second_correct: int
+    positive: str
+    """The first model's positive class, which `recall` is about for both."""
+    dataset: str
+    split: str
+    images: int
+    groups: int
+    """How many independent groups the images form. Without groups, it is their number."""
+    synthetic: bool
+
+
+def compare(
+    first: str | Path,
+    second: str | Path,
+    *,
+    data: str | Path | Dataset | None = None,
+    split: str = "test",
+    measure: str = "balanced_accuracy",
+) -> Comparison:
+    """Test whether two trained models differ, with their answers paired by image.
+
+    Args:
+        first: a model folder, a search folder, or `OUT@N` for row N of a search's summary. So is
+            `second`.
+        data: a labelled dataset. By default, the one that both were trained on.
+        split: `train`, `val`, `test` or `all`.
+        measure: any of those that `evaluate` gives.
+
+    Raises:
+        InputError: a model is damaged, or the dataset lacks labels or a model's features.
+    """
+    split = checked_split(split)
+    name = _checked_measure(measure)
+    references = [locate(first), locate(second)]
+    dataset = None if data is None else open_dataset(data)
+    models = [Model(reference.open(dataset)) for reference in references]
+    first_card, second_card = (model.card for model in models)
+    dataset = dataset or _shared_training_data(first_card, second_card)
+    images = labelled_images(dataset, split)
+
+    of_first, of_second = (answers_of(model, dataset, images) for model in models)
+    if is_reversed(first_card, dataset) != is_reversed(second_card, dataset):
+        of_second = Answers(of_first.labels, -of_second.margins, ~of_second.predicted)
+    for card in {model.card.classes: model.card for model in models}.values():
+        warn_of_other_classes(card, dataset)
+    for reference, model in zip(references, models, strict=True):
+        warn_of_overlap(str(reference), model.card, dataset, images)
+
+    (difference, low, high), p_value = intervals.estimate_difference(name, of_first, of_second)
+    return Comparison(
+        measure=name,
+        difference=difference,
+        low=low,
+        high=high,
+        p_value=p_value,
+        first=intervals.measure(of_first, [name])[name],
+        second=intervals.measure(of_second, [name])[name],
+        first_configuration=first_card.configuration,
+        second_configuration=second_card.configuration,
+        only_first_correct=int((of_first.correct & ~of_second.correct).sum()),
+        only_second_correct=int((of_second.correct & ~of_first.correct).sum()),
+        positive=first_card.classes[1],
+        dataset=dataset.name,
+        split=split,
+        images=len(images),
+        groups=count_groups(len(images), of_first.groups),
+        synthetic=dataset.synthetic,
+    )
+
+
+def _checked_measure(measure: str) -> str:
+    name = measure.strip().casefold().replace("-", "_")
+    if name not in MEASURES:
+        raise InputError(f"--measure {measure}: no such measure. {suggest(name, MEASURES)}")
+    return name
+
+
+def _shared_training_data(first: ModelCard, second: ModelCard) -> Dataset:
+    if first.fingerprint != second.fingerprint:
+        raise InputError(
+            f"The models were trained on different datasets, {first.dataset} ({first.fingerprint}) "
+            f"and {second.dataset} ({second.fingerprint}). Say with --data what to compare them on."
+        )
+    for card in (first, second):
+        if found := find_training_data(card.fingerprint, card.data, offered=None):
+            return found.dataset
+    raise InputError(f"The models' dataset, {first.dataset}, is not found. Give one with --data.")

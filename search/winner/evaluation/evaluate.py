@@ -1,0 +1,105 @@
+"""The function behind `privtune evaluate`."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from privtune.features import Dataset, open_dataset
+from privtune.models.training.measures import Confusion, probability
+from privtune.search.reporting.tables import write_csv
+from privtune.search.stats.resampling import count_groups
+from privtune.search.winner.evaluation.intervals import Estimate, estimate_measures
+from privtune.search.winner.evaluation.labelled import (
+    answers_of,
+    checked_split,
+    labelled_images,
+    warn_of_other_classes,
+)
+from privtune.search.winner.evaluation.overlap import warn_of_overlap
+from privtune.search.winner.model import Model
+from privtune.search.winner.prediction import check_target
+from privtune.search.winner.sources.references import locate
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """How well one trained model does on some labelled images."""
+
+    configuration: str
+    seed: int
+    threshold: float
+    classes: tuple[str, str]
+    """The model's negative class, then its positive one, which `recall` is about."""
+    dataset: str
+    split: str
+    images: int
+    groups: int
+    """How many independent groups the images form. Without groups, it is their number."""
+    synthetic: bool
+    measures: dict[str, Estimate]
+    """`balanced_accuracy` and every other measure, each with its 95% interval."""
+    confusion: Confusion
+    predictions: pd.DataFrame = field(repr=False)
+    """A row for each image: `image`, the predicted `label`, the `probability` of the positive
+    class, the `true_label`, and the `margin`, which is the positive logit minus the negative."""
+
+
+def evaluate(
+    model: str | Path,
+    data: str | Path | Dataset,
+    *,
+    split: str = "test",
+    to: str | Path | None = None,
+) -> Evaluation:
+    """Measure a model on a labelled dataset, which need not be the one that it was trained on.
+
+    Args:
+        model: a model folder, a search folder, or `OUT@N` for row N of a search's summary.
+        split: `train`, `val`, `test` or `all`.
+        to: a CSV file for the `predictions`. It may replace earlier ones, and nothing else.
+
+    Raises:
+        InputError: the model is damaged, or the dataset lacks labels or the model's features.
+    """
+    split = checked_split(split)
+    if to is not None:
+        check_target(Path(to))
+    reference = locate(model)
+    dataset = open_dataset(data)
+    images = labelled_images(dataset, split)
+
+    loaded = Model(reference.open(dataset))
+    card = loaded.card
+    answers = answers_of(loaded, dataset, images)
+    warn_of_other_classes(card, dataset)
+    warn_of_overlap(str(reference), card, dataset, images)
+
+    predictions = pd.DataFrame(
+        {
+            "image": [dataset.images[image] for image in images],
+            "label": np.take(card.classes, answers.predicted),
+            "probability": probability(answers.margins),
+            "true_label": np.take(card.classes, answers.labels),
+            "margin": answers.margins,
+        }
+    )
+    if to is not None:
+        Path(to).parent.mkdir(parents=True, exist_ok=True)
+        write_csv(predictions, Path(to))
+
+    return Evaluation(
+        configuration=card.configuration,
+        seed=card.seed,
+        threshold=card.threshold,
+        classes=card.classes,
+        dataset=dataset.name,
+        split=split,
+        images=len(images),
+        groups=count_groups(len(images), answers.groups),
+        synthetic=dataset.synthetic,
+        measures=estimate_measures(answers),
+        confusion=answers.confusion,
+        predictions=predictions,
+    )

@@ -1,0 +1,61 @@
+"""Keeping OUT/model the model of the best run."""
+
+import logging
+
+from privtune.core.errors import InputError
+from privtune.search.store.folder import SearchFolder
+from privtune.search.store.records import Record
+from privtune.search.winner.card import CARD_FILE, ModelCard
+from privtune.search.winner.collapse import warn_if_collapsed
+from privtune.search.winner.sources.assembly import RunSetup, assemble_model
+
+_log = logging.getLogger("privtune")
+
+
+def update_best_model(
+    folder: SearchFolder, best: Record, setup: RunSetup | None, may_train: bool
+) -> None:
+    """Store the best run as the search's model, or else say what the folder holds and why.
+
+    Args:
+        setup: without it, a model of the best run is left as it is.
+        may_train: whether to train the run again if neither its weights nor its model are left.
+    """
+    card = _intact_card(folder)
+    is_up_to_date = card is not None and card.run == best.id
+    if setup is not None or not is_up_to_date:
+        try:
+            setup = setup or RunSetup.find(folder, best, data=None)
+            model = assemble_model(folder, best, setup, may_train and not is_up_to_date)
+        except InputError as error:
+            if not is_up_to_date:
+                _warn_of_outdated_model(folder, card, best, str(error))
+        else:
+            model.write(folder.model)
+            card = model.card
+
+    if card is not None:
+        warn_if_collapsed(card)
+
+
+def _intact_card(folder: SearchFolder) -> ModelCard | None:
+    if not (folder.model / CARD_FILE).exists():
+        return None
+    try:
+        return ModelCard.read(folder.model)
+    except InputError as error:
+        _log.warning("The search's model cannot be used as it is. %s", error)
+        return None
+
+
+def _warn_of_outdated_model(
+    folder: SearchFolder, card: ModelCard | None, best: Record, cause: str
+) -> None:
+    if card is None:
+        state = "The search has no usable model."
+    else:
+        state = f"{folder.model} is still {card.configuration} with seed {card.seed}."
+    _log.warning(
+        "%s The best run, %s with seed %d, is not exported, because %s",
+        *(state, best.name, best.seed, cause),
+    )

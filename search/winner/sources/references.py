@@ -1,0 +1,127 @@
+"""What a command's MODEL names: a model folder, a search folder, or `OUT@N`."""
+
+import dataclasses
+import logging
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from privtune.core.errors import InputError
+from privtune.core.storage import readable, s3_address, shown
+from privtune.features import Dataset
+from privtune.search.store.folder import MANIFEST, SearchFolder
+from privtune.search.winner.card import CARD_FILE, model_files
+from privtune.search.winner.sources.rows import NO_MODEL_YET, model_of_row, ranked_names
+from privtune.search.winner.stored import StoredModel
+
+_MAX_ROW_DIGITS = 9
+
+_log = logging.getLogger("privtune")
+
+
+@dataclass(frozen=True)
+class ModelReference:
+    """A model that has been located, and not yet read."""
+
+    location: str
+    """The folder or the address on S3, without the row."""
+    folder: Path
+    """A local folder with its content."""
+    row: int | None = None
+    """A row of the search's summary, counted from 1."""
+
+    def __str__(self) -> str:
+        return self.location if self.row is None else f"{self.location}@{self.row}"
+
+    @property
+    def search(self) -> SearchFolder | None:
+        """The search that this names, or whose `model` folder it names."""
+        for folder in (self.folder, self.folder.resolve().parent):
+            search = SearchFolder(folder)
+            is_meant = folder == self.folder or search.model == self.folder.resolve()
+            if is_meant and search.manifest_file.is_file():
+                return search
+        return None
+
+    def open(self, data: str | Path | Dataset | None = None, strict: bool = False) -> StoredModel:
+        """Read the model, or make it from its run. Nothing is written.
+
+        Args:
+            data: what may be the training data. A row needs that to fit its preprocessing again.
+            strict: whether a search folder means its first row even if its `model` folder holds
+                another run. Otherwise that folder is read, with a warning.
+        """
+        is_model_folder = (self.folder / CARD_FILE).exists()
+        is_search = (self.folder / MANIFEST).exists()
+        if is_model_folder or (not is_search and model_files(self.folder)):
+            if self.row is not None:
+                raise InputError(f"{self}: {self.location} is one model. Only a search has rows.")
+            return self._with_folds(StoredModel.read(self.folder))
+        return self._with_folds(self._open_search(data, strict))
+
+    def _open_search(self, data: str | Path | Dataset | None, strict: bool) -> StoredModel:
+        search = SearchFolder(self.folder)
+        has_summary = search.summary_file.exists()
+        if self.row is None and (search.model / CARD_FILE).exists():
+            # It is read in any case, so that damage to it is refused and not passed over.
+            model = StoredModel.read(search.model)
+            if not (strict and has_summary):
+                self._warn_if_outdated(search, model)
+                return model
+
+        # If the folder is no search either, reading its manifest raises the error that says so.
+        search.manifest()
+        if not has_summary and next(search.records(), None) is None:
+            raise InputError(f"{self}: {NO_MODEL_YET}")
+        try:
+            return model_of_row(search, 1 if self.row is None else self.row, data)
+        except InputError as error:
+            raise InputError(f"{self}: {error}") from None
+
+    def _warn_if_outdated(self, search: SearchFolder, model: StoredModel) -> None:
+        # A search's model does not depend on its summary, so one that cannot be read is no fault.
+        with suppress(InputError):
+            best = next(iter(ranked_names(search)), model.card.configuration)
+            if best != model.card.configuration:
+                _log.warning(
+                    "The model in %s is %s, but its summary begins with %s. That one is %s@1.",
+                    *(self, model.card.configuration, best, self),
+                )
+
+    def _with_folds(self, model: StoredModel) -> StoredModel:
+        """A model of format version 1 learns its folds from the search around it."""
+        if model.card.folds is not None or self.search is None:
+            return model
+        card = dataclasses.replace(model.card, folds=self.search.manifest().folds)
+        return dataclasses.replace(model, card=card)
+
+
+def locate(reference: str | Path) -> ModelReference:
+    """Return what MODEL names. A folder whose own name has an `@` comes before a row."""
+    text = shown(reference)
+    location, at_sign, row = text.rpartition("@")
+    if not (at_sign and location) or "/" in row:
+        return ModelReference(text, _existing(text))
+
+    is_number = row.isdecimal() and len(row) <= _MAX_ROW_DIGITS
+    follows_a_search = Path(location, MANIFEST).exists()
+    with suppress(InputError):
+        folder = _existing(text)
+        if (folder / CARD_FILE).exists() or (folder / MANIFEST).exists():
+            if is_number and follows_a_search:
+                _log.warning("%s is taken as a folder. The row is %s/@%s.", text, location, row)
+            return ModelReference(text, folder)
+
+    if is_number:
+        location = s3_address(location) or str(Path(location))
+        return ModelReference(location, _existing(location), int(row))
+    if follows_a_search:
+        raise InputError(f"{text}: a row is a number from 1, as in {location}@2.")
+    return ModelReference(text, _existing(text))
+
+
+def _existing(location: str) -> Path:
+    folder = readable(location)
+    if not folder.is_dir():
+        raise InputError(f"{location}: no such model or search folder.")
+    return folder

@@ -1,0 +1,62 @@
+"""The model of a row of a search's summary."""
+
+import csv
+from contextlib import suppress
+from pathlib import Path
+
+from privtune.core.errors import InputError
+from privtune.features import Dataset
+from privtune.search.store.folder import SearchFolder
+from privtune.search.store.weights import best_run
+from privtune.search.winner.card import read_card_content
+from privtune.search.winner.stored import StoredModel
+
+NO_MODEL_YET = "has no model yet. Run its search until a run has finished."
+
+
+def ranked_names(search: SearchFolder) -> list[str]:
+    """Return the configurations in the order of summary.csv, which is what the user counts in."""
+    try:
+        with search.summary_file.open(encoding="utf-8-sig", newline="") as file:
+            return [row["configuration"] for row in csv.DictReader(file)]
+    except (OSError, KeyError, UnicodeError, csv.Error):
+        raise InputError(
+            f"its {search.summary_file.name} cannot be read. `privtune report` writes it again."
+        ) from None
+
+
+def model_of_row(search: SearchFolder, row: int, data: str | Path | Dataset | None) -> StoredModel:
+    """Return the model of a row's best run. No other run ever takes its place.
+
+    Args:
+        row: counted from 1.
+        data: what may be the search's dataset, to which the preprocessing is fitted again.
+
+    Raises:
+        InputError: with a message that is to follow the search's name.
+    """
+    names = ranked_names(search)
+    if not names:
+        raise InputError(NO_MODEL_YET)
+    if not 1 <= row <= len(names):
+        raise InputError(f"no such row. Its summary has the rows 1 to {len(names):,}.")
+
+    name = names[row - 1]
+    records = [record for record in search.records() if record.name == name]
+    record = best_run(search, records, [name])
+    if record is None:
+        statuses = " or ".join(sorted({record.status for record in records})) or "missing"
+        raise InputError(f"{name} has no model, because its runs are all {statuses}.")
+
+    # The search's own model needs neither the dataset nor the folder of weights.
+    with suppress(InputError):
+        if read_card_content(search.model).get("run") == record.id:
+            return StoredModel.read(search.model)
+
+    # A served model is loaded through this module, and should not need what training needs.
+    from privtune.search.winner.sources.assembly import RunSetup, assemble_model
+
+    try:
+        return assemble_model(search, record, RunSetup.find(search, record, data))
+    except InputError as error:
+        raise InputError(f"{name} cannot be made a model, because {error}") from None

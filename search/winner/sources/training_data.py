@@ -1,0 +1,41 @@
+"""Finding the dataset that a model was trained on."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from privtune.core.errors import InputError
+from privtune.features import Dataset, open_dataset
+from privtune.features.sources import lasting_name
+
+
+class FoundData(NamedTuple):
+    dataset: Dataset
+    name: str | None
+    """The name or path under which it can be found again. A dataset in memory may have none."""
+
+
+def still_there(name: str | None) -> str | None:
+    """Return a model card's `data`, unless that is a folder which is gone."""
+    has_moved = name is not None and name.startswith("/") and not Path(name).exists()
+    return None if has_moved else name
+
+
+def find_training_data(
+    fingerprint: str, noted: str | None, offered: str | Path | Dataset | None
+) -> FoundData | None:
+    """Return the dataset with a fingerprint, or None if it is neither of the two that are named.
+
+    Args:
+        noted: a model card's `data`.
+        offered: what the user gave, which may be any other dataset, or photos.
+    """
+    noted = still_there(noted)
+    for source in (offered, noted):
+        if source is None:
+            continue
+        with suppress(InputError):
+            dataset = open_dataset(source)
+            if dataset.fingerprint == fingerprint:
+                return FoundData(dataset, lasting_name(source) or noted)
+    return None

@@ -1,0 +1,101 @@
+"""What MODEL names, and what happens when a row's weights are gone."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from privtune import search
+from privtune.core import InputError
+from privtune.search.winner.model import Model
+
+from support import ROOT, small_dataset, snapshot
+from winner_support import flip_a_bit, trained_search
+
+
+def test_a_row_is_its_configurations_best_run_and_nothing_is_written(three_rows):
+    before = snapshot("out")
+    runs = pd.read_parquet("out/runs.parquet")
+    for row, name in enumerate(pd.read_csv("out/summary.csv")["configuration"], 1):
+        its_runs = runs[runs["configuration"] == name]
+        best = its_runs.loc[its_runs["val_balanced_accuracy"].idxmax()]
+        result = search.evaluate(f"out@{row}", three_rows)
+        assert (result.configuration, result.seed) == (name, best.seed)
+        for measure, estimate in result.measures.items():
+            assert estimate.value == pytest.approx(best[f"test_{measure}"])
+    assert set(search.predict("out@3", three_rows)["label"]) == {"private"}
+    assert snapshot("out") == before
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ("out@0", "out@0: no such row. Its summary has the rows 1 to 3"),
+        ("out@4", "out@4: no such row"),
+        ("out@-1", "a row is a number from 1"),
+        ("out@best", "a row is a number from 1"),
+        ("out/model@2", "Only a search has rows"),
+        ("nowhere@2", "nowhere: no such model or search folder"),
+        ("out/summary.csv", "no such model or search folder"),
+        ("out/records", "not a privtune search"),
+    ],
+)
+def test_a_bad_name_is_refused(three_rows, model, message):
+    with pytest.raises(InputError, match=message):
+        Model(model)
+
+
+def test_a_folder_may_have_an_at_sign_in_its_name(three_rows, caplog):
+    shutil.copytree("out", "out@3")
+    assert Model("out@3").card == Model("out").card
+    assert "The row is out/@3" in caplog.text
+    assert Model("out/@3").card.configuration == Model("out@3@3").card.configuration
+    assert Model("out/@3").card.configuration == "all-private"
+
+
+@pytest.mark.parametrize("lose", [Path.unlink, flip_a_bit])
+def test_lost_weights_are_trained_again_and_no_other_run_stands_in(three_rows, lose, caplog):
+    card, expected = Model("out").card, search.predict("out", three_rows)
+    lose(Path(f"out/weights/{card.run}.safetensors"))
+    shutil.rmtree("out/model")
+    with pytest.raises(InputError, match=r"cannot be made a model.* with --data"):
+        search.export("out", to="shipped")
+
+    search.export("out", to="shipped", data=three_rows)
+    assert f"again with seed {card.seed}, because its weights" in caplog.text
+    assert Model("shipped").card == card
+    assert search.predict("shipped", three_rows).equals(expected)
+
+
+def test_damaged_weights_of_format_1_show_in_their_answers(caplog):
+    shutil.copytree(ROOT / "tests/stored/v1", ".", dirs_exist_ok=True)
+    run = Model("search@2", "dataset").card.run
+    assert not caplog.text
+
+    file = Path(f"search/weights/{run}.safetensors")
+    content = file.read_bytes()
+    header_end = 8 + int.from_bytes(content[:8], "little")
+    file.write_bytes(content[:header_end].ljust(len(content), b"\0"))
+    assert Model("search@2", "dataset").card.run == run
+    assert f"{file}, are damaged" in caplog.text
+
+
+def test_a_row_without_a_finished_run_has_no_model():
+    data = small_dataset()
+    trained_search(
+        {"seeds": 1, "space": {"model": "s2p", "lr": [0.1, 1e38], "max_epochs": 2}}, data
+    )
+    with pytest.raises(
+        InputError, match=r"out@2: .* has no model, because its runs are all failed"
+    ):
+        Model("out@2", data)
+
+
+def test_an_outdated_model_is_named_and_never_exported_as_the_best(three_rows, caplog):
+    search.export("out@2", to="second")
+    shutil.rmtree("out/model")
+    shutil.move("second", "out/model")
+    assert Model("out").card.configuration == "person-rule"
+    assert "is person-rule, but its summary begins with s2p" in caplog.text
+    assert search.export("out", to="shipped").configuration.startswith("s2p")
