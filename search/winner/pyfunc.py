@@ -1,5 +1,6 @@
 """The model as MLflow loads it. Logged models name this module, so it stays where it is."""
 
+import dataclasses
 import logging
 import math
 import threading
@@ -26,6 +27,7 @@ from privtune.search.winner.serving.rows import (
 )
 from privtune.search.winner.serving.signature import PHOTO, THRESHOLD, input_columns
 from privtune.search.winner.serving.single_image import examples_of_row, margin_of
+from privtune.search.winner.stored import StoredModel
 
 _log = logging.getLogger("privtune")
 
@@ -40,8 +42,9 @@ class _ServedModel:
     """
 
     def __init__(self, folder: str) -> None:
-        self._model = Model(folder)
-        self._card = with_carried_networks(self._model.card, Path(folder))
+        stored = StoredModel.read(Path(folder))
+        self._card = with_carried_networks(stored.card, Path(folder))
+        self._model = Model(dataclasses.replace(stored, card=self._card))
         self._known_entities = frozenset(self._card.entities)
         self._extractor = PhotoExtractor(self._card) if self._card.takes_photos else None
 

@@ -1,9 +1,13 @@
 """The families that train on photos. Extracting the photos takes a Ray cluster."""
 
+import base64
 import dataclasses
 import shutil
+from pathlib import Path
 
+import mlflow
 import numpy as np
+import pandas as pd
 import pytest
 import seeded
 import torch
@@ -19,6 +23,7 @@ from privtune.models.inputs.examples import TEST, Examples
 from privtune.models.training.measures import Confusion
 from privtune.models.training.trainer import train
 
+from serving_support import clean_environment, predict_in, saved_model
 from support import picture, stored_model
 
 pytestmark = pytest.mark.system
@@ -120,6 +125,47 @@ def test_photos_are_extracted_as_the_training_data_was(photographed, tmp_path, c
     )
     with pytest.raises(InputError, match="its scenes were extracted with size 99, not 64"):
         search.predict("out", other)
+
+
+def test_a_logged_model_carries_the_networks_that_were_given_as_paths(photographed, tmp_path):
+    made, own = photographed.provenance, tmp_path / "own"
+    shutil.copytree(made["image"]["model"].removeprefix("timm:"), own / "timm")
+    shutil.copy(made["objects"]["model"], own / "detector.pt")
+    paths = dict.fromkeys(("image", "regions"), f"timm:{own}/timm")
+    paths["objects"] = f"{own}/detector.pt"
+    moved = {stage: made[stage] | {"model": path} for stage, path in paths.items()}
+    dataset = dataclasses.replace(photographed, provenance=made | moved)
+
+    sources = {"object_features": "finetuned", "privacy_features": "fixed"}
+    model = saved_model({"model": "gip", "max_epochs": 1, **SMALL_GIP, **sources}, dataset, "gip")
+    expected = search.predict("gip/search", dataset)
+    shutil.rmtree(own)
+
+    images = np.unique(dataset.detections.image)[:3]
+    files = [Path(dataset.photos.root, dataset.photos.files[image]) for image in images]
+    inline = f"data:image/png;base64,{base64.b64encode(files[0].read_bytes()).decode()}"
+    photos = [*map(str, files), "gone.jpg", "data:image/png;base64,AAAA", inline]
+    (answers,) = predict_in(clean_environment(model, "environment"), {model: {"photo": photos}})
+
+    *readable, gone, damaged, from_uri = answers
+    probabilities = [answer["probability"] for answer in readable]
+    np.testing.assert_allclose(probabilities, expected["probability"][images], atol=1e-5)
+    assert len(set(probabilities)) == 3
+    assert from_uri == readable[0] | {"error": None}
+    assert gone["error"].startswith("cannot be read: No such file")
+    assert damaged["error"].startswith("not an image")
+    assert damaged["label"] is damaged["probability"] is None
+
+
+@pytest.mark.parametrize(("family", "size"), [("mlp-image", 8), ("resnet-ft", 40)])
+def test_a_logged_model_of_pixels_answers_as_predict_does(photographed, family, size):
+    keys = {"model": family, "image_size": size, "max_epochs": 1}
+    folder = saved_model(keys, photographed, "m")
+    assert (folder / "networks").exists() == (family == "resnet-ft")
+    photos = [f"{photographed.photos.root}/{file}" for file in photographed.photos.files[:3]]
+    answers = mlflow.pyfunc.load_model(folder).predict(pd.DataFrame({"photo": photos}))
+    expected = search.predict("m/search", photographed)["probability"][:3]
+    np.testing.assert_allclose(answers["probability"].astype(float), expected, atol=1e-5)
 
 
 def test_a_photo_that_changed_or_is_gone_is_named(photographed, tmp_path):

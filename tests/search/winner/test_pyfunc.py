@@ -2,6 +2,8 @@
 
 import json
 import re
+import shutil
+from pathlib import Path
 
 import mlflow
 import numpy as np
@@ -13,6 +15,7 @@ from mlflow.pyfunc import scoring_server
 from mlflow.types.schema import Array, ColSpec, DataType, Schema
 
 from privtune import search
+from privtune.core import InputError
 from privtune.features import open_dataset
 from privtune.search.winner.card import ModelCard
 
@@ -133,6 +136,14 @@ def test_the_input_example_is_a_valid_request(model, folder):
     answers = ask(model, (folder / "mlflow/serving_input_example.json").read_text())
     assert answers == model.predict(model.input_example).to_dict("records")
     assert len(answers) == 2
+
+
+def test_damaged_weights_are_refused_by_name(model, folder):
+    weights = shutil.copytree(folder / "mlflow", Path("copy")) / "data/model/weights.safetensors"
+    content = weights.read_bytes()
+    weights.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+    with pytest.raises(InputError, match=r"weights\.safetensors: damaged"):
+        mlflow.pyfunc.load_model("copy", suppress_warnings=True)
 
 
 def test_a_model_that_the_first_release_logged_still_answers():
