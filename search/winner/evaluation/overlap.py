@@ -1,7 +1,7 @@
 """Warnings about measuring a model on images that it has learnt from."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -40,10 +40,12 @@ def warn_of_overlap(name: str, card: ModelCard, dataset: Dataset, images: Indice
 
     training_data = found.dataset
     splits = splits_of_run(card, training_data)
-    keys, training_keys = _identities(card, dataset, training_data)
+    identities = list(_identities(card, dataset, training_data))
     for split, use in ((TRAIN, "was trained on"), (VAL, "was validated, and so chosen, on")):
-        used = {training_keys[image] for image in np.flatnonzero(splits == split).tolist()}
-        shared = [image for image in images if keys and keys[image] in used]
+        is_used = np.zeros(len(dataset.images), bool)
+        for keys, training_keys in identities:
+            is_used |= pd.Index(keys).isin(pd.Index(training_keys)[splits == split])
+        shared = images[is_used[images]].tolist()
         if shared:
             _log.warning(
                 "%s",
@@ -61,13 +63,13 @@ def _on_this_machine(data: str | None) -> str | None:
 
 def _identities(
     card: ModelCard, dataset: Dataset, training_data: Dataset
-) -> tuple[Sequence[str] | None, Sequence[str]]:
-    """Return a key for each image of both datasets. The first is None if they share no image."""
-    if dataset.photos and training_data.photos:
-        return dataset.photos.digests, training_data.photos.digests
+) -> Iterator[tuple[Sequence[str], Sequence[str]]]:
+    """Yield each way to know an image again: a key for every image of both datasets."""
+    if dataset.digests and training_data.digests:
+        yield dataset.digests, training_data.digests
+    # A photo that has been scaled or saved again has another digest, but may keep its name.
     if _names_mean_the_same(card, dataset, training_data):
-        return dataset.images, training_data.images
-    return None, training_data.images
+        yield dataset.images, training_data.images
 
 
 def _names_mean_the_same(card: ModelCard, dataset: Dataset, training_data: Dataset) -> bool:

@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 from privtune import search
 from privtune.cli.app import app
 from privtune.core import InputError
+from privtune.features import save_dataset
 from privtune.features.dataset import Detections
 from privtune.models.training.measures import MEASURES
 
@@ -86,6 +87,15 @@ def test_another_vocabulary_is_matched_by_name(three_rows, caplog):
 def test_images_that_the_model_has_seen_get_a_warning(three_rows, dataset, split, warning, caplog):
     search.evaluate("out", dataset, split=split)
     assert warning in caplog.text if warning else not caplog.text
+
+
+def test_a_renamed_photo_is_known_by_its_digest(caplog):
+    digests = [f"{number:064x}" for number in range(561)]
+    save_dataset(dataclasses.replace(DATA, digests=digests), "data")
+    trained_search({"seeds": 1, "space": {"model": "person-rule"}}, "data")
+    renamed = [f"copy of {name}" for name in DATA.images]
+    search.evaluate("out", dataclasses.replace(DATA, images=renamed, digests=digests[::-1]))
+    assert "out was trained on 161 of these 200 images" in caplog.text
 
 
 def test_a_model_of_a_fold_was_trained_on_some_of_the_val_split(caplog):
