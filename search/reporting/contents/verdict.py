@@ -133,8 +133,8 @@ def _doubts_of_the_search(contents: Contents) -> list[str]:
         found.append(f"The search is unfinished: {'; '.join(contents.missing)}.")
     if contents.settings is None:
         found.append(
-            "The folder's spec.yaml is not as the search wrote it, so the report cannot tell "
-            "whether the search has finished."
+            "The folder's spec.yaml is missing or not as the search wrote it, so the report cannot "
+            "tell whether the search has finished."
         )
 
     statuses = Counter(record.status for record in contents.records)

@@ -58,7 +58,9 @@ def draw_models_by_size(axes: Axes, table: FilledTable) -> None:
     for row, balanced, style in _compared_models(table):
         if row.parameters:
             axes.errorbar(row.parameters, balanced.mean, **style)
-    axes.set(xlabel="optimised parameters", xscale="log", xlim=(1e2, 1e9))
+    # The axis has the paper's range, unless a model is too small for it.
+    lowest = min([1e2, *(row.parameters / 2 for row in table.rows if row.parameters)])
+    axes.set(xlabel="optimised parameters", xscale="log", xlim=(lowest, 1e9))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     _use_balanced_accuracy_axis(axes, table)
 

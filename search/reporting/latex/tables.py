@@ -166,6 +166,8 @@ def _heading(metric: str) -> str:
 def _units(contents: Contents, metrics: list[str]) -> str:
     over = "seeds and folds" if contents.manifest.folds > 1 else "seeds"
     units = f"Scores are the mean ± the standard deviation over {over}, in %"
+    if contents.summary["n"].max() == 1:
+        units = "Scores are those of one run, in %"
     if all(map(text.is_percentage, metrics)):
         return f"{units}."
     return f"{units}, except for the loss, of which less is better."

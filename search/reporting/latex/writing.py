@@ -77,7 +77,7 @@ def _files(contents: Contents, best: Mapping[Any, Any]) -> dict[str, bytes]:
 
 def _preview(contents: Contents, names: Iterable[str]) -> str:
     title = f"{contents.manifest.name} on {contents.manifest.dataset['name']}"
-    lines = [r"\begin{document}", rf"\section*{{{escape(title)}}}"]
+    lines = [r"\begin{document}", r"\suppressfloats[t]", rf"\section*{{{escape(title)}}}"]
     lines += [rf"\input{{{name}}}" for name in names]
     if found := doubts(contents):
         lines += ["", r"\paragraph{Reasons for caution.}", paragraph(" ".join(found))]

@@ -55,7 +55,7 @@ def write_report(folder: SearchFolder, contents: Contents) -> None:
         dataset=manifest.dataset,
         positive=positive,
         negative=negative,
-        spec=folder.spec_file.read_text(encoding="utf-8"),
+        spec=folder.spec_file.read_text(encoding="utf-8") if contents.settings else None,
         statuses=Counter(record.status for record in records),
         best=best,
         scores=scores_of_the_best(best, manifest.objective) if best else [],

@@ -109,7 +109,7 @@ def test_a_grid_with_awkward_names_compiles_and_is_marked_as_synthetic(caplog):
 
 
 @pytest.mark.system
-def test_one_of_the_papers_tables_compiles_with_one_seed_on_real_data():
+def test_one_of_the_papers_tables_compiles_with_one_seed_and_no_synthetic_note():
     dataset = dataclasses.replace(DATA, synthetic=False)
     space = {"model": ["person-rule", "all-private", "s2p"], "max_epochs": 2}
     folder = trained_folder({"seeds": 1, "table": "table-5", "space": space}, dataset)

@@ -152,11 +152,13 @@ def test_a_folder_of_the_first_release_says_what_it_lacks():
     assert "unfinished" not in page
 
 
-def test_damaged_scores_cost_only_the_curves():
+def test_damaged_scores_and_a_lost_spec_cost_only_what_they_held():
     folder = trained_folder(RULES)
     for record in folder.records():
         folder.scores_file(record).write_bytes(b"cut")
+    folder.spec_file.unlink()
     _, page = views_and_page(folder)
+    assert "cannot tell whether the search has finished" in words(page, "doubts")
     assert "is missing or damaged" in words(page)
     assert 'id="missed"' not in page
 
