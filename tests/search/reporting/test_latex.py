@@ -150,6 +150,7 @@ def test_the_method_is_that_of_the_search():
     for claim in claims:
         assert claim in raced
         assert claim not in plain
+    assert "images of one group, lie in more than one split" in raced
     assert "network" not in plain + raced
 
 
