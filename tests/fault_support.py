@@ -28,6 +28,30 @@ class Slow(nn.Linear):
         time.sleep(self.pause if self.training and len(x) == 100 else 0)
         return super().forward(x)
 """
+HELD_MODEL = """
+import os
+import socket
+import time
+from pathlib import Path
+from torch import nn
+
+class Held(nn.Linear):
+    def __init__(self, inputs, folder=""):
+        super().__init__(inputs, 2)
+        self.folder = Path(folder)
+        self.epochs = 0
+
+    def forward(self, x):
+        # The first epochs are slow, so that they are reported and checkpointed before the halt.
+        if self.training and len(x) == 100:
+            self.epochs += 1
+            while (self.folder / "hold").exists():
+                time.sleep(0.1)
+                if self.epochs < 10:
+                    break
+                (self.folder / f"halted-on-{socket.gethostname()}-{os.getppid()}").touch()
+        return super().forward(x)
+"""
 
 
 def write_slow_search(name, epochs, seeds=2):
@@ -35,6 +59,17 @@ def write_slow_search(name, epochs, seeds=2):
     Path("slow.py").write_text(SLOW_MODEL)
     space = f"[{{depth: [1, 2], max_epochs: 3}}, {{model: 'slow:Slow', max_epochs: {epochs}}}]"
     Path("spec.yaml").write_text(f"{{name: {name}, seeds: {seeds}, space: {space}}}")
+
+
+def write_held_search(name):
+    """Write a spec whose runs halt after ten epochs on a worker, while the file `hold` exists."""
+    Path("held.py").write_text(HELD_MODEL)
+    space = f"{{model: 'held:Held', folder: '{Path.cwd()}', max_epochs: 40}}"
+    Path("spec.yaml").write_text(f"{{name: {name}, seeds: 3, space: {space}}}")
+
+
+def count_halted_nodes():
+    return len(list(Path().glob("halted-on-*")))
 
 
 def finished(out):

@@ -16,7 +16,7 @@ from support import ROOT, small_dataset, write_photos
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 TUTORIAL = ROOT / "docs/tutorial.md"
-ELSEWHERE = ("ui", "submit", "jobs", "data fetch")
+ELSEWHERE = ("ui", "submit", "jobs", "data fetch", "doctor --address")
 """These need a server, and have tests of their own. Here their arguments are only parsed."""
 
 

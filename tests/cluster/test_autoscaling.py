@@ -12,34 +12,10 @@ import seeded
 from privtune.features import extract, open_dataset, save_dataset
 
 from autoscaler_support import elastic_cluster
-from fault_support import DATA, assert_whole
+from fault_support import DATA, assert_whole, count_halted_nodes, write_held_search
 from support import PRIVTUNE, wait_until, write_photos
 
 pytestmark = pytest.mark.system
-
-HELD_MODEL = """
-import os
-import time
-from pathlib import Path
-from torch import nn
-
-class Held(nn.Linear):
-    def __init__(self, inputs, folder=""):
-        super().__init__(inputs, 2)
-        self.folder = Path(folder)
-        self.epochs = 0
-
-    def forward(self, x):
-        # The first epochs are slow, so that they are reported and checkpointed before the halt.
-        if self.training and len(x) == 100:
-            self.epochs += 1
-            while (self.folder / "hold").exists():
-                time.sleep(0.1)
-                if self.epochs < 10:
-                    break
-                (self.folder / f"halted-on-{os.getppid()}").touch()
-        return super().forward(x)
-"""
 
 HELD_EXTRACTION = """
 import logging, sys, time
@@ -72,13 +48,8 @@ def cluster(_cluster):
 
 
 def test_a_search_grows_from_no_worker_and_outlives_a_node(cluster):
-    Path("held.py").write_text(HELD_MODEL)
-    space = f"{{model: 'held:Held', folder: '{Path.cwd()}', max_epochs: 40}}"
-    Path("spec.yaml").write_text(f"{{name: elastic, seeds: 3, space: {space}}}")
+    write_held_search("elastic")
     save_dataset(DATA, "data")
-
-    def count_halted_nodes():
-        return len(list(Path().glob("halted-on-*")))
 
     command = [PRIVTUNE, "run", "spec.yaml", "--data", "data", "--out", "out"]
     with cluster.running(*command, PRIVTUNE_CHECKPOINT_SECONDS="0") as wait_for:

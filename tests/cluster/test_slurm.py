@@ -10,7 +10,13 @@ from privtune.features import save_dataset
 from privtune.models.training.checkpoint import epoch_of
 
 from batch_support import long_folder, write_stray_scripts
-from fault_support import DATA, assert_whole, finished, write_slow_search
+from fault_support import (
+    DATA,
+    assert_whole,
+    count_halted_nodes,
+    write_held_search,
+    write_slow_search,
+)
 from slurm_support import NODES, running_slurm
 from support import ROOT, wait_until
 
@@ -69,30 +75,24 @@ def test_a_search_ends_in_one_job_beside_stray_scripts_and_under_a_long_tmpdir(s
 
 
 def test_a_requeued_search_goes_on_from_where_it_was(slurm):
-    def epochs():
-        return [epoch_of(file) for file in Path("out").glob("checkpoints/*.safetensors")]
+    def latest_epoch():
+        return max(map(epoch_of, Path("out").glob("checkpoints/*.safetensors")), default=0)
 
-    def trains_on(node):
-        titles = [words[0] for words in slurm.commands_on(node) if words]
-        return any("Trainable" in title or "Pack" in title for title in titles)
-
-    def is_midway():
-        is_spread = all(trains_on(node) for node in NODES)
-        return is_spread and finished("out") and max(epochs(), default=0) >= 5
-
-    write_slow_search("requeued", epochs=60, seeds=3)
+    write_held_search("requeued")
+    Path("hold").touch()
     id_ = submit(slurm, TMPDIR=str(long_folder()), PRIVTUNE_CHECKPOINT_SECONDS="0")
-    wait_in_job(slurm, id_, is_midway)
+    wait_in_job(slurm, id_, lambda: count_halted_nodes() == len(NODES) and latest_epoch() >= 5)
     steps = slurm.call("scontrol", "show", "step", id_)
     assert re.findall(rf"StepId={id_}\.\d.*?CPUs=(\d+)", steps, re.DOTALL) == ["2", "2"]
 
     slurm.call("scontrol", "requeue", id_)
     wait_in_job(slurm, id_, lambda: slurm.job(id_)["JobState"] == "PENDING")
-    before = finished("out")
-    assert 0 < len(before) < 9
-    assert max(epochs()) >= 5
+    assert latest_epoch() < 10
+    # A run that started again would halt where it did the first time.
+    wait_in_job(slurm, id_, lambda: latest_epoch() >= 10)
+    Path("hold").unlink()
 
     assert_job_ends_well(slurm, id_)
     assert slurm.job(id_)["Restarts"] == "1"
-    assert_whole("out", before)
+    assert_whole("out", {})
     assert Path("job.log").read_text().count("Local node IP") == 4, "the first log was not kept"
