@@ -40,6 +40,7 @@ class PrivateName(StrEnum):
     SERIALIZE_JOB_CONFIG = "ray.job_config:JobConfig._serialize"
     START_API_SERVER = "ray._private.node:Node.start_api_server"
     START_AUTOSCALER = "ray._private.node:Node.start_monitor"
+    START_CLIENT_SERVER = "ray._private.node:Node.start_ray_client_server"
     START_LOG_MONITOR = "ray._private.node:Node.start_log_monitor"
     TUNE_WORKER_VARIABLES = "ray.tune.execution.class_cache:DEFAULT_ENV_VARS"
     TUNE_COPIED_VARIABLES = "ray.tune.execution.class_cache:ENV_VARS_TO_PROPAGATE"
@@ -126,6 +127,13 @@ def private_ray_patches() -> AbstractContextManager[None]:
             PrivateName.START_LOG_MONITOR: _do_nothing,
         }
     )
+
+
+def node_patches() -> AbstractContextManager[None]:
+    """Keep a head that is started inside the block from serving ray:// addresses."""
+    # privtune refuses those addresses. Their server ends the whole node if it times out on a busy
+    # machine or finds its port taken, and no option turns it off.
+    return _patched({PrivateName.START_CLIENT_SERVER: _do_nothing})
 
 
 def tune_patches() -> AbstractContextManager[None]:

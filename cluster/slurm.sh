@@ -27,7 +27,7 @@ node=(bash -c 'export RAY_TMPDIR=${RAY_TMPDIR:-${TMPDIR:-/tmp}}/ray-$SLURM_JOB_I
   exec python3 -P -m privtune.cluster.machine.node "$@"' node)
 
 "${step[@]}" --nodes 1 --ntasks 1 --nodelist "$head" \
-  "${node[@]}" --head --port "$port" --include-dashboard false --ray-client-server-port 0 &
+  "${node[@]}" --head --port "$port" --include-dashboard false &
 others=$((SLURM_JOB_NUM_NODES - 1))
 if ((others > 0)); then
   "${step[@]}" --nodes "$others" --ntasks "$others" --exclude "$head" \

@@ -34,7 +34,11 @@ _TRACED_ADDRESS = re.compile(r'htons\((\d+)\)[^}]*?(?:inet_addr\(|AF_INET6, )"([
 
 @contextmanager
 def own_network():
-    """Move this thread, and all that it starts, into a namespace with loopback alone."""
+    """Move this thread, and all that it starts, into a namespace with loopback alone.
+
+    Inside the block, use Ray only from other processes. gRPC's threads stay in the namespace where
+    they were first started, and a Ray in any other one then hangs.
+    """
     ip = program("ip")
     libc = ctypes.CDLL(None)
     with Path("/proc/thread-self/ns/net").open() as before:

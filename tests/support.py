@@ -93,18 +93,18 @@ def write_photos(folder, names, first_seed=0):
 
 
 @contextmanager
-def serving(folder, faults=()):
+def serving(folder, faults=(), like_zenodo=True):
     """Serve a folder on loopback. Yield its address and the list of paths that were asked for.
 
     The first requests each meet one of `faults`: "503", "cut", "page", or the headers of a 429.
-    Like Zenodo, the server refuses the default User-Agent of `requests`.
+    If it is like Zenodo, the server refuses the default User-Agent of `requests`.
     """
     requests, faults = [], list(faults)
 
     class Handler(SimpleHTTPRequestHandler):
         def do_GET(self):
             requests.append(self.path)
-            if self.headers["User-Agent"].startswith("python-requests"):
+            if like_zenodo and self.headers["User-Agent"].startswith("python-requests"):
                 return self.send_error(403)
             fault = faults.pop(0) if faults else None
             if fault is None:

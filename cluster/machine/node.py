@@ -47,7 +47,7 @@ def run_node(options: Sequence[str]) -> int:
         # Of an option that is given twice, the later one counts, which is the user's.
         start = ["start", "--block", *_default_options(folder), *options]
         ray = subprocess.Popen(
-            [sys.executable, "-m", "ray.scripts.scripts", *start],
+            [sys.executable, "-m", "privtune.cluster.machine.ray_command", *start],
             env=_variables(folder, tmpdir),
             # Ray also stops if this process is killed.
             preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),

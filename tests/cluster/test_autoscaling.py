@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 import seeded
 
-from privtune.features import extract, open_dataset, save_dataset
+from privtune.features import open_dataset, save_dataset
 
 from autoscaler_support import elastic_cluster
 from fault_support import DATA, assert_whole, count_halted_nodes, write_held_search
-from support import PRIVTUNE, wait_until, write_photos
+from support import PRIVTUNE, privtune, wait_until, write_photos
 
 pytestmark = pytest.mark.system
 
@@ -81,8 +81,9 @@ def test_an_extraction_grows_from_no_worker_and_outlives_a_node(cluster):
     log = Path("command.log").read_text()
     assert "Waiting for the cluster to offer a worker with 1 CPU" in log
     assert "Extracting on CPU (" in log
-    options = {"detector": "none", "scene_model": model, "scene_size": 32, "workers": 1}
-    undisturbed = extract("photos", out="undisturbed", gpus_per_worker=0, **options).dataset
+    options = ["--detector=none", f"--scene-model={model}", "--scene-size=32", "--workers=1"]
+    privtune("extract", "photos", "--out=undisturbed", "--gpus-per-worker=0", *options)
+    undisturbed = open_dataset("undisturbed")
     assert len(undisturbed.images) == 200
     assert open_dataset("out").fingerprint == undisturbed.fingerprint
     wait_until(lambda: not cluster.nodes())

@@ -1,5 +1,6 @@
 """What `Jobs` contacts, and what it says when no working dashboard is there."""
 
+import functools
 import json
 import os
 import socket
@@ -10,7 +11,9 @@ import pytest
 from privtune.cluster import Jobs, dashboard
 from privtune.core import InputError, PrivtuneError
 
-from support import serving
+import support
+
+serving = functools.partial(support.serving, like_zenodo=False)
 
 
 def write_empty_dashboard(version_page=None):

@@ -35,6 +35,8 @@ def test_a_node_is_examined_by_doctor_and_leaves_nothing_when_it_is_stopped(monk
         log = lab.folder / "head.log"
         lab.wait("head", lambda: status.exists() or "Ray runtime started" in log.read_text())
         assert listens(8265), log.read_text()
+        commands = [" ".join(p.cmdline()) for p in lab.processes["head"].children(recursive=True)]
+        assert not [command for command in commands if "ray.util.client.server" in command]
 
         monkeypatch.setenv("RAY_AUTH_TOKEN", token)
         found = findings(address=JOBS)
