@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from privtune.core.partition import Integers
+from privtune.core.words import counted
 from privtune.features.dataset import SPLITS, Dataset
 
 log = logging.getLogger("privtune")
@@ -134,11 +135,6 @@ def describe_largest_group(dataset: Dataset, groups: Integers) -> str:
     else:
         known_as = f"{names[0]!r} and {len(names) - 1:,} more that identical photos join to it"
     return f"The largest group, {known_as}, has {len(members):,} of the {len(groups):,} images."
-
-
-def counted(count: int, noun: str) -> str:
-    """Return a count with its noun, as in `1 group` and `1,200 groups`."""
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def _examples(

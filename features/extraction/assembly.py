@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from privtune.core.words import counted
 from privtune.features.dataset import SCENES, SPLITS, Dataset, Detections, Floats, Photos, Vectors
 from privtune.features.extraction.cache import FeatureCache
 from privtune.features.extraction.selection import Selection
 from privtune.features.extraction.stages import OBJECTS, Stage
-from privtune.features.groups import counted
 from privtune.features.importing.grouping import with_groups
 
 log = logging.getLogger("privtune")

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from privtune.features.groups import counted, merge_groups, number_equal_keys
+from privtune.core.words import counted
+from privtune.features.groups import merge_groups, number_equal_keys
 from privtune.features.importing.columns import Columns
 from privtune.features.importing.tables import ROUNDED_ID, Table
 

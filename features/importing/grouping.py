@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from privtune.core.errors import InputError
 from privtune.core.partition import Integers, class_counts, groups_per_class, is_uneven
+from privtune.core.words import counted
 from privtune.features.dataset import SPLITS, Dataset
 from privtune.features.groups import (
     count_joined,
-    counted,
     describe_largest_group,
     identical_photos,
     merge_groups,

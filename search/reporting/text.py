@@ -38,11 +38,6 @@ def metric_name(metric: str) -> str:
     return split + measure_name(metric)
 
 
-def counted(count: int, noun: str) -> str:
-    """Return "1 seed" or "1,200 seeds"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def listed(items: Sequence[str], most: int | None = None) -> str:
     """Return "a", "a and b" or "a, b and c", or "a, b and 7 more" if `most` is 2."""
     if most is not None and len(items) > most + 1:

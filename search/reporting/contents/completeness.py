@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from privtune.core.words import counted
 from privtune.search.reporting.contents.settings import Settings, choices
-from privtune.search.reporting.text import counted
 from privtune.search.store.folder import Manifest, SearchFolder
 from privtune.search.store.records import Record
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from privtune.search.reporting.text import counted, metric_name, with_unit
+from privtune.core.words import counted
+from privtune.search.reporting.text import metric_name, with_unit
 from privtune.search.spec.objectives import direction
 from privtune.search.stats import racing
 from privtune.search.stats.configurations import group_by_configuration

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from privtune.core.words import counted
 from privtune.search.reporting.contents.gathering import Contents
 from privtune.search.reporting.findings import importance_findings, variance_shares
 from privtune.search.reporting.text import (
     SYNTHETIC_NOTE,
-    counted,
     listed,
     metric_name,
     on_test,

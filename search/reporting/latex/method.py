@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from privtune.core.words import counted
 from privtune.models.config import DEFAULT_SETTINGS
 from privtune.models.training.protocol import PATIENCE
 from privtune.search.reporting.contents.gathering import Contents
 from privtune.search.reporting.contents.settings import Block, choices
-from privtune.search.reporting.text import counted, listed, metric_name
+from privtune.search.reporting.text import listed, metric_name
 from privtune.search.spec.objectives import PARAMETERS, direction
 from privtune.search.store.records import Record
 

@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 
 from privtune.core.files import write_text
+from privtune.core.words import counted
 from privtune.search.reporting import text
 from privtune.search.reporting.contents import model_run
 from privtune.search.reporting.contents.gathering import Contents
@@ -51,6 +52,7 @@ def write_report(folder: SearchFolder, contents: Contents) -> None:
     environments = {tuple(record.environment.items()) for record in records if record.environment}
     page = _template().render(
         text=text,
+        counted=counted,
         search=manifest,
         dataset=manifest.dataset,
         positive=positive,
