@@ -23,7 +23,11 @@ def _stored(request, _own_folder):
 
 def test_the_dataset_opens_whole():
     dataset, found = open_dataset("dataset"), pd.read_parquet("dataset/entities.parquet")
-    assert dataset.images == pd.read_parquet("dataset/images.parquet")["image"].tolist()
+    images = pd.read_parquet("dataset/images.parquet")
+    assert dataset.images == images["image"].tolist()
+    if "group" in images:
+        assert list(dataset.group_names) == images["group"].tolist()
+        assert dataset.groups.tolist() == images["group_number"].tolist()
     assert [dataset.entities[at] for at in dataset.detections.entity] == found["entity"].tolist()
     assert dataset.vectors["scenes"].array().shape == (len(dataset.images), len(dataset.scenes))
     assert dataset.fingerprint == pd.read_parquet("search/runs.parquet")["dataset_fingerprint"][0]
