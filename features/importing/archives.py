@@ -70,12 +70,16 @@ class Archives:
         self.zip_files: list[Path] = []
         for path in paths:
             for file in _files_below(path) if path.is_dir() else [path]:
-                for name, member in self._members(file, open_archives):
+                # A file that the user names is an archive, whatever a download has called it.
+                is_archive = file == path or file.suffix.lower() == ".zip"
+                for name, member in self._members(file, is_archive, open_archives):
                     self._add(PurePosixPath(name.replace("\\", "/")), member)
 
-    def _members(self, file: Path, open_archives: ExitStack) -> Iterable[tuple[str, Member]]:
+    def _members(
+        self, file: Path, is_archive: bool, open_archives: ExitStack
+    ) -> Iterable[tuple[str, Member]]:
         """Return the files inside a zip archive, or else `file` itself, each with its path."""
-        if file.suffix.lower() != ".zip":
+        if not is_archive:
             return [(str(file.absolute()), Member(str(file), partial(io.FileIO, file)))]
         self.zip_files.append(file)
         return _zip_members(file, open_archives)

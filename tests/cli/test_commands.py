@@ -86,8 +86,10 @@ def test_ctrl_c_stops_cleanly_and_the_same_command_resumes():
     done = privtune(*arguments)
     assert f"4 runs on synthetic data: 4 finished ({4 - len(before)} trained now)" in done.stdout
     assert "runs/stop/report.html" in done.stdout
-    (notice,) = [line for line in done.stderr.splitlines() if "runs on synthetic data" not in line]
-    assert notice.startswith("Training on CPU")
+    notices = [line for line in done.stderr.splitlines() if "runs on synthetic data" not in line]
+    device, collapse = notices
+    assert device.startswith("Training on CPU")
+    assert "has nearly collapsed" in collapse, "so few epochs leave the model as it started"
     assert len(pd.read_parquet("runs/stop/runs.parquet").merge(before)) == len(before)
     _, runs = mlflow_runs("stop on small (synthetic data)")
     assert [run.info.status for run in runs["seed"]] == ["FINISHED"] * 4
