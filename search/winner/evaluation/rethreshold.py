@@ -45,6 +45,8 @@ def with_recall(
 
     cut, assured = threshold_for_recall(val.labels, val.margins, val.groups, wanted)
     if assured < wanted:
+        # A higher threshold could only lose recall, of which too little is assured as it is.
+        cut = min(cut, card.cut)
         _log.warning(
             "%s",
             f"The {val.labels.sum():,} {card.classes[1]} validation images are too few to be sure "

@@ -16,6 +16,7 @@ from privtune.cli.app import app
 from privtune.core import InputError, PrivtuneError
 from privtune.features import import_tables
 from privtune.search.winner.model import Model
+from privtune.search.winner.stored import StoredModel
 
 from support import real_data, small_dataset, snapshot
 from winner_support import trained_search
@@ -66,6 +67,15 @@ def test_without_the_dataset_the_stored_scores_give_the_same_threshold(folds):
     assert stored.metrics["val_precision"] == exact.metrics["val_precision"]
     with pytest.raises(InputError, match=r"exact: --recall needs .* Give it with --data"):
         search.export("exact", to="again", recall=0.9)
+
+
+def test_a_recall_that_cannot_be_assured_never_raises_the_threshold():
+    data = small_dataset(held_out=20)
+    trained_search(S2P, data)
+    model = StoredModel.read(Path("out/model"))
+    generous = dataclasses.replace(model.card, cut=-50.0, threshold=0.0)
+    dataclasses.replace(model, card=generous).write(Path("low"))
+    assert search.export("low", to="shipped", recall=0.99, data=data).threshold < 1e-20
 
 
 def test_a_recall_that_cannot_be_assured_or_that_collapses_the_model_is_named(three_rows, caplog):
