@@ -8,13 +8,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from privtune.cli.terminal import escape, print_stdout, stdout, table
-from privtune.search.reporting.text import formatted, is_percentage, measure_name, p_value, percent
+from privtune.search.reporting.text import (
+    SPLIT_NAMES,
+    formatted,
+    is_percentage,
+    measure_name,
+    p_value,
+    percent,
+)
+from privtune.search.spec.objectives import direction
+from privtune.search.stats.noise import LEVEL
 
 if TYPE_CHECKING:
     from privtune.search import Comparison, Evaluation, ExportResult
-
-_SIGNIFICANCE = 0.05
-_SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 
 
 def evaluation_json(result: "Evaluation") -> str:
@@ -74,10 +80,10 @@ def print_comparison(result: "Comparison", first: str, second: str) -> None:
     print_stdout(
         f"The first minus the second is {difference} (95% interval {low} to {high}, {chance})."
     )
-    if result.p_value >= _SIGNIFICANCE:
+    if result.p_value >= LEVEL:
         print_stdout("These images cannot tell the two models apart.")
     else:
-        first_is_better = result.difference < 0 if name == "loss" else result.difference > 0
+        first_is_better = direction(name) * result.difference > 0
         print_stdout(
             f"{first if first_is_better else second} is better. That holds for these two trained "
             "models: other seeds of the same configurations may differ."
@@ -113,12 +119,12 @@ def _print_new_threshold(result: "ExportResult", assured_recall: float) -> None:
     for split in ("val", "test"):
         loss = before[f"{split}_precision"] - after[f"{split}_precision"]
         verb = "costs" if loss >= 0 else "gains"
-        costs.append(f"{verb} {percent(abs(loss))} points on the {_SPLIT_NAMES[split]} images")
+        costs.append(f"{verb} {percent(abs(loss))} points on the {SPLIT_NAMES[split]} images")
     print_stdout(f"In precision, that {costs[0]}, and {costs[1]}.")
 
 
 def _images(result: "Evaluation | Comparison") -> str:
-    kind = f"{_SPLIT_NAMES[result.split]} images" if result.split in _SPLIT_NAMES else "images"
+    kind = f"{SPLIT_NAMES[result.split]} images" if result.split in SPLIT_NAMES else "images"
     synthetic = " (synthetic data)" if result.synthetic else ""
     text = f"the {result.images:,} {kind} of {result.dataset}{synthetic}"
     if result.groups < result.images:

@@ -71,20 +71,15 @@ class Archives:
         for path in paths:
             for file in _files_below(path) if path.is_dir() else [path]:
                 # A file that the user names is an archive, whatever a download has called it.
-                is_archive = file == path or file.suffix.lower() == ".zip"
-                for name, member in self._members(file, is_archive, open_archives):
-                    self._add(PurePosixPath(name.replace("\\", "/")), member)
+                if file == path or file.suffix.lower() == ".zip":
+                    self.zip_files.append(file)
+                    for name, member in _zip_members(file, open_archives):
+                        self._add(name, member)
+                else:
+                    self._add(str(file.absolute()), Member(str(file), partial(io.FileIO, file)))
 
-    def _members(
-        self, file: Path, is_archive: bool, open_archives: ExitStack
-    ) -> Iterable[tuple[str, Member]]:
-        """Return the files inside a zip archive, or else `file` itself, each with its path."""
-        if not is_archive:
-            return [(str(file.absolute()), Member(str(file), partial(io.FileIO, file)))]
-        self.zip_files.append(file)
-        return _zip_members(file, open_archives)
-
-    def _add(self, path: PurePosixPath, member: Member) -> None:
+    def _add(self, name: str, member: Member) -> None:
+        path = PurePosixPath(name.replace("\\", "/"))
         if path.name.startswith("."):
             return
         folders = [part.casefold() for part in path.parts[:-1]]

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 SYNTHETIC_NOTE = "Synthetic data"
+SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 
 _MEASURE_NAMES = {
     "auc": "AUC",
@@ -34,8 +35,10 @@ def measure_name(metric: str) -> str:
 
 def metric_name(metric: str) -> str:
     """Return a measure in words with its split, such as "validation AUC"."""
-    split = {"val": "validation ", "test": "test "}.get(metric.partition("_")[0], "")
-    return split + measure_name(metric)
+    split = metric.partition("_")[0]
+    if split not in ("val", "test"):
+        return measure_name(metric)
+    return f"{SPLIT_NAMES[split]} {measure_name(metric)}"
 
 
 def listed(items: Sequence[str], most: int | None = None) -> str:

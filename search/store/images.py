@@ -45,12 +45,9 @@ class HeldOutImages:
 
 def write_images(folder: SearchFolder, dataset: Dataset, examples: Examples, folds: int) -> None:
     """Store the images that some run is measured on, so that no view needs the dataset."""
-    splits = np.where(examples.splits == TEST, "test", "")
-    fold_of = np.zeros(len(splits), np.int16)
-    for fold in range(folds):
-        validation = examples.in_fold(fold, folds).within(VAL)
-        splits[validation] = "val"
-        fold_of[validation] = fold
+    fold_of = examples.fold_of(folds) if folds > 1 else np.where(examples.splits == VAL, 0, -1)
+    splits = np.select([examples.splits == TEST, fold_of >= 0], ["test", "val"], "")
+    fold_of = fold_of.clip(min=0).astype(np.int16)
 
     table = pd.DataFrame(
         {"image": dataset.images, "label": examples.labels, "split": splits, "fold": fold_of}

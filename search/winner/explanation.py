@@ -15,8 +15,9 @@ from privtune.features import Dataset
 from privtune.models.inputs.examples import VAL, Examples, Indices
 from privtune.models.inputs.nodes import PRIVACY_NODES, entries
 from privtune.models.training.trainer import repeatable
-from privtune.search.reporting.figures import SYNTHETIC_NOTE, draw_attributions
+from privtune.search.reporting.figures.attributions import draw_attributions
 from privtune.search.reporting.tables import write_csv
+from privtune.search.reporting.text import SYNTHETIC_NOTE
 from privtune.search.winner.attribution import Attributor
 from privtune.search.winner.inputs import dataset_for
 from privtune.search.winner.model import Model

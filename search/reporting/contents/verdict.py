@@ -9,6 +9,7 @@ from privtune.core.words import counted
 from privtune.search.reporting.contents.gathering import Contents
 from privtune.search.reporting.findings import importance_findings, variance_shares
 from privtune.search.reporting.text import (
+    SPLIT_NAMES,
     SYNTHETIC_NOTE,
     listed,
     metric_name,
@@ -24,7 +25,6 @@ ENOUGH_GROUPS = 30
 
 _CHANCE = 0.5
 _BALANCED_ACCURACY = "test_balanced_accuracy"
-_SPLIT_NAMES = {"val": "validation", "test": "test"}
 
 
 def scores_of_the_best(best: Mapping[Any, Any], objective: str) -> list[str]:
@@ -102,14 +102,15 @@ def _doubts_of_the_best(best: Mapping[Any, Any]) -> list[str]:
 
 def _doubts_of_the_images(contents: Contents) -> list[str]:
     splits = contents.manifest.dataset["splits"]
-    images = {split: Counter(splits[split]) for split in _SPLIT_NAMES}
+    images = {split: Counter(splits[split]) for split in ("val", "test")}
     if contents.manifest.folds > 1:
         # The folds validate on every training image too.
         images["val"].update(splits["train"])
 
     few = []
-    for split, split_name in _SPLIT_NAMES.items():
-        rarer_class, count = images[split].most_common()[-1]
+    for split, by_class in images.items():
+        split_name = SPLIT_NAMES[split]
+        rarer_class, count = by_class.most_common()[-1]
         groups = contents.groups.get(split, ENOUGH_GROUPS)
         if count < ENOUGH_IMAGES:
             few.append(f"{counted(count, f'{split_name} image')} of the class {rarer_class}")

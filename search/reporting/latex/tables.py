@@ -19,6 +19,8 @@ from privtune.search.store.records import Record
 MAX_LINES = 40
 """A table with more lines of configurations would not fit on a page."""
 
+_COLLAPSE_LEGEND = " × marks a row with a run that gave every validation image the same class."
+
 _Row = Mapping[Any, Any]
 
 
@@ -62,7 +64,7 @@ def _ranking(contents: Contents, rows: pd.DataFrame, subject: str) -> Table:
     if shown["p_value"].iloc[1:].notna().any():
         caption += " p is from the test against the best, and ≈ marks a p of 0.05 or more."
     if shown["collapsed"].any():
-        caption += " × marks a row with a run that gave every validation image the same class."
+        caption += _COLLAPSE_LEGEND
 
     headings = ["#", "configuration", "n", PARAMETERS, *map(_heading, metrics), "p"]
     ranked_rows = zip(shown.index + 1, shown.to_dict("records"), strict=True)
@@ -146,7 +148,7 @@ def _comparison(contents: Contents, filled_table: FilledTable) -> Table:
         "precision, R recall, BA balanced accuracy and ACC accuracy. n counts the runs."
     )
     if any(row.collapsed for row in filled_table.rows):
-        caption += " × marks a row with a run that gave every validation image the same class."
+        caption += _COLLAPSE_LEGEND
     names = measure_headings(*contents.classes)
     measures = ["\n".join(cell_lines(names[measure])) for measure in table.measures]
     headings = [*table.design, *measures, *([PARAMETERS] if shows_parameters else []), "n"]

@@ -188,7 +188,8 @@ def _events_at_a_time(is_event: NDArray[np.bool_], groups: NDArray[np.integer] |
 
 def _degrees_of_freedom(answers: Answers) -> float:
     """Return one less than the number of groups, where unequal groups count as fewer (Kish)."""
-    if answers.groups is None or count_groups(len(answers.labels), answers.groups) == 1:
-        return count_groups(len(answers.labels), answers.groups) - 1
+    groups = count_groups(len(answers.labels), answers.groups)
+    if answers.groups is None or groups == 1:
+        return groups - 1
     _, sizes = np.unique(answers.groups, return_counts=True)
     return max(1, float(sizes.sum() ** 2 / np.square(sizes).sum()) - 1)

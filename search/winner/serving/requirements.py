@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from privtune.models import user_code
-from privtune.search.winner.card import ModelCard
+from privtune.search.winner.card import CODE_FOLDER, ModelCard
 from privtune.search.winner.serving.networks import networks_of
 
 _ALWAYS = (
@@ -48,7 +48,8 @@ def requirements_of(card: ModelCard, folder: Path) -> Requirements:
 
     local_code: user_code.Code = ()
     if ":" in family:
-        distributions, local_code = _user_requirements(family.partition(":")[0], folder / "code")
+        module = family.partition(":")[0]
+        distributions, local_code = _user_requirements(module, folder / CODE_FOLDER)
         names.update(map(_canonical, distributions))
 
     # An index has no build such as torch's `+cpu`.
