@@ -89,8 +89,9 @@ def test_the_loss_of_a_node_is_never_held_against_a_photo():
 
 @pytest.mark.system
 def test_lack_of_memory_shrinks_the_batch_and_a_broken_worker_is_replaced(run_pool, caplog):
-    images = ["large", *"abcdefg", *"hijklmno", "glitch", "p"]
-    assert sorted(run_pool(images, batch_size=8)) == [(image, None) for image in sorted(images)]
+    # In one pool, the broken worker may hold `large`, which is then tried alone and fits at once.
+    for images in (["large", *"abcdefg", *"hijklmno"], [*"abcdefgh", "glitch", "p"]):
+        assert sorted(run_pool(images, batch_size=8)) == [(name, None) for name in sorted(images)]
     assert caplog.messages.count("A worker on node host-7 is replaced: CUDA error.") == 1
     assert [message for message in caplog.messages if "memory" in message] == [
         f"A worker ran out of memory, so the batch size is now {size}." for size in (4, 2)
