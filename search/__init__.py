@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from privtune.search.api.doctor import Check, doctor
     from privtune.search.api.export import ExportResult, export
-    from privtune.search.api.run import SearchResult, report, reproduce, run
+    from privtune.search.api.result import SearchResult
+    from privtune.search.api.run import report, reproduce, run
     from privtune.search.api.submit import submit
     from privtune.search.execution.progress import Progress
     from privtune.search.tracking.ui import serve_ui
@@ -45,7 +46,7 @@ _MODULE_OF = {
     "Explanation": "winner.explanation",
     "ExportResult": "api.export",
     "Progress": "execution.progress",
-    "SearchResult": "api.run",
+    "SearchResult": "api.result",
     "compare": "winner.evaluation.compare",
     "doctor": "api.doctor",
     "evaluate": "winner.evaluation.evaluate",

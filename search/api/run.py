@@ -4,17 +4,15 @@ import errno
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-
-import pandas as pd
 
 from privtune.core.errors import PrivtuneError
 from privtune.core.files import locked
 from privtune.core.storage import readable, s3_address, shown, writable
 from privtune.features import Dataset, open_dataset
 from privtune.features.sources import lasting_name
+from privtune.search.api.result import SearchResult
 from privtune.search.execution.driver import Driver
 from privtune.search.execution.preflight import (
     Request,
@@ -33,30 +31,6 @@ from privtune.search.tracking.settings import check_name
 from privtune.search.tracking.tracker import Tracker
 from privtune.search.winner.sources.assembly import RunSetup
 from privtune.search.winner.sources.best_model import update_best_model
-
-
-@dataclass(frozen=True, eq=False)
-class SearchResult:
-    """A search as its folder holds it."""
-
-    out: Path
-    address: str | None
-    """Where the search is on S3, of which `out` is then a copy."""
-    runs: pd.DataFrame
-    """A row for each run, as in runs.parquet."""
-    summary: pd.DataFrame
-    """A row for each configuration, the best first, as in summary.csv."""
-    objective: str
-    synthetic: bool
-    trained: int
-    """How many runs this call trained. The others were stored already."""
-    experiment: str | None
-    """The experiment in MLflow, or None if MLflow is off or could not be brought up to date."""
-    model_uri: str | None
-    """The best model's address for `mlflow.pyfunc.load_model`."""
-    tracking_error: str | None
-    tracebacks: dict[str, Path] = field(default_factory=dict)
-    """For each error in `runs` that has a traceback, the file of one run that failed with it."""
 
 
 def run(
