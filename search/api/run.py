@@ -12,6 +12,7 @@ from privtune.core.files import locked
 from privtune.core.storage import readable, s3_address, shown, writable
 from privtune.features import Dataset, open_dataset
 from privtune.features.sources import lasting_name
+from privtune.search.api.notebook import progress_display
 from privtune.search.api.result import SearchResult
 from privtune.search.execution.driver import Driver
 from privtune.search.execution.preflight import (
@@ -86,11 +87,11 @@ def run(
         # A folder that holds something else is refused before a lock file is put into it.
         merge_with_stored(SearchFolder(out), checked, dataset, retry_failed)
 
-    with _open_for_writing(out) as folder:
+    with _open_for_writing(out) as folder, progress_display(on_progress) as show:
         checked = start_or_resume(folder, checked, dataset, retry_failed)
         write_images(folder, dataset, examples, checked.folds)
         with Tracker(folder, checked.runs_per_config, register) as tracker:
-            driver = Driver(checked, examples, folder, tracker.add, on_progress, retry_failed)
+            driver = Driver(checked, examples, folder, tracker.add, show, retry_failed)
             was_stopped = True
             try:
                 driver.run(request, meanwhile=load_libraries)
