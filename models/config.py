@@ -17,9 +17,43 @@ T = TypeVar("T")
 Weights = dict[str, Tensor]
 """A module's `state_dict`."""
 
-DEFAULT_SETTINGS = {"activation": "relu", "optimizer": "adam", "schedule": "plateau"}
-"""Each setting names an entry of a registry: `ACTIVATIONS`, `OPTIMIZERS` or `SCHEDULES`. A family
-gets the entry named here, unless it has a key with the setting's name."""
+DEFAULT_SETTINGS: dict[str, Any] = {
+    "activation": "relu",
+    "optimizer": "adam",
+    "momentum": 0.9,
+    "schedule": "plateau",
+    "patience": 10,
+    "monitor": "val_balanced_accuracy",
+    "label_smoothing": 0.0,
+}
+"""The training choices, which code reads through `Config.get_setting` alone. A family may lack the
+key, and a user's module may have an argument of its own with that name."""
+
+Monitor = Literal[
+    "val_balanced_accuracy",
+    "val_accuracy",
+    "val_precision",
+    "val_recall",
+    "val_f1",
+    "val_precision_negative",
+    "val_recall_negative",
+    "val_f1_negative",
+    "val_auc",
+    "val_average_precision",
+    "val_loss",
+    "balanced_accuracy",
+    "accuracy",
+    "precision",
+    "recall",
+    "f1",
+    "precision_negative",
+    "recall_negative",
+    "f1_negative",
+    "auc",
+    "average_precision",
+    "loss",
+]
+"""A validation measure. A configuration holds its name with the prefix, however it was written."""
 
 ELEMENTWISE_COST = 30
 """For `Size.cost`: element-wise passes take about this many multiply-adds for each activation."""
@@ -71,8 +105,18 @@ class Config(ABC):
     top_entities: int | None = key(None, ge=1, le=1_000_000_000)
     protocol: Literal["text", "released"] = "text"
     tune_threshold: bool = False
+    optimizer: Literal["adam", "adamw", "sgd"] = DEFAULT_SETTINGS["optimizer"]
+    momentum: float = key(DEFAULT_SETTINGS["momentum"], ge=0, lt=1)
+    """SGD's momentum, or the first beta of Adam and AdamW."""
+    schedule: Literal["plateau", "cosine", "constant"] = DEFAULT_SETTINGS["schedule"]
+    patience: int = key(DEFAULT_SETTINGS["patience"], ge=0, le=1_000_000)
+    monitor: Monitor = DEFAULT_SETTINGS["monitor"]
+    label_smoothing: float = key(DEFAULT_SETTINGS["label_smoothing"], ge=0, lt=1)
 
     def __post_init__(self) -> None:
+        monitor = self.get_setting("monitor")
+        if not monitor.startswith("val_"):  # both spellings must give one run id
+            object.__setattr__(self, "monitor", f"val_{monitor}")
         if self.batch_size < self.smallest_batch:
             raise ValueError(f"batch norm needs a batch_size of at least {self.smallest_batch}")
 
@@ -115,8 +159,8 @@ class Config(ABC):
             return replace(offered, compiled=None)
         return offered
 
-    def get_setting(self, name: str) -> str:
-        """Return the registry entry that this configuration uses for one of `DEFAULT_SETTINGS`."""
+    def get_setting(self, name: str) -> Any:
+        """Return the value that training uses for one of `DEFAULT_SETTINGS`."""
         return getattr(self, name, DEFAULT_SETTINGS[name])
 
     def prerequisite(self) -> "Config | None":
@@ -169,6 +213,14 @@ class DirectConfig(Config):
 
     can_use_gpu = False
 
+    # A class variable is no field, so these families lack the keys, and a spec cannot set them.
+    optimizer: ClassVar[Any]  # type: ignore[misc]
+    momentum: ClassVar[Any]  # type: ignore[misc]
+    schedule: ClassVar[Any]  # type: ignore[misc]
+    patience: ClassVar[Any]  # type: ignore[misc]
+    monitor: ClassVar[Any]  # type: ignore[misc]
+    label_smoothing: ClassVar[Any]  # type: ignore[misc]
+
     def fit(self, module: nn.Module, inputs: Inputs, seed: int) -> dict[str, Any]:
         """Set the module's buffers from `inputs.train`, and return any choices made on the way."""
         return {}
@@ -199,7 +251,7 @@ def _original_defaults(family: type) -> dict[str, Any]:
     That default is what a fast form does if it has never heard of the key. The default of a
     subclass may well be something else.
     """
-    defaults: dict[str, Any] = dict(DEFAULT_SETTINGS)
+    defaults = dict(DEFAULT_SETTINGS)
     for ancestor in reversed(family.__mro__):
         if is_dataclass(ancestor):
             for key in fields(ancestor):

@@ -1,14 +1,23 @@
 """The building blocks that the plain modules share."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from torch import nn
 
 _M = TypeVar("_M", bound=nn.Module)
 
+Activation = Literal["relu", "leaky_relu", "gelu", "silu", "tanh"]
+"""The type of a family's key `activation`."""
+
+LEAKY_SLOPE = 0.01
+
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "relu": nn.ReLU,
+    "leaky_relu": lambda: nn.LeakyReLU(LEAKY_SLOPE),
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "tanh": nn.Tanh,
 }
 """The activations of hidden layers. They have no parameters, since a module shares one instance."""
 
