@@ -27,6 +27,43 @@ class GNN(GraphConfig):
     residual: bool = False
     batch_norm: bool = False
     dropout: float = key(0.0, ge=0, lt=1)
+    aggregation: Literal["default", "sum", "mean", "max"] = "default"
+    heads: int = key(1, ge=1, le=64)
+    skip: Literal["none", "sum", "concat"] = "none"
+    pre_layers: int = key(1, ge=0, le=100)
+    post_layers: int = key(1, ge=0, le=100)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.heads > 1 and self.conv != "gat":
+            raise ValueError(
+                f"heads cannot be {self.heads} with conv {self.conv}, because only gat has "
+                "attention heads. Give heads in a block of the space that has `conv: gat`"
+            )
+        if self.width % self.heads:
+            raise ValueError(
+                f"heads cannot be {self.heads} with width {self.width}, because the heads share "
+                f"the width equally. Write a width that is a multiple of {self.heads}"
+            )
+        if self.skip == "concat" and self.conv == "gated":
+            raise ValueError(
+                "skip cannot be concat with conv gated, whose state keeps one width. Write "
+                "`skip: sum`, or give gated a block of the space to itself"
+            )
+        if self.skip == "concat" and self.residual:
+            raise ValueError(
+                "skip cannot be concat with `residual: true`, which means `skip: sum`. Leave "
+                "residual out"
+            )
+        if self._skip == "sum" and not self.pre_layers:
+            raise ValueError(
+                "pre_layers cannot be 0 with a skip that sums, because a node's features are "
+                "narrower than its state. Write `pre_layers: 1` or `skip: concat`"
+            )
+
+    @property
+    def _skip(self) -> str:
+        return "sum" if self.residual else self.skip
 
     def build(self, encoder: GraphEncoder) -> nn.Module:
         if self.prior == "none":
@@ -40,7 +77,11 @@ class GNN(GraphConfig):
             depth=self.depth,
             width=self.width,
             pooling=self.pooling,
-            residual=self.residual,
+            aggregation=self.aggregation,
+            heads=self.heads,
+            skip=self._skip,
+            pre_layers=self.pre_layers,
+            post_layers=self.post_layers,
             batch_norm=self.batch_norm,
             dropout=self.dropout,
             activation=self.get_setting("activation"),
@@ -54,15 +95,29 @@ class GNN(GraphConfig):
         features = self.features()
         nodes = features.nodes.shape(examples)[0]
         matrices_per_layer = 7 if self.conv == "gated" else 2
-        weights = self.depth * self.width**2 * matrices_per_layer
+        # A concatenating skip makes the input of the average layer this many times as wide.
+        widening = (self.depth + 1) / 2 if self.skip == "concat" else 1
+        matrices = self.depth * matrices_per_layer * widening + max(0, self.pre_layers - 1)
+        weights = matrices * self.width**2
 
         if self.conv == "gated":
             floats_per_node = 14 * self.width
-        elif self.conv == "gat":
-            floats_per_node = 4 * (self.width + nodes)
+        elif self.conv == "gat" and not self._keeps_each_message:
+            floats_per_node = 4 * (self.width + self.heads * nodes)
         else:
             floats_per_node = 4 * self.width
+        if self._keeps_each_message:
+            floats_per_node += 3 * self.width * self._edges_per_node(nodes)
         activations = self.depth * nodes * floats_per_node
 
         cost = nodes * (weights + self.depth * nodes * self.width) + ELEMENTWISE_COST * activations
         return Size(weights + nodes**2, activations, cost, features.width(examples))
+
+    @property
+    def _keeps_each_message(self) -> bool:
+        """Whether the layers work edge by edge, since no matrix product can aggregate for them."""
+        return self.aggregation == "max" or (self.conv, self.aggregation) == ("gat", "mean")
+
+    def _edges_per_node(self, nodes: int) -> int:
+        """Estimate the edges, with the loops. An entity is seen with few of very many others."""
+        return {"none": 1, "bipartite": 5, "cooccurrence": min(nodes // 2, 200)}[self.prior]

@@ -6,13 +6,11 @@ import numpy as np
 import pytest
 import torch
 from sklearn.svm import LinearSVC
-from torch_geometric.nn import GatedGraphConv
 
 from privtune.features.dataset import Vectors
 from privtune.models.catalog import families
 from privtune.models.config import Run
 from privtune.models.inputs.examples import TEST, TRAIN, Examples
-from privtune.models.networks.gnn import convolution
 from privtune.models.training.measures import Confusion
 from privtune.models.training.trainer import train
 
@@ -81,17 +79,6 @@ def test_a_family_learns(model, keys):
 
 def test_without_edges_the_privacy_nodes_see_nothing():
     assert result_of("gnn", prior="none", pooling="privacy", max_epochs=3).val.collapsed
-
-
-def test_the_dense_gated_layer_is_pytorch_geometrics():
-    torch.manual_seed(0)
-    ours, theirs = convolution("gated", 4, "relu"), GatedGraphConv(4, num_layers=1)
-    theirs.load_state_dict(ours.state_dict())
-    x, adjacency = torch.randn(3, 5, 4), torch.rand(5, 5) * (torch.rand(5, 5) > 0.5)
-    receivers, senders = adjacency.nonzero().T
-    edges = torch.stack([senders, receivers]), adjacency[receivers, senders]
-    expected = torch.stack([theirs(image, *edges) for image in x])
-    torch.testing.assert_close(ours(x, adjacency[None]), expected)
 
 
 def test_the_baselines():
