@@ -10,6 +10,7 @@ from privtune.core.errors import InputError
 from privtune.core.storage import s3_address
 from privtune.features.dataset import Dataset
 from privtune.features.importing.columns import Columns
+from privtune.features.importing.frames import TableSource
 from privtune.features.importing.group_column import NamedGroups
 from privtune.features.importing.grouping import check_required_groups
 from privtune.features.importing.labels import (
@@ -54,7 +55,7 @@ class Selection:
 
 def select_photos(
     root: Path,
-    labels: str | Path | Dataset | None,
+    labels: str | TableSource | Dataset | None,
     positive: str | None,
     out: Path,
     columns: Columns,
@@ -86,11 +87,12 @@ def _names_a_dataset(labels: str | Path) -> bool:
 
 
 def _label_by_table(
-    unlabelled: Selection, table: str | Path, positive: str | None, columns: Columns
+    unlabelled: Selection, table: str | TableSource, positive: str | None, columns: Columns
 ) -> Selection:
-    labels, splits, groups = read_labels(Path(table), columns)
+    source = Path(table) if isinstance(table, str) else table
+    labels, splits, groups = read_labels(source, columns)
     # The whole table is checked first, so that an error names the table and not the photos.
-    encoded = encode_labels(Path(table), labels, splits, positive)
+    encoded = encode_labels(source, labels, splits, positive)
     if not splits:
         check_required_groups(encoded, groups)
     photos, skipped = _match_photos(unlabelled, labels, source=str(table))

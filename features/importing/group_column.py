@@ -54,7 +54,7 @@ class GroupColumn:
         positions = columns.positions(table.header, "group")
         if len(positions) > 1 and not self._is_required:
             header = table.header[positions[0]]
-            log.warning("%s: two columns are called %r, so neither is used.", table.path, header)
+            log.warning("%s: two columns are called %r, so neither is used.", table.source, header)
             self._position = None
         else:
             self._position = table.column("group")
@@ -77,7 +77,7 @@ class GroupColumn:
             "may be a number that a spreadsheet rounded, which would join different groups",
         )
 
-        source = str(self._table.path)
+        source = str(self._table.source)
         holds_splits = all(cell.name.casefold() in split_words for cell in self._cells)
         if self._cells and holds_splits and not self._is_required:
             log.warning("%s: the group column holds names of splits, so it is ignored.", source)

@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from privtune.core.errors import InputError
 from privtune.core.storage import writable
 from privtune.features.dataset import SCENES, Dataset, Detections, Vectors
 from privtune.features.importing.columns import Columns
+from privtune.features.importing.frames import Frame, TableSource, table_source, value_text
 from privtune.features.importing.grouping import with_groups
 from privtune.features.importing.labels import encode_labels, read_labels
 from privtune.features.importing.scene_table import read_scene_table
@@ -16,9 +17,13 @@ from privtune.features.importing.tables import Table
 from privtune.features.photos.names import LabelledImageMatcher
 from privtune.features.store import MANIFEST, load_dataset, write_once
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 log = logging.getLogger("privtune")
 
 _CASE_CLASHES_SHOWN = 3
+_NAME_WITHOUT_FOLDER = "imported"
 
 
 class _Instance(NamedTuple):
@@ -29,19 +34,20 @@ class _Instance(NamedTuple):
 
 
 def import_tables(
-    labels: str | Path,
+    labels: "str | Path | pd.DataFrame",
     *,
-    out: str | Path,
-    entities: str | Path | None = None,
-    scenes: str | Path | None = None,
-    positive: str | None = None,
+    out: str | Path | None = None,
+    entities: "str | Path | pd.DataFrame | None" = None,
+    scenes: "str | Path | pd.DataFrame | None" = None,
+    positive: str | float | None = None,
     names: str | Path | None = None,
     columns: Mapping[str, str | None] | None = None,
 ) -> Dataset:
-    """Make a dataset from tables, write it to the folder `out` and return it.
+    """Make a dataset from tables, each of which is a file or a pandas data frame.
 
     Args:
         labels: a table of `image`, `label` and, optionally, `split` and `group`.
+        out: the folder to write the dataset to. Without one, it is only returned.
         entities: a table of `image`, `entity` and, optionally, `confidence`, with a row per
             detected instance. An image with no row has no entities. Also COCO JSON, or a folder
             of Ultralytics label files.
@@ -51,40 +57,58 @@ def import_tables(
         columns: the headers that stand for `image`, `label`, `split`, `group`, `entity` or
             `confidence`.
     """
+    label_source = table_source(labels, "labels")
+    entity_source = _optional_source(entities, "entities")
+    scene_source = _optional_source(scenes, "scenes")
+    positive = None if positive is None else value_text(positive)
+
     headers = Columns(columns)
-    label_by_image, split_by_image, groups = read_labels(Path(labels), headers)
-    encoded = encode_labels(Path(labels), label_by_image, split_by_image, positive)
+    label_by_image, split_by_image, groups = read_labels(label_source, headers)
+    encoded = encode_labels(label_source, label_by_image, split_by_image, positive)
     positions = {image: position for position, image in enumerate(encoded.images)}
 
-    vocabulary, detections = _encode_instances(_read_instances(entities, names, positions, headers))
-    if entities and not vocabulary:
-        raise InputError(f"{entities}: holds no entity.")
+    instances = _read_instances(entity_source, names, positions, headers)
+    vocabulary, detections = _encode_instances(instances)
+    if entity_source and not vocabulary:
+        raise InputError(f"{entity_source}: holds no entity.")
 
     scene_names: list[str] = []
     vectors = {}
-    if scenes:
-        scene_names, scores = read_scene_table(Path(scenes), positions, headers)
+    if scene_source:
+        scene_names, scores = read_scene_table(scene_source, positions, headers)
         vectors[SCENES] = Vectors.of(scores)
 
-    given = {"labels": labels, "entities": entities, "scenes": scenes}
-    files = {role: file for role, file in given.items() if file}
-    headers.check_all_found(list(files.values()))
+    given = {"labels": label_source, "entities": entity_source, "scenes": scene_source}
+    sources = {role: source for role, source in given.items() if source}
+    headers.check_all_found(list(sources.values()))
+    origins = {
+        role: "data frame" if isinstance(source, Frame) else source.name
+        for role, source in sources.items()
+    }
 
     plain = Dataset(
-        name=Path(out).resolve().name,
+        name=_NAME_WITHOUT_FOLDER if out is None else Path(out).resolve().name,
         **vars(encoded),
         entities=vocabulary,
         detections=detections,
         scenes=scene_names,
         vectors=vectors,
-        provenance={"source": "import"} | {role: Path(file).name for role, file in files.items()},
+        provenance={"source": "import"} | origins,
     )
-    with writable(out, "import", MANIFEST) as (folder, _):
-        previous = _earlier_import(plain, folder)
-        dataset = with_groups(plain, groups, bool(split_by_image), previous)
-        write_once(dataset, folder, out)
-    _warn_of_case_clashes(entities, vocabulary)
+    if out is None:
+        dataset = with_groups(plain, groups, bool(split_by_image), previous=None)
+    else:
+        with writable(out, "import", MANIFEST) as (folder, _):
+            previous = _earlier_import(plain, folder)
+            dataset = with_groups(plain, groups, bool(split_by_image), previous)
+            write_once(dataset, folder, out)
+    _warn_of_case_clashes(entity_source, vocabulary)
     return dataset
+
+
+def _optional_source(given: object, argument: str) -> TableSource | None:
+    is_absent = given is None or (isinstance(given, str) and not given)
+    return None if is_absent else table_source(given, argument)
 
 
 def _earlier_import(plain: Dataset, folder: Path) -> Dataset | None:
@@ -96,23 +120,25 @@ def _earlier_import(plain: Dataset, folder: Path) -> Dataset | None:
 
 
 def _read_instances(
-    entities: str | Path | None,
+    entities: TableSource | None,
     names: str | Path | None,
     positions: Mapping[str, int],
     headers: Columns,
 ) -> list[_Instance]:
     """Read what `--entities` names: a table, COCO JSON or a folder of label files."""
-    if entities and (Path(entities).is_dir() or Path(entities).suffix.lower() == ".json"):
-        return list(_from_detection_files(Path(entities), names, positions))
+    if isinstance(entities, Path) and (entities.is_dir() or entities.suffix.lower() == ".json"):
+        return list(_from_detection_files(entities, names, positions))
     if names:
         raise InputError(f"--names {names}: it goes with --entities as JSON or as a folder.")
     if entities:
-        return list(_from_table(Path(entities), positions, headers))
+        return list(_from_table(entities, positions, headers))
     return []
 
 
-def _from_table(path: Path, positions: Mapping[str, int], headers: Columns) -> Iterator[_Instance]:
-    table = Table(path, ("image", "entity"), headers)
+def _from_table(
+    source: TableSource, positions: Mapping[str, int], headers: Columns
+) -> Iterator[_Instance]:
+    table = Table(source, ("image", "entity"), headers)
     image_column = table.required_column("image")
     entity_column = table.required_column("entity")
     confidence_column = table.column("confidence")
@@ -172,7 +198,7 @@ def _encode_instances(instances: list[_Instance]) -> tuple[list[str], Detections
     return vocabulary, Detections.ordered(images, entities, confidences)
 
 
-def _warn_of_case_clashes(source: str | Path | None, entities: list[str]) -> None:
+def _warn_of_case_clashes(source: TableSource | None, entities: list[str]) -> None:
     """Warn of entities whose names differ only in letter case.
 
     They are not merged, because ImageNet has both the dog `Cardigan` and the garment `cardigan`.

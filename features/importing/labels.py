@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from privtune.core.errors import InputError
 from privtune.features.dataset import SPLITS
 from privtune.features.importing.columns import Columns
+from privtune.features.importing.frames import Frame, TableSource, column_option
 from privtune.features.importing.group_column import GroupColumn, NamedGroups
 from privtune.features.importing.splitting import stratified_split
 from privtune.features.importing.tables import Table
@@ -33,9 +33,11 @@ class EncodedLabels:
     splits: NDArray[np.int8]
 
 
-def read_labels(path: Path, columns: Columns) -> tuple[dict[str, str], dict[str, int], NamedGroups]:
+def read_labels(
+    source: TableSource, columns: Columns
+) -> tuple[dict[str, str], dict[str, int], NamedGroups]:
     """Return each image's label, split and group. The table need not have the last two."""
-    table = Table(path, ("image", "label"), columns)
+    table = Table(source, ("image", "label"), columns)
     image_column = table.required_column("image")
     label_column = table.required_column("label")
     split_column = table.column("split")
@@ -93,14 +95,15 @@ def read_labels(path: Path, columns: Columns) -> tuple[dict[str, str], dict[str,
     if labels and possible_split_columns:
         header = table.header[min(possible_split_columns)]
         raise InputError(
-            f"{path}: the column {header!r} looks like a split. Say --split-column {header!r}, or "
-            "--split-column none for a new one."
+            f"{source}: the column {header!r} looks like a split. Say "
+            f"{column_option(source, 'split', header)}, or "
+            f"{column_option(source, 'split', 'none')} for a new one."
         )
     return labels, splits, group_column.groups(SPLIT_SPELLINGS)
 
 
 def encode_labels(
-    source: Path, labels: Mapping[str, str], splits: Mapping[str, int], positive: str | None
+    source: TableSource, labels: Mapping[str, str], splits: Mapping[str, int], positive: str | None
 ) -> EncodedLabels:
     """Encode each image's label and split. If `splits` is empty, make a stratified split.
 
@@ -127,7 +130,9 @@ def encode_labels(
     return EncodedLabels(images, (negative, positive), label_codes, split_codes)
 
 
-def _negative_and_positive(source: Path, names: list[str], positive: str | None) -> tuple[str, str]:
+def _negative_and_positive(
+    source: TableSource, names: list[str], positive: str | None
+) -> tuple[str, str]:
     if not names:
         raise InputError(f"{source}: no labelled image.")
     if len(names) == 1:
@@ -135,10 +140,11 @@ def _negative_and_positive(source: Path, names: list[str], positive: str | None)
 
     wanted = "private" if positive is None else positive.strip().casefold()
     if wanted not in names:
+        option = "`positive`" if isinstance(source, Frame) else "--positive"
         if positive is None:
-            advice = "Name the one whose recall matters with --positive."
+            advice = f"Name the one whose recall matters with {option}."
         else:
-            advice = f"--positive {positive!r} is neither."
+            advice = f"{option} {positive!r} is neither."
         raise InputError(f"{source}: the labels are {names[0]!r} and {names[1]!r}. {advice}")
     negative = names[1] if names[0] == wanted else names[0]
     return negative, wanted

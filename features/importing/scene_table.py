@@ -4,13 +4,13 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 
 from privtune.core.errors import InputError
 from privtune.features.dataset import Floats
 from privtune.features.importing.columns import Columns
+from privtune.features.importing.frames import TableSource
 from privtune.features.importing.tables import Table
 
 log = logging.getLogger("privtune")
@@ -18,10 +18,10 @@ _NUMBER = re.compile(r"[-+−]?([.,]?\d[\d.,]*(e[-+]?\d+)?%?|nan|inf)", re.IGNOR
 
 
 def read_scene_table(
-    path: Path, positions: Mapping[str, int], headers: Columns
+    source: TableSource, positions: Mapping[str, int], headers: Columns
 ) -> tuple[list[str], Floats]:
     """Return the scenes' names and `[images, scenes]`. A column with no number is left out."""
-    table = Table(path, ("image",), headers)
+    table = Table(source, ("image",), headers)
     image_column = table.required_column("image")
     columns = _columns_by_name(table, image_column)
 
@@ -58,10 +58,10 @@ def read_scene_table(
     missing = [image for image, position in positions.items() if position not in rows]
     if missing:
         raise InputError(
-            f"{path}: no row for {len(missing):,} of the labelled images, such as {missing[0]!r}."
+            f"{source}: no row for {len(missing):,} of the labelled images, such as {missing[0]!r}."
         )
     for name in text_columns:
-        log.warning("%s: the column %r holds no number, so it is no scene.", path, name)
+        log.warning("%s: the column %r holds no number, so it is no scene.", source, name)
     names = [name for name in columns if name not in text_columns]
     return names, np.stack([rows[position] for position in range(len(positions))])
 
@@ -79,7 +79,7 @@ def _columns_by_name(table: Table, image_column: int) -> dict[str, int]:
     }
     commonest, count = Counter(headers.values()).most_common(1)[0]
     if count > 1:
-        raise InputError(f"{table.path}: two columns are called {commonest!r}.")
+        raise InputError(f"{table.source}: two columns are called {commonest!r}.")
 
     lower_case_counts = Counter(header.lower() for header in headers.values())
     columns = {}

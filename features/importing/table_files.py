@@ -41,6 +41,8 @@ class HeaderCandidate:
     unit: str = "row"
     """What a message calls a line in this kind of file."""
     sheet: str = ""
+    nested_columns: frozenset[int] = frozenset()
+    """The positions of a data frame's columns that hold lists."""
 
 
 def header_candidates(path: Path) -> Iterator[HeaderCandidate]:
@@ -100,7 +102,7 @@ def _workbook_candidates(path: Path) -> Iterator[HeaderCandidate]:
         first_line = header_line + 1
         for line, cells in enumerate(sheet.iter_rows(min_row=first_line), first_line):
             cell_count += max(1, len(cells))
-            _check_cell_count(path, cell_count)
+            check_cell_count(path, cell_count)
             yield line, [_workbook_cell_text(cell.value, cell.number_format) for cell in cells]
 
     for sheet in book.worksheets:
@@ -115,13 +117,13 @@ def _parquet_candidates(path: Path) -> Iterator[HeaderCandidate]:
     file = pq.ParquetFile(path)
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     _check_unpacked_size(path, sum(group.total_byte_size for group in groups))
-    _check_cell_count(path, file.metadata.num_rows * file.metadata.num_columns)
+    check_cell_count(path, file.metadata.num_rows * file.metadata.num_columns)
 
     def read_rows() -> Iterator[list[str]]:
         for batch in file.iter_batches(1024):
             columns = [column.to_pylist() for column in batch.columns]
             for row in zip(*columns, strict=True):
-                yield [_cell_text(value) for value in row]
+                yield [cell_text(value) for value in row]
 
     # pandas stores an unnamed index under such a name. In a text file its header would be empty.
     header = ["" if name.startswith("__index_level_") else name for name in file.schema_arrow.names]
@@ -132,13 +134,13 @@ def _workbook_cell_text(value: object, number_format: str | None) -> str:
     """Return a cell as the spreadsheet shows it: 7 in the format `000` is `007`."""
     if type(value) is int:
         if abs(value) >= _SPREADSHEET_ROUNDS_FROM:
-            return _cell_text(float(value))
+            return cell_text(float(value))
         if number_format and re.fullmatch("0+", number_format):
             return str(value).zfill(len(number_format))
-    return _cell_text(value)
+    return cell_text(value)
 
 
-def _cell_text(value: object) -> str:
+def cell_text(value: object) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, float) and value.is_integer():
@@ -155,9 +157,9 @@ def _check_unpacked_size(path: Path, size: int) -> None:
         raise InputError(f"{path}: unpacks to more than the limit of {MAX_BYTES // MIB:,} MiB.")
 
 
-def _check_cell_count(path: Path, count: int) -> None:
+def check_cell_count(source: object, count: int) -> None:
     if count > MAX_CELLS:
-        raise InputError(f"{path}: more than the limit of {MAX_CELLS:,} cells.")
+        raise InputError(f"{source}: more than the limit of {MAX_CELLS:,} cells.")
 
 
 def _naming_the_file(path: Path, items: Iterable[_T]) -> Iterator[_T]:

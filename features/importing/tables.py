@@ -3,10 +3,10 @@
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 from privtune.core.errors import InputError
 from privtune.features.importing.columns import Columns
+from privtune.features.importing.frames import Frame, TableSource, column_option, frame_candidates
 from privtune.features.importing.table_files import HeaderCandidate, header_candidates
 
 ROUNDED_ID = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
@@ -17,7 +17,7 @@ _MIN_COLUMNS = 2
 
 
 class Table:
-    """A file that is read row by row, below the line that holds the `required` columns.
+    """A file or a data frame that is read row by row, below a header with the `required` columns.
 
     Attributes:
         header: the column names as written.
@@ -25,13 +25,14 @@ class Table:
         unit: what a line is called in this kind of file.
     """
 
-    def __init__(self, path: Path, required: Sequence[str], columns: Columns) -> None:
-        self.path = path
+    def __init__(self, source: TableSource, required: Sequence[str], columns: Columns) -> None:
+        self.source = source
         self._columns = columns
         self._decimal_mark: str | None = None
 
         header = self._find_header(required)
         self._rows_below_header = header.rows_below
+        self._nested_columns = header.nested_columns
         self.header = [cell.strip() for cell in header.cells]
         self.line = header.line
         self.unit = header.unit
@@ -61,7 +62,14 @@ class Table:
         """Return the position of the column that stands for `name`, if there is one."""
         positions = self._columns.positions(self.header, name)
         if len(positions) > 1:
-            raise InputError(f"{self.path}: two columns are called {self.header[positions[0]]!r}.")
+            header = self.header[positions[0]]
+            raise InputError(f"{self.source}: two columns are called {header!r}.")
+        if self._nested_columns.intersection(positions):
+            header = self.header[positions[0]]
+            raise InputError(
+                f"{self.source}: the column {header!r} holds lists. Give each value a row of its "
+                f"own, as .explode({header!r}) does."
+            )
         return positions[0] if positions else None
 
     def required_column(self, name: str) -> int:
@@ -113,7 +121,8 @@ class Table:
 
     def error(self, cause: str, line: int | None = None) -> InputError:
         """Return the error for a line, by default that of the row that was read last."""
-        return InputError(f"{self.path}, {self.unit} {line or self.line}: {cause}")
+        line = self.line if line is None else line
+        return InputError(f"{self.source}, {self.unit} {line}: {cause}")
 
     def _find_header(self, required: Sequence[str]) -> HeaderCandidate:
         """Return the first line that has the `required` columns, and at least two in all."""
@@ -126,9 +135,13 @@ class Table:
             lacking_cells = max(0, _MIN_COLUMNS - _count_filled(candidate.cells))
             return len(missing_columns(candidate)), lacking_cells
 
-        candidates = [line for line in header_candidates(self.path) if _count_filled(line.cells)]
+        if isinstance(self.source, Frame):
+            lines, if_empty = frame_candidates(self.source), "it has no columns"
+        else:
+            lines, if_empty = header_candidates(self.source), "the file is empty"
+        candidates = [line for line in lines if _count_filled(line.cells)]
         if not candidates:
-            raise InputError(f"{self.path}: the file is empty.")
+            raise InputError(f"{self.source}: {if_empty}.")
 
         best = min(candidates, key=shortfall)
         if any(shortfall(best)):
@@ -136,19 +149,24 @@ class Table:
         for other in candidates:
             if other.sheet != best.sheet and not any(shortfall(other)):
                 raise InputError(
-                    f"{self.path}: the sheets {best.sheet!r} and {other.sheet!r} both have such a "
-                    "table. Save the one you mean on its own."
+                    f"{self.source}: the sheets {best.sheet!r} and {other.sheet!r} both have such "
+                    "a table. Save the one you mean on its own."
                 )
         return best
 
     def _no_header_error(self, closest: HeaderCandidate, missing: list[str]) -> InputError:
         cells = ", ".join(repr(cell.strip()[:30]) for cell in closest.cells[:8])
         if not missing:
-            return InputError(f"{self.path}: no column besides the image. The header has: {cells}.")
+            return InputError(
+                f"{self.source}: no column besides the image. The header has: {cells}."
+            )
         headers = [repr(self._columns.named.get(name, name)) for name in missing]
+        advice = f"Name the right one with {column_option(self.source, missing[0])}."
+        if isinstance(self.source, Frame) and "image" in missing:
+            advice += " If the index holds the images, use .rename_axis('image')."
         return InputError(
-            f"{self.path}: no column {' and no column '.join(headers)}. The header has: {cells}. "
-            f"Name the right one with --{missing[0]}-column."
+            f"{self.source}: no column {' and no column '.join(headers)}. The header has: {cells}. "
+            f"{advice}"
         )
 
 

@@ -1,0 +1,138 @@
+"""The cells of a pandas data frame as text, so that it passes the same checks as a file."""
+
+import logging
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from privtune.core.errors import InputError
+from privtune.features.importing.table_files import (
+    HeaderCandidate,
+    Rows,
+    cell_text,
+    check_cell_count,
+)
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+log = logging.getLogger("privtune")
+
+_ROWS_PER_BLOCK = 1024
+_COLLECTIONS = (list, tuple, set, frozenset, dict, np.ndarray)
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A data frame that was passed in place of a file. Messages call it by its argument."""
+
+    argument: str
+    data: "pd.DataFrame"
+
+    def __str__(self) -> str:
+        return f"the data frame `{self.argument}`"
+
+
+TableSource: TypeAlias = Path | Frame
+
+
+def table_source(given: object, argument: str) -> TableSource:
+    """Return the file or the data frame that the user passed as `argument`."""
+    if isinstance(given, str | os.PathLike):
+        return Path(given)
+
+    # pandas is slow to import, and a command that reads files does not need it.
+    import pandas as pd
+
+    if isinstance(given, pd.Series):
+        given = given.to_frame()
+    if not isinstance(given, pd.DataFrame):
+        kind = f"{type(given).__module__}.{type(given).__name__}".removeprefix("builtins.")
+        raise InputError(f"{argument}: it should be a file or a pandas data frame, not {kind}.")
+    return Frame(argument, given)
+
+
+def column_option(source: TableSource, column: str, header: str = "") -> str:
+    """Return how the user names a column: with a flag, or for a data frame with an argument."""
+    if isinstance(source, Frame):
+        shown = repr(header) if header else "..."
+        return f"columns={{{column!r}: {shown}}}"
+    shown = header if header in ("", "none") else repr(header)
+    return f"--{column}-column {shown}".strip()
+
+
+def frame_candidates(frame: Frame) -> Iterator[HeaderCandidate]:
+    """Yield the frame's header, and then the same with an unnamed index as the image column."""
+    data = frame.data
+    check_cell_count(frame, data.size)
+    if data.columns.nlevels > 1:
+        raise InputError(f"{frame}: its columns have several levels. Give each column one name.")
+
+    # After `set_index(..., drop=False)`, a level of the index repeats a column.
+    levels = [
+        level
+        for level, name in enumerate(data.index.names)
+        if name is not None and name not in data.columns
+    ]
+    names = [data.index.names[level] for level in levels] + list(data.columns)
+    header = [value_text(name) for name in names]
+    columns: list[Any] = [data.index.get_level_values(level).array for level in levels]
+    columns += [column.array for _, column in data.items()]
+    nested = frozenset(position for position, column in enumerate(columns) if _is_nested(column))
+    yield HeaderCandidate(0, header, partial(_rows, data, columns), nested_columns=nested)
+
+    is_default_index = np.array_equal(data.index, np.arange(len(data)))
+    if data.index.names == [None] and not is_default_index:
+        rows = partial(_rows_with_index, frame, columns)
+        yield HeaderCandidate(0, [*header, "image"], rows, nested_columns=nested)
+
+
+def value_text(value: object) -> str:
+    """Return a value as a text file would hold it. The float 1.0 is `1`."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, bytes):
+        value = value.decode(errors="backslashreplace")
+    if isinstance(value, float) and value == 0 and math.copysign(1, value) < 0:
+        # Rounding a small score gives this. A file keeps the sign, and the fingerprint covers it.
+        return "-0"
+    return cell_text(value)
+
+
+def _is_nested(column: Any) -> bool:
+    return column.dtype.kind == "O" and any(isinstance(cell, _COLLECTIONS) for cell in column)
+
+
+def _rows_with_index(frame: Frame, columns: list[Any]) -> Rows:
+    index = frame.data.index
+    if index.dtype.kind in "iuf":
+        log.warning(
+            "%s: has no image column, so the numbers in its index are taken for image names. To "
+            "confirm that they are no row numbers, use .rename_axis('image').",
+            frame,
+        )
+    return _rows(frame.data, [*columns, index.array])
+
+
+def _rows(data: "pd.DataFrame", columns: list[Any]) -> Rows:
+    """Yield the rows, numbered by the index if that holds distinct integers, or else from 0."""
+    index = data.index
+    index_numbers_the_rows = index.dtype.kind in "iu" and index.is_unique and not index.hasnans
+    numbers = index.tolist() if index_numbers_the_rows else range(len(data))
+
+    for start in range(0, len(data), _ROWS_PER_BLOCK):
+        block = slice(start, start + _ROWS_PER_BLOCK)
+        texts = [_column_text(column[block]) for column in columns]
+        for number, *cells in zip(numbers[block], *texts, strict=True):
+            yield number, cells
+
+
+def _column_text(column: Any) -> list[str]:
+    cells = zip(column.tolist(), column.isna(), strict=True)
+    return ["" if is_missing else value_text(value) for value, is_missing in cells]
