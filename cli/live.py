@@ -12,6 +12,7 @@ from rich.progress_bar import ProgressBar
 
 from privtune.cli.terminal import print_stderr, stderr
 from privtune.cluster.progress import JobProgress, publish
+from privtune.cluster.progress import time_left as time_left
 
 _Event = TypeVar("_Event")
 _LOG_SECONDS = 10
@@ -72,11 +73,3 @@ def _progress_log() -> Iterator[Callable[[JobProgress], None]]:
 def _report(progress: JobProgress) -> None:
     print_stderr(progress.text)
     publish(progress)
-
-
-def time_left(seconds: float) -> str:
-    minutes, seconds = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    if hours:
-        return f"about {hours}:{minutes:02}:{seconds:02} left"
-    return f"about {minutes}:{seconds:02} left"

@@ -33,6 +33,14 @@ class JobProgress:
         return "  ".join(self.lines)
 
 
+def time_left(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"about {hours}:{minutes:02}:{seconds:02} left"
+    return f"about {minutes}:{seconds:02} left"
+
+
 def file_name(job_id: str) -> str:
     return f"{job_id}-progress.json"
 

@@ -5,20 +5,26 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from privtune.cluster.notebook import notebook_progress
 from privtune.core.errors import InputError
 from privtune.core.files import is_vacant, locked, replacing, spreadsheet_text
 from privtune.core.storage import readable, writable
 from privtune.features.dataset import Dataset
 from privtune.features.extraction.assembly import assemble_dataset
 from privtune.features.extraction.cache import CACHE_FILE, FeatureCache
-from privtune.features.extraction.driver import ExtractionDriver
+from privtune.features.extraction.driver import ExtractionDriver, extraction_status
 from privtune.features.extraction.driver import ExtractionProgress as ExtractionProgress
 from privtune.features.extraction.selection import select_photos
 from privtune.features.extraction.stages import plan_stages
 from privtune.features.importing.columns import Columns
+from privtune.features.importing.frames import table_source, value_text
 from privtune.features.photos.discovery import Skipped
 from privtune.features.store import load_dataset, occupied_error, previous_dataset, replace_dataset
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 SKIPPED_FILE = "skipped.csv"
 
@@ -38,8 +44,8 @@ def extract(
     photos: str | Path,
     *,
     out: str | Path,
-    labels: str | Path | Dataset | None = None,
-    positive: str | None = None,
+    labels: "str | Path | Dataset | pd.DataFrame | None" = None,
+    positive: str | float | None = None,
     columns: Mapping[str, str | None] | None = None,
     detector: str = "yolov8x",
     detector_size: int = 416,
@@ -60,7 +66,8 @@ def extract(
     """Make a dataset in `out` from a folder of photos, or bring the one there up to date.
 
     The arguments are the options of `privtune extract`, which docs/extraction.md describes.
-    `extras` is `--with`, and `columns` is as in `import_tables`.
+    `extras` is `--with`, and `columns` is as in `import_tables`. `labels` can be a data frame.
+    In a notebook, a bar shows the progress unless `on_progress` is given.
 
     Raises:
         InputError: a setting, the labels or the weights are wrong.
@@ -74,7 +81,9 @@ def extract(
         raise occupied_error(out)
 
     extras = {word.strip().lower() for extra in extras for word in extra.split(",")}
-    selection = select_photos(readable(photos), labels, positive, out, Columns(columns))
+    source = labels if isinstance(labels, str | Dataset | None) else table_source(labels, "labels")
+    positive = None if positive is None else value_text(positive)
+    selection = select_photos(readable(photos), source, positive, out, Columns(columns))
     stages = plan_stages(
         detector=detector,
         detector_size=detector_size,
@@ -98,8 +107,11 @@ def extract(
         writable(out, "extraction", CACHE_FILE) as (folder, _),
         locked(folder, "extraction"),
         closing(FeatureCache(folder)) as cache,
+        notebook_progress(
+            on_progress, extraction_status, if_idle="No photo was computed.", if_stopped="Stopped."
+        ) as show,
     ):
-        driver = ExtractionDriver(selection, stages, cache, on_progress or (lambda _: None))
+        driver = ExtractionDriver(selection, stages, cache, show or (lambda _: None))
         driver.run(workers, gpus_per_worker, batch_size)
 
         failed = [Skipped(image, reason) for image, reason in driver.failures.items()]

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
+from privtune.cluster.progress import JobProgress, time_left
 from privtune.core.files import MIB
 from privtune.core.interrupts import deferred_interrupt
 from privtune.features.extraction.cache import FeatureCache
@@ -30,6 +31,19 @@ class ExtractionProgress:
     photos_total: int
     photos_per_second: float | None
     seconds_left: float | None
+
+
+def extraction_status(progress: ExtractionProgress, has_ended: bool = False) -> JobProgress:
+    """Put an extraction's progress into the words that the terminal and a notebook show."""
+    if has_ended:
+        state = "all done" if progress.photos_done == progress.photos_total else "ended early"
+    elif progress.seconds_left is None:
+        state = "loading the models"
+    else:
+        state = f"{progress.photos_per_second:.1f} per second, {time_left(progress.seconds_left)}"
+    line = f"{progress.photos_done:,}/{progress.photos_total:,} photos, {state}."
+    fraction = progress.photos_done / progress.photos_total
+    return JobProgress(progress.photos_done, progress.photos_total, fraction, [line])
 
 
 class ExtractionDriver:
@@ -107,6 +121,8 @@ class ExtractionDriver:
                 for image, result in pool.run(stop):
                     self._store_result(image, result)
                     self._report_progress()
+            # The last photos may have been copies or unreadable, which bring no result.
+            self._report_progress()
 
     def _check_without_reading(self, image: str) -> tuple[str, ...]:
         """Do as `_check_cache` does. A new or touched file may lack any stage."""

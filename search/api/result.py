@@ -5,10 +5,14 @@ from pathlib import Path
 
 import pandas as pd
 
+from privtune.core.words import counted
+from privtune.search.reporting.text import with_unit
+from privtune.search.store.folder import Manifest, SearchFolder
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(frozen=True, eq=False, repr=False)
 class SearchResult:
-    """A search as its folder holds it."""
+    """A search as its folder holds it. A notebook shows it as its ranking and main figure."""
 
     out: Path
     address: str | None
@@ -28,3 +32,30 @@ class SearchResult:
     tracking_error: str | None
     tracebacks: dict[str, Path] = field(default_factory=dict)
     """For each error in `runs` that has a traceback, the file of one run that failed with it."""
+
+    _manifest: Manifest = field(init=False)
+
+    def __post_init__(self) -> None:
+        # By the time the result is shown, a later search may have changed the folder.
+        object.__setattr__(self, "_manifest", SearchFolder(self.out).manifest())
+
+    def __repr__(self) -> str:
+        note = " (synthetic data)" if self.synthetic else ""
+        scored = self.summary[self.summary["n"] > 0]
+        outcome = "none finished"
+        if not scored.empty:
+            best = scored.iloc[0]
+            score = with_unit(best[f"{self.objective}_mean"], self.objective)
+            outcome = f"the best is {best['configuration']!r} with {self.objective} {score}"
+        runs = counted(len(self.runs), "run")
+        return f"<SearchResult {self._location!r}{note}: {runs}, {outcome}>"
+
+    def _repr_html_(self) -> str:
+        # Matplotlib is slow to import, and the start of a search should not wait for it.
+        from privtune.search.reporting.page.notebook import cell_html
+
+        return cell_html(self._manifest, self.runs, self.summary, self._location)
+
+    @property
+    def _location(self) -> str:
+        return self.address or str(self.out)

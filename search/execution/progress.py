@@ -4,11 +4,14 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from privtune.cluster.progress import JobProgress, time_left
+from privtune.core.words import counted
 from privtune.models.inputs.examples import Examples
 from privtune.search.execution.forecast import Forecast
 from privtune.search.execution.messages import PackReport
 from privtune.search.planning.plan import Plan, Round
 from privtune.search.planning.time_budget import TimeBudget
+from privtune.search.reporting.text import with_unit
 from privtune.search.spec.definition import Spec
 from privtune.search.store.runs import RunStore
 
@@ -29,6 +32,29 @@ class Progress:
     best_seeds: int
     objective: str
     synthetic: bool
+
+
+def search_status(progress: Progress, has_ended: bool = False) -> JobProgress:
+    """Put a search's progress into the words that the terminal and a notebook show."""
+    count = f"{progress.runs_done}/{progress.runs_total} runs"
+    if progress.synthetic:
+        count += " on synthetic data"
+
+    if progress.runs_done == progress.runs_total:
+        state = "all trained"
+    elif has_ended:
+        state = "ended early"
+    elif progress.seconds_left is None:
+        state = "starting"
+    else:
+        state = f"{progress.fraction:.0%} of the work, {time_left(progress.seconds_left)}"
+    lines = [f"{count}, {state}."]
+
+    if progress.best_mean is not None:
+        score = f"{progress.objective} {with_unit(progress.best_mean, progress.objective)}"
+        seeds = counted(progress.best_seeds, "seed")
+        lines.append(f"Best so far: {progress.best}, {score} over {seeds}.")
+    return JobProgress(progress.runs_done, progress.runs_total, progress.fraction, lines)
 
 
 class ProgressMeter:
