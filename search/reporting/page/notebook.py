@@ -21,8 +21,8 @@ def cell_html(manifest: Manifest, runs: pd.DataFrame, summary: pd.DataFrame, fol
     """Return HTML that needs no other file, and takes its fonts and colours from the notebook."""
     scored = summary[summary["n"] > 0]
     source = Path(__file__).with_name("notebook.html.j2").read_text(encoding="utf-8")
-    template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined)
-    return template.render(
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    return environment.from_string(source).render(
         text=text,
         counted=counted,
         search=manifest,
@@ -45,7 +45,8 @@ def _main_figure(manifest: Manifest, summary: pd.DataFrame) -> tuple[str, str]:
         setting = f", at {best.setting}" if best.setting else ""
         return (
             pictures.depth_curves(best.rows, manifest.dataset["positive"], note),
-            f"Depth and width{setting}. A band is one standard deviation over seeds to each side.",
+            f"Depth and width{setting}. A band is one standard deviation over seeds to each side. "
+            "× marks where a run collapsed to one class.",
         )
     return (
         pictures.leading_configurations(summary.head(TOP_ROWS), manifest.objective, note),

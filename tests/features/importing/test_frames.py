@@ -11,7 +11,7 @@ from privtune.features.extraction.selection import select_photos
 from privtune.features.importing.columns import Columns
 from privtune.features.importing.frames import table_source
 
-from support import write_photos
+from support import ROOT, write_photos
 
 IDS = [7, 3, 11, 20, 5, 9, 14, 2, 30, 31, 33, 40]
 
@@ -133,6 +133,13 @@ def test_a_message_names_the_argument_and_the_cause(name, change, message):
     with pytest.raises(InputError, match=f"^the data frame `{name}`.*{re.escape(message)}"):
         import_tables(**tables, positive=1, out="out")
     assert not Path("out").exists()
+
+
+def test_the_example_of_the_manual_runs():
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/data.md").read_text(), re.DOTALL)
+    names = {}
+    exec(example, names)
+    assert (len(names["dataset"].images), names["dataset"].entities) == (30, ["bed", "person"])
 
 
 def test_what_is_no_table_is_refused():
