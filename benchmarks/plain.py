@@ -4,11 +4,13 @@ It is the baseline of the benchmarks, and the tests hold the packed trainer to i
 """
 
 import copy
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
 from torch import nn
+from torch.optim import lr_scheduler
 
 from privtune.models.config import Run
 from privtune.models.inputs.features import Inputs
@@ -47,6 +49,33 @@ def balanced_accuracy(logits, y):
     return sum(correct[y == c].sum().item() / (y == c).sum().item() for c in (0, 1)) / 2
 
 
+def make_optimizer(model, config):
+    name = config.get_setting("optimizer")
+    momentum = float(config.get_setting("momentum"))
+    common = {"lr": config.lr, "weight_decay": config.weight_decay}
+    if name == "sgd":
+        return torch.optim.SGD(model.parameters(), momentum=momentum, **common)
+    kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[name]
+    return kind(model.parameters(), betas=(momentum, 0.999), **common)
+
+
+def sklearn_measure(monitor, logits, y):
+    from sklearn import metrics  # slow to import, and only these monitors need it
+
+    name = monitor.removeprefix("val_")
+    # Equal inputs must tie, and a product rounds them apart according to their place in a batch.
+    margins = logits.diff()[:, 0].cpu().numpy().round(12)
+    labels = y.cpu().numpy()
+    if name in ("auc", "average_precision"):
+        function = metrics.roc_auc_score if name == "auc" else metrics.average_precision_score
+        return function(labels, margins)
+    if name == "accuracy":
+        return metrics.accuracy_score(labels, margins > 0)
+    function = getattr(metrics, f"{name.removesuffix('_negative')}_score")
+    label = 0 if name.endswith("_negative") else 1
+    return function(labels, (margins > 0).astype(int), pos_label=label, zero_division=0)
+
+
 def train_plain(
     model: nn.Module,
     run: Run,
@@ -59,11 +88,18 @@ def train_plain(
     result = PlainResult()
     (x, y), (x_val, y_val), (x_test, y_test) = data
     weight = 1 - y.bincount().to(x.dtype) / len(y) if config.weighted_loss else None
-    criterion = nn.CrossEntropyLoss(weight)
-    optimizer = torch.optim.Adam(model.parameters(), config.lr, weight_decay=config.weight_decay)
-    mode = "min" if config.released else "max"
-    plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, mode, factor=0.5, patience=10)
-    best = -1.0
+    criterion = nn.CrossEntropyLoss(weight, label_smoothing=config.get_setting("label_smoothing"))
+    optimizer = make_optimizer(model, config)
+
+    schedule, patience, monitor = map(config.get_setting, ("schedule", "patience", "monitor"))
+    watched = "val_loss" if config.released and monitor == "val_balanced_accuracy" else monitor
+    # The other schedules stop at the first plateau, which then halves a rate that nothing uses.
+    halved = optimizer if schedule == "plateau" else torch.optim.SGD(model.parameters(), lr=1)
+    mode = "min" if watched == "val_loss" else "max"
+    plateau = lr_scheduler.ReduceLROnPlateau(halved, mode, factor=0.5, patience=patience)
+    if schedule == "cosine":
+        cosine = lr_scheduler.CosineAnnealingLR(optimizer, config.max_epochs)
+    best = -math.inf
     # A graph model's activations for a whole split would fall out of the cache.
     rows_at_once = len(x_val) if config.model in ("mlp", "s2p") else config.eval_rows
 
@@ -86,25 +122,29 @@ def train_plain(
         with torch.no_grad():
             logits = torch.cat([model(part) for part in x_val.split(rows_at_once)])
         lr = optimizer.param_groups[0]["lr"]
-        score = balanced_accuracy(logits, y_val)
         point = {
             "train_loss": torch.stack(losses).mean().item(),
-            "val_loss": criterion(logits, y_val).item(),
-            "val_balanced_accuracy": score,
+            "val_loss": nn.functional.cross_entropy(logits, y_val, weight).item(),
+            "val_balanced_accuracy": balanced_accuracy(logits, y_val),
             "lr": lr,
         }
+        if monitor not in point:
+            point[monitor] = round(sklearn_measure(monitor, logits, y_val), 12)
         for name, value in point.items():
-            result.curves[name].append(value)
+            result.curves.setdefault(name, []).append(value)
         if on_epoch:
             on_epoch(point)
 
+        score = -point[monitor] if monitor == "val_loss" else point[monitor]
         if score > best or (config.released and score == best):
             best = score
             result.best_epoch = epoch
             result.weights = copy.deepcopy(model.state_dict())
-        plateau.step(point["val_loss"] if config.released else score)
-        if optimizer.param_groups[0]["lr"] < min(lr, 1e-5):
+        plateau.step(point[watched])
+        if halved.param_groups[0]["lr"] < (min(lr, 1e-5) if schedule == "plateau" else 1):
             break
+        if schedule == "cosine":
+            cosine.step()
 
     model.load_state_dict(result.weights)
     with torch.no_grad():

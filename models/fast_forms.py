@@ -35,12 +35,16 @@ SHARED_KEYS: Supported = {
     "protocol": ANY,
     "tune_threshold": ANY,
     "schedule": ANY,
+    "patience": ANY,
+    "monitor": ANY,
     # Every fast form implements these itself.
     "lr": ANY,
     "batch_size": ANY,
     "weight_decay": ANY,
     "weighted_loss": ANY,
-    "optimizer": {"adam"},
+    "label_smoothing": ANY,
+    "optimizer": {"adam", "adamw", "sgd"},
+    "momentum": ANY,
 }
 
 

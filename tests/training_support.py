@@ -46,9 +46,9 @@ class KeyedDropout(nn.Module):
 
 def assert_same_training(result, plain):
     assert (result.epochs, result.best_epoch) == (plain.epochs, plain.best_epoch)
-    assert result.curves["lr"] == plain.curves["lr"]
+    assert result.curves["lr"] == pytest.approx(plain.curves["lr"], rel=1e-12, abs=0)
     for name, curve in plain.curves.items():
-        assert result.curves[name] == pytest.approx(curve, abs=1e-8)
+        assert result.curves[name] == pytest.approx(curve, abs=1e-8), name
     assert result.test.balanced_accuracy == pytest.approx(plain.test_balanced_accuracy)
 
 

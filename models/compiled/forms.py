@@ -13,6 +13,9 @@ from privtune.models.training.pack import Pack
 
 DEVICES = ("cpu",)
 
+COMPILED_ACTIVATIONS = ("relu", "leaky_relu", "gelu", "silu", "tanh")
+"""The kernels know an activation by its position here."""
+
 _MAX_PERCEPTRON_WIDTH = 256
 """Past this, a layer no longer fits in the cache, and dense products win."""
 
@@ -64,7 +67,7 @@ COMPILED_PERCEPTRON = CompiledForm(
         "input": {"entities"},
         "dropout": {0},
         "batch_norm": {False},
-        "activation": {"relu"},
+        "activation": COMPILED_ACTIVATIONS,
     },
 )
 
@@ -78,6 +81,6 @@ COMPILED_GA_MLP = CompiledForm(
         "transform": ANY,
         "batch_norm": ANY,
         "pooling": {"sum", "mean"},
-        "activation": {"relu"},
+        "activation": COMPILED_ACTIVATIONS,
     },
 )

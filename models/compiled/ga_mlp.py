@@ -5,19 +5,19 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from privtune.models.compiled.activations import IDENTITY, RELU, activate, activate_backward
 from privtune.models.compiled.algebra import Array, entry_point, kernel
 from privtune.models.compiled.layers import (
     BIAS,
     INPUTS,
     OUTPUTS,
     WEIGHT,
-    adam_step,
     add_sparse_product,
     clear,
     linear,
     linear_backward,
-    relu_mask,
 )
+from privtune.models.compiled.optimizers import optimizer_step
 from privtune.models.compiled.pack import CompiledPack, Job
 from privtune.models.compiled.perceptron import SPARE_BUFFERS, classify
 from privtune.models.compiled.sparse_rows import (
@@ -75,7 +75,7 @@ class _Workspace(NamedTuple):
 def _first_inputs(
     state: Array, layout: _Layout, values: Array, entries: Array, x: Array, grad: Array
 ) -> None:
-    """Put the first layer's inputs into `x` or, given their `grad`, take it to the transforms."""
+    """Put the features, or their transforms, into `x`. Given their `grad`, take it back instead."""
     size = layout.layers[0, INPUTS]
     width = layout.width
     if not len(grad):
@@ -94,8 +94,6 @@ def _first_inputs(
                     state[GRAD, bias + unit] += grad[place]
                 else:
                     x[place] = value * state[VALUE, weight + unit] + state[VALUE, bias + unit]
-    if len(layout.transforms):
-        relu_mask(x, x, len(entries) * size)
 
 
 @kernel
@@ -216,19 +214,25 @@ def _run(
     for at in range(len(workspace.positions)):
         plus[at], minus[at] = layout.pooling, -layout.pooling
 
+    input_activation = job.activation if len(layout.transforms) else IDENTITY
+    # The pooled sums get no activation. Those of ReLUs are below 0 only by rounding, which one more
+    # ReLU takes away.
+    pooled_activation = RELU if job.activation == RELU else IDENTITY
+
     loss = 0.0
-    step = job.steps
+    step = job.optimizer.steps
     for start in range(0, len(job.rows), job.batch_size):
         slots, count = gather_batch(table, job.rows[start : start + job.batch_size], index)
         images = len(job.labels[start : start + job.batch_size])  # 0 outside training
         entries = index[ENTRY][:count]
         _count_repeats(workspace, images, nodes, count if images else 0)
         _first_inputs(state, layout, table.values, entries, work[0], pooled[:0])
+        activate(input_activation, work[0], count * layers[0, INPUTS])
         for at in range(depth):
             linear(state, layers[at], work[at], work[at + 1], count)
             if len(layout.norms):
                 _batch_norm(state, buffers, layout, workspace, at, count, images)
-            relu_mask(work[at + 1], work[at + 1], count * size)
+            activate(job.activation, work[at + 1], count * size)
 
         # An exception adds its own output to its image's sum, and takes its node's usual one away.
         owners, replaced = index[SLOT][nodes:], index[NODE][nodes:]
@@ -236,7 +240,14 @@ def _run(
         add_sparse_product(pooled, index[SLOT], work[depth], workspace.positions, plus, count, size)
         add_sparse_product(pooled, owners, work[depth], replaced, minus, count - nodes, size)
         loss += classify(
-            state, layout.classifier, workspace.by_slot, index[IMAGE_SLOT], slots, job, start
+            state,
+            layout.classifier,
+            pooled_activation,
+            workspace.by_slot,
+            index[IMAGE_SLOT],
+            slots,
+            job,
+            start,
         )
         if not images:
             continue
@@ -245,15 +256,16 @@ def _run(
         clear(grad, count * size)
         add_sparse_product(grad, workspace.positions, pooled, index[SLOT], plus, count, size)
         add_sparse_product(grad, replaced, pooled, owners, minus, count - nodes, size)
-        relu_mask(grad, work[depth], count * size)
         for at in range(depth - 1, -1, -1):
+            activate_backward(job.activation, grad, work[at + 1], count * size)
             if len(layout.norms):
                 _batch_norm_backward(state, grad, layout, workspace, at, count, images)
             linear_backward(state, layers[at], work[at], grad, below, work[-1], count)
             grad, below = below, grad
+        activate_backward(input_activation, grad, work[0], count * layers[0, INPUTS])
         _first_inputs(state, layout, table.values, entries, work[0], grad)
         step += 1
-        adam_step(state, spans, step, job.rate, job.decay)
+        optimizer_step(state, spans, job.optimizer, step)
     return loss
 
 

@@ -1,7 +1,7 @@
 """The steps that compiled models share. Activations are flat `[rows, units]`.
 
 `state` is `Stack.state`. A layer is a row of positions and sizes, and its weights are
-`[inputs, outputs]`. Gradients add up in `state` until `adam_step` takes them.
+`[inputs, outputs]`. Gradients add up in `state` until `optimizer_step` takes them.
 """
 
 import math
@@ -10,8 +10,7 @@ import numpy as np
 
 from privtune.models.compiled import simd
 from privtune.models.compiled.algebra import Array, Int, add_product, kernel, transpose
-from privtune.models.stacked.stack import FIRST_MOMENT, GRAD, LANES, SECOND_MOMENT, VALUE
-from privtune.models.training.optimizers import ADAM_BETAS, ADAM_EPS
+from privtune.models.stacked.stack import GRAD, LANES, VALUE
 
 WEIGHT, BIAS, INPUTS, OUTPUTS = range(4)
 """The columns of a layer: where its weight and its bias start in `state`, and its padded sizes."""
@@ -21,13 +20,6 @@ WEIGHT, BIAS, INPUTS, OUTPUTS = range(4)
 def clear(x: Array, count: int) -> None:
     for at in range(count):
         x[at] = 0
-
-
-@kernel
-def relu_mask(x: Array, by: Array, count: int) -> None:
-    """Zero `x` wherever `by` is not positive: a ReLU, or its gradient. NaN stays."""
-    for at in range(0, count, LANES):
-        simd.store(x, at, simd.where_positive(by, x, at))
 
 
 @kernel
@@ -64,7 +56,7 @@ def linear(state: Array, layer: Array, x: Array, y: Array, rows: int) -> None:
 def linear_backward(
     state: Array, layer: Array, x: Array, grad: Array, out: Array, scratch: Array, rows: int
 ) -> None:
-    """Take the gradient at a layer's outputs, and leave that before its inputs' ReLU in `out`."""
+    """Take the gradient at a layer's outputs, and leave that at its inputs in `out`."""
     inputs = layer[INPUTS]
     size = layer[OUTPUTS]
     padded = (rows + LANES - 1) // LANES * LANES
@@ -79,20 +71,30 @@ def linear_backward(
     transpose(scratch, state[VALUE][layer[WEIGHT] :], inputs, size)
     clear(out, rows * inputs)
     add_product(out, grad, scratch, rows, size, inputs)
-    relu_mask(out, x, rows * inputs)
 
 
 @kernel
 def cross_entropy(
-    logits: Array, grad: Array, slot: Array, labels: Array, weights: Array, slots: int
+    logits: Array,
+    grad: Array,
+    slot: Array,
+    labels: Array,
+    weights: Array,
+    targets: Array,
+    slots: int,
 ) -> float:
-    """Return a batch's loss, and leave its gradient in `grad`. Image i is in row `slot[i]`."""
+    """Return a batch's loss, and leave its gradient in `grad`. Image i is in row `slot[i]`.
+
+    `weights` are those of the classes, and `targets` is what `weighted_targets` returns.
+    """
     # At first, `grad` adds up the weight of each class in each slot.
     clear(grad, slots * LANES)
     total = loss = 0.0
     for image in range(len(labels)):
-        grad[slot[image] * LANES + labels[image]] += weights[labels[image]]
-        total += weights[labels[image]]
+        label = labels[image]
+        grad[slot[image] * LANES] += targets[label, 0]
+        grad[slot[image] * LANES + 1] += targets[label, 1]
+        total += weights[label]
 
     for at in range(0, slots * LANES, LANES):
         negative, positive = grad[at] / total, grad[at + 1] / total
@@ -104,26 +106,3 @@ def cross_entropy(
         grad[at + 1] = (negative + positive) * (1 if margin > 0 else odds) / (1 + odds) - positive
         grad[at] = -grad[at + 1]
     return loss
-
-
-@kernel
-def adam_step(state: Array, spans: Array, step: int, rate: float, decay: float) -> None:
-    """Take step number `step` as `torch.optim.Adam` does, and clear the gradients."""
-    real = state.dtype.type
-    beta1, beta2 = ADAM_BETAS
-    step_size = real(rate / (1 - beta1**step))
-    bias_correction = real((1 - beta2**step) ** -0.5)
-    for span in range(len(spans)):
-        start, end = spans[span, 0], spans[span, 1]
-        values = state[VALUE][start:end]
-        grads = state[GRAD][start:end]
-        means = state[FIRST_MOMENT][start:end]
-        squares = state[SECOND_MOMENT][start:end]
-        for at in range(len(values)):
-            grad = grads[at] + real(decay) * values[at]
-            mean = real(beta1) * means[at] + real(1 - beta1) * grad
-            square = real(beta2) * squares[at] + real(1 - beta2) * grad * grad
-            values[at] -= step_size * mean / (math.sqrt(square) * bias_correction + real(ADAM_EPS))
-            grads[at] = 0
-            means[at] = mean
-            squares[at] = square

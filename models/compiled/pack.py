@@ -9,7 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from privtune.models.compiled.activations import RELU
 from privtune.models.compiled.algebra import Array
+from privtune.models.compiled.forms import COMPILED_ACTIVATIONS
+from privtune.models.compiled.optimizers import COMPILED_OPTIMIZERS, Optimizer
 from privtune.models.compiled.sparse_rows import SparseRows
 from privtune.models.config import Run
 from privtune.models.inputs.examples import Floats, Indices
@@ -17,7 +20,7 @@ from privtune.models.inputs.features import Inputs
 from privtune.models.inputs.nodes import NodeEncoder
 from privtune.models.stacked.pack import PackOnStack
 from privtune.models.stacked.stack import Stack, pad
-from privtune.models.training.protocol import class_weights, epoch_order
+from privtune.models.training.protocol import class_weights, epoch_order, weighted_targets
 
 _CPU = torch.device("cpu")
 
@@ -29,11 +32,11 @@ class Job(NamedTuple):
     labels: Array
     margins: Array
     batch_size: int
+    activation: int
     class_weights: Array
-    steps: int
-    """The steps that Adam has taken so far."""
-    rate: float
-    decay: float
+    targets: Array
+    """What `weighted_targets` returns."""
+    optimizer: Optimizer
 
 
 class CompiledPack(PackOnStack):
@@ -48,12 +51,9 @@ class CompiledPack(PackOnStack):
         self._train = inputs.train
         self._dtype = self._stack.state.numpy().dtype
         self._table = self._sparse_rows(inputs.rows, inputs.encoder.empty_image())
-        self._class_weights = {
-            weighted: np.array(class_weights(inputs.train.labels, weighted))
-            for weighted in (False, True)
-        }
 
         config = self.runs[0].config
+        self._activation = COMPILED_ACTIVATIONS.index(config.get_setting("activation"))
         largest_batch = max(min(config.batch_size, len(inputs.train.rows)), config.eval_rows)
         self._max_slots = 1 + largest_batch  # the empty image has a slot too
         self._max_entries = self._table.most_entries(self._max_slots)
@@ -61,6 +61,7 @@ class CompiledPack(PackOnStack):
         self._bind()
 
     def train_epoch(self, epoch: int, rates: Sequence[float]) -> Tensor:
+        kind = COMPILED_OPTIMIZERS.index(self._optimizer)
         steps = int(self._stack.steps)
         batch_size = self.runs[0].config.batch_size
         shuffled = {}
@@ -73,9 +74,12 @@ class CompiledPack(PackOnStack):
         losses = []
         for member, (run, rate) in enumerate(zip(self.runs, rates, strict=True)):
             rows, labels = shuffled[run.seed]
-            weights = self._class_weights[run.config.weighted_loss]
+            weights, targets = self._loss_tables[member]
             decay = float(run.config.weight_decay)
-            job = Job(rows, labels, no_margins, batch_size, weights, steps, float(rate), decay)
+            optimizer = Optimizer(kind, steps, float(rate), self._momentum, decay)
+            job = Job(
+                rows, labels, no_margins, batch_size, self._activation, weights, targets, optimizer
+            )
             losses.append(self._run(member, job))
 
         batches = math.ceil(len(rows) / batch_size)
@@ -86,9 +90,11 @@ class CompiledPack(PackOnStack):
         margins = np.empty((len(self.runs), len(rows)), self._dtype)
         no_labels = np.empty(0, np.int8)
         batch_size = self.runs[0].config.eval_rows
-        weights = self._class_weights[False]
+        weights, targets = self._loss_tables[0]  # without labels, they are not read
         for member, out in enumerate(margins):
-            job = Job(rows, no_labels, out, batch_size, weights, steps=0, rate=0.0, decay=0.0)
+            job = Job(
+                rows, no_labels, out, batch_size, self._activation, weights, targets, Optimizer()
+            )
             self._run(member, job)
         return torch.from_numpy(margins)
 
@@ -101,12 +107,19 @@ class CompiledPack(PackOnStack):
 
     def _bind(self) -> None:
         self._state = self._stack.state.numpy()
+        self._loss_tables = [self._loss_table(run) for run in self.runs]
         self._parameter_spans = [
             np.array(
                 [_span(self._stack.tensors[name][member]) for name in self._parameter_names(member)]
             )
             for member in range(len(self.runs))
         ]
+
+    def _loss_table(self, run: Run) -> tuple[Array, Array]:
+        """Return a member's `Job.class_weights` and `Job.targets`."""
+        weights = class_weights(self._train.labels, run.config.weighted_loss)
+        smoothing = run.config.get_setting("label_smoothing")
+        return np.array(weights), weighted_targets(weights, smoothing)
 
     def _parameter_names(self, member: int) -> list[str]:
         return [name for name, grad in self._stack.grads.items() if member < len(grad)]
@@ -129,6 +142,8 @@ class CompiledPack(PackOnStack):
     def _buffers_for(self, arrays: int, rows: int, width: int) -> Array:
         """Return arrays that each hold `rows`, or a transposed layer. torch's are aligned."""
         size = pad(max(rows, width)) * pad(width) + 80  # an odd length spreads them over the cache
+        if self._activation != RELU:
+            size *= 2  # room for the slopes
         return torch.zeros(arrays, size, dtype=self._stack.dtype).numpy()
 
 

@@ -2,21 +2,21 @@
 
 import numpy as np
 
+from privtune.models.compiled.activations import activate, activate_backward
 from privtune.models.compiled.algebra import Array, entry_point, kernel
 from privtune.models.compiled.layers import (
     BIAS,
     INPUTS,
     OUTPUTS,
     WEIGHT,
-    adam_step,
     add_rows,
     add_sparse_product,
     clear,
     cross_entropy,
     linear,
     linear_backward,
-    relu_mask,
 )
+from privtune.models.compiled.optimizers import optimizer_step
 from privtune.models.compiled.pack import CompiledPack, Job
 from privtune.models.compiled.sparse_rows import (
     ENTRY,
@@ -35,18 +35,26 @@ SPARE_BUFFERS = 3
 
 @kernel
 def classify(
-    state: Array, layers: Array, work: Array, slot: Array, slots: int, job: Job, start: int
+    state: Array,
+    layers: Array,
+    first_activation: int,
+    work: Array,
+    slot: Array,
+    slots: int,
+    job: Job,
+    start: int,
 ) -> float:
-    """Take the batch at `start` from `work[0]` through ReLUs and layers to its margins or its loss.
+    """Take the batch at `start` from `work[0]` through the layers to its margins or its loss.
 
     `work[0]` has the empty image first, and then each slot's difference from it. After training it
-    has their gradients.
+    has their gradients. It goes through `first_activation`, and each later input through the job's.
     """
     width = layers[0, INPUTS]
     depth = len(layers)
     add_rows(work[0][width:], width, work[0], np.int64(0), slots - 1, width)
     for at in range(depth):
-        relu_mask(work[at], work[at], slots * layers[at, INPUTS])
+        activation = job.activation if at else first_activation
+        activate(activation, work[at], slots * layers[at, INPUTS])
         linear(state, layers[at], work[at], work[at + 1], slots)
 
     logits = work[depth]
@@ -58,9 +66,11 @@ def classify(
 
     labels = job.labels[start : start + job.batch_size]
     grad, below, scratch = work[-2], work[-3], work[-1]
-    loss = cross_entropy(logits, grad, slot, labels, job.class_weights, slots)
+    loss = cross_entropy(logits, grad, slot, labels, job.class_weights, job.targets, slots)
     for at in range(depth - 1, -1, -1):
         linear_backward(state, layers[at], work[at], grad, below, scratch, slots)
+        activation = job.activation if at else first_activation
+        activate_backward(activation, below, work[at], slots * layers[at, INPUTS])
         grad, below = below, grad
 
     # Every slot includes the empty image, which therefore gets the gradients of them all.
@@ -84,7 +94,7 @@ def _run(
     """Do a member's job, and return the sum of its batches' losses. The first layer is sparse."""
     weight, bias, width = layers[0, WEIGHT], layers[0, BIAS], layers[0, OUTPUTS]
     loss = 0.0
-    step = job.steps
+    step = job.optimizer.steps
     one = np.int64(1)
     for start in range(0, len(job.rows), job.batch_size):
         slots, count = gather_batch(table, job.rows[start : start + job.batch_size], index)
@@ -95,7 +105,9 @@ def _run(
         add_sparse_product(
             work[0], index[SLOT], state[VALUE][weight:], index[NODE], factors, count, width
         )
-        loss += classify(state, layers[1:], work, index[IMAGE_SLOT], slots, job, start)
+        loss += classify(
+            state, layers[1:], job.activation, work, index[IMAGE_SLOT], slots, job, start
+        )
 
         if len(job.labels):
             add_rows(state[GRAD][bias:], width, work[0], width, one, width)
@@ -103,7 +115,7 @@ def _run(
                 state[GRAD][weight:], index[NODE], work[0], index[SLOT], factors, count, width
             )
             step += 1
-            adam_step(state, spans, step, job.rate, job.decay)
+            optimizer_step(state, spans, job.optimizer, step)
     return loss
 
 

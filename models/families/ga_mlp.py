@@ -12,6 +12,7 @@ from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Normalization
 from privtune.models.inputs.nodes import NodeEncoder, NodeFeatures
 from privtune.models.networks.ga_mlp import GraphAgnostic
+from privtune.models.networks.layers import Activation
 from privtune.models.registry import register
 from privtune.models.stacked.ga_mlp import StackedGAMLP
 
@@ -31,6 +32,7 @@ class GAMLP(Config):
     transform: bool = False
     batch_norm: bool = True
     pooling: Literal["sum", "mean"] = "sum"
+    activation: Activation = "relu"
 
     def features(self) -> NodeFeatures:
         return NodeFeatures(self.confidence, self.normalize, self.top_entities, self.released)

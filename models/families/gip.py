@@ -12,6 +12,7 @@ from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Normalization
 from privtune.models.networks.gip import NODE_TYPES, DeepGraph
 from privtune.models.networks.grm import Design
+from privtune.models.networks.layers import Activation
 from privtune.models.registry import register
 
 _PAPERS_WIDTH = 4096
@@ -35,6 +36,7 @@ class GIP(Config):
     steps: int = key(3, ge=0, le=100)
     attention: bool = True
     dropout: float = key(0.5, ge=0, lt=1)
+    activation: Activation = "relu"
 
     def features(self) -> DeepFeatures:
         return DeepFeatures(self.privacy_features, self.object_features, self.top_entities)

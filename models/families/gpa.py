@@ -15,6 +15,7 @@ from privtune.models.inputs.graph import GraphEncoder
 from privtune.models.inputs.priors import Prior
 from privtune.models.networks.graph_nodes import GraphNodes, PrivacyFeatures
 from privtune.models.networks.grm import Design, GraphReasoning
+from privtune.models.networks.layers import Activation
 from privtune.models.registry import register
 from privtune.models.stacked.gpa import StackedGPA
 
@@ -33,6 +34,7 @@ class GPA(GraphConfig):
     classifier_width: int = key(2, ge=1, le=65536)
     attention: bool = True
     dropout: float = key(0.5, ge=0, lt=1)
+    activation: Activation = "relu"
 
     def design(self) -> Design:
         return Design(

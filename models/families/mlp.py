@@ -12,6 +12,7 @@ from privtune.models.fast_forms import Stacking
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.joint import FlatEncoder, FlatFeatures, Input, flat_features
 from privtune.models.inputs.nodes import NodeFeatures
+from privtune.models.networks.layers import Activation
 from privtune.models.networks.perceptron import Perceptron
 from privtune.models.registry import register
 from privtune.models.stacked.perceptron import StackedPerceptron
@@ -32,6 +33,7 @@ class MLP(Config):
     batch_norm: bool = False
     dropout: float = key(0.0, ge=0, lt=1)
     input: Input = "entities"
+    activation: Activation = "relu"
 
     def features(self) -> FlatFeatures:
         nodes = NodeFeatures(self.confidence, self.normalize, self.top_entities, self.released)

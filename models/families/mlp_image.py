@@ -9,7 +9,13 @@ from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Normalization
 from privtune.models.inputs.pixels import PixelEncoder, PixelFeatures
 from privtune.models.networks.adapters import ImageNetScale
-from privtune.models.networks.perceptron import Perceptron, count_weights, halving_sizes
+from privtune.models.networks.layers import Activation
+from privtune.models.networks.perceptron import (
+    Perceptron,
+    check_activation,
+    count_weights,
+    halving_sizes,
+)
 from privtune.models.registry import register
 
 
@@ -19,6 +25,11 @@ class ImageMLP(Config):
     normalize: Normalization = "none"
     image_size: int = key(64, ge=1, le=4096)
     depth: int = key(3, ge=0, le=20)
+    activation: Activation = "relu"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_activation(self.model, self.depth, self.activation)
 
     def features(self) -> PixelFeatures:
         return PixelFeatures(self.image_size)

@@ -9,8 +9,13 @@ from privtune.models.fast_forms import Stacking
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Normalization
 from privtune.models.inputs.vectors import LogitEncoder, LogitFeatures
-from privtune.models.networks.layers import xavier
-from privtune.models.networks.perceptron import Perceptron, count_weights, halving_sizes
+from privtune.models.networks.layers import Activation, xavier
+from privtune.models.networks.perceptron import (
+    Perceptron,
+    check_activation,
+    count_weights,
+    halving_sizes,
+)
 from privtune.models.registry import register
 from privtune.models.stacked.perceptron import StackedPerceptron
 
@@ -20,6 +25,11 @@ from privtune.models.stacked.perceptron import StackedPerceptron
 class S2P(Config):
     normalize: Normalization = "none"
     depth: int = key(0, ge=0, le=8)
+    activation: Activation = "relu"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_activation(self.model, self.depth, self.activation)
 
     def features(self) -> LogitFeatures:
         return LogitFeatures(normalize=self.normalize)

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
+from privtune.models.config import DEFAULT_SETTINGS
 from privtune.models.networks.layers import make_activation, make_norm
 
 
@@ -35,6 +36,15 @@ class Perceptron(nn.Module):
             x = self.dropout(self.activation(norm(linear(x))))
         logits: Tensor = self.head(x)
         return logits
+
+
+def check_activation(model: str, depth: int, activation: str) -> None:
+    """Raise `ValueError` if an activation is chosen for a `Perceptron` that would never use it."""
+    if depth == 0 and activation != DEFAULT_SETTINGS["activation"]:
+        raise ValueError(
+            f"activation cannot be {activation!r} for {model} with depth 0, which has no hidden "
+            f"layer. Write a depth of 1 or more, or give that {model} a block without activation"
+        )
 
 
 def halving_sizes(inputs: int, depth: int) -> list[int]:

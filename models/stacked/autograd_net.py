@@ -7,12 +7,15 @@ import torch
 from torch import Tensor
 
 from privtune.models.config import Run
+from privtune.models.stacked.activations import STACKED_ACTIVATIONS
 from privtune.models.stacked.batches import Batch
 from privtune.models.stacked.pack import StackedNet
 from privtune.models.stacked.stack import Stack, pad
 
 _CACHE_LINE = 16
 """The floats in a cache line."""
+_VECTOR_LOOP = 32
+"""The most floats that torch's element-wise kernels take in one turn of their vectorised loop."""
 
 
 class AutogradNet(StackedNet):
@@ -27,6 +30,7 @@ class AutogradNet(StackedNet):
 
     def __init__(self, stack: Stack, runs: Sequence[Run]) -> None:
         self.members = len(runs)
+        self._activation = runs[0].config.get_setting("activation")
         self.weights = {
             name: tensor.detach().requires_grad_(name in stack.grads)
             for name, tensor in stack.tensors.items()
@@ -47,6 +51,17 @@ class AutogradNet(StackedNet):
         weight = self.weights[f"{name}.weight"]
         bias = self.weights[f"{name}.bias"]
         return add_product(bias.unsqueeze(2), weight, x)
+
+    def activate(self, x: Tensor) -> Tensor:
+        """Apply the members' activation. It may overwrite `x`."""
+        function = STACKED_ACTIVATIONS[self._activation].forward
+        if self._activation == "relu":  # it rounds nothing
+            return function(x)
+
+        # The padding leaves no scalar tail, where the last member would be rounded differently.
+        size = x.numel()
+        padded = torch.constant_pad_nd(x.flatten(), (0, pad(size, _VECTOR_LOOP) - size))
+        return function(padded)[:size].view(x.shape)
 
     def forward(self, x: Tensor, batch: Batch | None) -> Tensor:
         with torch.set_grad_enabled(batch is not None):

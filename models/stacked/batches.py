@@ -18,7 +18,7 @@ from privtune.models import randomness
 from privtune.models.config import Run
 from privtune.models.inputs.features import Split
 from privtune.models.stacked.stack import pad
-from privtune.models.training.protocol import class_weights, epoch_order
+from privtune.models.training.protocol import class_weights, epoch_order, weighted_targets
 
 _K = TypeVar("_K", bound=Hashable)
 
@@ -43,7 +43,7 @@ class Batch:
 
     @property
     def positive_weights(self) -> Tensor:
-        """`[members, slots]`: as `loss_weights` for a positive image, and else 0."""
+        """`[members, slots]`: the part of `loss_weights` that belongs to the positive class."""
         return self.part("positive_weights")
 
     @property
@@ -83,9 +83,12 @@ class Epoch:
         first = self._by_seed[runs[0].seed]
         self._batch_slots: list[int] = first.batch_slots.tolist()
         self._batch_images: list[int] = first.batch_images.tolist()
+        losses = [
+            (run.seed, run.config.weighted_loss, run.config.get_setting("label_smoothing"))
+            for run in runs
+        ]
         self.loss_weights, self.positive_weights = self._stack_on_device(
-            [(run.seed, run.config.weighted_loss) for run in runs],
-            lambda key: self._by_seed[key[0]].loss_weights(weighted=key[1]),
+            losses, lambda key: self._by_seed[key[0]].loss_weights(*key[1:])
         ).unbind(1)
 
     def __len__(self) -> int:
@@ -140,11 +143,15 @@ class _SeedBatches:
         rows = split.rows[order]
         self.rows = self._by_slot(rows, padding=rows[0])
 
-    def loss_weights(self, weighted: bool) -> NDArray[np.float64]:
+    def loss_weights(self, weighted: bool, smoothing: float) -> NDArray[np.float64]:
         """Return `[2, slots]`: a slot's share of its batch's loss, and the positive part of it."""
-        weights = np.take(class_weights(self._split.labels, weighted), self._labels)
-        weights /= np.bincount(self._batch, weights)[self._batch]
-        return np.stack([self._by_slot(weights), self._by_slot(weights * self._labels)])
+        weights = class_weights(self._split.labels, weighted)
+        batch_weights = np.bincount(self._batch, np.take(weights, self._labels))
+        negative, positive = (
+            np.take(by_label, self._labels) / batch_weights[self._batch]
+            for by_label in weighted_targets(weights, smoothing).T
+        )
+        return np.stack([self._by_slot(negative + positive), self._by_slot(positive)])
 
     def shares(self) -> NDArray[Any]:
         return self._by_slot(1 / self.batch_images[self._batch])

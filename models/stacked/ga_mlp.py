@@ -12,6 +12,7 @@ from privtune.models.fast_forms import ANY, SHARED_KEYS, Supported
 from privtune.models.inputs.examples import Floats
 from privtune.models.networks.ga_mlp import GraphAgnostic
 from privtune.models.networks.layers import BATCH_NORM_EPS
+from privtune.models.stacked.activations import STACKED_ACTIVATIONS
 from privtune.models.stacked.autograd_net import AutogradNet
 from privtune.models.stacked.batches import Batch
 from privtune.models.stacked.layers import update_running
@@ -34,7 +35,7 @@ class StackedGAMLP(AutogradNet):
         "transform": ANY,
         "batch_norm": ANY,
         "pooling": {"sum", "mean"},
-        "activation": {"relu"},
+        "activation": STACKED_ACTIVATIONS,
     }
 
     def __init__(self, stack: Stack, runs: Sequence[Run], usual: Tensor) -> None:
@@ -87,13 +88,13 @@ class StackedGAMLP(AutogradNet):
                 self.linear(f"transforms.{feature}", x[:, feature : feature + 1])
                 for feature in range(self._features)
             ]
-            x = torch.cat(parts, dim=1).relu_()
+            x = self.activate(torch.cat(parts, dim=1))
         for layer in range(len(plain.layers)):
             x = self.linear(f"layers.{layer}", x)
             if plain.batch_norm:
                 images = batch.images if batch else 0
                 x = self._batch_norm(f"norms.{layer}", x, node, shares, images)
-            x = x.relu_()
+            x = self.activate(x)
 
         usual, exceptions = x.split([len(self._is_node), exception_node.shape[2]], dim=2)
         replaced = usual.gather(2, exception_node.expand_as(exceptions))
@@ -102,7 +103,7 @@ class StackedGAMLP(AutogradNet):
         x = (change + usual_sum) / self._pooling_divisor  # [members, width, slots]
 
         for layer in range(len(plain.classifier.hidden)):
-            x = self.linear(f"classifier.hidden.{layer}", x).relu_()
+            x = self.activate(self.linear(f"classifier.hidden.{layer}", x))
         negative, positive = self.linear("classifier.head", x).unbind(1)
         return positive - negative
 

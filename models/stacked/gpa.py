@@ -12,6 +12,7 @@ from privtune.models.inputs.examples import Floats
 from privtune.models.inputs.nodes import PRIVACY_NODES
 from privtune.models.networks.graph_nodes import GraphNodes
 from privtune.models.networks.grm import GATES, GraphReasoning
+from privtune.models.stacked.activations import STACKED_ACTIVATIONS
 from privtune.models.stacked.autograd_net import AutogradNet, add_product
 from privtune.models.stacked.batches import Batch
 from privtune.models.stacked.layers import Dropout
@@ -37,7 +38,7 @@ class StackedGPA(AutogradNet):
         "classifier_width": ANY,
         "attention": ANY,
         "dropout": ANY,
-        "activation": {"relu"},
+        "activation": STACKED_ACTIVATIONS,
     }
 
     def __init__(self, stack: Stack, runs: Sequence[Run]) -> None:
@@ -86,7 +87,7 @@ class StackedGPA(AutogradNet):
             x = self.linear("reasoning.reshape", x)
         for position, (name, dropout) in enumerate(self._classifier.items()):
             if position > 0:
-                x = x.relu()
+                x = self.activate(x)
             if batch:
                 x = x * dropout.mask(batch, x.dtype).view_as(x)
             x = self.linear(name, x)

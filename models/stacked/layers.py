@@ -117,14 +117,14 @@ class Dropout:
         scales = [[[1 / (1 - p)]] for p in probabilities]
         self._keys = torch.from_numpy(keys).to(stack.device)[..., None]
         self._thresholds = torch.tensor(thresholds, dtype=torch.int32, device=stack.device)
-        self.scale = torch.tensor(scales, dtype=stack.dtype, device=stack.device)
+        self._scales = torch.tensor(scales, dtype=stack.dtype, device=stack.device)
 
     def forward(self, x: Tensor, batch: Batch) -> Tensor:
         return self.mask(batch, x.dtype).mul_(x)  # the mask leads, so the result has its layout
 
     def mask(self, batch: Batch, dtype: torch.dtype) -> Tensor:
-        """Return `[members, units, slots]`: 0 for a dropped unit, and `scale` for a kept one."""
+        """Return `[members, units, slots]`: 0 for a dropped unit, 1 / (1 - p) for a kept one."""
         kept = randomness.dropout_mask(
             batch.dropout_keys[: len(self._keys)], self._keys, self._thresholds
         )
-        return kept.view(torch.uint8).to(dtype).mul_(self.scale)  # from bytes, a cast is fast
+        return kept.view(torch.uint8).to(dtype).mul_(self._scales)  # from bytes, a cast is fast

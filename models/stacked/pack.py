@@ -85,6 +85,11 @@ class PackOnStack(ABC):
         self.runs = sorted(modules, key=lambda run: -len(modules[run].state_dict()))
         self._stack = make_stack([modules[run] for run in self.runs])
 
+        # The members have these in common, since they are part of `pack_key`.
+        config = self.runs[0].config
+        self._optimizer: str = config.get_setting("optimizer")
+        self._momentum = float(config.get_setting("momentum"))
+
     def weights(self, member: int) -> Weights:
         return self._stack.weights(member)
 
@@ -156,7 +161,7 @@ class StackedPack(PackOnStack):
         # because torch's rounds differently in the tail of a tensor.
         denominator = margin.neg().exp_().add_(1)
         self._net.backward((batch.loss_weights / denominator).sub_(batch.positive_weights))
-        self._stack.step()
+        self._stack.step(self._optimizer, self._momentum)
         return margin
 
     def _bind(self) -> None:

@@ -13,12 +13,11 @@ from privtune.models.config import Run
 from privtune.models.fast_forms import ANY, SHARED_KEYS, Supported
 from privtune.models.inputs.examples import Floats
 from privtune.models.networks.perceptron import Perceptron
+from privtune.models.stacked.activations import STACKED_ACTIVATIONS, StackedActivation
 from privtune.models.stacked.batches import Batch
 from privtune.models.stacked.layers import BatchNorm, Dropout, Head, Linear
 from privtune.models.stacked.pack import StackedNet
 from privtune.models.stacked.stack import Stack, pad
-
-_relu_backward = torch.ops.aten.threshold_backward.default
 
 
 @dataclass
@@ -27,21 +26,25 @@ class _HiddenLayer:
 
     linear: Linear
     norm: BatchNorm | None
+    activation: StackedActivation
     dropout: Dropout | None
 
     def forward(self, x: Tensor, batch: Batch | None) -> Tensor:
         x = self.linear.forward(x)
         if self.norm:
             x = self.norm.forward(x, batch)
-        x.relu_()
-        self._output = self.dropout.forward(x, batch) if self.dropout and batch else x
-        return self._output
+        self._activation_input = x
+        x = self.activation.forward(x)
+        if self.dropout and batch:
+            self._mask = self.dropout.mask(batch, x.dtype)
+            x = self._mask * x
+        return x
 
     def backward(self, grad: Tensor) -> Tensor:
         """Return the gradient at the output of the linear layer."""
-        grad = _relu_backward(grad, self._output, 0)  # a dropped unit is 0 too
+        grad = self.activation.backward(grad, self._activation_input)
         if self.dropout:
-            grad.mul_(self.dropout.scale)
+            grad.mul_(self._mask)
         if self.norm:
             grad = self.norm.backward(grad)
         self.linear.backward(grad)
@@ -60,11 +63,12 @@ class StackedPerceptron(StackedNet):
         "confidence": ANY,
         "batch_norm": ANY,
         "dropout": ANY,
-        "activation": {"relu"},
+        "activation": STACKED_ACTIVATIONS,
     }
 
     def __init__(self, stack: Stack, runs: Sequence[Run]) -> None:
         modules = cast(list[Perceptron], stack.modules)
+        activation = STACKED_ACTIVATIONS[runs[0].config.get_setting("activation")]
         seeds = [run.seed for run in runs]
         probabilities = [module.dropout.p for module in modules]
 
@@ -79,7 +83,7 @@ class StackedPerceptron(StackedNet):
             has_norm = f"norms.{layer}.weight" in stack.tensors
             norm = BatchNorm(stack, f"norms.{layer}") if has_norm else None
             dropout = make_dropout(layer + 1, linear.outputs, linear.members)
-            self._hidden.append(_HiddenLayer(linear, norm, dropout))
+            self._hidden.append(_HiddenLayer(linear, norm, activation, dropout))
         self._head = Head(stack, "head")
         first = self._hidden[0].linear if self._hidden else self._head
         self._input_dropout = make_dropout(0, first.inputs, len(runs))

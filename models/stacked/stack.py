@@ -1,4 +1,4 @@
-"""The weights of many modules in one flat buffer, and Adam over it."""
+"""The weights of many modules in one flat buffer, and the optimisers over it."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from privtune.models.config import Weights
 from privtune.models.inputs.examples import Indices
-from privtune.models.training.optimizers import ADAM_BETAS, ADAM_EPS
+from privtune.models.training.optimizers import ADAM_BETA2, ADAM_EPS
 
 VALUE, GRAD, FIRST_MOMENT, SECOND_MOMENT = range(4)
 """The rows of `Stack.state`."""
@@ -52,7 +52,8 @@ class Stack:
         modules: the members' plain modules, from which a fast form reads their structure.
         tensors: the parameters and the floating-point buffers.
         grads: where a net leaves the gradients for `step`.
-        state: `[4, size]`: the parameters, their gradients and Adam's two moments.
+        state: `[4, size]`: the parameters, their gradients and Adam's two moments. SGD keeps
+            its momentum in the first of them.
         buffers: the other tensors, flat.
     """
 
@@ -129,11 +130,24 @@ class Stack:
             if self._decaying:
                 self._fill_by_member(decays, self._decays)
 
-    def step(self) -> None:
-        """Take one step of Adam, as `torch.optim.Adam` does."""
-        if self._decaying:
-            self._grad.addcmul_(self._decays, self._parameters)
+    def step(self, optimizer: str, momentum: float) -> None:
+        """Take one step as `torch.optim` does with `adam`, `adamw` or `sgd`."""
         self.steps += 1
+        if self._decaying and optimizer != "adamw":
+            self._grad.addcmul_(self._decays, self._parameters)
+
+        if optimizer == "sgd":
+            velocity = self._moments[0].mul_(momentum).add_(self._grad)
+            self._parameters.addcmul_(velocity, self._rates, value=-1)
+            return
+
+        self._compute_adam_update(momentum)
+        if self._decaying and optimizer == "adamw":
+            self._update.addcmul_(self._decays, self._parameters, value=-1)
+        self._parameters.addcmul_(self._update, self._rates)
+
+    def _compute_adam_update(self, beta1: float) -> None:
+        """Move the moments, and leave in `_update` the step that Adam takes at a rate of 1."""
         # The fused kernel has one learning rate. At a rate and a decoupled decay of 1 it replaces
         # the "parameter" with the bare step, which each member then scales by its own rate.
         torch._fused_adamw_(
@@ -144,14 +158,13 @@ class Stack:
             [],
             [self.steps],
             lr=1.0,
-            beta1=ADAM_BETAS[0],
-            beta2=ADAM_BETAS[1],
+            beta1=beta1,
+            beta2=ADAM_BETA2,
             weight_decay=1.0,
             eps=ADAM_EPS,
             amsgrad=False,
             maximize=False,
         )
-        self._parameters.addcmul_(self._update, self._rates)
 
     def _allocate(self) -> None:
         """Make zeroed buffers for the present members, and views of them by name."""

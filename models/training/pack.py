@@ -46,8 +46,10 @@ def pack_key(run: Run, examples: Examples) -> Hashable:
 
     form = stacking.key, stacking.compiled is not None
     batches = config.features(), config.batch_size, run.fold
+    # A stacked pack applies one activation, and takes one fused step, for all of its members.
+    settings = tuple(config.get_setting(name) for name in ("activation", "optimizer", "momentum"))
     # A repeat is there to show that a training repeats, so it shares nothing with the first.
-    return config.model, form, batches, run.repeat
+    return config.model, form, batches, settings, run.repeat
 
 
 def initial_module(run: Run, inputs: Inputs) -> nn.Module:

@@ -1,8 +1,7 @@
-"""The training protocol that every family shares (section 6.5 of the paper)."""
+"""The training protocol. Its defaults are those of section 6.5 of the paper."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,14 +11,20 @@ from privtune.models.config import Config, Run
 from privtune.models.inputs.examples import Indices
 from privtune.models.randomness import batch_order
 
-PATIENCE = 10
-"""Epochs without progress that pass before the next one halves the learning rate."""
+LOSS = "val_loss"
+BALANCED_ACCURACY = "val_balanced_accuracy"
+
 THRESHOLD = 1e-4
 """The relative gain that counts as progress, as in torch's `ReduceLROnPlateau`."""
 MIN_LR = 1e-5
 """A run stops when its learning rate is halved to below this."""
 PRUNING_PATIENCE = 15
-"""Epochs without a better score, after which a run with too low a score is pruned."""
+"""The fewest epochs without a new best, after which a run with too low a score is pruned."""
+_PRUNING_GRACE = 5
+"""The epochs by which pruning outwaits `patience`, so that a lower rate has had its chance."""
+
+Scores = Mapping[str, float]
+"""An epoch's `LOSS`, `BALANCED_ACCURACY` and monitor, by their names."""
 
 _STORED_NAMES = {
     "lr": "lr",
@@ -29,89 +34,140 @@ _STORED_NAMES = {
     "best_epoch": "best_epoch",
     "stopped": "stopped",
     "best_score": "_best",
-    "best_monitored": "_plateau",
+    "best_monitored": "best_monitored",
+    "last_progress": "_plateau",
     "bad_epochs": "_stale",
 }
-"""The name in a checkpoint of each field of `Schedule`. Stored checkpoints rely on them."""
+"""The name in a checkpoint of each attribute of `Schedule`. Stored checkpoints rely on them."""
 
 
-@dataclass
 class Schedule:
     """One run's learning rate, best epoch and stop. Epochs count from 1.
 
-    The rate halves on a plateau. Another schedule overrides `update_lr` and `epochs_left`.
+    The rate is constant, and the run stops after more than `patience` epochs without progress. A
+    subclass overrides `update_lr` and, if it stops by another rule, `epochs_left`.
+
+    Attributes:
+        lr: the rate of the next epoch.
+        released: whether to follow the authors' code, which keeps the last of equally good epochs.
+        best_epoch: the epoch with the best value of `monitor`.
+        best_monitored: that value. A loss is negated.
+        best_score: the validation balanced accuracy of `best_epoch`, whatever the monitor is.
+        last_progress: the `progress_measure` at the last epoch with progress. A loss is negated.
+        bad_epochs: the epochs since the last progress.
     """
 
-    lr: float
-    max_epochs: int
-    released: bool = False
-    """Whether to follow the authors' code: it monitors the loss, and keeps the last best epoch."""
-    epochs: int = 0
-    best_epoch: int = 0
-    stopped: bool = False
-    best_score: float = -math.inf
-    """The validation balanced accuracy of `best_epoch`."""
-    best_monitored: float = -math.inf
-    """The monitored measure at the last epoch with progress. A loss is negated."""
-    bad_epochs: int = 0
-    """The epochs since the last progress or the last halving."""
+    def __init__(self, config: Config) -> None:
+        self.initial_lr = config.lr
+        self.max_epochs = config.max_epochs
+        self.released = config.released
+        self.patience: int = config.get_setting("patience")
+        self.monitor: str = config.get_setting("monitor")
 
-    def observe(self, balanced_accuracy: float, loss: float) -> bool:
+        self.lr = config.lr
+        self.epochs = 0
+        self.stopped = False
+        self.best_epoch = 0
+        self.best_monitored = -math.inf
+        self.best_score = -math.inf
+        self.last_progress = -math.inf
+        self.bad_epochs = 0
+
+    def observe(self, scores: Scores) -> bool:
         """Take an epoch's validation scores, and return whether it is the best so far."""
         self.epochs += 1
-        self.update_lr(balanced_accuracy, loss)
+        self._count_bad_epochs(scores)
+        self.update_lr()
         if self.epochs >= self.max_epochs:
             self.stopped = True
 
-        wins_tie = self.released and balanced_accuracy == self.best_score
-        is_best = balanced_accuracy > self.best_score or wins_tie
+        monitored = _higher_is_better(scores, self.monitor)
+        wins_tie = self.released and monitored == self.best_monitored
+        is_best = monitored > self.best_monitored or wins_tie
         if is_best:
-            self.best_score = balanced_accuracy
             self.best_epoch = self.epochs
+            self.best_monitored = monitored
+            self.best_score = scores[BALANCED_ACCURACY]
         return is_best
 
-    def update_lr(self, balanced_accuracy: float, loss: float) -> None:
+    def update_lr(self) -> None:
         """Set the rate of the next epoch, and `stopped` if there is to be none."""
-        if self.released:
-            monitored = -loss
-            needed = self.best_monitored * (1 - THRESHOLD)
-        else:
-            monitored = balanced_accuracy
-            needed = self.best_monitored * (1 + THRESHOLD)
-
-        if monitored > needed:
-            self.best_monitored = monitored
-            self.bad_epochs = 0
-        else:
-            self.bad_epochs += 1
-
-        if self.bad_epochs > PATIENCE:
-            self.lr /= 2
-            self.bad_epochs = 0
-            self.stopped = self.lr < MIN_LR
-
-    def should_prune(self, prune_below: float) -> bool:
-        """Return whether the run has stopped improving at too low a balanced accuracy."""
-        has_stalled = self.epochs - self.best_epoch >= PRUNING_PATIENCE
-        return not self.stopped and has_stalled and self.best_score < prune_below
+        self.stopped = self.bad_epochs > self.patience
 
     def epochs_left(self) -> int:
-        """Return how many more epochs the run takes if its score never improves again."""
-        halvings = max(1, math.floor(math.log2(self.lr / MIN_LR)) + 1)
-        until_min_lr = halvings * (PATIENCE + 1) - self.bad_epochs
-        return min(until_min_lr, self.max_epochs - self.epochs)
+        """Return how many more epochs the run takes if it never makes progress again."""
+        return min(self.patience + 1 - self.bad_epochs, self.max_epochs - self.epochs)
+
+    def should_prune(self, prune_below: float) -> bool:
+        """Return whether the best epoch is long past, and its balanced accuracy is too low.
+
+        That is the score which the run would end with, under any monitor.
+        """
+        epochs_to_wait = max(PRUNING_PATIENCE, self.patience + _PRUNING_GRACE)
+        has_stalled = self.epochs - self.best_epoch >= epochs_to_wait
+        return not self.stopped and has_stalled and self.best_score < prune_below
 
     def state_dict(self) -> dict[str, Any]:
         return {stored: getattr(self, name) for name, stored in _STORED_NAMES.items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        # A checkpoint from before the key `monitor` chose its best epoch by balanced accuracy.
+        state = {"best_monitored": state["_best"], **state}
         for name, stored in _STORED_NAMES.items():
             setattr(self, name, state[stored])
 
+    def _count_bad_epochs(self, scores: Scores) -> None:
+        measure = progress_measure(self.monitor, self.released)
+        value = _higher_is_better(scores, measure)
+        needed = self.last_progress * (1 - THRESHOLD if measure == LOSS else 1 + THRESHOLD)
+        if value > needed:
+            self.last_progress = value
+            self.bad_epochs = 0
+        else:
+            self.bad_epochs += 1
 
-SCHEDULES: dict[str, Callable[[Config], Schedule]] = {
-    "plateau": lambda config: Schedule(config.lr, config.max_epochs, config.released),
+
+class Plateau(Schedule):
+    """The rate halves whenever the patience runs out, and the run stops once it is too low."""
+
+    def update_lr(self) -> None:
+        if self.bad_epochs > self.patience:
+            self.lr /= 2
+            self.bad_epochs = 0
+            self.stopped = self.lr < MIN_LR
+
+    def epochs_left(self) -> int:
+        halvings = max(1, math.floor(math.log2(self.lr / MIN_LR)) + 1)
+        until_min_lr = halvings * (self.patience + 1) - self.bad_epochs
+        return min(until_min_lr, self.max_epochs - self.epochs)
+
+
+class Cosine(Schedule):
+    """The rate falls towards 0 over `max_epochs`, as with torch's `CosineAnnealingLR`."""
+
+    def update_lr(self) -> None:
+        super().update_lr()
+        self.lr = self.initial_lr * (1 + math.cos(math.pi * self.epochs / self.max_epochs)) / 2
+
+
+SCHEDULES: dict[str, type[Schedule]] = {
+    "plateau": Plateau,
+    "cosine": Cosine,
+    "constant": Schedule,
 }
+
+
+def progress_measure(monitor: str, released: bool) -> str:
+    """Return the measure that `patience` waits for.
+
+    It is the monitor, except that the authors' code waits for the loss while it chooses the best
+    epoch by balanced accuracy.
+    """
+    return LOSS if released and monitor == BALANCED_ACCURACY else monitor
+
+
+def _higher_is_better(scores: Scores, measure: str) -> float:
+    return -scores[measure] if measure == LOSS else scores[measure]
 
 
 def make_schedule(config: Config) -> Schedule:
@@ -135,3 +191,12 @@ def class_weights(labels: NDArray[np.int8], weighted: bool) -> tuple[float, floa
     """
     share = float(labels.mean())
     return (share, 1 - share) if weighted else (1.0, 1.0)
+
+
+def weighted_targets(weights: tuple[float, float], smoothing: float) -> NDArray[np.float64]:
+    """Return `[label, class]`: how much each class counts in the loss of an image with a label.
+
+    As in torch's `cross_entropy`, a batch's loss is then divided by the `weights` of its labels.
+    """
+    targets = (1 - smoothing) * np.eye(2) + smoothing / 2
+    return targets * np.array(weights)

@@ -15,8 +15,14 @@ from privtune.models.inputs.features import Inputs, prepare
 from privtune.models.training.checkpoint import Checkpoint
 from privtune.models.training.module_pack import ModulePack
 from privtune.models.training.pack import Pack, initial_module, pack_key
-from privtune.models.training.protocol import make_schedule
-from privtune.models.training.results import CURVES, Result
+from privtune.models.training.protocol import (
+    BALANCED_ACCURACY,
+    LOSS,
+    Schedule,
+    Scores,
+    make_schedule,
+)
+from privtune.models.training.results import Result, shadowed_settings
 from privtune.models.training.validation import Validation
 
 
@@ -96,8 +102,8 @@ class Training:
             losses = pack.train_epoch(self._epoch, rates).tolist()
 
             ended = []
-            for member, (val_loss, score) in enumerate(self._validation.score(pack)):
-                was_last = self._record_epoch(pack, member, losses[member], val_loss, score)
+            for member, scores in enumerate(self._validation.score(pack)):
+                was_last = self._record_epoch(pack, member, losses[member], scores)
                 if was_last:
                     ended.append(self._finish(pack.runs[member]))
 
@@ -145,33 +151,27 @@ class Training:
                 else:
                     run.config.adopt(self._modules[run], by_seed[run.seed].weights)
 
-    def _record_epoch(
-        self, pack: Pack, member: int, loss: float, val_loss: float, score: float
-    ) -> bool:
+    def _record_epoch(self, pack: Pack, member: int, loss: float, scores: Scores) -> bool:
         """Record a member's epoch, and return whether it was its last."""
         run = pack.runs[member]
         result = self._results[run]
         schedule = self.schedules[run]
         result.epochs = self._epoch
-        if not math.isfinite(loss + val_loss):
+        if not math.isfinite(loss + scores[LOSS]):
             result.error = f"diverged in epoch {self._epoch}: the loss is not finite"
         if result.error:
             result.best_epoch = None
             return True
 
-        for name, value in zip(CURVES, (loss, val_loss, score, schedule.lr), strict=True):
-            result.curves[name].append(value)
-        if schedule.observe(score, val_loss):
+        for name, value in {"train_loss": loss, **scores, "lr": schedule.lr}.items():
+            result.curves.setdefault(name, []).append(value)
+        if schedule.observe(scores):
             result.weights.clear()  # first, so that a large model is never there twice
             result.weights = pack.weights(member)
             result.best_epoch = self._epoch
         prune_below = self._prune_below.get(run, 0)
         if schedule.should_prune(prune_below):
-            result.pruned_because = (
-                f"its validation balanced accuracy stalled at {schedule.best_score:.1%} from epoch "
-                f"{schedule.best_epoch} to {self._epoch}, and it needed {prune_below:.1%} to keep "
-                "up with the configurations before it"
-            )
+            result.pruned_because = _pruning_reason(schedule, prune_below)
         return result.pruned or schedule.stopped or time.monotonic() > self._deadline
 
     def _fit(self, run: Run, module: nn.Module) -> Result:
@@ -183,8 +183,21 @@ class Training:
     def _finish(self, run: Run) -> Result:
         del self.schedules[run]
         result = self._results.pop(run)
+        result.chosen |= shadowed_settings(run.config)
         result.measure(self._modules[run], self._inputs, self._like)
         return result
+
+
+def _pruning_reason(schedule: Schedule, prune_below: float) -> str:
+    score = f"{schedule.best_score:.1%}"
+    if schedule.monitor == BALANCED_ACCURACY:
+        stalled = f"validation balanced accuracy stalled at {score}"
+    else:
+        stalled = f"{schedule.monitor} stalled, at a validation balanced accuracy of {score},"
+    return (
+        f"its {stalled} from epoch {schedule.best_epoch} to {schedule.epochs}, and it needed "
+        f"{prune_below:.1%} to keep up with the configurations before it"
+    )
 
 
 def train(

@@ -4,19 +4,21 @@ import numpy as np
 import torch
 
 from privtune.models.inputs.features import Inputs
-from privtune.models.training.measures import Confusion
+from privtune.models.training.measures import SCORE_MEASURES, Confusion
 from privtune.models.training.pack import Pack, cross_entropy
-from privtune.models.training.protocol import class_weights
+from privtune.models.training.protocol import BALANCED_ACCURACY, LOSS, Scores, class_weights
+from privtune.models.training.weighted_measures import weighted_measure
 
 
 class Validation:
     """Scores members on the distinct rows of the validation split."""
 
     def __init__(self, inputs: Inputs, like: torch.Tensor) -> None:
-        self._rows, row_of = np.unique(inputs.val.rows, return_inverse=True)
+        self._labels = inputs.val.labels
+        self._rows, self._row_of = np.unique(inputs.val.rows, return_inverse=True)
         # Several images, of either class, can share a row.
         counts = np.zeros((2, len(self._rows)))  # [class, rows]
-        np.add.at(counts, (inputs.val.labels, row_of), 1)
+        np.add.at(counts, (self._labels, self._row_of), 1)
         self._class_sizes = counts.sum(axis=1).astype(int).tolist()
         self._counts = torch.from_numpy(counts).to(like.device)
 
@@ -26,15 +28,32 @@ class Validation:
         weights /= weights.sum(axis=(1, 2), keepdims=True)
         self._loss_weights = torch.from_numpy(weights).to(like)
 
-    def score(self, pack: Pack) -> list[tuple[float, float]]:
-        """Return each member's loss and balanced accuracy."""
+    def score(self, pack: Pack) -> list[Scores]:
+        """Return each member's loss, balanced accuracy and monitor.
+
+        The loss has the member's class weights, and no label smoothing.
+        """
         margins = pack.margins(self._rows)
         weights = self._loss_weights[[int(run.config.weighted_loss) for run in pack.runs]]
         losses = cross_entropy(margins, weights[:, 0] + weights[:, 1], weights[:, 1]).tolist()
 
         predicted_positive = ((margins > 0).double() @ self._counts.T).long()  # [members, class]
         negatives, positives = self._class_sizes
-        return [
-            (loss, Confusion(tp, positives - tp, fp, negatives - fp).balanced_accuracy)
-            for loss, (fp, tp) in zip(losses, predicted_positive.tolist(), strict=True)
-        ]
+        all_scores: list[Scores] = []
+        for member, (fp, tp) in enumerate(predicted_positive.tolist()):
+            confusion = Confusion(tp, positives - tp, fp, negatives - fp)
+            scores = {LOSS: losses[member], BALANCED_ACCURACY: confusion.balanced_accuracy}
+            monitor = pack.runs[member].config.get_setting("monitor")
+            if monitor not in scores:
+                scores[monitor] = self._measure(monitor, confusion, margins[member])
+            all_scores.append(scores)
+        return all_scores
+
+    def _measure(self, monitor: str, confusion: Confusion, margins: torch.Tensor) -> float:
+        name = monitor.removeprefix("val_")
+        if name not in SCORE_MEASURES:
+            return confusion.measures()[name]
+
+        by_image = margins.double().cpu().numpy()[self._row_of]
+        once = np.ones((1, len(by_image)))
+        return float(weighted_measure(name, self._labels, by_image, 0, once)[0])

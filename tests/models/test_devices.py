@@ -45,7 +45,9 @@ NUMBERS = {
     "steps": [1],
     "depth": [1, 2],
     "dropout": [0.0, 0.5],
-    "weight_decay": [0.0, 0.1],
+    "weight_decay": [0.0, 0.1, 0.1, 0.1, 0.0],
+    "momentum": [0.9, 0.5],
+    "label_smoothing": [0.0, 0.1],
 }
 """The values to try for the keys that take numbers. They keep the models small."""
 
@@ -130,6 +132,8 @@ def configurations(family, supported=None):
         kind = kinds[key.name]
         words = typing.get_args(kind) if typing.get_origin(kind) is typing.Literal else ()
         values = [False, True] if kind is bool else NUMBERS.get(key.name, words)
+        if key.name == "monitor":  # the trainer reads it, and no pack does
+            values = []
         allowed = values if supported is None else supported.get(key.name, ())
         options[key.name] = [value for value in values if value in allowed] or [key.default]
 

@@ -48,6 +48,10 @@ def with_key(family, name, default):
     [
         (MLP(), "CompiledPerceptron"),
         (MLP(width=256, confidence=True, weight_decay=0.1), "CompiledPerceptron"),
+        (MLP(optimizer="sgd", activation="gelu", label_smoothing=0.1), "CompiledPerceptron"),
+        (MLP(momentum=0.5, schedule="cosine", patience=3, monitor="auc"), "CompiledPerceptron"),
+        (GAMLP(optimizer="adamw", activation="tanh"), "CompiledGAMLP"),
+        (GPA(privacy_features="zero", optimizer="sgd", activation="silu"), "StackedPack"),
         (MLP(width=257), "StackedPack"),
         (MLP(dropout=0.1), "StackedPack"),
         (MLP(batch_norm=True), "StackedPack"),
@@ -100,9 +104,9 @@ def test_a_key_that_only_the_stacked_form_declares_gets_packs_of_its_own(monkeyp
         (GNN, {"conv": "gin"}),
     ],
 )
-def test_a_new_activation_is_one_entry_and_a_key(family, keys, monkeypatch):
+def test_a_new_activation_is_one_entry(family, keys, monkeypatch):
     monkeypatch.setitem(ACTIVATIONS, "elu", nn.ELU)
-    run = Run(with_key(family, "activation", "relu")(activation="elu", max_epochs=2, **keys), 1)
+    run = Run(family(activation="elu", max_epochs=2, **keys), 1)
     inputs = prepare(run.config.features(), EXAMPLES)
     module = initial_module(run, inputs).double()
     layers = {type(layer) for layer in module.modules()}
@@ -113,10 +117,9 @@ def test_a_new_activation_is_one_entry_and_a_key(family, keys, monkeypatch):
     assert_same_training(result, train_plain(module, run, tensors(inputs, dtype=torch.float64)))
 
 
-def test_a_new_optimizer_is_one_entry_and_a_key(monkeypatch):
-    monkeypatch.setitem(OPTIMIZERS, "sgd", lambda parameters, _: torch.optim.SGD(parameters))
-    family = with_key(S2P, "optimizer", "adam")
-    run = Run(family(optimizer="sgd", lr=0.5, batch_size=1000, max_epochs=1), 1)
+def test_a_new_optimizer_is_one_entry(monkeypatch):
+    monkeypatch.setitem(OPTIMIZERS, "descent", lambda parameters, _: torch.optim.SGD(parameters))
+    run = Run(S2P(optimizer="descent", lr=0.5, batch_size=1000, max_epochs=1), 1)
     (result,) = train([run], EXAMPLES)
 
     inputs = prepare(run.config.features(), EXAMPLES)
@@ -129,11 +132,11 @@ def test_a_new_optimizer_is_one_entry_and_a_key(monkeypatch):
 
 def test_a_new_schedule_keeps_the_fast_form_and_survives_a_checkpoint(monkeypatch):
     class Halving(Schedule):
-        def update_lr(self, balanced_accuracy, loss):
+        def update_lr(self):
             self.lr /= 2
 
-    monkeypatch.setitem(SCHEDULES, "halving", lambda config: Halving(config.lr, config.max_epochs))
-    run = Run(with_key(S2P, "schedule", "plateau")(schedule="halving", lr=0.4, max_epochs=3), 1)
+    monkeypatch.setitem(SCHEDULES, "halving", Halving)
+    run = Run(S2P(schedule="halving", lr=0.4, max_epochs=3), 1)
     (undisturbed,) = train([run], EXAMPLES)
     assert pack_name(run.config) == "StackedPack"
     assert undisturbed.curves["lr"] == [0.4, 0.2, 0.1]
@@ -143,15 +146,6 @@ def test_a_new_schedule_keeps_the_fast_form_and_survives_a_checkpoint(monkeypatc
     saved = {run: Checkpoint.from_bytes(c.to_bytes()) for run, c in training.checkpoints()}
     resumed = Training([run], EXAMPLES, resumed=saved)
     assert_same_bits(*resumed.epoch(), *resumed.epoch(), undisturbed)
-
-
-def test_a_checkpoint_has_the_schedules_names_of_the_first_release():
-    stored = {"lr": 0.5, "max_epochs": 9, "released": False, "epochs": 4, "best_epoch": 3}
-    stored |= {"stopped": False, "_best": 0.8, "_plateau": 0.7, "_stale": 2}
-    schedule = Schedule(lr=1, max_epochs=1)
-    schedule.load_state_dict(stored)
-    assert (schedule.best_score, schedule.best_monitored, schedule.bad_epochs) == (0.8, 0.7, 2)
-    assert schedule.state_dict() == stored
 
 
 def test_a_users_module_may_have_arguments_with_the_names_of_settings():

@@ -14,6 +14,9 @@ import pytest
 import torch
 from packaging.requirements import Requirement
 
+from privtune.models.networks.layers import make_activation
+from privtune.models.stacked.activations import STACKED_ACTIVATIONS
+
 from support import ROOT
 
 
@@ -59,10 +62,15 @@ def test_foreach_copy_copies_each_tensor():
         assert torch.cat(targets).tolist() == [1, 1, 1]
 
 
-def test_threshold_backward_is_the_gradient_of_a_relu():
-    with used_by("stacked/perceptron.py", "torch.ops.aten.threshold_backward"):
-        relu_backward = torch.ops.aten.threshold_backward.default
-        assert relu_backward(torch.ones(3), torch.tensor([-1.0, 0, 2]), 0).tolist() == [0, 0, 1]
+@pytest.mark.parametrize("name", STACKED_ACTIVATIONS)
+def test_atens_backward_operators_are_the_gradients_of_the_activations(name):
+    x = torch.tensor([-1.0, 0, 2], requires_grad=True)
+    make_activation(name)(x).sum().backward()
+    with used_by("stacked/activations.py", f"the operator in torch.ops.aten for {name}"):
+        activation = STACKED_ACTIVATIONS[name]
+        left = x.detach().clone()
+        activation.forward(left)
+        torch.testing.assert_close(activation.backward(torch.ones(3), left), x.grad)
 
 
 def test_numba_compiles_without_wrappers_and_reference_counts():

@@ -1,25 +1,31 @@
 """A paragraph of method, in plain text. It says what the folder shows that this search did."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from privtune.core.words import counted
 from privtune.models.config import DEFAULT_SETTINGS
-from privtune.models.training.protocol import PATIENCE
+from privtune.models.training.protocol import progress_measure
+from privtune.models.training.results import stored_settings
 from privtune.search.reporting.contents.gathering import Contents
 from privtune.search.reporting.contents.settings import Block, choices
-from privtune.search.reporting.text import listed, metric_name
+from privtune.search.reporting.text import listed, measure_name, metric_name
 from privtune.search.spec.objectives import PARAMETERS, direction
 from privtune.search.store.records import Record
 
 _MAX_BLOCKS = 4
 _MAX_VALUES = 10
+_MAX_ALTERNATIVES = 3
+_OPTIMIZERS = {"adam": "Adam", "adamw": "AdamW", "sgd": "SGD"}
 _SAMPLERS = {
     "grid": "a grid search",
     "random": "a random search",
     "tpe": "a search with Optuna's tree-structured Parzen estimator",
 }
+
+_Settings = Mapping[str, Any]
+"""The values of a run's keys, with the training settings that it really had."""
 
 
 def method(contents: Contents, best: Mapping[Any, Any]) -> str:
@@ -135,12 +141,8 @@ def _seeds(contents: Contents) -> Iterator[str]:
 
 
 def _training(finished: Sequence[Record]) -> Iterator[str]:
-    networks = [record.config for record in finished if record.epochs]
-    if networks:
-        yield (
-            f"Each network was trained {_protocol(networks)}, and kept the weights of the epoch "
-            "with the best validation balanced accuracy."
-        )
+    if networks := [record for record in finished if record.epochs]:
+        yield from _protocol(networks)
 
     svms = [record.config for record in finished if record.config["model"] == "svm"]
     if any("search" in (config["c"], config["class_weights"]) for config in svms):
@@ -155,23 +157,83 @@ def _training(finished: Sequence[Record]) -> Iterator[str]:
         yield f"{where} decision threshold was the one with the best validation balanced accuracy."
 
 
-def _protocol(networks: Sequence[Mapping[str, Any]]) -> str:
-    """Describe the optimiser and its schedule, if all the networks have the papers' own."""
-    for name in ("optimizer", "schedule"):
-        default = DEFAULT_SETTINGS[name]
-        if any(config.get(name, default) != default for config in networks):
-            return "on the cross-entropy"
+def _protocol(networks: Sequence[Record]) -> Iterator[str]:
+    """Describe the optimisers, losses, schedules and monitors that the runs had."""
+    used = [record.config | stored_settings(record.config, record.chosen) for record in networks]
+    schedules = [
+        _schedule(name, [settings for settings in used if settings["schedule"] == name])
+        for name in sorted({settings["schedule"] for settings in used})
+    ]
+    monitors = _alternatives(measure_name(settings["monitor"]) for settings in used)
+    trained = f"Each network was trained with {_optimizer(used)} on the {_loss(used)}"
+    kept = f"kept the weights of the epoch with the best validation {monitors}"
+    if len(schedules) == 1:
+        yield f"{trained}, {schedules[0]}, and {kept}."
+    else:
+        yield f"{trained}, and {kept}."
+        yield f"According to its schedule, it {'; or it '.join(schedules)}."
 
-    is_weighted = all(config["weighted_loss"] for config in networks)
-    watched = {
-        "loss" if config["protocol"] == "released" else "balanced accuracy" for config in networks
-    }
-    which = ", according to its protocol," if len(watched) > 1 else ""
-    return (
-        f"with Adam on the {'class-weighted ' if is_weighted else ''}cross-entropy, halved its "
-        f"learning rate whenever its validation {' or '.join(sorted(watched))}{which} had not "
-        f"improved for more than {PATIENCE} epochs"
+
+def _optimizer(used: Sequence[_Settings]) -> str:
+    descriptions = []
+    for name in sorted({settings["optimizer"] for settings in used}):
+        momenta = {settings["momentum"] for settings in used if settings["optimizer"] == name}
+        description = _OPTIMIZERS.get(name, name)
+        if name == "sgd":
+            description += f" (momentum {_numbers(momenta)})"
+        elif momenta != {DEFAULT_SETTINGS["momentum"]}:
+            description += f" (first beta {_numbers(momenta)})"
+        descriptions.append(description)
+    return _alternatives(descriptions)
+
+
+def _loss(used: Sequence[_Settings]) -> str:
+    weighted = {settings["weighted_loss"] for settings in used}
+    kind = "plain or class-weighted " if len(weighted) > 1 else "class-weighted "
+    loss = f"{kind if True in weighted else ''}cross-entropy"
+    smoothing = {settings["label_smoothing"] for settings in used}
+    return f"{loss} with a label smoothing of {_numbers(smoothing)}" if any(smoothing) else loss
+
+
+def _schedule(name: str, used: Sequence[_Settings]) -> str:
+    """Say what a network did with its learning rate under the schedule of that name."""
+    measures = _alternatives(
+        measure_name(progress_measure(settings["monitor"], settings["protocol"] == "released"))
+        for settings in used
     )
+    patience = {settings["patience"] for settings in used}
+    epochs = "epoch" if patience == {1} else "epochs"
+    stalled = (
+        f"its validation {measures} had not improved for more than {_numbers(patience)} {epochs}"
+    )
+
+    if name == "plateau":
+        return f"halved its learning rate whenever {stalled}"
+    if name == "cosine":
+        length = _numbers({settings["max_epochs"] for settings in used})
+        rate = f"lowered its learning rate along a cosine over {length} epochs"
+    elif name == "constant":
+        rate = "held its learning rate constant"
+    else:
+        return f"followed the schedule {name}"
+    return f"{rate}, stopping early if {stalled}"
+
+
+def _alternatives(words: Iterable[str]) -> str:
+    """Return "a", "a or b" or "a, b or c" for the distinct words, in the order of the alphabet."""
+    return _either(sorted(set(words)))
+
+
+def _numbers(values: Collection[float]) -> str:
+    """Return a few numbers as alternatives, and more, such as a sampler draws, as their range."""
+    written = [f"{value:,}" if value >= 1 else f"{value:g}" for value in sorted(values)]
+    if len(written) > _MAX_ALTERNATIVES:
+        return f"{written[0]} to {written[-1]}"
+    return _either(written)
+
+
+def _either(words: Sequence[str]) -> str:
+    return " or ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
 def _selection(contents: Contents) -> Iterator[str]:

@@ -24,6 +24,11 @@ from training_support import KeyedDropout, assert_same_bits, assert_same_trainin
 EXAMPLES = Examples.of(small_dataset(scenes=45), ["scenes"])
 
 
+class UnpackedMLP(MLP):
+    def fast_forms(self, examples):
+        return None
+
+
 def pack(family, *own, **common):
     """Three members that differ in their seed, their training and the keys in `own`."""
     members = [
@@ -37,6 +42,31 @@ def pack(family, *own, **common):
     ]
 
 
+def choices(family, activation, optimizer, **common):
+    """Three members that differ in every training choice that a pack leaves to its members."""
+    members = [
+        {"schedule": "cosine", "monitor": "loss", "max_epochs": 6, "weight_decay": 0.05},
+        {"schedule": "constant", "monitor": "auc", "label_smoothing": 0.2},
+        {"patience": 0, "monitor": "f1", "label_smoothing": 0.1},
+    ]
+    return pack(family, *members, activation=activation, optimizer=optimizer, **common)
+
+
+CHOICES = {
+    "mlp gelu adamw": choices(MLP, "gelu", "adamw", width=5),
+    "mlp silu sgd": choices(MLP, "silu", "sgd"),
+    "mlp tanh adam": choices(MLP, "tanh", "adam", momentum=0.5),
+    "mlp leaky sgd": choices(MLP, "leaky_relu", "sgd", momentum=0, depth=1),
+    "dropout gelu sgd": choices(MLP, "gelu", "sgd", dropout=0.2, batch_norm=True),
+    "dropout tanh adamw": choices(MLP, "tanh", "adamw", dropout=0.2, momentum=0),
+    "s2p silu adamw": choices(S2P, "silu", "adamw", depth=2),
+    "ga-mlp gelu sgd": choices(GAMLP, "gelu", "sgd", width=5, depth=2, transform=True),
+    "ga-mlp silu adamw": choices(GAMLP, "silu", "adamw", width=5, depth=1, batch_norm=False),
+    "ga-mlp tanh sgd": choices(GAMLP, "tanh", "sgd", width=7, depth=2, pooling="mean"),
+    "gpa leaky sgd": choices(HybridGIP, "leaky_relu", "sgd", steps=1, classifier_width=3),
+    "plain gelu sgd": choices(UnpackedMLP, "gelu", "sgd", momentum=0.8)[1:2],
+    "plain tanh adamw": choices(UnpackedMLP, "tanh", "adamw", momentum=0.8)[:1],
+}
 PRIORS = [{"prior": "bipartite"}, {"prior": "misplaced", "dropout": 0}, {"prior": "cooccurrence"}]
 PACKS = {
     "s2p": pack(S2P),
@@ -50,7 +80,19 @@ PACKS = {
     "gpa wide": pack(GPA, attention=False, steps=1, output_width=3, top_entities=5),
     "gpa-hybrid": pack(HybridGPA, *PRIORS, flag=True),
     "gip-hybrid": pack(HybridGIP),
+    **CHOICES,
 }
+
+
+class SharedKeyedDropout(KeyedDropout):
+    """A `Perceptron` calls its one dropout on the input, and then after each hidden layer."""
+
+    def __init__(self, run, batch):
+        super().__init__(run, -1, batch)
+
+    def forward(self, x):
+        self.layer = (self.layer + 1) % (self.run.config.depth + 1)
+        return super().forward(x)
 
 
 @cache
@@ -64,6 +106,8 @@ def train_alone(run):
         sites = [at for at, layer in enumerate(layers) if isinstance(layer, nn.Dropout)]
         for site, at in enumerate(sites):
             layers[at] = KeyedDropout(run, site, batch)
+    if isinstance(run.config, MLP):
+        module.dropout = SharedKeyedDropout(run, batch)
     data = tensors(inputs, dtype=torch.float64)
     return train_plain(module, run, data, lambda epoch, at: batch.update(epoch=epoch, at=at))
 
@@ -110,6 +154,7 @@ RESUMED = {
     "sparse mlp": pack(MLP, {"depth": 1}, {}, {"depth": 2}),
     "mlp": pack(MLP, {"depth": 1}, {}, {"depth": 2}, dropout=0.3, batch_norm=True),
     "gnn": pack(GNN, dropout=0.2, batch_norm=True)[:1],
+    **{name: runs for name, runs in CHOICES.items() if name.startswith(("mlp", "plain"))},
 }
 
 
