@@ -36,17 +36,18 @@ def test_the_example_family_learns(family):
     assert result.test.balanced_accuracy > 0.75
 
 
-def test_the_example_fast_form_trains_as_the_plain_module_does(family):
+@pytest.mark.parametrize("keys", [{}, {"activation": "silu", "optimizer": "sgd", "width": 5}])
+def test_the_example_fast_form_trains_as_the_plain_module_does(family, keys):
     net = sys.modules["privtune.models.stacked.wide_deep"].StackedWideDeep
 
     class Packed(family):
         def fast_forms(self, examples):
             return Stacking(net, key=self.width, floats=1)
 
-    runs = [Run(Packed(max_epochs=4), seed) for seed in (1, 2)]
+    runs = [Run(Packed(max_epochs=4, **keys), seed) for seed in (1, 2)]
     for result in train(runs, EXAMPLES, dtype=torch.float64):
         (plain,) = train(
-            [Run(family(max_epochs=4), result.run.seed)], EXAMPLES, dtype=torch.float64
+            [Run(family(max_epochs=4, **keys), result.run.seed)], EXAMPLES, dtype=torch.float64
         )
         torch.testing.assert_close(result.weights, plain.weights, rtol=0, atol=1e-9)
     assert_same_bits(train(runs, EXAMPLES)[1], *train(runs[1:], EXAMPLES))

@@ -106,7 +106,7 @@ def test_a_key_that_only_the_stacked_form_declares_gets_packs_of_its_own(monkeyp
 )
 def test_a_new_activation_is_one_entry(family, keys, monkeypatch):
     monkeypatch.setitem(ACTIVATIONS, "elu", nn.ELU)
-    run = Run(family(activation="elu", max_epochs=2, **keys), 1)
+    run = Run(with_key(family, "activation", "relu")(activation="elu", max_epochs=2, **keys), 1)
     inputs = prepare(run.config.features(), EXAMPLES)
     module = initial_module(run, inputs).double()
     layers = {type(layer) for layer in module.modules()}

@@ -52,6 +52,7 @@ def test_a_spec_can_name_every_entry_of_the_registries_and_every_measure():
     assert set(typing.get_args(Monitor)) == {*MEASURES, *(f"val_{name}" for name in MEASURES)}
 
 
+@pytest.mark.system
 def test_each_monitor_decides_the_rate_and_the_best_epoch():
     keys = {"lr": 0.02, "depth": 1, "patience": 1, "max_epochs": 8}
     results = assert_as_plain_torch([MLP(monitor=measure, **keys) for measure in MEASURES])

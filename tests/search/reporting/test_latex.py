@@ -154,6 +154,38 @@ def test_the_method_is_that_of_the_search():
     assert "network" not in plain + raced
 
 
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        (
+            {},
+            "with Adam on the cross-entropy, halved its learning rate whenever its validation "
+            "balanced accuracy had not improved for more than 10 epochs, and kept the weights of "
+            "the epoch with the best validation balanced accuracy.",
+        ),
+        (
+            {"optimizer": "sgd", "schedule": "cosine", "monitor": "auc", "label_smoothing": 0.1},
+            "with SGD (momentum 0.9) on the cross-entropy with a label smoothing of 0.1, lowered "
+            "its learning rate along a cosine over 2 epochs, stopping early if its validation AUC "
+            "had not improved for more than 10 epochs, and kept the weights of the epoch with the "
+            "best validation AUC.",
+        ),
+        (
+            {"schedule": ["plateau", "constant"], "protocol": "released", "patience": [3, 5]}
+            | {"optimizer": "adamw", "momentum": 0.8, "weighted_loss": True},
+            "with AdamW (first beta 0.8) on the class-weighted cross-entropy, and kept the weights "
+            "of the epoch with the best validation balanced accuracy. According to its schedule, "
+            "it held its learning rate constant, stopping early if its validation loss had not "
+            "improved for more than 3 or 5 epochs; or it halved its learning rate whenever its "
+            "validation loss had not improved for more than 3 or 5 epochs.",
+        ),
+    ],
+)
+def test_the_method_has_the_training_choices_that_were_used(keys, expected):
+    folder = trained_folder({"seeds": 1, "space": {"model": "s2p", "max_epochs": 2, **keys}})
+    assert f"Each network was trained {expected}" in method_of(folder)
+
+
 @pytest.mark.system  # It draws the figures three times.
 def test_our_files_are_replaced_alike_and_the_users_are_not():
     views = write_views(trained_folder(RULES))
