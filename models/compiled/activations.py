@@ -8,7 +8,7 @@ import math
 
 from privtune.models.compiled import simd
 from privtune.models.compiled.algebra import Array, kernel
-from privtune.models.compiled.forms import COMPILED_ACTIVATIONS
+from privtune.models.compiled.choices import COMPILED_ACTIVATIONS
 from privtune.models.networks.layers import LEAKY_SLOPE
 from privtune.models.stacked.stack import LANES
 

@@ -6,15 +6,13 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
+from privtune.models.compiled.choices import COMPILED_ACTIVATIONS
 from privtune.models.config import Run
 from privtune.models.fast_forms import ANY, SHARED_KEYS, Supported
 from privtune.models.inputs.features import Inputs
 from privtune.models.training.pack import Pack
 
 DEVICES = ("cpu",)
-
-COMPILED_ACTIVATIONS = ("relu", "leaky_relu", "gelu", "silu", "tanh")
-"""The kernels know an activation by its position here."""
 
 _MAX_PERCEPTRON_WIDTH = 256
 """Past this, a layer no longer fits in the cache, and dense products win."""

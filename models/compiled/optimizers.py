@@ -4,10 +4,10 @@ import math
 from typing import NamedTuple
 
 from privtune.models.compiled.algebra import Array, kernel
+from privtune.models.compiled.choices import COMPILED_OPTIMIZERS
 from privtune.models.stacked.stack import FIRST_MOMENT, GRAD, SECOND_MOMENT, VALUE
 from privtune.models.training.optimizers import ADAM_BETA2, ADAM_EPS
 
-COMPILED_OPTIMIZERS = ("adam", "adamw", "sgd")
 _ADAMW = COMPILED_OPTIMIZERS.index("adamw")
 _SGD = COMPILED_OPTIMIZERS.index("sgd")
 

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from privtune.models.compiled.activations import RELU
 from privtune.models.compiled.algebra import Array
-from privtune.models.compiled.forms import COMPILED_ACTIVATIONS
-from privtune.models.compiled.optimizers import COMPILED_OPTIMIZERS, Optimizer
+from privtune.models.compiled.choices import COMPILED_ACTIVATIONS, COMPILED_OPTIMIZERS
+from privtune.models.compiled.optimizers import Optimizer
 from privtune.models.compiled.sparse_rows import SparseRows
 from privtune.models.config import Run
 from privtune.models.inputs.examples import Floats, Indices

@@ -199,4 +199,4 @@ def weighted_targets(weights: tuple[float, float], smoothing: float) -> NDArray[
     As in torch's `cross_entropy`, a batch's loss is then divided by the `weights` of its labels.
     """
     targets = (1 - smoothing) * np.eye(2) + smoothing / 2
-    return targets * np.array(weights)
+    return np.asarray(targets * np.array(weights))

@@ -1,0 +1,7 @@
+"""The choices that the kernels implement. A kernel knows each by its position here.
+
+They have a file of their own so that planning a search can read them without importing Numba.
+"""
+
+COMPILED_ACTIVATIONS = ("relu", "leaky_relu", "gelu", "silu", "tanh")
+COMPILED_OPTIMIZERS = ("adam", "adamw", "sgd")
