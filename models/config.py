@@ -41,19 +41,8 @@ Monitor = Literal[
     "val_auc",
     "val_average_precision",
     "val_loss",
-    "balanced_accuracy",
-    "accuracy",
-    "precision",
-    "recall",
-    "f1",
-    "precision_negative",
-    "recall_negative",
-    "f1_negative",
-    "auc",
-    "average_precision",
-    "loss",
 ]
-"""A validation measure. A configuration holds its name with the prefix, however it was written."""
+"""A validation measure. A spec may leave out the prefix."""
 
 ELEMENTWISE_COST = 30
 """For `Size.cost`: element-wise passes take about this many multiply-adds for each activation."""
@@ -114,9 +103,6 @@ class Config(ABC):
     label_smoothing: float = key(DEFAULT_SETTINGS["label_smoothing"], ge=0, lt=1)
 
     def __post_init__(self) -> None:
-        monitor = self.get_setting("monitor")
-        if not monitor.startswith("val_"):  # both spellings must give one run id
-            object.__setattr__(self, "monitor", f"val_{monitor}")
         if self.batch_size < self.smallest_batch:
             raise ValueError(f"batch norm needs a batch_size of at least {self.smallest_batch}")
 

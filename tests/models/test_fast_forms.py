@@ -49,7 +49,7 @@ def with_key(family, name, default):
         (MLP(), "CompiledPerceptron"),
         (MLP(width=256, confidence=True, weight_decay=0.1), "CompiledPerceptron"),
         (MLP(optimizer="sgd", activation="gelu", label_smoothing=0.1), "CompiledPerceptron"),
-        (MLP(momentum=0.5, schedule="cosine", patience=3, monitor="auc"), "CompiledPerceptron"),
+        (MLP(momentum=0.5, schedule="cosine", patience=3, monitor="val_auc"), "CompiledPerceptron"),
         (GAMLP(optimizer="adamw", activation="tanh"), "CompiledGAMLP"),
         (GPA(privacy_features="zero", optimizer="sgd", activation="silu"), "StackedPack"),
         (MLP(width=257), "StackedPack"),

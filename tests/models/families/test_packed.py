@@ -45,9 +45,9 @@ def pack(family, *own, **common):
 def choices(family, activation, optimizer, **common):
     """Three members that differ in every training choice that a pack leaves to its members."""
     members = [
-        {"schedule": "cosine", "monitor": "loss", "max_epochs": 6, "weight_decay": 0.05},
-        {"schedule": "constant", "monitor": "auc", "label_smoothing": 0.2},
-        {"patience": 0, "monitor": "f1", "label_smoothing": 0.1},
+        {"schedule": "cosine", "monitor": "val_loss", "max_epochs": 6, "weight_decay": 0.05},
+        {"schedule": "constant", "monitor": "val_auc", "label_smoothing": 0.2},
+        {"patience": 0, "monitor": "val_f1", "label_smoothing": 0.1},
     ]
     return pack(family, *members, activation=activation, optimizer=optimizer, **common)
 

@@ -49,13 +49,13 @@ def test_a_spec_can_name_every_entry_of_the_registries_and_every_measure():
     assert set(typing.get_args(types["optimizer"])) == set(OPTIMIZERS)
     assert set(typing.get_args(types["schedule"])) == set(SCHEDULES)
     assert set(typing.get_args(Activation)) == set(ACTIVATIONS)
-    assert set(typing.get_args(Monitor)) == {*MEASURES, *(f"val_{name}" for name in MEASURES)}
+    assert set(typing.get_args(Monitor)) == {f"val_{name}" for name in MEASURES}
 
 
 @pytest.mark.system
 def test_each_monitor_decides_the_rate_and_the_best_epoch():
     keys = {"lr": 0.02, "depth": 1, "patience": 1, "max_epochs": 8}
-    results = assert_as_plain_torch([MLP(monitor=measure, **keys) for measure in MEASURES])
+    results = assert_as_plain_torch([MLP(monitor=f"val_{name}", **keys) for name in MEASURES])
     assert len({result.best_epoch for result in results}) >= 3
     assert len({tuple(result.curves["lr"]) for result in results}) >= 3
 
@@ -70,7 +70,7 @@ def test_each_schedule_stops_when_its_patience_has_run_out(protocol):
     configs = [
         MLP(lr=0.05, depth=1, schedule=schedule, patience=2, monitor=monitor, protocol=protocol)
         for schedule in SCHEDULES
-        for monitor in ("balanced_accuracy", "auc")
+        for monitor in ("val_balanced_accuracy", "val_auc")
     ]
     assert all(result.epochs < 100 for result in assert_as_plain_torch(configs))
 
@@ -99,7 +99,7 @@ def test_a_checkpoint_of_the_first_release_restores_the_schedule():
 
 @pytest.mark.parametrize(("patience", "wait"), [(10, 15), (30, 35)])
 def test_pruning_judges_the_balanced_accuracy_of_the_monitors_best_epoch(patience, wait):
-    run = Run(MLP(lr=0.05, monitor="loss", patience=patience, max_epochs=80), 1)
+    run = Run(MLP(lr=0.05, monitor="val_loss", patience=patience, max_epochs=80), 1)
     (whole,) = train([run], EXAMPLES)
     score = whole.val.balanced_accuracy
 
@@ -120,7 +120,10 @@ def test_pruning_judges_the_balanced_accuracy_of_the_monitors_best_epoch(patienc
 def test_the_defaults_and_both_spellings_of_a_monitor_give_one_id():
     (written_out,) = configs_of(**DEFAULT_SETTINGS | {"monitor": "balanced_accuracy"})
     assert config_id(written_out) == config_id(MLP()) == "420017b5bf14c16e"
-    assert len(configs_of(monitor=["loss", "Val_Loss"])) == 1
+
+    # Optuna and a folder's earlier runs are matched against the block, so it has the full name too.
+    space = load_spec({"space": {"monitor": ["loss", "Val_Loss", "auc"]}}).space
+    assert space.blocks[0]["monitor"] == ["val_loss", "val_auc"]
 
 
 def test_a_key_goes_to_the_families_that_have_it():

@@ -164,7 +164,12 @@ def test_the_method_is_that_of_the_search():
             "the epoch with the best validation balanced accuracy.",
         ),
         (
-            {"optimizer": "sgd", "schedule": "cosine", "monitor": "auc", "label_smoothing": 0.1},
+            {
+                "optimizer": "sgd",
+                "schedule": "cosine",
+                "monitor": "val_auc",
+                "label_smoothing": 0.1,
+            },
             "with SGD (momentum 0.9) on the cross-entropy with a label smoothing of 0.1, lowered "
             "its learning rate along a cosine over 2 epochs, stopping early if its validation AUC "
             "had not improved for more than 10 epochs, and kept the weights of the epoch with the "
