@@ -145,7 +145,7 @@ def _training(finished: Sequence[Record]) -> Iterator[str]:
         yield from _protocol(networks)
 
     svms = [record.config for record in finished if record.config["model"] == "svm"]
-    if any("search" in (config["c"], config["class_weights"]) for config in svms):
+    if any(config["c"] is None or config["class_weights"] == "search" for config in svms):
         yield (
             "Where an SVM's C or class weights were left open, cross-validation within its "
             "training images chose them."
