@@ -9,7 +9,7 @@ from pathlib import Path
 import privtune.models.families
 from privtune.core.errors import suggest
 from privtune.models.config import Config
-from privtune.models.families.custom import custom_family
+from privtune.models.families.custom import custom_family, family_of_class
 from privtune.models.registry import REGISTERED
 
 
@@ -22,12 +22,17 @@ def families() -> Mapping[str, type[Config]]:
     return REGISTERED
 
 
-def family_of(name: str, folders: Iterable[Path] = ()) -> type[Config]:
-    """Return a registered family, or a user's `module:Class` from one of `folders`.
+def family_of(name: str | type, folders: Iterable[Path] = ()) -> type[Config]:
+    """Return a registered family, a user's `module:Class` from one of `folders`, or their class.
 
     Raises:
         ValueError: with a sentence that says why there is none.
     """
+    if isinstance(name, type):
+        try:
+            return family_of_class(name)
+        except ValueError as error:
+            raise ValueError(f"model {name.__name__}: {error}.") from None
     if ":" in name:
         try:
             return custom_family(name, folders)

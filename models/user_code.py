@@ -3,6 +3,7 @@
 import ast
 import atexit
 import importlib
+import importlib.util
 import shutil
 import sys
 import tempfile
@@ -13,6 +14,9 @@ from types import ModuleType
 
 Code = tuple[tuple[str, str], ...]
 """Each file's relative path and text."""
+
+_FOLDER_PREFIX = "privtune-code-"
+_NEVER_COPIED = frozenset({"privtune", "torch", *sys.stdlib_module_names})
 
 
 def collect(module: str, folders: Iterable[Path]) -> Code:
@@ -37,6 +41,38 @@ def collect(module: str, folders: Iterable[Path]) -> Code:
     return ()
 
 
+def with_imports(file: str, text: str) -> Code:
+    """Return a file that exists only as text, with the user's own modules that it imports."""
+    code = {(file, text)}
+    for name in _imports(Path(file), text):
+        code.update(collect(name, own_folders(name)))
+    return tuple(sorted(code))
+
+
+def folders_that_hold(module: str) -> list[Path]:
+    """Return where Python finds a module, without importing it. An optional one may be nowhere."""
+    top_level = module.partition(".")[0]
+    try:
+        spec = None if top_level in ("", "__main__") else importlib.util.find_spec(top_level)
+    except ValueError:  # a module that was made in memory
+        return []
+    if spec is None:
+        return []
+    locations = spec.submodule_search_locations or [spec.origin or ""]
+    return [Path(location).parent for location in locations if location]
+
+
+def own_folders(module: str) -> list[Path]:
+    """Return `folders_that_hold` for a module of the user's, and none for an installed one."""
+    if module.partition(".")[0] in _NEVER_COPIED:
+        return []
+    return [folder for folder in folders_that_hold(module) if not is_installed(folder)]
+
+
+def is_installed(path: Path) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+
+
 def write(code: Code, folder: Path) -> None:
     for name, text in code:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -47,11 +83,12 @@ def load(module: str, code: Code) -> ModuleType:
     """Import `module` from `code`, whatever this process has imported under its names."""
     if not code:
         return importlib.import_module(module)
-    folder = tempfile.mkdtemp(prefix="privtune-code-")
+    folder = tempfile.mkdtemp(prefix=_FOLDER_PREFIX)
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     write(code, Path(folder))
 
     top_level = {Path(name).parts[0].removesuffix(".py") for name, _ in code}
+    _forget_earlier_copies(top_level)
     clashing = [name for name in list(sys.modules) if name.partition(".")[0] in top_level]
     hidden = {name: sys.modules.pop(name) for name in clashing}
     sys.path.insert(0, folder)
@@ -61,6 +98,21 @@ def load(module: str, code: Code) -> ModuleType:
         sys.path.remove(folder)
         sys.path.append(folder)  # for what it imports inside a function
         sys.modules.update(hidden)
+
+
+def _forget_earlier_copies(top_level: set[str]) -> None:
+    """Unload what `load` imported under these names before, as when a notebook's cell was edited.
+
+    PyTorch Geometric reads a layer's source through `sys.modules`, and keeps the code that it
+    generates from it there too. Either would otherwise be that of the earlier version.
+    """
+    prefixes = tuple(name + separator for name in top_level for separator in "._")
+    for name, module in list(sys.modules.items()):
+        if name in top_level or name.startswith(prefixes):
+            is_generated = name.endswith(("_propagate", "_edge_updater"))
+            is_ours = name.partition(".")[0] in top_level and _FOLDER_PREFIX in repr(module)
+            if is_generated or is_ours:
+                del sys.modules[name]
 
 
 def _files(folder: Path, module: str) -> Iterator[Path]:

@@ -1,28 +1,32 @@
 """A user's own `nn.Module` as a family: the arguments of its constructor are its keys."""
 
 import dataclasses
-import inspect
+import keyword
 import math
-import types
-import typing
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 import torch
 from torch import nn
 
 from privtune.models import user_code
-from privtune.models.config import DEFAULT_SETTINGS, Config, Size
+from privtune.models.config import DEFAULT_SETTINGS, ELEMENTWISE_COST, Config, Size
 from privtune.models.inputs.examples import Examples
+from privtune.models.inputs.features import Normalization
+from privtune.models.inputs.graph import GraphEncoder, GraphFeatures
 from privtune.models.inputs.joint import FlatEncoder, FlatFeatures, Input, flat_features
-from privtune.models.inputs.nodes import NodeFeatures
-from privtune.models.networks.adapters import TwoLogits
+from privtune.models.inputs.nodes import PRIVACY_NODES, NodeFeatures
+from privtune.models.networks.adapters import GraphBatch, TwoLogits
+from privtune.models.own.arguments import Argument, arguments_of
+from privtune.models.own.class_source import check_copy, source_of
+from privtune.models.own.errors import UnusableModuleError
+from privtune.models.own.forward import takes_graphs
 
-_SCALARS = (bool, int, float, str)
 _RESERVED_NAMES = frozenset(
     "model seed fold repeat status error epochs best_epoch parameters collapsed "  # noqa: SIM905
     "configuration synthetic threshold n n_seeds failed pruned pareto within_noise p_value "
@@ -31,35 +35,25 @@ _RESERVED_NAMES = frozenset(
 """The tables' columns, and attributes of a family."""
 _STEP_OVERHEAD = 100_000
 """What a step with autograd costs besides its arithmetic, in multiply-adds for one image."""
+_FLOATS_PER_EDGE = 128
+"""A guess at the messages that a user's graph network keeps for the backward pass."""
 
 
 @dataclass(frozen=True)
 class Custom(Config):
-    """The base of the families that `custom_family` makes, one for each module class."""
+    """The base of the families that `custom_family` makes, one for each module class.
+
+    A constructor's argument cannot have the name of an attribute, so new ones are private.
+    """
 
     net: ClassVar[type[nn.Module]]
     code: ClassVar[user_code.Code]
-    arguments: ClassVar[dict[str, str]]
-    """The constructor's name for each of its keys."""
+    arguments: ClassVar[dict[str, Argument]]
+    """The constructor's arguments, by their keys."""
 
     confidence: bool = False
-    input: Input = "entities"
 
-    def features(self) -> FlatFeatures:
-        nodes = NodeFeatures(self.confidence, self.normalize, self.top_entities, self.released)
-        return flat_features(self.input, nodes)
-
-    def build(self, encoder: FlatEncoder) -> nn.Module:
-        return self._module(math.prod(encoder.shape))
-
-    def size(self, examples: Examples) -> Size:
-        weights = inputs = self.features().width(examples)
-        # A constructor that raises does so again in a worker, which records it as a failed run.
-        with suppress(Exception), torch.device("meta"):
-            weights = sum(parameter.numel() for parameter in self._module(inputs).parameters())
-        return Size(weights, inputs, weights + _STEP_OVERHEAD, 2 * inputs)
-
-    def get_setting(self, name: str) -> str:
+    def get_setting(self, name: str) -> Any:
         if name in self.arguments:  # the key is the module's own, whatever its name
             return DEFAULT_SETTINGS[name]
         return super().get_setting(name)
@@ -68,14 +62,80 @@ class Custom(Config):
     def smallest_batch(self) -> int:
         return min(2, self.batch_size)  # the module may have batch norm
 
+    def _node_features(self) -> NodeFeatures:
+        return NodeFeatures(self.confidence, self.normalize, self.top_entities, self.released)
+
     def _module(self, inputs: int) -> nn.Module:
-        given = {name: getattr(self, key) for key, name in self.arguments.items()}
-        return TwoLogits(self.net(inputs, **given))
+        given = {
+            argument.parameter.name: argument.for_constructor(getattr(self, key))
+            for key, argument in self.arguments.items()
+        }
+        return self.net(inputs, **given)
+
+    def _count_weights(self, inputs: int) -> int:
+        # A constructor that raises does so again in a worker, which records it as a failed run.
+        with suppress(Exception), torch.device("meta"):
+            return sum(parameter.numel() for parameter in self._module(inputs).parameters())
+        return inputs
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker needs no shared disk: the source goes along."""
         values = {key.name: getattr(self, key.name) for key in dataclasses.fields(self)}
         return _unpickle, (self.model, self.code, values)
+
+
+@dataclass(frozen=True)
+class CustomFlat(Custom):
+    """A module whose `forward` takes `[images, inputs]`."""
+
+    input: Input = "entities"
+
+    def features(self) -> FlatFeatures:
+        return flat_features(self.input, self._node_features())
+
+    def build(self, encoder: FlatEncoder) -> nn.Module:
+        return TwoLogits(self._module(math.prod(encoder.shape)))
+
+    def size(self, examples: Examples) -> Size:
+        inputs = self.features().width(examples)
+        weights = self._count_weights(inputs)
+        return Size(weights, inputs, weights + _STEP_OVERHEAD, 2 * inputs)
+
+
+@dataclass(frozen=True)
+class CustomGraph(Custom):
+    """A module whose `forward` takes a batch of graphs, which `GraphBatch` describes."""
+
+    normalize: Normalization = "none"
+    """A rare entity's z-score is in the tens, and would drown the one-hot beside it."""
+    prior: Literal["bipartite", "cooccurrence", "none"] = "bipartite"
+
+    def features(self) -> GraphFeatures:
+        return GraphFeatures(self._node_features(), None)
+
+    def build(self, encoder: GraphEncoder) -> nn.Module:
+        if self.prior == "none":
+            adjacency = np.zeros_like(encoder.priors.bipartite)
+        else:
+            adjacency = getattr(encoder.priors, self.prior)
+        net = self._module(GraphBatch.node_width(encoder.nodes.shape))
+        return GraphBatch(net, encoder.nodes, adjacency)
+
+    def size(self, examples: Examples) -> Size:
+        shape = self._node_features().shape(examples)
+        inputs = GraphBatch.node_width(shape)
+        weights = self._count_weights(inputs)
+
+        held = np.bincount(examples.image, minlength=len(examples.labels))
+        graph_sizes = np.minimum(PRIVACY_NODES + held, shape[0])
+        nodes = float(graph_sizes.mean())
+        pairs = float(np.square(graph_sizes).mean())
+        edges = pairs if self.prior == "cooccurrence" else 2 * PRIVACY_NODES * nodes
+
+        activations = nodes * inputs + pairs + _FLOATS_PER_EDGE * edges
+        cost = nodes * weights + ELEMENTWISE_COST * activations + _STEP_OVERHEAD
+        # The priors are matrices over all the nodes.
+        return Size(weights + shape[0] ** 2, activations, cost, math.prod(shape))
 
 
 def custom_family(reference: str, folders: Iterable[Path]) -> type[Custom]:
@@ -90,17 +150,36 @@ def custom_family(reference: str, folders: Iterable[Path]) -> type[Custom]:
     if module.endswith(".py"):
         raise ValueError(f"write it without .py, as {module[:-3]}:{name}")
     if module == "__main__":
-        raise ValueError("workers cannot import that. Put the class in a file of its own")
-    try:
+        raise ValueError(
+            f'workers cannot import that. In Python, give the class itself: "model": {name}. '
+            "For a spec file, put the class in a file of its own"
+        )
+    with _importing():
         return _make_family(reference, user_code.collect(module, folders))
-    except _UnusableModuleError:
+
+
+def family_of_class(net: type) -> type[Custom]:
+    """Return the family of a class from a file, a script or a notebook. It is made from its source.
+
+    Raises:
+        ValueError: with the reason why it cannot serve.
+    """
+    if not issubclass(net, nn.Module):
+        raise ValueError("it is no subclass of torch.nn.Module")
+    with _importing():
+        family = _make_family(*source_of(net))
+    check_copy(net, family.net)
+    return family
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    try:
+        yield
+    except UnusableModuleError:
         raise
     except (Exception, SystemExit) as error:  # whatever the user's module raises
         raise ValueError(f"it cannot be imported: {type(error).__name__}: {error}") from None
-
-
-class _UnusableModuleError(ValueError):
-    """The module was imported, but its class cannot be a family."""
 
 
 @cache
@@ -108,64 +187,26 @@ def _make_family(reference: str, code: user_code.Code) -> type[Custom]:
     module, _, name = reference.partition(":")
     net = getattr(user_code.load(module, code), name, None)
     if not (isinstance(net, type) and issubclass(net, nn.Module)):
-        raise _UnusableModuleError(f"{module} has no nn.Module called {name}")
+        raise UnusableModuleError(f"{module} has no nn.Module called {name}")
 
-    # A spec's keys are in lower case, and the constructor's arguments need not be.
-    keys = list(_constructor_keys(net))
-    fields = [(argument.lower(), kind, field) for argument, kind, field in keys]
-    arguments = {argument.lower(): argument for argument, _, _ in keys}
+    base = CustomGraph if takes_graphs(net) else CustomFlat
+    arguments = arguments_of(net, partial(_is_reserved, base))
+    fields = [
+        (key, argument.type, dataclasses.field(default=argument.default, kw_only=True))
+        for key, argument in arguments.items()
+    ]
     namespace = {"model": reference, "net": net, "code": code, "arguments": arguments}
-    return dataclasses.make_dataclass(
-        name, fields, bases=(Custom,), namespace=namespace, frozen=True
-    )
+    return dataclasses.make_dataclass(name, fields, bases=(base,), namespace=namespace, frozen=True)
 
 
 def _unpickle(reference: str, code: user_code.Code, values: dict[str, Any]) -> Custom:
     return _make_family(reference, code)(**values)
 
 
-def _constructor_keys(net: type[nn.Module]) -> Iterator[tuple[str, Any, Any]]:
-    """Yield the name, the type and the field of each argument that a spec can give."""
-    arguments = [
-        argument
-        for argument in inspect.signature(net, eval_str=True).parameters.values()
-        if argument.kind not in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)
-    ]
-    if not arguments:
-        raise _UnusableModuleError("its constructor must take the number of inputs first")
-
-    for argument in arguments[1:]:
-        name = argument.name
-        required = argument.default is argument.empty
-        kind = argument.annotation
-        if kind is argument.empty:
-            kind = type(argument.default)
-
-        has_scalar_default = isinstance(argument.default, (*_SCALARS, type(None)))
-        if not (_is_scalar_type(kind) and (required or has_scalar_default)):
-            if required:
-                raise _UnusableModuleError(
-                    f"give {name} a default, or the type int, float, bool or str"
-                )
-            continue
-        if _is_reserved(name.lower()):
-            raise _UnusableModuleError(
-                f"privtune uses the name {name} itself. Rename that argument"
-            )
-        default = dataclasses.MISSING if required else argument.default
-        yield name, kind, dataclasses.field(default=default, kw_only=True)
-
-
-def _is_reserved(name: str) -> bool:
-    return name in _RESERVED_NAMES or name in Custom.__dataclass_fields__ or hasattr(Custom, name)
-
-
-def _is_scalar_type(kind: Any) -> bool:
-    """Return whether a spec can write the values of a type."""
-    origin = typing.get_origin(kind)
-    options = typing.get_args(kind)
-    if origin in (typing.Union, types.UnionType):
-        return all(option in (*_SCALARS, type(None)) for option in options)
-    if origin is Literal:
-        return all(isinstance(option, _SCALARS) for option in options)
-    return kind in _SCALARS
+def _is_reserved(base: type[Custom], name: str) -> bool:
+    # Modules had arguments with the names of the training choices before privtune had those keys.
+    if name in DEFAULT_SETTINGS:
+        return False
+    if keyword.iskeyword(name):  # as `Lambda` is in lower case
+        return True
+    return name in _RESERVED_NAMES or name in base.__dataclass_fields__ or hasattr(base, name)

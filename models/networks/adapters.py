@@ -1,7 +1,15 @@
 """Modules that bring another module's input or output into the form that is expected."""
 
+import inspect
+
 import torch
 from torch import Tensor, nn
+
+from privtune.models.inputs.examples import Floats
+from privtune.models.inputs.nodes import PRIVACY_NODES, NodeEncoder
+
+GRAPH_ARGUMENTS = ("x", "edge_index", "batch")
+GRAPH_FORWARD = f"forward(self, {', '.join(GRAPH_ARGUMENTS)})"
 
 _IMAGENET_MEAN = (0.485, 0.456, 0.406)
 _IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
@@ -23,9 +31,101 @@ class TwoLogits(nn.Module):
         self.net = net
 
     def forward(self, x: Tensor) -> Tensor:
-        logits: Tensor = self.net(x.flatten(1))
-        if logits.shape in ((len(x),), (len(x), 1)):
-            return nn.functional.pad(logits.reshape(-1, 1), (1, 0))
-        if logits.shape != (len(x), 2):
-            raise ValueError(f"forward gave {list(logits.shape)}, not [images, 2] or [images, 1]")
-        return logits
+        try:
+            logits = self.net(x.flatten(1))
+        except AttributeError as error:
+            if error.name not in GRAPH_ARGUMENTS or not isinstance(error.obj, Tensor):
+                raise
+            raise ValueError(
+                f"forward got a tensor, which has no .{error.name}. For a graph network, write "
+                f"{GRAPH_FORWARD} in place of one argument with the whole batch"
+            ) from error
+        return _two_logits(logits, len(x))
+
+
+class GraphBatch(nn.Module):
+    """Gives a user's graph network the disjoint batch of PyTorch Geometric, and returns its logits.
+
+    An image's graph has the two class nodes and the entities that the image holds, with the prior's
+    edges between them. A graph of the whole vocabulary would be mostly absent entities: with 1,000
+    that often occur together, a batch would have tens of millions of edges.
+
+    A node's features are its count, any confidence, and a one-hot of which node it is. Without the
+    last, a network that shares its weights among the nodes could not tell a bed from a car.
+
+    Args:
+        net: it takes `node_width(encoder.shape)` features.
+        adjacency: the weights of the prior's edges, `[nodes, nodes]`.
+    """
+
+    adjacency: Tensor
+    absent: Tensor
+
+    def __init__(self, net: nn.Module, encoder: NodeEncoder, adjacency: Floats) -> None:
+        super().__init__()
+        self.net = net
+        self._shape = encoder.shape
+        self._takes_weights = "edge_weight" in inspect.signature(net.forward).parameters
+        # The stored preprocessing has both, so the weights need not.
+        self.register_buffer("adjacency", torch.tensor(adjacency), persistent=False)
+        self.register_buffer("absent", torch.tensor(encoder.empty_image()[:, 0]), persistent=False)
+
+    @staticmethod
+    def node_width(shape: tuple[int, ...]) -> int:
+        """Return the number of a node's features, for node features of `[nodes, values]`."""
+        nodes, values = shape
+        return values + nodes
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """Map the rows of `GraphFeatures`, `[images, size]`, to logits `[images, 2]`."""
+        values = rows.unflatten(1, self._shape)
+        is_held = values[..., 0] != self.absent
+        is_held[:, :PRIVACY_NODES] = True
+        batch, node = is_held.nonzero().T.contiguous()
+
+        value_count = self._shape[1]
+        x = rows.new_zeros(len(node), self.node_width(self._shape))
+        x[:, :value_count] = values[batch, node]
+        x.scatter_(1, value_count + node[:, None], 1)
+
+        pairs = _pairs_within_graphs(batch)
+        weights = self.adjacency[node[pairs[0]], node[pairs[1]]]
+        is_edge = weights > 0
+        graphs = {"x": x, "edge_index": pairs[:, is_edge], "batch": batch}
+        if self._takes_weights:
+            graphs["edge_weight"] = weights[is_edge]
+
+        logits = self.net(**graphs)
+        if isinstance(logits, Tensor) and logits.shape[:1] == (len(node),):
+            raise ValueError(
+                f"forward gave {list(logits.shape)}, which is a row for each node, and not "
+                "[images, 2] or [images, 1]. Pool the nodes of each graph, as in "
+                "global_mean_pool(x, batch)"
+            )
+        return _two_logits(logits, len(rows))
+
+
+def _pairs_within_graphs(batch: Tensor) -> Tensor:
+    """Return `[2, pairs]`: each node with every node of its own graph. `batch` is sorted."""
+    sizes = torch.bincount(batch)
+    first_node = (sizes.cumsum(0) - sizes)[batch]
+    partners = sizes[batch]
+    first_pair = partners.cumsum(0) - partners
+
+    source = torch.repeat_interleave(partners)
+    offset = torch.arange(len(source), device=batch.device) - first_pair[source]
+    return torch.stack([source, first_node[source] + offset])
+
+
+def _two_logits(logits: object, images: int) -> Tensor:
+    if not isinstance(logits, Tensor):
+        raise ValueError(
+            f"forward gave a {type(logits).__name__}. Return only the logits, as a tensor of "
+            "[images, 2] or [images, 1]"
+        )
+    # `squeeze()` leaves no axis at all for one logit of one image.
+    if logits.shape in ((images,), (images, 1)) or (images == 1 and logits.ndim == 0):
+        return nn.functional.pad(logits.reshape(-1, 1), (1, 0))
+    if logits.shape != (images, 2):
+        raise ValueError(f"forward gave {list(logits.shape)}, not [images, 2] or [images, 1]")
+    return logits

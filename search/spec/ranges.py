@@ -55,8 +55,10 @@ def parse_range(written: Mapping[Any, Any], keys: Sequence[Key], where: str) -> 
     for key in keys:
         low = key.check(given["low"], where) if "low" in given else None
         high = key.check(given["high"], where) if "high" in given else None
-    if low is None or high is None or low >= high:
+    if not (isinstance(low, int | float) and isinstance(high, int | float) and low < high):
         raise InputError(f"{problem} needs a low and a high number, the low one smaller.")
+    if type(low) is not type(high):  # a key that takes both kinds of number
+        low, high = float(low), float(high)
 
     log = Key("log", bool).check(given.get("log", False), where)
     step = Key("step", type(low) | None, {"gt": 0}).check(given.get("step"), where)

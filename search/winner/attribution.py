@@ -1,4 +1,4 @@
-"""Integrated gradients, from an image without its objects to the image as it is."""
+"""Attributions to entities, from an image without its objects to the image as it is."""
 
 import dataclasses
 import math
@@ -13,6 +13,7 @@ from torch import Tensor
 from privtune.core.errors import InputError
 from privtune.models.inputs.examples import Examples, Indices
 from privtune.models.inputs.nodes import PRIVACY_NODES, NodeEncoder
+from privtune.models.networks.adapters import GraphBatch
 from privtune.models.networks.gip import DeepGraph
 from privtune.models.training.module_pack import arguments
 from privtune.search.winner.model import Model
@@ -20,6 +21,9 @@ from privtune.search.winner.model import Model
 _STEP_COUNTS = (32, 128, 512, 2048, 8192)
 """The integral is taken with each of these in turn, until it is accurate enough."""
 _MAX_FLOATS_PER_BATCH = 20_000_000
+_ORDERS_IN_ALL = 4000
+_ORDERS_PER_IMAGE = (4, 512)
+"""The fewest and the most. A mean over many images needs few orders for each."""
 
 
 class Attributor:
@@ -34,6 +38,7 @@ class Attributor:
 
     def __init__(self, model: Model, examples: Examples) -> None:
         self._module = model.module
+        self._generator = torch.Generator().manual_seed(0)
         self._rows, self._row_of = model.encoder.encode(examples)
         self._node_encoder = getattr(model.encoder, "nodes", model.encoder)
         has_nodes = isinstance(self._node_encoder, NodeEncoder)
@@ -64,6 +69,9 @@ class Attributor:
             The attributions `[images, entities]`, and the margins `[images, 2]` of the baseline
             and of the image as it is.
         """
+        if isinstance(self._module, GraphBatch):
+            return self._shapley_values(images)
+
         # Each step of each image is one row for the network.
         batch_size = max(1, self._rows_per_batch // _STEP_COUNTS[0])
         attributions = []
@@ -100,6 +108,37 @@ class Attributor:
             if not pending.any():
                 break
         return self._sum_by_entity(attributions), margins
+
+    @torch.no_grad()
+    def _shapley_values(self, images: Indices) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Add each image's entities one by one in random orders, and average what each one changes.
+
+        In a `GraphBatch` an entity is a whole node or none, so there is no path for a gradient.
+        Captum's version tries every entity of the vocabulary, and an image holds only a few.
+        """
+        order_count = int(np.clip(_ORDERS_IN_ALL // len(images), *_ORDERS_PER_IMAGE))
+        shape = self._node_encoder.shape
+        attributions = torch.zeros(len(images), shape[0], dtype=torch.float64)
+        margins = torch.zeros(len(images), 2, dtype=torch.float64)
+        for position, image in enumerate(images[:, None]):
+            values = self._inputs(self._rows, self._row_of[image]).view(shape)
+            baseline = self._inputs(self._baseline_rows, self._baseline_row_of[image]).view(shape)
+            margins[position] = self._margin(torch.stack([baseline, values]).flatten(1))
+            held = (values != baseline).any(1).nonzero()[:, 0]
+
+            # An order together with its reverse is exact for the effects of pairs.
+            ranks = torch.rand(order_count // 2, len(held), generator=self._generator).argsort(1)
+            ranks = torch.cat([ranks, len(held) - 1 - ranks])
+            counts = torch.arange(len(held) + 1)
+            is_added = ranks[:, None] < counts[:, None]  # [orders, counts, held]
+            steps = []
+            for part in is_added.flatten(0, 1).split(self._rows_per_batch):
+                rows = baseline.repeat(len(part), 1, 1)
+                rows[:, held] = torch.where(part[..., None], values[held], baseline[held])
+                steps.append(self._margin(rows.flatten(1)))
+            changes = torch.cat(steps).double().view(len(ranks), -1).diff()
+            attributions[position, held] = changes.gather(1, ranks).mean(0)
+        return attributions[:, PRIVACY_NODES:].numpy(), margins.numpy()
 
     def _inputs(self, rows: Any, selected: Indices) -> Tensor:
         """Return `[images, ...]`, where each image's values start with its nodes' features."""

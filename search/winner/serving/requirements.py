@@ -6,7 +6,6 @@ searches. Here it follows from the model's card, and a test loads models with no
 
 import ast
 import importlib.metadata
-import importlib.util
 import json
 import re
 import sys
@@ -100,7 +99,7 @@ def _user_requirements(module: str, stored_code: Path) -> tuple[set[str], user_c
         if published:
             distributions.update(published)
         else:
-            code = user_code.collect(name, _folders_that_hold(top_level))
+            code = user_code.collect(name, user_code.folders_that_hold(name))
             local_code.update(code)
             waiting += _absolute_imports(code)
     return distributions, tuple(sorted(local_code.items()))
@@ -126,12 +125,3 @@ def _is_from_an_index(name: str) -> bool:
         return True
     origin = json.loads(distribution.read_text("direct_url.json") or "{}")
     return "dir_info" not in origin and "vcs_info" not in origin
-
-
-def _folders_that_hold(top_level: str) -> list[Path]:
-    """Return where Python finds a module, without importing it. An optional one may be nowhere."""
-    spec = None if top_level == "__main__" else importlib.util.find_spec(top_level)
-    if spec is None:
-        return []
-    locations = spec.submodule_search_locations or [spec.origin or ""]
-    return [Path(location).parent for location in locations if location]
