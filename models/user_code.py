@@ -9,13 +9,15 @@ import sys
 import tempfile
 import tokenize
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
 Code = tuple[tuple[str, str], ...]
 """Each file's relative path and text."""
 
-_FOLDER_PREFIX = "privtune-code-"
+_LOADED: dict[Code, dict[str, ModuleType]] = {}
+_GENERATED_SUFFIXES = ("_propagate", "_edge_updater")
 _NEVER_COPIED = frozenset({"privtune", "torch", *sys.stdlib_module_names})
 
 
@@ -83,36 +85,45 @@ def load(module: str, code: Code) -> ModuleType:
     """Import `module` from `code`, whatever this process has imported under its names."""
     if not code:
         return importlib.import_module(module)
-    folder = tempfile.mkdtemp(prefix=_FOLDER_PREFIX)
+    folder = tempfile.mkdtemp(prefix="privtune-code-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     write(code, Path(folder))
 
-    top_level = {Path(name).parts[0].removesuffix(".py") for name, _ in code}
-    _forget_earlier_copies(top_level)
-    clashing = [name for name in list(sys.modules) if name.partition(".")[0] in top_level]
-    hidden = {name: sys.modules.pop(name) for name in clashing}
     sys.path.insert(0, folder)
     try:
-        return importlib.import_module(module)
+        with in_use(code):
+            return importlib.import_module(module)
     finally:
         sys.path.remove(folder)
         sys.path.append(folder)  # for what it imports inside a function
-        sys.modules.update(hidden)
 
 
-def _forget_earlier_copies(top_level: set[str]) -> None:
-    """Unload what `load` imported under these names before, as when a notebook's cell was edited.
+@contextmanager
+def in_use(code: Code) -> Iterator[None]:
+    """Let `sys.modules` hold the modules of `code`, and no other version of them.
 
-    PyTorch Geometric reads a layer's source through `sys.modules`, and keeps the code that it
-    generates from it there too. Either would otherwise be that of the earlier version.
+    A process may have several versions, such as a notebook's and a search folder's. PyTorch
+    Geometric reads a layer's source through `sys.modules` when the layer is built, and keeps the
+    code that it generates from it there too.
     """
-    prefixes = tuple(name + separator for name in top_level for separator in "._")
-    for name, module in list(sys.modules.items()):
-        if name in top_level or name.startswith(prefixes):
-            is_generated = name.endswith(("_propagate", "_edge_updater"))
-            is_ours = name.partition(".")[0] in top_level and _FOLDER_PREFIX in repr(module)
-            if is_generated or is_ours:
-                del sys.modules[name]
+    top_level = {Path(name).parts[0].removesuffix(".py") for name, _ in code}
+    prefixes = tuple(top_level)
+
+    def names() -> list[str]:
+        return [
+            name
+            for name in list(sys.modules)
+            if name.startswith(prefixes)
+            and (name.partition(".")[0] in top_level or name.endswith(_GENERATED_SUFFIXES))
+        ]
+
+    hidden = {name: sys.modules.pop(name) for name in names()}
+    sys.modules.update(_LOADED.get(code, {}))
+    try:
+        yield
+    finally:
+        _LOADED[code] = {name: sys.modules[name] for name in names()}
+        sys.modules.update(hidden)
 
 
 def _files(folder: Path, module: str) -> Iterator[Path]:

@@ -70,7 +70,8 @@ class Custom(Config):
             argument.parameter.name: argument.for_constructor(getattr(self, key))
             for key, argument in self.arguments.items()
         }
-        return self.net(inputs, **given)
+        with user_code.in_use(self.code):
+            return self.net(inputs, **given)
 
     def _count_weights(self, inputs: int) -> int:
         # A constructor that raises does so again in a worker, which records it as a failed run.

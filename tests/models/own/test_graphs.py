@@ -15,7 +15,7 @@ from privtune.models.config import Run
 from privtune.models.inputs.examples import Examples
 from privtune.models.training.trainer import train
 
-from own_support import configs_of, own_module, write_manuals_files
+from own_support import built, configs_of, own_module, write_manuals_files
 from serving_support import clean_environment, predict_in, rows_of, saved_model
 from support import real_data, small_dataset
 
@@ -82,6 +82,26 @@ def test_optional_arguments_do_not_make_a_graph_network():
 
 
 @pytest.mark.system
+def test_two_versions_of_a_message_passing_layer_work_in_one_process():
+    def version(name):
+        Path("layers.py").write_text(
+            "from torch_geometric.nn import MessagePassing\n"
+            "class Net(MessagePassing):\n"
+            "    def __init__(self, inputs):\n"
+            "        super().__init__()\n"
+            "    def forward(self, x, edge_index, batch):\n"
+            f"        return self.propagate(edge_index, {name}=x)\n"
+            f"    def message(self, {name}_j):\n"
+            f"        return {name}_j\n"
+        )
+        return configs_of(model="layers:Net")[0]
+
+    for config in [version("first"), version("second")]:
+        layer = built(config, EXAMPLES).net
+        assert layer(torch.eye(2), torch.tensor([[0], [1]]), None).tolist() == [[0, 0], [1, 0]]
+
+
+@pytest.mark.system
 @pytest.mark.usefixtures("no_tracking")
 def test_it_is_exported_evaluated_explained_and_served():
     write_manuals_files()
@@ -113,5 +133,4 @@ def test_the_manuals_network_learns_picalert_tags_in_little_memory():
     for config in configs_of(model="my_graphs:GCN", prior=["bipartite", "cooccurrence"], **keys):
         assert config.memory(examples) < 200e6
         (result,) = train([Run(config, 1)], examples)
-        print(config.prior, result.test.balanced_accuracy, config.memory(examples))
         assert result.test.balanced_accuracy > 0.75
