@@ -1,7 +1,6 @@
 """Samplers, budgets, racing, folds and a user's own model, on a real Ray and Optuna."""
 
 import dataclasses
-import re
 from pathlib import Path
 
 import optuna
@@ -16,7 +15,8 @@ from privtune.models.inputs.examples import Examples
 from privtune.models.training.measures import COUNT_MEASURES
 from privtune.models.training.trainer import train
 
-from support import ROOT, small_dataset
+from own_support import write_manuals_files
+from support import small_dataset
 
 pytestmark = pytest.mark.usefixtures("ray_cluster", "no_tracking")
 
@@ -123,17 +123,14 @@ def test_folds_are_a_second_kind_of_repeat():
 
 
 def test_the_manuals_own_model_runs_and_its_folder_stands_alone():
-    manual = (ROOT / "docs/adaptive.md").read_text()
-    files = re.findall(r"```\w+\n(# ([\w.]+).*?)```", manual, re.DOTALL)
-    assert sum(text.count("\n") for text, _ in files) <= 30
-    for text, name in files:
-        Path(name).write_text(text)
+    files = write_manuals_files()
+    assert (files["my_models.py"] + files["gated.yaml"]).count("\n") <= 30
     result = search.run("gated.yaml", data=DATA)
     assert result.runs["status"].tolist() == ["finished"] * 4
     inputs = 2 + len(DATA.entities)
     assert set(result.runs["parameters"]) == {2 * h * (inputs + 1) + 2 * h + 2 for h in (8, 32)}
 
-    Path("my_models.py").write_text(files[0][0].replace("nn.GLU()", "nn.GLU(-1)"))
+    Path("my_models.py").write_text(files["my_models.py"].replace("nn.GLU()", "nn.GLU(-1)"))
     with pytest.raises(InputError, match=r"my_models\.py has changed"):
         search.run("gated.yaml", data=DATA)
     Path("my_models.py").unlink()
