@@ -58,7 +58,7 @@ def run(
     register: Register = None,
     retry_failed: RetryFailed = False,
 ) -> None:
-    """Run a search from a spec, or resume it."""
+    """Run a search from a spec, or go on with the one in --out, also under a changed spec."""
     # At this point the local variables are exactly the arguments.
     _run_search(**locals())
 
@@ -126,7 +126,7 @@ def report(
         typer.Option(metavar="DIR", help="Also write LaTeX tables, PDF figures and the method."),
     ] = None,
 ) -> None:
-    """Rebuild a search's tables, report and MLflow runs."""
+    """Rebuild a search's tables, report and MLflow runs. The search may be running."""
     from privtune import search
     from privtune.cli.search_output import print_search
     from privtune.cli.terminal import print_stdout

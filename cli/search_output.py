@@ -103,7 +103,8 @@ def _print_locations(result: SearchResult) -> None:
     folder = result.address or result.out
     print_stdout(f"Report:  {folder}/report.html")
     print_stdout(f"Tables:  {folder}/summary.csv, {folder}/runs.parquet")
-    if (result.out / "model" / CARD_FILE).is_file():
+    # Without a finished run, a model can only be that of an earlier space.
+    if (result.runs["status"] == "finished").any() and (result.out / "model" / CARD_FILE).is_file():
         in_mlflow = f", in MLflow {result.model_uri}" if result.model_uri else ""
         print_stdout(f"Model:   {folder}/model{in_mlflow}")
 

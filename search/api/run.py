@@ -1,13 +1,15 @@
 """The functions behind `privtune run`, `reproduce` and `report`."""
 
 import errno
+import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from privtune.core.errors import PrivtuneError
+from privtune.core.errors import InputError, PrivtuneError
 from privtune.core.files import locked
 from privtune.core.storage import readable, s3_address, shown, writable
 from privtune.features import Dataset, open_dataset
@@ -27,11 +29,16 @@ from privtune.search.spec.loading import load_spec
 from privtune.search.spec.recipes import recipe_path
 from privtune.search.store.folder import MANIFEST, SearchFolder
 from privtune.search.store.images import write_images
-from privtune.search.store.resume import merge_with_stored, start_or_resume
+from privtune.search.store.resume import check_comparable, start_or_resume
 from privtune.search.tracking.settings import check_name
 from privtune.search.tracking.tracker import Tracker
 from privtune.search.winner.sources.assembly import RunSetup
-from privtune.search.winner.sources.best_model import update_best_model
+from privtune.search.winner.sources.best_model import update_best_model, warn_if_left_over
+
+_IN_USE = "is running in this folder"
+"""What the refusal of a folder's lock says, on a disk and on S3."""
+
+_log = logging.getLogger("privtune")
 
 
 def run(
@@ -53,6 +60,9 @@ def run(
     on_progress: Callable[[Progress], None] | None = None,
 ) -> SearchResult:
     """Run a search, or the part of it that `out` still lacks.
+
+    `out` may hold a search with another space, sampler or objective. Its runs are then reused
+    where they fit, and the result ranks the space of `spec`.
 
     Args:
         spec: a YAML file, or its content.
@@ -85,13 +95,14 @@ def run(
     out = out or default_out(checked.name)
     if not s3_address(out):
         # A folder that holds something else is refused before a lock file is put into it.
-        merge_with_stored(SearchFolder(out), checked, dataset, retry_failed)
+        check_comparable(SearchFolder(out), checked, dataset, retry_failed)
 
     with _open_for_writing(out) as folder, progress_display(on_progress) as show:
         checked = start_or_resume(folder, checked, dataset, retry_failed)
         write_images(folder, dataset, examples, checked.folds)
         with Tracker(folder, checked.runs_per_config, register) as tracker:
-            driver = Driver(checked, examples, folder, tracker.add, show, retry_failed)
+            refresh = partial(write_views, folder)
+            driver = Driver(checked, examples, folder, tracker.add, show, retry_failed, refresh)
             was_stopped = True
             try:
                 driver.run(request, meanwhile=load_libraries)
@@ -99,11 +110,13 @@ def run(
             finally:
                 # Even a search that was stopped leaves its views of the runs that it has.
                 views = write_views(folder)
-                driver.plan.write_study()
+                driver.write_study()
                 if views.best_run:
                     config = checked.space.config(views.best_run.config)
                     setup = RunSetup(config, dataset, examples, checked.folds, lasting_name(data))
                     update_best_model(folder, views.best_run, setup, may_train=not was_stopped)
+                else:
+                    warn_if_left_over(folder)
     return _result(out, folder, views, driver.store.trained, tracker)
 
 
@@ -117,18 +130,49 @@ def report(
 ) -> SearchResult:
     """Rebuild a search's tables and report from its records, and bring MLflow up to date.
 
+    Of a search that is running, it makes only the tables and the report of the runs so far.
+
     Args:
         paper: a folder that gets LaTeX tables, PDF figures and a paragraph of method.
     """
     check_name(register)
     SearchFolder(readable(out)).manifest()
-    with _open_for_writing(out) as folder, Tracker(folder, 0, register) as tracker:
+    with ExitStack() as stack:
+        try:
+            folder = stack.enter_context(_open_for_writing(out))
+        except InputError as error:
+            if _IN_USE not in str(error):
+                raise
+            return _report_of_running_search(out, register, paper)
+
+        tracker = stack.enter_context(Tracker(folder, 0, register))
         views = write_views(folder)
         if views.best_run:
             update_best_model(folder, views.best_run, setup=None, may_train=False)
     if paper is not None:
         views.write_paper(paper)
     return _result(out, folder, views, 0, tracker)
+
+
+def _report_of_running_search(
+    out: str | Path, register: str | None, paper: str | Path | None
+) -> SearchResult:
+    """Write the views, and leave the model and MLflow to the process that has the folder."""
+    if register:
+        raise InputError(
+            f"{shown(out)}: its search is still running, so the best model is not known yet. "
+            "Leave out --register, or wait until the search has ended."
+        )
+    _log.info(
+        "The search is still running, so these are its runs so far. It keeps MLflow up to date "
+        "itself, and stores its best model when it ends."
+    )
+    # Only the search may write to its folder on S3, so these views stay in a local copy.
+    folder = SearchFolder(readable(out))
+    views = write_views(folder)
+    if paper is not None:
+        views.write_paper(paper)
+    return _result(folder.path, folder, views, 0, Tracker(folder, 0, None))
 
 
 @contextmanager

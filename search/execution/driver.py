@@ -4,15 +4,21 @@ import itertools
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
+from functools import partial
 from typing import TYPE_CHECKING
+
+from optuna.trial import FrozenTrial
 
 from privtune.core.interrupts import deferred_interrupt
 from privtune.models.inputs.examples import Examples
+from privtune.search.execution.announcement import announce
 from privtune.search.execution.early_stop import FailureWatch
 from privtune.search.execution.messages import PackReport
 from privtune.search.execution.preflight import Request, largest_model
 from privtune.search.execution.progress import Progress, ProgressMeter
+from privtune.search.execution.refresh import Refresher
 from privtune.search.execution.shared_data import SharedData
+from privtune.search.planning.journal import Journal
 from privtune.search.planning.plan import Plan, Round
 from privtune.search.planning.time_budget import TimeBudget
 from privtune.search.spec.definition import Spec
@@ -34,6 +40,7 @@ class Driver:
     Args:
         on_record: called with each run once it is stored.
         retry_failed: whether the runs that failed count as missing.
+        refresh_views: writes the tables and the report. It is called now and then, in a thread.
     """
 
     def __init__(
@@ -44,7 +51,12 @@ class Driver:
         on_record: Callable[[Record], None],
         on_progress: Callable[[Progress], None] | None,
         retry_failed: bool,
+        refresh_views: Callable[[], object],
     ) -> None:
+        self._folder = folder
+        self._refresh_views = refresh_views
+        self._journal = Journal(folder.study_file, spec)
+        self._refresher = Refresher(self._prepare_refresh)
         self._spec = spec
         self._examples = examples
         self._on_record = on_record
@@ -70,10 +82,34 @@ class Driver:
         """
         rounds = self._rounds_to_train()
         first_round = next(rounds, None)
-        if first_round is None or not self._budget.left:
+        will_train = first_round is not None and self._budget.left > 0
+        announce(self._spec, self._examples, self.plan, self.store, will_train)
+        if first_round is None:
             return
-        self._progress.begin_round(first_round)
+        if not will_train:
+            _log.info("Runs are missing, but the time is used up. A larger --time trains them.")
+            return
 
+        self._progress.begin_round(first_round)
+        # Optuna's dashboard needs a file to open, and must not show an earlier spec's study.
+        self._journal.replace(self.plan.trials(only_ended=True))
+        with self._folder.training():
+            try:
+                self._train_on_ray(first_round, rounds, request, meanwhile)
+            finally:
+                self._refresher.wait()
+
+    def write_study(self) -> None:
+        """Store every configuration so far, with its final score, as an Optuna study."""
+        self._journal.replace(self.plan.trials())
+
+    def _train_on_ray(
+        self,
+        first_round: Round,
+        rounds: Iterator[Round],
+        request: Request,
+        meanwhile: Callable[[], object],
+    ) -> None:
         # Ray takes seconds to import, which a search with nothing left to train is spared.
         from privtune.cluster.session import ray_session
 
@@ -127,8 +163,13 @@ class Driver:
                 executor.is_urgent = watch.would_tell if watch.is_suspicious else None
                 self._announce_device(report)
                 self._progress.advance(report)
+                self._refresher.start_if_due(self.store.trained)
             if is_over():
                 break
+            # Planning and refreshing both set Optuna's verbosity and Python's warning filters,
+            # which all threads share.
+            with self._budget.paused():
+                self._refresher.wait()
 
         self._progress.show()
         if watch.is_hopeless and self._progress.runs_left:
@@ -136,6 +177,16 @@ class Driver:
                 "The search stopped early, because its first %d runs all failed in the same way.",
                 watch.failures,
             )
+
+    def _prepare_refresh(self) -> Callable[[], None]:
+        # The trials are made here, because the scores go on changing in this thread.
+        return partial(self._refresh, self.plan.trials(only_ended=True))
+
+    def _refresh(self, trials: list[FrozenTrial]) -> None:
+        self._journal.extend(trials)
+        self._refresh_views()
+        for file in (*self._folder.views, self._folder.study_file):
+            self._folder.upload(file)
 
     def _rounds_to_train(self) -> Iterator[Round]:
         """Yield the plan's rounds without the runs that the folder has, and no empty round."""

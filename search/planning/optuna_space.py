@@ -14,6 +14,7 @@ from optuna.distributions import (
 
 from privtune.models.config import Config
 from privtune.models.inputs.examples import Examples
+from privtune.search.spec.membership import choices_behind
 from privtune.search.spec.ranges import Range
 from privtune.search.spec.space import Block, Space
 
@@ -49,6 +50,20 @@ class OptunaSpace:
         if isinstance(distribution, CategoricalDistribution):
             return value in distribution.choices
         return distribution is not None
+
+    def params_of(self, config: Config) -> dict[str, Any]:
+        """Return the parameters with which `draw` would give a configuration."""
+        for number, block in self._blocks.items():
+            chosen = choices_behind(self._space, block, config)
+            if chosen is None:
+                continue
+            params = {_BLOCK: number} if len(self._blocks) > 1 else {}
+            for key, value in chosen.items():
+                choices = block[key]
+                if isinstance(choices, Range) or len(choices) > 1:
+                    params[self._parameter(number, key)] = value
+            return params
+        return {}
 
     def draw(self, trial: optuna.Trial) -> Config | None:
         """Return the configuration that a trial suggests, or None if that one cannot be trained."""

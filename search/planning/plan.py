@@ -4,18 +4,22 @@ import itertools
 import math
 import random
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
+from optuna.trial import FrozenTrial
 
 from privtune.models.config import Config, Run
 from privtune.models.inputs.examples import Examples
 from privtune.search.planning.study import Proposal, Study
 from privtune.search.planning.time_budget import TimeBudget
 from privtune.search.spec.definition import MAX_RUNS, Spec
+from privtune.search.spec.membership import config_in
 from privtune.search.spec.objectives import PARAMETERS
 from privtune.search.spec.space import MAX_CONFIGURATIONS, config_id
 from privtune.search.stats import racing
 from privtune.search.stats.pareto import on_front
+from privtune.search.store.checkpoints import id_of
 from privtune.search.store.folder import SearchFolder
 from privtune.search.store.scores import Scores
 
@@ -34,6 +38,9 @@ class Plan:
 
     Each round follows from the scores of the rounds before it, and only a sampler's proposals are
     stored. So a resumed search walks through the same rounds, and finds their runs done.
+
+    A sampled search begins with the configurations of earlier specs that lie in its space. It
+    learns from them, and they do not count as its `trials`.
 
     Attributes:
         proposals: every configuration so far.
@@ -58,6 +65,11 @@ class Plan:
         self.proposals: list[Proposal] = []
         self.runs_to_come = 0
 
+        history = folder.history()
+        self._stage = history.current
+        self._adopted = self._from_other_stages(history.stage.adopted if history.stage else [])
+        self._guests = self._from_other_stages(history.scope.guests)
+
     def rounds(self) -> Iterator[Round]:
         """Yield the rounds. All of a round's results must be in the scores before the next."""
         batches = self._sampled_batches() if self._spec.space.sampled else self._grid_batches()
@@ -69,9 +81,50 @@ class Plan:
             yield from self._race(configs)
         self.runs_to_come = 0
 
-    def write_study(self) -> None:
-        """Store every configuration so far, with its score, as an Optuna study."""
-        self._study.write(self._folder.study_file, self.proposals)
+    def known_configs(self) -> list[Config]:
+        """Return the configurations that the search wants before its sampler draws any more."""
+        space = self._spec.space
+        if not space.sampled:
+            return list(space.configs.values())
+        drawn = self._in_space(self._folder.proposals(self._stage))
+        return [proposal.config for proposal in [*self._adopted, *drawn]]
+
+    def draws_left(self) -> int | None:
+        """Return how many configurations may still be drawn, or None if only time limits them."""
+        if not self._spec.space.sampled:
+            return 0
+        if not self._spec.trials:
+            return None
+        return max(0, self._spec.trials - len(self._folder.proposals(self._stage)))
+
+    def trials(self, only_ended: bool = False) -> list[FrozenTrial]:
+        """Return every configuration so far with its score, for Optuna's journal.
+
+        Args:
+            only_ended: whether to leave out those that wait for a run of their first round.
+        """
+        proposals = self.proposals
+        if only_ended:
+            proposals = [proposal for proposal in proposals if self._has_ended(proposal.config)]
+        return self._study.trials([*self._guests, *proposals])
+
+    def _has_ended(self, config: Config) -> bool:
+        return all(id_of(run) in self._scores.statuses for run in self._first_runs(config))
+
+    def _first_runs(self, config: Config) -> list[Run]:
+        return self._spec.runs(config, 1 if self._spec.racing else None)
+
+    def _from_other_stages(self, config_ids: Sequence[str]) -> list[Proposal]:
+        if not config_ids:
+            return []
+        values = {record.config_id: record.config for record in self._folder.stored_records()}
+        space = self._spec.space
+        return [self._study.adopt(space.config(values[id_])) for id_ in config_ids if id_ in values]
+
+    @property
+    def _drawn(self) -> int:
+        """How many of the proposals so far are the search's own."""
+        return len(self.proposals) - len(self._adopted)
 
     def _grid_batches(self) -> Iterator[list[Proposal]]:
         waiting = self._study.grid()
@@ -86,6 +139,9 @@ class Plan:
             waiting = waiting[size:]
 
     def _sampled_batches(self) -> Iterator[list[Proposal]]:
+        if self._adopted:
+            yield self._adopted
+
         seconds_per_round = 0.0
         for number in itertools.count():
             batch = self._stored_batch(number) or self._new_batch(number, seconds_per_round)
@@ -96,9 +152,15 @@ class Plan:
             seconds_per_round = self._budget.spent - began
 
     def _stored_batch(self, number: int) -> list[Proposal]:
-        space = self._spec.space
-        stored = self._folder.round(number)
-        return [Proposal(space.config(entry["config"]), entry["params"]) for entry in stored]
+        return self._in_space(self._folder.round(self._stage, number))
+
+    def _in_space(self, entries: Iterable[dict[str, Any]]) -> list[Proposal]:
+        """Return stored proposals, without any that the space does not hold.
+
+        A folder that predates stages has such proposals if the user has edited its spec.yaml.
+        """
+        pairs = ((config_in(self._spec.space, one["config"]), one["params"]) for one in entries)
+        return [Proposal(config, params) for config, params in pairs if config is not None]
 
     def _new_batch(self, number: int, expected_seconds: float) -> list[Proposal]:
         """Ask the sampler for a round and store it. Return nothing once the budget is used up."""
@@ -106,14 +168,14 @@ class Plan:
         seconds_allowed = self._budget.total * (_SCREENING_SHARE if spec.racing else 1)
         would_be_cut_off = self._budget.spent + expected_seconds >= seconds_allowed
         trials = spec.trials or min(MAX_CONFIGURATIONS, MAX_RUNS // spec.runs_per_config)
-        count = min(self._batch_size(trials), trials - len(self.proposals))
+        count = min(self._batch_size(trials), trials - self._drawn)
         if would_be_cut_off or count <= 0:
             return []
 
-        batch = self._study.propose(count, self.proposals)
+        batch = self._study.propose(count, [*self._guests, *self.proposals])
         if batch:
             entries = [{"config": one.config.values(), "params": one.params} for one in batch]
-            self._folder.add_round(number, entries)
+            self._folder.add_round(self._stage, number, entries)
         return batch
 
     def _batch_size(self, total: int) -> int:
@@ -127,7 +189,7 @@ class Plan:
             return adaptive_size
         if spec.racing:
             # Rounds double, since each new one changes the pruning thresholds less.
-            return max(adaptive_size, len(self.proposals))
+            return max(adaptive_size, self._drawn)
         return total
 
     def _first_round_of(self, batch: list[Proposal]) -> Round:
@@ -137,18 +199,17 @@ class Plan:
         self.proposals += batch
         self.runs_to_come = self._estimate_runs_to_come(len(batch))
 
-        seeds = 1 if self._spec.racing else None
         return {
             run: threshold
             for config, threshold in zip(configs, thresholds, strict=True)
-            for run in self._spec.runs(config, seeds)
+            for run in self._first_runs(config)
         }
 
     def _estimate_runs_to_come(self, batch_size: int) -> int:
         spec = self._spec
         total = (spec.trials or 0) if spec.space.sampled else len(spec.space.configs)
         # With a time budget alone, the total is unknown, and one more round is assumed.
-        configs_left = max(0, total - len(self.proposals)) if total else batch_size
+        configs_left = max(0, total - self._drawn) if total else batch_size
         if self._races_over_seeds:
             runs_of_the_race = total + 1
             return (configs_left + runs_of_the_race) * spec.folds

@@ -1,19 +1,17 @@
-"""Optuna: the study that hands out configurations, and its copy in the search folder."""
+"""Optuna: the study that hands out configurations."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import optuna
 from optuna.samplers import BaseSampler, RandomSampler, TPESampler
-from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
+from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from privtune.core.files import replacing
 from privtune.models.config import Config
 from privtune.models.inputs.examples import Examples
 from privtune.search.planning.optuna_space import OptunaSpace
@@ -53,8 +51,8 @@ class Study:
         """Return every configuration of a grid."""
         distributions = self._space.distributions
         proposals = []
-        with _quiet():
-            study = self._create(RandomSampler())
+        with quiet():
+            study = create_study(self._spec, RandomSampler())
             # Optuna's own grid samplers raise on the last `tell`, so the grid is enqueued.
             for config in self._spec.space.configs.values():
                 values = {k: value for k, value in config.values().items() if k in distributions}
@@ -71,10 +69,10 @@ class Study:
         proposals: list[Proposal] = []
         misses = 0
 
-        with _quiet():
+        with quiet():
             random_sampler = RandomSampler(seed)
             sampler: BaseSampler = random_sampler
-            study = self._create(random_sampler)
+            study = create_study(self._spec, random_sampler)
             if self._spec.sampler == "tpe":
                 sampler = TPESampler(seed=seed, multivariate=True, group=True, constant_liar=True)
                 # TPE ignores a failed trial and would go on proposing its neighbours, so it is
@@ -94,21 +92,13 @@ class Study:
                     misses = 0
         return proposals
 
-    def write(self, file: Path, proposals: Sequence[Proposal]) -> None:
-        """Store the study as an Optuna journal."""
-        with _quiet(), replacing(file) as scratch:
-            backend = JournalFileBackend(str(scratch), JournalFileOpenLock(str(scratch)))
-            study = self._create(RandomSampler(), JournalStorage(backend))
-            study.set_metric_names(list(self._spec.objectives))
-            study.add_trials(self._trial(proposal, TrialState.FAIL) for proposal in proposals)
+    def adopt(self, config: Config) -> Proposal:
+        """Return a configuration that an earlier spec has tried, as if it had been drawn here."""
+        return Proposal(config, self._space.params_of(config))
 
-    def _create(self, sampler: BaseSampler, storage: JournalStorage | None = None) -> optuna.Study:
-        directions: list[Any] = [
-            "maximize" if direction(name) > 0 else "minimize" for name in self._spec.objectives
-        ]
-        return optuna.create_study(
-            study_name=self._spec.name, directions=directions, sampler=sampler, storage=storage
-        )
+    def trials(self, proposals: Iterable[Proposal]) -> list[FrozenTrial]:
+        """Return configurations with their scores, as the journal stores them."""
+        return [self._trial(proposal, TrialState.FAIL) for proposal in proposals]
 
     def _trial(self, proposal: Proposal, state_without_score: TrialState) -> FrozenTrial:
         id_ = config_id(proposal.config)
@@ -135,8 +125,19 @@ class Study:
         )
 
 
+def create_study(
+    spec: Spec, sampler: BaseSampler | None = None, storage: BaseStorage | None = None
+) -> optuna.Study:
+    directions: list[Any] = [
+        "maximize" if direction(name) > 0 else "minimize" for name in spec.objectives
+    ]
+    return optuna.create_study(
+        study_name=spec.name, directions=directions, sampler=sampler, storage=storage
+    )
+
+
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """Keep Optuna's notices off the terminal."""
     level = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)

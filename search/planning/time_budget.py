@@ -1,4 +1,4 @@
-"""The time that a search may spend on training, counted over all the calls that resume it."""
+"""The time that a stage of a search may spend on training, over all the calls that resume it."""
 
 import math
 import time
@@ -17,12 +17,13 @@ class TimeBudget:
 
     def __init__(self, folder: SearchFolder, seconds: float | None) -> None:
         self._folder = folder
+        self._file = folder.seconds_file
         self.total = seconds or math.inf
         self._paused_at: float | None = None
         self._saved_at = time.monotonic()
         self._started_at = time.monotonic()
         with suppress(FileNotFoundError, ValueError):
-            self._started_at -= float(folder.seconds_file.read_bytes())
+            self._started_at -= float(self._file.read_bytes())
 
     @property
     def spent(self) -> float:
@@ -50,4 +51,4 @@ class TimeBudget:
         """Store the time spent, unless that was done in the last `every` seconds."""
         if time.monotonic() - self._saved_at >= every:
             self._saved_at = time.monotonic()
-            self._folder.write(self._folder.seconds_file, f"{self.spent:.3f}\n")
+            self._folder.write(self._file, f"{self.spent:.3f}\n")

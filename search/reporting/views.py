@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
+from filelock import FileLock
 
 from privtune.search.reporting.tables import runs_table, summary_table, write_tables
 from privtune.search.stats.configurations import group_by_configuration
@@ -42,6 +43,12 @@ def load_libraries() -> None:
 
 def write_views(folder: SearchFolder) -> Views:
     """Write runs.parquet, summary.csv and report.html."""
+    # A running search and `privtune report` take turns, so that older views never replace newer.
+    with FileLock(folder.path / ".views.lock"):
+        return _write_views(folder)
+
+
+def _write_views(folder: SearchFolder) -> Views:
     # Matplotlib and SciPy are slow to import, and the start of a search should not wait for them.
     from privtune.search.reporting.contents.gathering import gather
     from privtune.search.reporting.page import write_report

@@ -1,16 +1,20 @@
 """The folder that is the record of a search. docs/formats.md describes it."""
 
 import dataclasses
+import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from filelock import FileLock, Timeout
 from pydantic import TypeAdapter, ValidationError
 
 from privtune.core.errors import InputError
 from privtune.core.files import read_manifest, write_bytes
+from privtune.search.store.history import History
 from privtune.search.store.records import Record
 
 if TYPE_CHECKING:
@@ -22,7 +26,7 @@ MANIFEST = "search.json"
 
 @dataclass(frozen=True)
 class Manifest:
-    """What stays the same for the life of a search."""
+    """A search as its current spec has it. The id, name, folds and dataset never change."""
 
     id: str
     name: str
@@ -37,6 +41,7 @@ class Manifest:
     """The keys that tell configurations apart."""
     dataset: dict[str, Any]
     """What `privtune data stats --json` says of the dataset."""
+    history: History = field(default_factory=History)
 
     @property
     def objective(self) -> str:
@@ -65,17 +70,26 @@ class SearchFolder:
         self.report_file = self.path / "report.html"
         self.images_file = self.path / "images.parquet"
         self.study_file = self.path / "study.log"
-        self.seconds_file = self.path / "seconds.txt"
+        self.views = [self.runs_file, self.summary_file, self.report_file]
         self.model = self.path / "model"
         self.code = self.path / "code"
         self.weights = self.path / "weights"
         self.checkpoints = self.path / "checkpoints"
         self.errors = self.path / "errors"
         self._records = self.path / "records"
-        self._rounds = self.path / "rounds"
+        self._training_lock = self.path / ".training.lock"
+
+    @property
+    def seconds_file(self) -> Path:
+        """The file with the time that the current stage has spent."""
+        return self._stage_folder(self.history().current) / "seconds.txt"
 
     def write(self, file: Path, data: bytes | str) -> None:
         write_bytes(file, data.encode() if isinstance(data, str) else data)
+        self.upload(file)
+
+    def upload(self, file: Path) -> None:
+        """Copy a file of the folder to S3, if the search is there."""
         if self._remote:
             self._remote.put(file.relative_to(self.path).as_posix(), file)
 
@@ -93,7 +107,27 @@ class SearchFolder:
 
     def write_manifest(self, manifest: Manifest) -> None:
         header = {"format": "privtune-search", "format_version": FORMAT_VERSION}
-        self.write(self.manifest_file, json.dumps(header | vars(manifest), indent=1) + "\n")
+        content = header | dataclasses.asdict(manifest)
+        self.write(self.manifest_file, json.dumps(content, indent=1) + "\n")
+
+    def history(self) -> History:
+        """Return what the folder remembers of its specs, which is nothing without a manifest."""
+        return self.manifest().history if self.manifest_file.exists() else History()
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        """Make `is_training` true in every process, until the block or this process ends."""
+        with FileLock(self._training_lock):
+            yield
+
+    def is_training(self) -> bool:
+        if not self._training_lock.exists():
+            return False
+        try:
+            with FileLock(self._training_lock, blocking=False):
+                return False
+        except Timeout:
+            return True
 
     def add(self, record: Record, curves: Mapping[str, list[float]], correct: bytes) -> None:
         """Store a run. Its file is named after it, so no run is ever there twice."""
@@ -105,14 +139,22 @@ class SearchFolder:
         self.delete(self.traceback_file(record))
         self.delete(self._records / f"{record.id}.json")
 
-    def records(self, ids: Iterable[str] | None = None) -> Iterator[Record]:
-        """Yield the stored runs. A file that was cut short counts as a run still to do."""
+    def records(self) -> Iterator[Record]:
+        """Yield the runs that count for the current spec, under the names that it gives them."""
+        return filter(self.history().scope.holds, self.all_records())
+
+    def all_records(self) -> Iterator[Record]:
+        """Yield those runs, and the ones of earlier specs too."""
+        return map(self.history().scope.restate, self.stored_records())
+
+    def stored_records(self, ids: Iterable[str] | None = None) -> Iterator[Record]:
+        """Yield the runs as they were stored. A file that was cut short is a run still to do."""
         if ids is None:
             ids = sorted(file.stem for file in self._records.glob("*.json"))
         for id_ in ids:
             try:
                 yield _RECORD.validate_json((self._records / f"{id_}.json").read_bytes())
-            except ValidationError:
+            except (ValidationError, FileNotFoundError):
                 continue
 
     def curves(self, record: Record) -> dict[str, list[float]]:
@@ -131,15 +173,26 @@ class SearchFolder:
         """Return where the traceback of a failed run is, if it has one."""
         return self.errors / f"{record.id}.txt"
 
-    def add_round(self, number: int, proposals: list[dict[str, Any]]) -> None:
-        self.write(self._rounds / f"{number:06}.json", json.dumps(proposals))
+    def add_round(self, stage: int, number: int, proposals: list[dict[str, Any]]) -> None:
+        self.write(self._round_file(stage, number), json.dumps(proposals))
 
-    def round(self, number: int) -> list[dict[str, Any]]:
+    def round(self, stage: int, number: int) -> list[dict[str, Any]]:
         """Return what a sampler proposed in a round. One that was cut short is drawn again."""
         try:
-            return list(json.loads((self._rounds / f"{number:06}.json").read_bytes()))
+            return list(json.loads(self._round_file(stage, number).read_bytes()))
         except (FileNotFoundError, ValueError):
             return []
+
+    def proposals(self, stage: int) -> list[dict[str, Any]]:
+        """Return what a stage's sampler has proposed in all its rounds."""
+        rounds = (self.round(stage, number) for number in itertools.count())
+        return list(itertools.chain.from_iterable(itertools.takewhile(bool, rounds)))
+
+    def _round_file(self, stage: int, number: int) -> Path:
+        return self._stage_folder(stage) / "rounds" / f"{number:06}.json"
+
+    def _stage_folder(self, stage: int) -> Path:
+        return self.path / "stages" / str(stage) if stage else self.path
 
     def _read_record_file(self, record: Record) -> Any:
         return json.loads((self._records / f"{record.id}.json").read_bytes())

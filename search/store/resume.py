@@ -1,175 +1,212 @@
-"""Starting a search in a folder, or going on with the one that is there."""
+"""Starting a search in a folder, or going on with the one that is there under a new spec."""
 
 import dataclasses
+import hashlib
+import json
+import time
 import uuid
 from collections.abc import Sequence
+from typing import Any
 
 from privtune.core.errors import InputError
 from privtune.core.files import is_vacant
 from privtune.features import Dataset, dataset_stats
 from privtune.search.spec.definition import Spec
 from privtune.search.spec.loading import load_spec
-from privtune.search.spec.space import Space
+from privtune.search.spec.membership import config_in
+from privtune.search.spec.ranges import Range
+from privtune.search.spec.space import config_id
+from privtune.search.store.code import check_code, store_code
 from privtune.search.store.folder import Manifest, SearchFolder
+from privtune.search.store.history import History, Stage
 from privtune.search.store.records import Record
+from privtune.search.store.scoping import scope_of
 
 
-def merge_with_stored(
+def check_comparable(
     folder: SearchFolder, spec: Spec, dataset: Dataset, retry_failed: bool
-) -> Spec:
-    """Return `spec` with the seeds and the trials that the folder has already. Nothing is written.
+) -> list[Record]:
+    """Refuse a folder whose runs would not compare with the spec's. Nothing is written.
 
-    Args:
-        retry_failed: it lets a user mend their own model, as long as none of its runs has a result.
+    Returns:
+        The failed runs of the user's own models whose code has been mended.
 
     Raises:
-        InputError: the folder holds anything but this search on this dataset.
+        InputError: the folder holds no search, or one with another dataset, folds or model code.
     """
     if is_vacant(folder.path):
-        return spec
+        return []
     if not folder.manifest_file.is_file():
         raise InputError(
             f"{folder.path}: holds something other than a search. Choose another --out."
         )
 
-    manifest = folder.manifest()
-    stored = load_spec(folder.spec_file) if folder.spec_file.exists() else spec
-    if _is_mended(stored.space, spec.space, folder):
-        if not retry_failed:
-            raise InputError(
-                f"{folder.path}: {_changed_file(stored.space, spec.space)} has changed since the "
-                "search began. Add --retry-failed to train its runs with the new code."
-            )
-        stored = dataclasses.replace(stored, space=spec.space)
-
-    difference = (
-        _dataset_difference(manifest, dataset)
-        or _method_difference(stored, spec)
-        or _space_difference(stored.space, spec.space)
-    )
-    if difference:
+    if difference := _difference(folder.manifest(), spec, dataset):
         raise InputError(
-            f"{folder.path}: holds a different search: {difference}. Choose another --out."
+            f"{folder.path}: holds a different search: {difference}, so the runs would not "
+            "compare. Choose another --out."
         )
-
-    return dataclasses.replace(
-        stored,
-        seeds=list(dict.fromkeys([*stored.seeds, *spec.seeds])),
-        repeats=max(stored.repeats, spec.repeats),
-        trials=max(stored.trials or 0, spec.trials) if spec.trials else None,
-        time=spec.time,
-        round_size=spec.round_size,
-    )
+    return check_code(folder, spec.space, retry_failed)
 
 
 def start_or_resume(folder: SearchFolder, spec: Spec, dataset: Dataset, retry_failed: bool) -> Spec:
-    """Write the manifest and the merged spec into a folder that the caller has locked."""
-    spec = merge_with_stored(folder, spec, dataset, retry_failed)
-    # A folder of an earlier format version is about to get runs of this one, so its manifest is
-    # written again too.
-    is_new = not folder.manifest_file.exists()
-    folder.write_manifest(_new_manifest(spec, dataset) if is_new else folder.manifest())
-    _store_code(folder, spec.space)
+    """Make `spec` the current one of a folder that the caller has locked.
+
+    Returns:
+        The spec under the folder's name, with the seeds and trials that its stage has already.
+    """
+    mended = check_comparable(folder, spec, dataset, retry_failed)
+    if folder.manifest_file.exists():
+        previous = folder.manifest()
+    else:
+        stats = dataset_stats(dataset) | {"provenance": dataset.provenance}
+        previous = Manifest(id=uuid.uuid4().hex, dataset=stats, **_manifest_fields(spec))
+
+    records = list(folder.stored_records())
+    stages = _stages_so_far(folder, previous, spec, records)
+    spec, history = _enter_stage(folder, previous, stages, spec, records)
+
+    if history.changed_at != previous.history.changed_at:
+        # If this call is killed, no table may be left that ranks the earlier spec.
+        for file in folder.views:
+            folder.delete(file)
+    folder.write_manifest(dataclasses.replace(previous, history=history, **_manifest_fields(spec)))
+    store_code(folder, spec.space, mended)
 
     kind = "synthetic dataset" if dataset.synthetic else "dataset"
     folder.write(folder.spec_file, f"# Run on the {kind} {dataset.fingerprint}.\n{spec.to_yaml()}")
     return spec
 
 
-def _store_code(folder: SearchFolder, space: Space) -> None:
-    """Write the source of the user's own models, and forget what any earlier version began."""
-    new_files = {}
-    for name, text in space.code:
-        file = folder.code / name
-        if not file.exists() or file.read_bytes() != text.encode():
-            new_files[file] = text
-    if not new_files:
-        return
+def _stages_so_far(
+    folder: SearchFolder, previous: Manifest, given: Spec, records: Sequence[Record]
+) -> list[Stage]:
+    """Return the folder's stages. The one that was current notes the runs that it has pruned."""
+    history = previous.history
+    stages = list(history.stages)
+    if not stages:
+        first_spec = load_spec(folder.spec_file) if folder.spec_file.exists() else given
+        stages = [_new_stage(first_spec)]
 
-    for record in _runs_of_own_models(space, folder):
-        if record.status == "failed":
-            folder.remove(record)
-    for checkpoint in folder.checkpoints.glob("*.safetensors"):
-        folder.delete(checkpoint)
-    for file, text in new_files.items():
-        folder.write(file, text)
-
-
-def _is_mended(stored: Space, given: Space, folder: SearchFolder) -> bool:
-    """Say whether only the user's code differs, and no stored result came from the old code."""
-    if not _changed_file(stored, given) or stored.to_plain() != given.to_plain():
-        return False
-    statuses = {record.status for record in _runs_of_own_models(stored, folder)}
-    return statuses.isdisjoint(["finished", "pruned"])
+    pruned = {one.id for one in records if one.status == "pruned" and history.scope.holds(one)}
+    if pruned:
+        stage = stages[history.current]
+        race = _race_key(previous.objectives)
+        noted = stage.pruned | {race: sorted({*stage.pruned.get(race, ()), *pruned})}
+        stages[history.current] = dataclasses.replace(stage, pruned=noted)
+    return stages
 
 
-def _runs_of_own_models(space: Space, folder: SearchFolder) -> list[Record]:
-    return [record for record in folder.records() if record.config["model"] in space.own_models]
+def _enter_stage(
+    folder: SearchFolder,
+    previous: Manifest,
+    stages: list[Stage],
+    spec: Spec,
+    records: Sequence[Record],
+) -> tuple[Spec, History]:
+    """Find or add the spec's stage. Return the spec merged with it, and the new history."""
+    asked = _new_stage(spec)
+    if all(stage.key != asked.key for stage in stages):
+        stages = [*stages, asked]
+    number = [stage.key for stage in stages].index(asked.key)
+    stage = stages[number]
+
+    spec = dataclasses.replace(
+        spec,
+        name=previous.name,
+        seeds=list(dict.fromkeys([*stage.seeds, *spec.seeds])),
+        repeats=max(stage.repeats, spec.repeats),
+    )
+    if spec.space.sampled and spec.trials:
+        spec = dataclasses.replace(spec, trials=max(stage.trials or 0, spec.trials))
+    stage = dataclasses.replace(
+        stage, seeds=list(spec.seeds), repeats=spec.repeats, trials=spec.trials
+    )
+
+    scope = scope_of(spec, records, previous, stage.pruned.get(_race_key(spec.objectives), ()))
+    if spec.space.sampled:
+        inside = {record.config_id for record in records} - set(scope.outside)
+        from_others = inside - _drawn_ids(folder, number, spec)
+        stage = _adopt_if_more_is_asked(stage, spec, from_others)
+        scope = dataclasses.replace(scope, guests=sorted(from_others - set(stage.adopted)))
+
+    before = (previous.history.current, previous.objectives, previous.racing)
+    has_changed = before != (number, list(spec.objectives), spec.racing)
+    changed_at = time.time() if has_changed else previous.history.changed_at
+    stages = [*stages[:number], stage, *stages[number + 1 :]]
+    return spec, History(stages, number, changed_at, scope)
 
 
-def _changed_file(stored: Space, given: Space) -> str | None:
-    return min((name for name, _ in set(stored.code) ^ set(given.code)), default=None)
+def _adopt_if_more_is_asked(stage: Stage, spec: Spec, from_others: set[str]) -> Stage:
+    request = _hash(
+        [spec.seeds, spec.repeats, spec.trials, spec.time, list(spec.objectives), spec.racing]
+    )
+    if request in stage.requests:
+        return stage
+    return dataclasses.replace(
+        stage, adopted=sorted(from_others), requests=[*stage.requests, request]
+    )
 
 
-def _new_manifest(spec: Spec, dataset: Dataset) -> Manifest:
+def _drawn_ids(folder: SearchFolder, stage_number: int, spec: Spec) -> set[str]:
+    configs = (config_in(spec.space, one["config"]) for one in folder.proposals(stage_number))
+    return {config_id(config) for config in configs if config is not None}
+
+
+def _new_stage(spec: Spec) -> Stage:
+    space = spec.space
+    # The order in which keys and choices are written makes no other space.
+    content: list[Any]
+    if space.sampled:
+        content = [{key: _unordered(block[key]) for key in block} for block in space.blocks]
+    else:
+        content = sorted(space.configs)
+    return Stage(
+        key=_hash([content, spec.sampler, spec.sampler_seed]),
+        seeds=list(spec.seeds),
+        repeats=spec.repeats,
+        trials=spec.trials,
+        listed=None if space.sampled else len(space.configs),
+    )
+
+
+def _unordered(choices: list[Any] | Range) -> object:
+    if isinstance(choices, Range):
+        return dataclasses.asdict(choices)
+    return sorted(map(json.dumps, choices))
+
+
+def _hash(content: object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _race_key(objectives: Sequence[str]) -> str:
+    return " ".join(objectives)
+
+
+def _manifest_fields(spec: Spec) -> dict[str, Any]:
     varying = spec.space.varying
     if len(spec.space.families) > 1:
         varying = ["model", *varying]
-    return Manifest(
-        id=uuid.uuid4().hex,
-        name=spec.name,
-        objectives=list(spec.objectives),
-        sampler=spec.sampler,
-        racing=spec.racing,
-        folds=spec.folds,
-        table=spec.table,
-        keys=spec.space.keys,
-        varying=varying,
-        dataset=dataset_stats(dataset) | {"provenance": dataset.provenance},
-    )
+    return {
+        "name": spec.name,
+        "objectives": list(spec.objectives),
+        "sampler": spec.sampler,
+        "racing": spec.racing,
+        "folds": spec.folds,
+        "table": spec.table,
+        "keys": spec.space.keys,
+        "varying": varying,
+    }
 
 
-def _dataset_difference(manifest: Manifest, dataset: Dataset) -> str | None:
+def _difference(manifest: Manifest, spec: Spec, dataset: Dataset) -> str | None:
     stored = manifest.dataset
-    if stored["fingerprint"] == dataset.fingerprint:
-        return None
-    return (
-        f"its dataset is {stored['name']} ({stored['fingerprint']}), "
-        f"not {dataset.name} ({dataset.fingerprint})"
-    )
-
-
-def _method_difference(stored: Spec, given: Spec) -> str | None:
-    if stored.objectives != given.objectives:
-        return f"its objective is {_listed(stored.objectives)}, not {_listed(given.objectives)}"
-    for name in ("sampler", "sampler_seed", "racing", "folds"):
-        if getattr(stored, name) != getattr(given, name):
-            return f"it has {name} {getattr(stored, name)}, not {getattr(given, name)}"
+    if stored["fingerprint"] != dataset.fingerprint:
+        return (
+            f"its dataset is {stored['name']} ({stored['fingerprint']}), "
+            f"not {dataset.name} ({dataset.fingerprint})"
+        )
+    if manifest.folds != spec.folds:
+        return f"it has folds {manifest.folds}, not {spec.folds}"
     return None
-
-
-def _space_difference(stored: Space, given: Space) -> str | None:
-    changed_file = _changed_file(stored, given)
-    if changed_file and stored.families.keys() == given.families.keys():
-        return f"{changed_file} has changed since it began"
-
-    if given.sampled:
-        is_same = list(stored.blocks) == list(given.blocks)
-        return None if is_same else "its space is the other one in its spec.yaml"
-
-    if stored.configs.keys() == given.configs.keys():
-        return None
-    for key in dict.fromkeys([*stored.keys, *given.keys]):
-        old_values = _values_of(key, stored)
-        new_values = _values_of(key, given)
-        if set(old_values) != set(new_values):
-            return f"its {key} is {_listed(old_values)}, not {_listed(new_values)}"
-    return "its space combines the same values in other ways"
-
-
-def _values_of(key: str, grid: Space) -> list[object]:
-    return list(dict.fromkeys(config.values().get(key) for config in grid.configs.values()))
-
-
-def _listed(values: Sequence[object]) -> str:
-    return str(values[0] if len(values) == 1 else values)

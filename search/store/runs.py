@@ -1,6 +1,7 @@
 """Storing the runs that have ended: a record for each, and the weights worth keeping."""
 
 import time
+from collections import Counter
 from typing import Any
 
 from privtune.models.config import Run
@@ -17,7 +18,7 @@ from privtune.search.store.weights import WeightStore, weights_file
 
 
 class RunStore:
-    """The runs of a search folder. Every result is written through this object.
+    """The runs that count for a folder's current spec. Every result is written through this object.
 
     Args:
         retry_failed: whether to overlook the runs that failed. Their records stay in the folder
@@ -27,6 +28,8 @@ class RunStore:
         scores: what the planner needs to know of the stored runs.
         checkpoints: the runs that have begun and not ended.
         trained: how many results have been added since the folder was opened.
+        outside: how many stored runs lie outside the spec's space or seeds.
+        outdated: how many of the others cannot be reused, by their status.
     """
 
     def __init__(self, spec: Spec, folder: SearchFolder, retry_failed: bool = False) -> None:
@@ -35,15 +38,21 @@ class RunStore:
         self.scores = Scores(spec)
         self.checkpoints = CheckpointStore(folder)
         self.trained = 0
+        self.outside = 0
+        self.outdated: Counter[Status] = Counter()
         self._weights = WeightStore(folder, spec.objective, self.scores)
 
-        for record in folder.records():
-            if retry_failed and record.status == "failed":
-                continue
-            weights = weights_file(folder, record)
-            # A run whose weights were cut short counts as missing, so that it is trained again.
-            if not weights.exists() or is_whole(weights):
-                self._remember(record)
+        scope = folder.history().scope
+        for record in folder.all_records():
+            if scope.is_outside(record):
+                self.outside += 1
+            elif scope.is_outdated(record):
+                self.outdated[record.status] += 1
+            elif not (retry_failed and record.status == "failed"):
+                weights = weights_file(folder, record)
+                # A run whose weights were cut short counts as missing, and is trained again.
+                if not weights.exists() or is_whole(weights):
+                    self._remember(record)
 
     def status(self, run: Run) -> Status | None:
         """Return how a run ended, or None if the folder does not have it."""

@@ -84,12 +84,16 @@ def _checksum(header: dict[str, Any], tensors: memoryview) -> str:
 
 
 class WeightStore:
-    """Keeps the weights of the best run of each leading configuration, and deletes the others."""
+    """Keeps the weights of the best run of each leading configuration, and deletes the others.
+
+    The weights that an earlier spec has left stay, so that going back to it finds its model.
+    """
 
     def __init__(self, folder: SearchFolder, objective: str, scores: Scores) -> None:
         self._folder = folder
         self._objective = objective
         self._scores = scores
+        self._changed_at = folder.history().changed_at
         self._best: dict[str, Record] = {}
         self._finished_runs: Counter[str] = Counter()
 
@@ -136,7 +140,8 @@ class WeightStore:
         return -math.inf if means is None else float(means[0])
 
     def _delete(self, record: Record) -> None:
-        self._folder.delete(weights_file(self._folder, record))
+        if record.finished_at >= self._changed_at:
+            self._folder.delete(weights_file(self._folder, record))
 
 
 def _rank_key(record: Record, objective: str) -> tuple[float, ...]:

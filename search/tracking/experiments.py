@@ -14,7 +14,7 @@ from mlflow.exceptions import MlflowException
 from privtune.core.errors import PrivtuneError
 from privtune.search.store.folder import Manifest
 from privtune.search.tracking.limits import MAX_EXPERIMENT_NAME, fit
-from privtune.search.tracking.saved_views import view_tags
+from privtune.search.tracking.saved_views import is_outdated, view_tags
 from privtune.search.tracking.settings import experiment_name, sqlite_file, tracking_uri
 from privtune.search.tracking.tags import NAMED_TAG, SEARCH_TAG, member_tag, searches_in
 
@@ -69,6 +69,7 @@ def experiment_of(client: MlflowClient, manifest: Manifest) -> Experiment:
         _join(client, stored, manifest)
     else:
         stored = _latest_experiment(client, manifest.id) or _create_own(client, manifest)
+    _save_views(client, stored, manifest, add_missing=bool(name))
 
     return Experiment(
         stored.experiment_id,
@@ -105,16 +106,23 @@ def _latest_experiment(client: MlflowClient, search_id: str) -> StoredExperiment
 
 
 def _join(client: MlflowClient, stored: StoredExperiment, manifest: Manifest) -> None:
-    """Note in a named experiment that the search is in it, and add the search's views."""
+    """Note in a named experiment that the search is in it."""
     now = str(int(time.time() * 1000))
     client.set_experiment_tag(stored.experiment_id, NAMED_TAG, "true")
     client.set_experiment_tag(stored.experiment_id, member_tag(manifest.id), now)
 
+
+def _save_views(
+    client: MlflowClient, stored: StoredExperiment, manifest: Manifest, add_missing: bool
+) -> None:
+    """Replace the search's views that an earlier spec has left, and add the missing if asked."""
     # A managed server may limit the number or the size of tags. The runs matter more than their
     # views, and an outage fails the next request too.
     with suppress(MlflowException):
         for key, view in view_tags(manifest, _is_made_for(stored, manifest)).items():
-            if key not in stored.tags:
+            saved = stored.tags.get(key)
+            is_needed = add_missing if saved is None else is_outdated(saved, manifest)
+            if is_needed:
                 client.set_experiment_tag(stored.experiment_id, key, view)
 
 

@@ -53,10 +53,10 @@ def follow(
             is_last_attempt = input_ended.is_set()
             try:
                 mirror = Mirror(folder, runs_per_config)
-                for record in folder.records():
+                for record in folder.all_records():
                     mirror.add(record)
                 if not is_last_attempt:
-                    for record in folder.records(iter(new_ids.get, _END_OF_INPUT)):
+                    for record in folder.stored_records(iter(new_ids.get, _END_OF_INPUT)):
                         mirror.add(record)
                 model_uri = mirror.finish(registered_name)
                 return {"model_uri": model_uri, "experiment": mirror.experiment.name}

@@ -1,7 +1,8 @@
 """What MLflow shows of a search folder.
 
 A search has a run for each configuration, with that configuration's seeds nested under it, and one
-run called `summary` with the report, the tables and the model.
+run called `summary` with the report, the tables and the model. The runs of earlier specs stay, and
+a tag tells them from those of the current one.
 """
 
 import csv
@@ -20,8 +21,14 @@ from privtune.search.store.means import ConfigurationResults
 from privtune.search.store.records import Record
 from privtune.search.tracking.experiments import experiment_of, open_client, search_title
 from privtune.search.tracking.logged_model import log_model, register
-from privtune.search.tracking.run_writer import RunWriter, as_metrics, digest_of, milliseconds
-from privtune.search.winner.card import CARD_FILE
+from privtune.search.tracking.run_writer import (
+    Label,
+    RunWriter,
+    as_metrics,
+    digest_of,
+    milliseconds,
+)
+from privtune.search.winner.card import CARD_FILE, ModelCard
 
 CURVE_POINTS = 16
 """The most points that are logged of a curve, because points are most of MLflow's work."""
@@ -29,8 +36,9 @@ CURVE_POINTS = 16
 _SUMMARY = "summary"
 """The id, the kind and the name of the summary run."""
 _STATISTIC_COLUMNS = re.compile(
-    r".*_(ci|boot)_(low|high)|.*within_noise|.*_fold_std|p_value|pareto"
+    r".*_(ci|boot)_(low|high)|.*within_noise|.*_fold_std|p_value|pareto|rank"
 )
+_MOMENT_COLUMNS = re.compile(r"(?!.*_fold_std).*_(mean|std)")
 _SHARE_COLUMNS = re.compile(r"importance_.*|seed_variance_share")
 _MLFLOW_STATUS = {
     "finished": "FINISHED",
@@ -51,17 +59,22 @@ class Mirror:
     def __init__(self, folder: SearchFolder, runs_per_config: int) -> None:
         self._folder = folder
         self._manifest = folder.manifest()
+        self._scope = self._manifest.history.scope
         self._runs_per_config = runs_per_config
         self._client = open_client()
         self.experiment = experiment_of(self._client, self._manifest)
         self._writer = RunWriter(self._client, self.experiment, self._manifest)
         self._records_by_config: dict[str, dict[str, Record]] = defaultdict(dict)
+        self._left_out_by_config: dict[str, list[Record]] = defaultdict(list)
         if self.experiment.artifact_location.startswith("s3:"):
             _apply_checksum_defaults()
 
     def add(self, record: Record) -> None:
         """Log a run and, if it is the last of its configuration, their means."""
         self._log_seed_run(record)
+        if not self._scope.holds(record):
+            self._left_out_by_config[record.config_id].append(record)
+            return
 
         records = self._records_by_config[record.config_id]
         records[record.id] = record
@@ -81,14 +94,17 @@ class Mirror:
         for config_id, records_by_id in self._records_by_config.items():
             records = list(records_by_id.values())
             self._log_configuration_run(records)
-            row = summary_rows.get(records[0].name, {})
-            self._writer.add_statistics(config_id, _numeric_cells(row, _STATISTIC_COLUMNS))
+            self._log_statistics(config_id, summary_rows.get(records[0].name, {}))
+        for config_id, records in self._left_out_by_config.items():
+            if config_id not in self._records_by_config:
+                self._log_configuration_run(records)
+                self._log_statistics(config_id, {})
 
         # Every row holds the same shares of the variance.
         first_row = next(iter(summary_rows.values()), {})
         self._log_summary_run(_numeric_cells(first_row, _SHARE_COLUMNS))
 
-        if not (self._folder.model / CARD_FILE).exists():
+        if not self._has_current_model():
             return None
         run_id = self._writer.mlflow_id(_SUMMARY)
         uri = log_model(self._client, self.experiment, run_id, self._folder.model)
@@ -96,10 +112,28 @@ class Mirror:
             return register(self._client, uri, run_id, registered_name)
         return uri
 
+    def _has_current_model(self) -> bool:
+        """Say whether the folder has a model, and that is not left from an earlier space."""
+        if not (self._folder.model / CARD_FILE).exists():
+            return False
+        run = ModelCard.read(self._folder.model).run
+        left_out = (record for records in self._left_out_by_config.values() for record in records)
+        return not any(record.id == run and self._scope.is_outside(record) for record in left_out)
+
+    def _label(self, name: str, record: Record) -> Label:
+        added_keys = self._scope.added_keys.get(record.config_id, {})
+        return Label(name, self._scope.holds(record), added_keys)
+
+    def _log_statistics(self, config_id: str, row: Mapping[str, str]) -> None:
+        blanks = self._writer.blanks(config_id, _STATISTIC_COLUMNS)
+        self._writer.add_statistics(config_id, _numeric_cells(row, _STATISTIC_COLUMNS), blanks)
+
     def _log_seed_run(self, record: Record) -> None:
+        label = self._label(self._seed_run_name(record), record)
         digest = digest_of(record.finished_at)
         logged_digest = self._writer.logged_digest(record.id)
         if logged_digest == digest:
+            self._writer.relabel(record.id, label)
             return
         if logged_digest:
             # The run was trained again. Logging into the old one would double its curves.
@@ -114,8 +148,8 @@ class Mirror:
         }
         if record.error:
             tags["error"] = record.error
-        name = self._seed_run_name(record)
-        run_id = self._writer.start(record.id, "seed", name, record.started_at, tags)
+        run_id = self._writer.start(record.id, "seed", label, record.started_at, tags)
+        self._writer.relabel(record.id, label)
         if record.status == "failed":
             self._log_traceback(run_id, record)
 
@@ -157,11 +191,14 @@ class Mirror:
                 yield Metric(f"curves/{name}", values[epoch - 1], timestamp, epoch)
 
     def _start_configuration_run(self, record: Record) -> str:
-        return self._writer.start(record.config_id, "configuration", record.name, time.time(), {})
+        label = self._label(record.name, record)
+        return self._writer.start(record.config_id, "configuration", label, time.time(), {})
 
     def _log_configuration_run(self, records: list[Record]) -> None:
         """Log the counts and the means of one configuration's runs."""
         first = records[0]
+        self._start_configuration_run(first)
+        self._writer.relabel(first.config_id, self._label(first.name, first))
         digest = digest_of(sorted((record.id, record.finished_at) for record in records))
         if self._writer.logged_digest(first.config_id) == digest:
             return
@@ -169,10 +206,10 @@ class Mirror:
         results = ConfigurationResults(records)
         moments = results.moments()
         known_moments = {name: value for name, value in moments.items() if not math.isnan(value)}
-        values = {**results.counts(), "parameters": first.parameters, **known_moments}
+        blanks = self._writer.blanks(first.config_id, _MOMENT_COLUMNS)
+        values = {**blanks, **results.counts(), "parameters": first.parameters, **known_moments}
         status = _MLFLOW_STATUS["finished" if results.finished else first.status]
 
-        self._start_configuration_run(first)
         now = time.time()
         metrics = as_metrics(values, now)
         self._writer.complete(first.config_id, digest, first.config, metrics, status, now)
@@ -188,19 +225,21 @@ class Mirror:
         name = _SUMMARY
         if not self.experiment.is_own:
             name += f" of {search_title(self._manifest)}"
-        run_id = self._writer.start(_SUMMARY, _SUMMARY, name, time.time(), {})
+        run_id = self._writer.start(_SUMMARY, _SUMMARY, Label(name), time.time(), {})
         for file in files:
             self._client.log_artifact(run_id, str(file))
         now = time.time()
-        metrics = as_metrics(variance_shares, now)
+        blanks = self._writer.blanks(_SUMMARY, _SHARE_COLUMNS)
+        metrics = as_metrics({**blanks, **variance_shares}, now)
         self._writer.complete(_SUMMARY, digest, {}, metrics, "FINISHED", now)
 
     def _read_summary(self) -> dict[str, dict[str, str]]:
-        """Return the rows of summary.csv by configuration. A killed search may have none."""
+        """Return the rows of summary.csv by name, with their `rank`. A killed search has none."""
         if not self._folder.summary_file.exists():
             return {}
         with self._folder.summary_file.open(encoding="utf-8", newline="") as file:
-            return {row["configuration"]: row for row in csv.DictReader(file)}
+            ranked = enumerate(csv.DictReader(file), 1)
+            return {row["configuration"]: row | {"rank": str(rank)} for rank, row in ranked}
 
 
 def _apply_checksum_defaults() -> None:

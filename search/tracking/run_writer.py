@@ -2,8 +2,11 @@
 
 import hashlib
 import json
+import math
+import re
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from mlflow import MlflowClient
@@ -13,11 +16,30 @@ from privtune.search.store.folder import Manifest
 from privtune.search.tracking import limits
 from privtune.search.tracking.experiments import Experiment, search_title
 from privtune.search.tracking.limits import fit, fit_values
-from privtune.search.tracking.tags import KIND_TAG, SEARCH_NAME_TAG, SEARCH_TAG
+from privtune.search.tracking.tags import IN_SPACE_TAG, KIND_TAG, SEARCH_NAME_TAG, SEARCH_TAG
 
 _ID_TAG = "privtune.id"
 _CONTENT_DIGEST_TAG = "privtune.state"
 _STATISTICS_DIGEST_TAG = "privtune.statistics"
+_LABEL_DIGEST_TAG = "privtune.label"
+
+
+@dataclass(frozen=True)
+class Label:
+    """What the current spec decides of a run. It is all that can change of one that has ended."""
+
+    name: str
+    in_space: bool = True
+    added_params: Mapping[str, Any] = field(default_factory=dict)
+    """The keys that are younger than the run. MLflow can add a param, but never change one."""
+
+    @property
+    def digest(self) -> str:
+        return digest_of([self.name, self.in_space, self.added_params])
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return {IN_SPACE_TAG: str(self.in_space).lower(), _LABEL_DIGEST_TAG: self.digest}
 
 
 class RunWriter:
@@ -40,6 +62,8 @@ class RunWriter:
         self._mlflow_ids: dict[str, str] = {}
         self._content_digests: dict[str, str | None] = {}
         self._statistics_digests: dict[str, str | None] = {}
+        self._label_digests: dict[str, str | None] = {}
+        self._metric_names: dict[str, set[str]] = {}
 
         # A request that was sent twice leaves two runs with one id. The second is deleted only
         # after the listing, because a deletion would shift the pages.
@@ -52,6 +76,9 @@ class RunWriter:
             elif our_id:
                 self._mlflow_ids[our_id] = run.info.run_id
                 self._statistics_digests[our_id] = tags.get(_STATISTICS_DIGEST_TAG)
+                self._label_digests[our_id] = tags.get(_LABEL_DIGEST_TAG)
+                if tags.get(KIND_TAG) != "seed":
+                    self._metric_names[our_id] = set(run.data.metrics)
                 if run.info.status != "RUNNING":
                     self._content_digests[our_id] = tags.get(_CONTENT_DIGEST_TAG)
         for mlflow_id in duplicates:
@@ -65,19 +92,42 @@ class RunWriter:
         return self._content_digests.get(our_id)
 
     def start(
-        self, our_id: str, kind: str, name: str, started_at: float, tags: Mapping[str, str]
+        self, our_id: str, kind: str, label: Label, started_at: float, tags: Mapping[str, str]
     ) -> str:
         """Create a run unless it exists, and return MLflow's id for it."""
         if our_id not in self._mlflow_ids:
-            all_tags = {**tags, **self._search_tags, _ID_TAG: our_id, KIND_TAG: kind}
+            all_tags = {**tags, **label.tags, **self._search_tags, _ID_TAG: our_id, KIND_TAG: kind}
             run = self._client.create_run(
                 self._experiment.id,
                 milliseconds(started_at),
                 fit_values(all_tags, limits.MAX_TAG_VALUE),
-                fit(name, limits.MAX_RUN_NAME),
+                fit(label.name, limits.MAX_RUN_NAME),
             )
             self._mlflow_ids[our_id] = run.info.run_id
+            self._label_digests[our_id] = label.digest
         return self._mlflow_ids[our_id]
+
+    def relabel(self, our_id: str, label: Label) -> None:
+        """Give a run that was started a label, unless it has that one."""
+        if self._label_digests.get(our_id) == label.digest:
+            return
+        mlflow_id = self._mlflow_ids[our_id]
+        self._client.update_run(mlflow_id, name=fit(label.name, limits.MAX_RUN_NAME))
+        params = fit_values(label.added_params, limits.MAX_PARAM_VALUE)
+        self._client.log_batch(
+            mlflow_id,
+            params=[Param(key, value) for key, value in params.items()],
+            tags=[RunTag(key, value) for key, value in label.tags.items()],
+        )
+        self._label_digests[our_id] = label.digest
+
+    def blanks(self, our_id: str, names: re.Pattern[str]) -> dict[str, float]:
+        """Return NaN for each matching metric that an earlier call has logged.
+
+        MLflow cannot delete a metric, so one that no longer has a value is overwritten with this.
+        """
+        logged = sorted(self._metric_names.get(our_id, ()))
+        return {name: math.nan for name in logged if names.fullmatch(name)}
 
     def complete(
         self,
@@ -104,14 +154,16 @@ class RunWriter:
         self._client.set_terminated(mlflow_id, status, milliseconds(finished_at))
         self._content_digests[our_id] = digest
 
-    def add_statistics(self, our_id: str, statistics: Mapping[str, float]) -> None:
+    def add_statistics(
+        self, our_id: str, statistics: Mapping[str, float], blanks: Mapping[str, float]
+    ) -> None:
         """Add metrics to a complete run, unless it has these very values.
 
         They have a digest of their own, because they change when other configurations get runs.
         """
         digest = digest_of(statistics)
         if self._statistics_digests.get(our_id) != digest:
-            metrics = as_metrics(statistics, time.time())
+            metrics = as_metrics({**blanks, **statistics}, time.time())
             tags = [RunTag(_STATISTICS_DIGEST_TAG, digest)]
             self._client.log_batch(self._mlflow_ids[our_id], metrics, tags=tags)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from privtune.search.spec.objectives import direction
 from privtune.search.store.folder import Manifest
-from privtune.search.tracking.tags import KIND_TAG, SEARCH_TAG
+from privtune.search.tracking.tags import IN_SPACE_TAG, KIND_TAG, SEARCH_TAG
 
 _TEST_METRIC = "test_balanced_accuracy"
 _MAX_KEY_COLUMNS = 8
@@ -71,6 +71,14 @@ def view_tags(manifest: Manifest, is_own: bool) -> dict[str, str]:
     return tags
 
 
+def is_outdated(stored_view: str, manifest: Manifest) -> bool:
+    """Say whether a view was saved before the spec last changed, and so has other columns."""
+    try:
+        return bool(json.loads(stored_view)["updatedAt"] < 1000 * manifest.history.changed_at)
+    except (ValueError, KeyError, TypeError):  # The UI has saved it in a form of its own.
+        return False
+
+
 def _view_key(view: str, search_id: str, is_own: bool) -> str:
     return view if is_own else f"{view}-{search_id}"
 
@@ -79,7 +87,7 @@ def _table_view(kind: str, metrics: list[str], params: list[str]) -> dict[str, A
     """Return a table of the runs of one kind, with the best value of the first metric on top."""
     columns = [f"metrics.`{name}`" for name in metrics] + [f"params.`{name}`" for name in params]
     return {
-        "searchFilter": f"tags.`{KIND_TAG}` = '{kind}'",
+        "searchFilter": f"tags.`{KIND_TAG}` = '{kind}' and tags.`{IN_SPACE_TAG}` = 'true'",
         "orderByKey": columns[0],
         "orderByAsc": direction(metrics[0].removesuffix("_mean")) < 0,
         "selectedColumns": columns,

@@ -12,6 +12,8 @@ SEARCH_NAME_TAG = "privtune.search_name"
 """A run's tag for the name of its search, as `NAME on DATASET`."""
 KIND_TAG = "privtune.kind"
 """A run's tag for what it stands for: `seed`, `configuration`, `summary` or `export`."""
+IN_SPACE_TAG = "privtune.in_space"
+"""A run's tag for whether it counts for the search's current spec: `true` or `false`."""
 NAMED_TAG = "privtune.named"
 """It marks an experiment that has a `member_tag`, because a filter cannot match part of a key."""
 

@@ -1,6 +1,5 @@
 """Whether a search has done all that its spec asks for."""
 
-import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
@@ -24,40 +23,59 @@ def what_is_missing(
     Args:
         waiting: the configurations to which a race still owes seeds.
     """
-    run_counts = Counter(record.config_id for record in records)
-    configs = list({record.config_id: record.config for record in records}.values())
-    missing = []
-
-    if manifest.sampler == "grid":
-        if untried := _count_untried(settings, configs):
-            missing.append(f"at least {counted(untried, 'configuration')} of its grid did not run")
-    elif (unrun := _count_proposals(folder) - len(configs)) > 0:
-        missing.append(f"{counted(unrun, 'configuration')} that its sampler drew did not run")
-    elif len(configs) < (settings.trials or 0) and _count_untried(settings, configs):
-        # The folder does not say why a sampler drew no more.
-        cause = "its time ran out" if settings.time else "its space has no more"
-        missing.append(
-            f"it tried {len(configs):,} of {counted(settings.trials or 0, 'configuration')}, "
-            f"because it was stopped or {cause}"
-        )
+    history = manifest.history
+    guests = set(history.scope.guests)
+    adopted = history.stage.adopted if history.stage else []
+    run_counts = Counter(record.config_id for record in records if record.config_id not in guests)
+    tried = len(run_counts.keys() - set(adopted))
+    missing = _untried_configurations(folder, manifest, settings, records, tried)
 
     seeds = 1 if manifest.racing else len(settings.seeds) + settings.repeats - 1
-    lacking_runs = sum(count < seeds * manifest.folds for count in run_counts.values())
+    lacking_runs = sum(run_counts[id_] < seeds * manifest.folds for id_ in {*run_counts, *adopted})
     if lacking_runs:
         missing.append(f"runs are missing for {counted(lacking_runs, 'configuration')}")
     elif waiting:
         missing.append(f"its race still owes seeds to {counted(len(waiting), 'configuration')}")
 
-    under_way = {file.stem for file in folder.checkpoints.glob("*.safetensors")}
-    under_way -= {record.id for record in records}
-    if under_way and not missing:
-        missing.append(f"{counted(len(under_way), 'run')} began and did not end")
+    # Once the spec has changed, a checkpoint may be of a run that is no longer wanted.
+    if not missing and not history.changed_at:
+        under_way = {file.stem for file in folder.checkpoints.glob("*.safetensors")}
+        if under_way := under_way - {record.id for record in records}:
+            missing.append(f"{counted(len(under_way), 'run')} began and did not end")
+
+    if folder.is_training():
+        missing.insert(0, "it was still running when this was written")
     return missing
 
 
-def _count_proposals(folder: SearchFolder) -> int:
-    rounds = (folder.round(number) for number in itertools.count())
-    return sum(map(len, itertools.takewhile(bool, rounds)))
+def _untried_configurations(
+    folder: SearchFolder,
+    manifest: Manifest,
+    settings: Settings,
+    records: Sequence[Record],
+    tried: int,
+) -> list[str]:
+    """Return a clause if the search has run fewer configurations of its own than it wants."""
+    history = manifest.history
+    listed = history.stage.listed if history.stage else None
+    configs = list({record.config_id: record.config for record in records}.values())
+
+    if listed is not None or manifest.sampler == "grid":
+        untried = _count_untried(settings, configs) if listed is None else listed - tried
+        clause = f"at least {counted(untried, 'configuration')} of its grid did not run"
+        return [clause] if untried > 0 else []
+
+    if (unrun := len(folder.proposals(history.current)) - tried) > 0:
+        return [f"{counted(unrun, 'configuration')} that its sampler drew did not run"]
+    if tried >= (settings.trials or 0) or not _count_untried(settings, configs):
+        return []
+
+    clause = f"it tried {tried:,} of {counted(settings.trials or 0, 'configuration')}"
+    if folder.is_training():
+        return [clause]
+    # The folder does not say why a sampler drew no more.
+    cause = "its time ran out" if settings.time else "its space has no more"
+    return [f"{clause}, because it was stopped or {cause}"]
 
 
 def _count_untried(settings: Settings, configs: Sequence[dict[str, Any]]) -> int:

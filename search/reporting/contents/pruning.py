@@ -42,6 +42,9 @@ def race_outcome(
     if not manifest.racing:
         return RaceOutcome()
 
+    # The race has not seen the configurations that came after it had ended.
+    guests = set(manifest.history.scope.guests)
+    records = [record for record in records if record.config_id not in guests]
     configurations = group_by_configuration(records)
     ended: dict[str, set[tuple[int, int]]] = defaultdict(set)
     for record in records:
@@ -67,7 +70,7 @@ def race_outcome(
         contenders = [name for name in contenders if name not in reasons]
 
     # A race ends by giving all the seeds to each configuration that no other beats.
-    leaders = summary.loc[summary["pareto"], "configuration"].tolist()
+    leaders = [name for name in summary.loc[summary["pareto"], "configuration"] if name in ended]
     waiting = waiting or lacking_runs(leaders, len(seeds))
 
     scored = summary.loc[summary["n"] > 0, "configuration"].tolist()

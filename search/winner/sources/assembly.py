@@ -110,6 +110,8 @@ def assemble_model(
     weights = file.read_bytes() if file.is_file() else None
     if weights is None or not _is_intact(weights, record, run, examples):
         cause = f"its weights, {file}, are {'missing' if weights is None else 'damaged'}"
+        if weights is None and record.finished_at < folder.history().changed_at:
+            cause = "the search did not keep its weights under an earlier spec"
         if not may_train:
             raise InputError(f"{cause}. `privtune run` trains it again.")
         weights, record = _train_again(record, run, examples, cause)

@@ -1,13 +1,16 @@
 """Keeping OUT/model the model of the best run."""
 
+import dataclasses
 import logging
 
 from privtune.core.errors import InputError
 from privtune.search.store.folder import SearchFolder
 from privtune.search.store.records import Record
-from privtune.search.winner.card import CARD_FILE, ModelCard
+from privtune.search.store.weights import weights_file
+from privtune.search.winner.card import CARD_FILE, WEIGHTS_FILE, ModelCard
 from privtune.search.winner.collapse import warn_if_collapsed
 from privtune.search.winner.sources.assembly import RunSetup, assemble_model
+from privtune.search.winner.stored import StoredModel
 
 _log = logging.getLogger("privtune")
 
@@ -27,6 +30,7 @@ def update_best_model(
         try:
             setup = setup or RunSetup.find(folder, best, data=None)
             model = assemble_model(folder, best, setup, may_train and not is_up_to_date)
+            _keep_weights(folder, best, model)
         except InputError as error:
             if not is_up_to_date:
                 _warn_of_outdated_model(folder, card, best, str(error))
@@ -34,8 +38,33 @@ def update_best_model(
             model.write(folder.model)
             card = model.card
 
-    if card is not None:
-        warn_if_collapsed(card)
+    if card is None:
+        return
+    if card.run == best.id and card.configuration != best.name:
+        _rename_model(folder, best.name)
+    warn_if_collapsed(card)
+
+
+def warn_if_left_over(folder: SearchFolder) -> None:
+    """Say so if a search without a finished run still has the model of an earlier spec."""
+    if card := _intact_card(folder):
+        _log.warning(
+            "No run of this space has finished, so %s is still %s of an earlier one.",
+            *(folder.model, card.configuration),
+        )
+
+
+def _keep_weights(folder: SearchFolder, best: Record, model: StoredModel) -> None:
+    """Store the weights of a run that was trained again, so that it need not be a third time."""
+    file = weights_file(folder, best)
+    if not file.exists() and best.metrics().items() <= model.card.metrics.items():
+        folder.write(file, model.files[WEIGHTS_FILE])
+
+
+def _rename_model(folder: SearchFolder, name: str) -> None:
+    model = StoredModel.read(folder.model)
+    card = dataclasses.replace(model.card, configuration=name)
+    dataclasses.replace(model, card=card).write(folder.model)
 
 
 def _intact_card(folder: SearchFolder) -> ModelCard | None:

@@ -154,10 +154,9 @@ def test_a_finished_search_trains_nothing_and_repairs_mlflow(result):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"overrides": {"depth": 2}}, r"different search: its depth is \[1, 10\], not 2"),
-        ({"overrides": {"dropout": 0.5}}, "its dropout is 0.0, not 0.5"),
+        ({"folds": 2}, "different search: it has folds 1, not 2"),
+        ({"overrides": {"dropout": 5}}, "dropout cannot be 5"),
         ({"data": small_dataset(seed=1)}, "different search: its dataset is"),
-        ({"spec": SPEC | {"objective": "val_f1"}}, "its objective is"),
     ],
 )
 def test_a_different_search_is_refused_and_nothing_is_touched(result, change, message):

@@ -58,8 +58,6 @@ def test_tpe_spans_families_and_is_extended():
     assert len(study.trials) == 15
     assert set() < set(summary.index[summary["pareto"]]) <= front
     assert "Pareto front" in (more.out / "report.html").read_text()
-    with pytest.raises(InputError, match="different search: its space"):
-        search.run(spec, data=DATA, overrides={"depth": 2})
 
 
 def test_a_small_space_ends_before_its_budget_and_one_seed_tells_nothing():

@@ -7,6 +7,7 @@ import optuna
 import pandas as pd
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
+from privtune.search.planning.journal import Journal
 from privtune.search.planning.study import Study
 from privtune.search.spec.loading import load_spec
 from privtune.search.stats import racing
@@ -48,7 +49,7 @@ def test_the_study_of_a_long_list_grows_with_its_length_alone():
     rates, widths = [n / 1000 for n in range(1, 201)], list(range(1, 61))
     spec = load_spec({"space": [{"lr": rates}, {"width": widths, "depth": 1}]})
     study = Study(spec, EXAMPLES, Scores(spec))
-    study.write(Path("study.log"), study.grid())
+    Journal(Path("study.log"), spec).replace(study.trials(study.grid()))
     assert Path("study.log").stat().st_size < 1000 * len(spec.space.configs)
     journal = JournalStorage(JournalFileBackend("study.log"))
     trials = optuna.load_study(study_name="search", storage=journal).trials
