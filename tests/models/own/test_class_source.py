@@ -16,6 +16,8 @@ from privtune.core import InputError
 from privtune.search.spec.loading import load_spec
 
 from own_support import configs_of, write_manuals_files
+from support import small_dataset
+from winner_support import trained_search
 
 SCRIPT = """
 from __future__ import annotations
@@ -137,6 +139,27 @@ def test_classes_of_a_function_bring_its_variables_and_need_two_names():
     assert configs_of(model=make(2))[0].net(3).out_features == 2
     with pytest.raises(InputError, match="two classes are called Local"):
         configs_of(model=[make(1), make(2)])
+
+
+def test_a_second_class_is_added_to_the_folder_of_the_first():
+    class First(nn.Linear):
+        def __init__(self, inputs):
+            super().__init__(inputs, 2)
+
+    class Second(First):
+        def forward(self, x):
+            return super().forward(x.tanh())
+
+    def spec(*models):
+        return {"seeds": 1, "space": {"model": models, "max_epochs": 1}}
+
+    def is_second(run):
+        return run.config.model == "inline_Second:Second"
+
+    trained_search(spec(First), small_dataset())
+    summary = trained_search(spec(First, Second), small_dataset(), is_trained=is_second)
+    assert set(summary["model"]) == {"inline_First:First", "inline_Second:Second"}
+    assert load_spec("out/spec.yaml").space.code == load_spec(spec(First, Second)).space.code
 
 
 IMPORTS = """
