@@ -121,8 +121,9 @@ class ExtractionDriver:
                 for image, result in pool.run(stop):
                     self._store_result(image, result)
                     self._report_progress()
-            # The last photos may have been copies or unreadable, which bring no result.
-            self._report_progress()
+            if not stop.is_set():
+                # The last photos may have been copies or unreadable, which bring no result.
+                self._report_progress()
 
     def _check_without_reading(self, image: str) -> tuple[str, ...]:
         """Do as `_check_cache` does. A new or touched file may lack any stage."""
