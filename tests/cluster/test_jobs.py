@@ -18,6 +18,7 @@ from privtune.features import open_dataset, save_dataset
 
 from fault_support import DATA, assert_whole, finished, write_slow_search
 from lab import JOBS, MLFLOW, running_lab, traced_addresses, tracer
+from steering_support import people, steer
 from support import PRIVTUNE, ROOT, mlflow_runs, privtune, wait_until, write_photos
 from tracking_support import mirror, store_search
 
@@ -88,6 +89,17 @@ def test_a_search_on_s3_outlives_each_kind_of_kill(lab):
         result = search.run("spec.yaml", **OPTIONS)
         assert (result.trained, result.address) == (0, OPTIONS["out"])
         assert_whole(result.out, soak.kept)
+
+
+def test_the_report_of_a_search_that_is_running_on_s3_stays_in_a_local_copy():
+    address = "s3://bucket/running"
+    with writable(address, "search") as (folder, remote):
+        steer(people([1, 2]), out=folder)
+        remote.push(folder)
+        result = search.report(address)
+        assert (len(result.runs), result.address) == (4, None)
+        assert (result.out / "report.html").is_file()
+        assert "report.html" not in remote.list()
 
 
 def test_long_names_fit_postgresql():
