@@ -12,6 +12,7 @@ from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.graph import GraphEncoder
 from privtune.models.networks.gnn import GraphNetwork
 from privtune.models.networks.graph_nodes import GraphNodes
+from privtune.models.networks.layers import Activation
 from privtune.models.registry import register
 
 
@@ -32,6 +33,7 @@ class GNN(GraphConfig):
     skip: Literal["none", "sum", "concat"] = "none"
     pre_layers: int = key(1, ge=0, le=100)
     post_layers: int = key(1, ge=0, le=100)
+    activation: Activation = "relu"
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -143,5 +143,6 @@ class _Gated(geometric.GatedGraphConv):  # type: ignore[misc]
 
     def propagate(self, adjacency: Tensor, x: Tensor, **_: Any) -> Tensor:
         states = x.unflatten(0, (-1, adjacency.shape[-1]))
-        combined = self.neighbours(states, adjacency) if self.neighbours else adjacency @ states
+        combine = self.neighbours
+        combined: Tensor = combine(states, adjacency) if combine else adjacency @ states
         return combined.flatten(0, 1)

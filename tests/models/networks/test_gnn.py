@@ -82,6 +82,7 @@ def test_every_choice_changes_the_network(conv):
         {"aggregation": "mean"},
         {"aggregation": "max"},
         {"skip": "sum"},
+        {"activation": "gelu"},
         *({key: count} for key in ("pre_layers", "post_layers") for count in (0, 2, 3)),
     ]
     if conv != "gated":
