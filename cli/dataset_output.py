@@ -9,11 +9,9 @@ from typing import Any
 from rich.table import Table
 from rich.text import Text
 
-from privtune.cli.live import time_left
 from privtune.cli.terminal import escape, print_stdout, stdout, table
-from privtune.cluster.progress import JobProgress
 from privtune.core.storage import shown
-from privtune.features import Extraction, ExtractionProgress, dataset_stats
+from privtune.features import Extraction, dataset_stats
 from privtune.features.extraction.api import SKIPPED_FILE
 from privtune.features.figures import StackedBars, charts
 
@@ -78,15 +76,6 @@ def _stacked_bar(counts: Sequence[int], colours: Sequence[str]) -> Text:
         end = round(_BAR_WIDTH * running_total / sum(counts))
         bar.append(shade * (end - len(bar)), colour)
     return bar
-
-
-def extraction_status(progress: ExtractionProgress) -> JobProgress:
-    state = "loading the models"
-    if progress.seconds_left is not None:
-        state = f"{progress.photos_per_second:.1f} per second, {time_left(progress.seconds_left)}"
-    line = f"{progress.photos_done:,}/{progress.photos_total:,} photos, {state}."
-    fraction = progress.photos_done / progress.photos_total
-    return JobProgress(progress.photos_done, progress.photos_total, fraction, [line])
 
 
 def print_extraction(extraction: Extraction, folder: Path) -> None:

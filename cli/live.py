@@ -12,7 +12,6 @@ from rich.progress_bar import ProgressBar
 
 from privtune.cli.terminal import print_stderr, stderr
 from privtune.cluster.progress import JobProgress, publish
-from privtune.cluster.progress import time_left as time_left
 
 _Event = TypeVar("_Event")
 _LOG_SECONDS = 10

@@ -106,8 +106,9 @@ def reproduce(
 def _run_search(spec: Path, settings: list[str] | None, **options: Any) -> None:
     from privtune import search
     from privtune.cli.live import live_progress
-    from privtune.cli.search_output import print_search, search_status
+    from privtune.cli.search_output import print_search
     from privtune.core.errors import PrivtuneError
+    from privtune.search.execution.progress import search_status
     from privtune.search.spec.loading import parse_overrides
 
     overrides = parse_overrides(settings or [])

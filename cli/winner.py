@@ -21,9 +21,9 @@ def predict(
 ) -> None:
     """Apply a model to a dataset or to photos."""
     from privtune import search
-    from privtune.cli.dataset_output import extraction_status
     from privtune.cli.live import live_progress
     from privtune.cli.terminal import print_stdout
+    from privtune.features.extraction.driver import extraction_status
 
     with live_progress(extraction_status) as show:
         predictions = search.predict(out, source, to=to, on_progress=show)

@@ -41,7 +41,7 @@ def notebook_progress(
 
     bar = _Bar(publisher, describe)
     try:
-        with _printing_notices(), _without_widget_advice(), _keeping_the_cell(publisher):
+        with _printing_notices(), _without_widget_advice():
             yield bar.update
     except KeyboardInterrupt:
         bar.end(if_stopped)
@@ -149,14 +149,3 @@ def _without_widget_advice() -> Iterator[None]:
         yield
     finally:
         log.disabled = was_disabled
-
-
-@contextmanager
-def _keeping_the_cell(publisher: Any) -> Iterator[None]:
-    """Ray Tune clears the cell's output when it starts, which would remove the bar for good."""
-    clear_output = publisher.clear_output
-    publisher.clear_output = lambda wait=False: None
-    try:
-        yield
-    finally:
-        publisher.clear_output = clear_output

@@ -107,6 +107,8 @@ def _run_tune(trials: Trials, data: SharedData, idle_seconds: float) -> None:
             trial_dirname_creator=lambda trial: trial.trial_id,
             raise_on_failed_trial=False,
             verbose=0,
+            # In a notebook, the default reporter clears the cell even at this verbosity.
+            progress_reporter=tune.CLIReporter(),
         )
 
 
