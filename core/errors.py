@@ -12,6 +12,10 @@ class InputError(PrivtuneError, ValueError):
     """A file, spec or argument is wrong. The message names it and the cause (exit status 2)."""
 
 
+class FolderInUseError(InputError):
+    """Another process holds a folder's lock."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """Return a sentence that names the closest known word, or all of them if none is close."""
     known = sorted(known)

@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from privtune.core.errors import InputError
+from privtune.core.errors import FolderInUseError, InputError
 
 MIB = 2**20
 
@@ -102,7 +102,7 @@ def locked(folder: Path, job: str, name: str = ".lock") -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except Timeout:
-        raise InputError(f"{folder}: another {job} is running in this folder.") from None
+        raise FolderInUseError(f"{folder}: another {job} is running in this folder.") from None
     except OSError as error:
         raise InputError(f"{folder}: cannot be written: {error.strerror}.") from None
     try:

@@ -20,7 +20,7 @@ from boto3.exceptions import Boto3Error
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from privtune.core.errors import InputError, PrivtuneError
+from privtune.core.errors import FolderInUseError, InputError, PrivtuneError
 from privtune.core.files import MIB, visible_files
 
 LEASE_SECONDS = 60
@@ -141,7 +141,7 @@ class S3Folder:
         with self._plain_errors():
             etag = self._acquire_lease(holder)
         if etag is None:
-            raise InputError(
+            raise FolderInUseError(
                 f"{self.address}: another {job} is running in this folder, or was within a minute."
             )
 
