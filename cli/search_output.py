@@ -1,11 +1,9 @@
 """What the commands that run a search print."""
 
-from privtune.cli.live import time_left
 from privtune.cli.terminal import escape, print_stderr, print_stdout, stdout, table
-from privtune.cluster.progress import JobProgress
-from privtune.search import Progress, SearchResult
+from privtune.search import SearchResult
 from privtune.search.reporting.findings import importance_findings, noise_findings, variance_shares
-from privtune.search.reporting.text import formatted, is_percentage, shown_metrics, with_spread
+from privtune.search.reporting.text import is_percentage, shown_metrics, with_spread
 from privtune.search.tracking.settings import plain_cause, tracking_uri
 from privtune.search.winner.card import CARD_FILE
 
@@ -13,28 +11,6 @@ _TOP_ROWS = 5
 _TOP_METRICS = 3
 _TOP_SHARES = 4
 _TOP_ERRORS = 6
-
-
-def search_status(progress: Progress) -> JobProgress:
-    count = f"{progress.runs_done}/{progress.runs_total} runs"
-    if progress.synthetic:
-        count += " on synthetic data"
-
-    if progress.runs_done == progress.runs_total:
-        state = "all trained"
-    elif progress.seconds_left is None:
-        state = "starting"
-    else:
-        state = f"{progress.fraction:.0%} of the work, {time_left(progress.seconds_left)}"
-    lines = [f"{count}, {state}."]
-
-    if progress.best_mean is not None:
-        score = f"{progress.objective} {formatted(progress.best_mean, progress.objective)}"
-        if is_percentage(progress.objective):
-            score += "%"
-        seeds = "seeds" if progress.best_seeds > 1 else "seed"
-        lines.append(f"Best so far: {progress.best}, {score} over {progress.best_seeds} {seeds}.")
-    return JobProgress(progress.runs_done, progress.runs_total, progress.fraction, lines)
 
 
 def print_search(result: SearchResult) -> None:
@@ -68,6 +44,12 @@ def _print_ranking(result: SearchResult) -> None:
 
 
 def _print_findings(result: SearchResult) -> None:
+    if result.ablation is not None:
+        # An ablation asks about values of keys, and not about single configurations.
+        for finding in result.ablation_findings:
+            print_stdout(finding)
+        return
+
     for finding in noise_findings(result.summary, result.objective):
         print_stdout(finding)
 
@@ -102,7 +84,10 @@ def _print_errors(result: SearchResult) -> None:
 def _print_locations(result: SearchResult) -> None:
     folder = result.address or result.out
     print_stdout(f"Report:  {folder}/report.html")
-    print_stdout(f"Tables:  {folder}/summary.csv, {folder}/runs.parquet")
+    tables = ["summary.csv", "runs.parquet"]
+    if result.ablation is not None:
+        tables.insert(0, "ablation.csv")
+    print_stdout(f"Tables:  {', '.join(f'{folder}/{name}' for name in tables)}")
     # Without a finished run, a model can only be that of an earlier space.
     if (result.runs["status"] == "finished").any() and (result.out / "model" / CARD_FILE).is_file():
         in_mlflow = f", in MLflow {result.model_uri}" if result.model_uri else ""

@@ -32,6 +32,10 @@ class SearchResult:
     tracking_error: str | None
     tracebacks: dict[str, Path] = field(default_factory=dict)
     """For each error in `runs` that has a traceback, the file of one run that failed with it."""
+    ablation: pd.DataFrame | None = None
+    """With `ablate`, a row for each value of each ablated key, as in ablation.csv."""
+    ablation_findings: list[str] = field(default_factory=list)
+    """What that table comes to, in a sentence or two for each key."""
 
     _manifest: Manifest = field(init=False)
 

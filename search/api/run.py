@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from privtune.core.errors import InputError, PrivtuneError
+from privtune.core.errors import FolderInUseError, InputError, PrivtuneError
 from privtune.core.files import locked
 from privtune.core.storage import readable, s3_address, shown, writable
 from privtune.features import Dataset, open_dataset
@@ -34,9 +34,6 @@ from privtune.search.tracking.settings import check_name
 from privtune.search.tracking.tracker import Tracker
 from privtune.search.winner.sources.assembly import RunSetup
 from privtune.search.winner.sources.best_model import update_best_model, warn_if_left_over
-
-_IN_USE = "is running in this folder"
-"""What the refusal of a folder's lock says, on a disk and on S3."""
 
 _log = logging.getLogger("privtune")
 
@@ -140,9 +137,7 @@ def report(
     with ExitStack() as stack:
         try:
             folder = stack.enter_context(_open_for_writing(out))
-        except InputError as error:
-            if _IN_USE not in str(error):
-                raise
+        except FolderInUseError:
             return _report_of_running_search(out, register, paper)
 
         tracker = stack.enter_context(Tracker(folder, 0, register))
@@ -198,6 +193,7 @@ def _result(
     out: str | Path, folder: SearchFolder, views: Views, trained: int, tracker: Tracker
 ) -> SearchResult:
     manifest = folder.manifest()
+    ablation = views.contents.ablation
     return SearchResult(
         out=folder.path,
         address=s3_address(out),
@@ -210,4 +206,6 @@ def _result(
         model_uri=tracker.model_uri,
         tracking_error=tracker.error,
         tracebacks=views.tracebacks,
+        ablation=ablation.table if ablation else None,
+        ablation_findings=ablation.findings if ablation else [],
     )

@@ -1,17 +1,63 @@
 """Saying what a call will do with the runs that its folder has."""
 
 import logging
+import math
+from collections.abc import Iterable
 
 from privtune.core.words import counted
+from privtune.models.config import Config, Run
 from privtune.models.inputs.examples import Examples
+from privtune.search.execution.forecast import core_seconds
 from privtune.search.planning.plan import Plan
+from privtune.search.spec.ablation import AblationSpace
 from privtune.search.spec.definition import Spec
 from privtune.search.store.runs import RunStore
+
+_MAX_CAUSES = 3
 
 _log = logging.getLogger("privtune")
 
 
 def announce(spec: Spec, examples: Examples, plan: Plan, store: RunStore, will_train: bool) -> None:
+    if isinstance(spec.space, AblationSpace):
+        _announce_draws(spec.space)
+        if will_train:
+            _announce_cost(spec, examples, store)
+    _announce_reuse(spec, examples, plan, store, will_train)
+
+
+def _announce_draws(space: AblationSpace) -> None:
+    """Log where an ablation covers less of its space than was asked."""
+    for key, draw in space.draws.items():
+        for refusal in draw.refusals[:_MAX_CAUSES]:
+            _log.info("%s is compared only on settings that take all its values: %s.", key, refusal)
+        if len(draw.settings) < space.trials:
+            found = counted(len(draw.settings), "setting")
+            _log.warning("%s is compared on %s, because the space has no more.", key, found)
+
+    draws = space.draws.values()
+    said = {refusal for draw in draws for refusal in draw.refusals}
+    clashes = {clash for draw in draws for clash in draw.clashes} - said
+    for clash in sorted(clashes)[:_MAX_CAUSES]:
+        _log.info("Some settings were passed over: %s.", clash)
+
+
+def _announce_cost(spec: Spec, examples: Examples, store: RunStore) -> None:
+    configs = spec.space.configs.values()
+    missing = _missing_runs(configs, spec, examples, store)
+    minutes = math.ceil(sum(core_seconds(run, examples) for run in missing) / 60)
+    _log.info(
+        "The ablation has %s, with %s to train. Expect very roughly %s on one CPU core, and less "
+        "with more workers. Fewer --trials cost less.",
+        counted(len(configs), "configuration"),
+        counted(len(missing), "run"),
+        counted(minutes, "minute"),
+    )
+
+
+def _announce_reuse(
+    spec: Spec, examples: Examples, plan: Plan, store: RunStore, will_train: bool
+) -> None:
     """Log how many runs are reused, will train, and lie outside, unless the folder is new."""
     reused = sum(status != "skipped" for status in store.scores.statuses.values())
     if not (reused or store.outside or store.outdated):
@@ -34,13 +80,16 @@ def announce(spec: Spec, examples: Examples, plan: Plan, store: RunStore, will_t
         )
 
 
+def _missing_runs(
+    configs: Iterable[Config], spec: Spec, examples: Examples, store: RunStore
+) -> list[Run]:
+    trainable = (config for config in configs if not config.features().lacking(examples))
+    runs = (run for config in trainable for run in spec.runs(config))
+    return [run for run in runs if store.status(run) in (None, "skipped")]
+
+
 def _runs_to_train(spec: Spec, examples: Examples, plan: Plan, store: RunStore) -> str:
-    missing = sum(
-        store.status(run) in (None, "skipped")
-        for config in plan.known_configs()
-        if not config.features().lacking(examples)
-        for run in spec.runs(config)
-    )
+    missing = len(_missing_runs(plan.known_configs(), spec, examples, store))
     draws_left = plan.draws_left()
     if draws_left is None:
         return "as many as the time allows"

@@ -186,7 +186,8 @@ class Driver:
         self._journal.extend(trials)
         self._refresh_views()
         for file in (*self._folder.views, self._folder.study_file):
-            self._folder.upload(file)
+            if file.exists():
+                self._folder.upload(file)
 
     def _rounds_to_train(self) -> Iterator[Round]:
         """Yield the plan's rounds without the runs that the folder has, and no empty round."""

@@ -5,12 +5,21 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from privtune.models.config import DirectConfig, Run
+from privtune.models.inputs.examples import TRAIN, Examples
 from privtune.models.training.protocol import make_schedule
 
 _USUAL_EXTRA_EPOCHS = 25
 """By how many epochs a run outlasts one that never improves, until finished runs tell better."""
 _MIN_SECONDS = 2
 """How long the speed is observed before a time is estimated from it."""
+_COST_PER_SECOND = 8e9
+"""How much of `Size.cost` one core gets through in a second. It was measured on `gnn`."""
+
+
+def core_seconds(run: Run, examples: Examples) -> float:
+    """Guess a run's time on one CPU core, before any speed has been observed."""
+    work = run.config.size(examples).cost * len(examples.within(TRAIN)) * _expected_epochs(run)
+    return work / _COST_PER_SECOND
 
 
 class _Epochs(NamedTuple):

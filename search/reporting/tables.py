@@ -33,7 +33,7 @@ _RECORD_COLUMNS = {
 def runs_table(manifest: Manifest, records: Sequence[Record]) -> pd.DataFrame:
     """Return a row for each run, sorted by configuration and then by seed."""
     table = pd.DataFrame(
-        {key: pd.array([record.config.get(key) for record in records]) for key in manifest.keys}
+        {key: _column([record.config.get(key) for record in records]) for key in manifest.keys}
     )
     for name, dtype in _RECORD_COLUMNS.items():
         # A user's own model may have a key called `device`, which keeps its column.
@@ -48,6 +48,14 @@ def runs_table(manifest: Manifest, records: Sequence[Record]) -> pd.DataFrame:
     table["dataset_fingerprint"] = manifest.dataset["fingerprint"]
     table["synthetic"] = manifest.dataset["synthetic"]
     return table.sort_values([*manifest.keys, "seed", "fold", "repeat"], ignore_index=True)
+
+
+def _column(values: list[object]) -> pd.api.extensions.ExtensionArray:
+    """Return a key's values. A column has one type, so numbers beside words or lists are text."""
+    kinds = {float if type(value) is int else type(value) for value in values if value is not None}
+    if len(kinds) > 1:
+        values = [None if value is None else str(value) for value in values]
+    return pd.array(values)
 
 
 def summary_table(

@@ -85,7 +85,9 @@ def with_spread(row: Mapping[Any, Any], metric: str) -> str:
 
 def interval(row: Mapping[Any, Any], metric: str, kind: str) -> str:
     """Return a summary row's interval of a `kind`, which is `ci` or `boot`."""
-    low = row.get(f"{metric}_{kind}_low", math.nan)
-    if math.isnan(low):
-        return "–"
-    return f"{formatted(low, metric)} to {formatted(row[f'{metric}_{kind}_high'], metric)}"
+    low, high = (row.get(f"{metric}_{kind}_{end}", math.nan) for end in ("low", "high"))
+    return between(low, high, metric)
+
+
+def between(low: float, high: float, metric: str) -> str:
+    return "–" if math.isnan(low) else f"{formatted(low, metric)} to {formatted(high, metric)}"

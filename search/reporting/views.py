@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 from filelock import FileLock
 
-from privtune.search.reporting.tables import runs_table, summary_table, write_tables
+from privtune.search.reporting.tables import runs_table, summary_table, write_csv, write_tables
 from privtune.search.stats.configurations import group_by_configuration
 from privtune.search.store.folder import SearchFolder
 from privtune.search.store.records import Record
@@ -65,6 +65,10 @@ def _write_views(folder: SearchFolder) -> Views:
 
     best = best_run(folder, records, summary["configuration"])
     contents = gather(folder, records, runs, summary, best)
+    if contents.ablation:
+        write_csv(contents.ablation.table, folder.ablation_file)
+    else:
+        folder.delete(folder.ablation_file)
     write_report(folder, contents)
     return Views(runs, summary, best, _tracebacks(folder, records), contents)
 

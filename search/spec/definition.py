@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from privtune.models.config import Config, Run
+from privtune.search.spec.ablation import AblationSpace
 from privtune.search.spec.space import Space
 
 MAX_RUNS = 1_000_000
@@ -18,6 +19,7 @@ SPEC_KEYS = (
     "time",
     "round_size",
     "sampler_seed",
+    "ablate",
     "racing",
     "seeds",
     "folds",
@@ -56,6 +58,11 @@ class Spec:
         return self.objectives[0]
 
     @property
+    def ablate(self) -> list[str]:
+        """The keys whose values are compared on each drawn setting of the others."""
+        return list(self.space.ablated) if isinstance(self.space, AblationSpace) else []
+
+    @property
     def runs_per_config(self) -> int:
         return (len(self.seeds) + self.repeats - 1) * self.folds
 
@@ -78,6 +85,7 @@ class Spec:
         values = vars(self) | {
             "time": f"{self.time:.12g}s" if self.time else None,
             "sampler_seed": self.sampler_seed or None,
+            "ablate": self.ablate or None,
             "seeds": list(self.seeds),
             "objective": list(self.objectives) if len(self.objectives) > 1 else self.objective,
             "space": self.space.to_plain(),

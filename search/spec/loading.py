@@ -8,10 +8,12 @@ from typing import Any, Literal
 from privtune.core.errors import InputError, suggest
 from privtune.core.files import MIB, read_text
 from privtune.core.yaml_text import fold, located, parse
+from privtune.search.spec.ablation import ablation_of
 from privtune.search.spec.definition import MAX_RUNS, SPEC_KEYS, Spec
 from privtune.search.spec.keys import Given, Key
 from privtune.search.spec.objectives import DEFAULT_OBJECTIVE, parse_objectives
 from privtune.search.spec.paper import table_names
+from privtune.search.spec.python_values import to_plain
 from privtune.search.spec.space import MAX_CONFIGURATIONS
 from privtune.search.spec.space_parsing import parse_space
 
@@ -24,6 +26,7 @@ _DEFAULTS = {
     "time": None,
     "round_size": None,
     "sampler_seed": 0,
+    "ablate": None,
     "racing": False,
     "seeds": 5,
     "folds": 1,
@@ -79,22 +82,29 @@ def load_spec(
 
     values = {"name": default_name, **_DEFAULTS}
     values |= {fold(key): value for key, value in written.items()}
-    given = {key: Given(value, source) for key, value in values.items()}
+    given = {key: Given(to_plain(value, source), source) for key, value in values.items()}
     for key, value in (flags | {"seeds": seeds}).items():
         if value is not None:
-            given[key] = Given(value, f"--{key}")
+            given[key] = Given(to_plain(value, f"--{key}"), f"--{key}")
     if "space" not in given:
         raise InputError(f"{source}: the key 'space' is missing.")
 
     scalars = {key.name: key.check(*given[key.name]) for key in _SCALAR_KEYS}
     sampled = scalars["sampler"] != "grid"
+    is_ablation = given["ablate"].value not in (None, "", [], ())
+    if is_ablation:
+        _check_method_of_ablation(scalars, located(given["ablate"].value, source))
+
+    space = parse_space(given["space"].value, overrides or {}, source, sampled, code_folders)
+    if is_ablation:
+        space = ablation_of(space, given["ablate"], scalars["trials"], scalars["sampler_seed"])
     loaded = Spec(
         name=_parse_name(*given["name"]),
         time=_parse_seconds(*given["time"]),
         seeds=_parse_seeds(*given["seeds"]),
         table=_parse_table(*given["table"]),
         objectives=parse_objectives(*given["objective"]),
-        space=parse_space(given["space"].value, overrides or {}, source, sampled, code_folders),
+        space=space,
         **scalars,
     )
 
@@ -128,6 +138,21 @@ def _check_keys(written: object, source: str) -> None:
         if fold(key) not in SPEC_KEYS:
             hint = suggest(fold(key), SPEC_KEYS)
             raise InputError(f"{located(key, source)}: unknown key {str(key)!r}. {hint}")
+
+
+def _check_method_of_ablation(scalars: Mapping[str, Any], where: str) -> None:
+    if scalars["sampler"] != "random":
+        raise InputError(
+            f"{where}: ablate draws its settings at random, and the sampler is "
+            f"{scalars['sampler']}. Write `sampler: random`."
+        )
+    if not scalars["trials"]:
+        raise InputError(f"{where}: ablate needs the number of settings to draw: `trials: 20`.")
+    if scalars["racing"]:
+        raise InputError(
+            f"{where}: ablate trains every value to the end on every setting, so it cannot race. "
+            "Leave racing out."
+        )
 
 
 def _check_run_count(spec: Spec, source: str) -> None:

@@ -48,9 +48,15 @@ class Evidence:
 
 
 class EvidenceReader:
-    """Makes `Evidence` from a search folder's runs."""
+    """Makes `Evidence` from a search folder's runs.
 
-    def __init__(self, folder: SearchFolder) -> None:
+    Args:
+        resamples_one_seed: whether a configuration with one seed gets `shifts` too. The test
+            against the best never needs them, and most configurations of a large race have one.
+    """
+
+    def __init__(self, folder: SearchFolder, resamples_one_seed: bool = False) -> None:
+        self._fewest_seeds = 1 if resamples_one_seed else 2
         manifest = folder.manifest()
         self._folder = folder
         self._objective = manifest.objective
@@ -77,8 +83,8 @@ class EvidenceReader:
             for runs in complete.values()
         ]
         collapsed = [any(run.collapsed for run in runs) for runs in complete.values()]
-        # A single seed is never tested, and most configurations of a large race have no more.
-        shifts = self._shifts(list(complete.values())) if len(complete) > 1 else None
+        is_resampled = len(complete) >= self._fewest_seeds
+        shifts = self._shifts(list(complete.values())) if is_resampled else None
         return Evidence(
             family,
             np.array(list(complete), np.int64),

@@ -41,8 +41,8 @@ def check_code(folder: SearchFolder, space: Space, retry_failed: bool) -> list[R
         if record.status != "failed":
             raise InputError(
                 f"{folder.path}: holds a different search: {changed_files[model]} has changed "
-                f"since it trained {model}. Undo the change ({folder.code} has the old code), put "
-                "the new model in a file of its own, or choose another --out."
+                f"since it trained {model}. Undo the change ({folder.code} has the old code), add "
+                "the new version as a class with another name, or choose another --out."
             )
     if affected and not retry_failed:
         file = changed_files[affected[0].config["model"]]

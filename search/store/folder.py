@@ -70,7 +70,8 @@ class SearchFolder:
         self.report_file = self.path / "report.html"
         self.images_file = self.path / "images.parquet"
         self.study_file = self.path / "study.log"
-        self.views = [self.runs_file, self.summary_file, self.report_file]
+        self.ablation_file = self.path / "ablation.csv"
+        self.views = [self.report_file, self.summary_file, self.runs_file, self.ablation_file]
         self.model = self.path / "model"
         self.code = self.path / "code"
         self.weights = self.path / "weights"

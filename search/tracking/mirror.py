@@ -216,7 +216,7 @@ class Mirror:
 
     def _log_summary_run(self, variance_shares: Mapping[str, float]) -> None:
         folder = self._folder
-        views = [folder.report_file, folder.summary_file, folder.runs_file, folder.spec_file]
+        views = [*folder.views, folder.spec_file]
         files = [file for file in views if file.exists()]
         digest = digest_of([hashlib.sha256(file.read_bytes()).hexdigest() for file in files])
         if self._writer.logged_digest(_SUMMARY) == digest:

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from privtune.search.reporting.contents.ablation import Ablation
 from privtune.search.reporting.contents.completeness import what_is_missing
 from privtune.search.reporting.contents.model_run import ImageScores
 from privtune.search.reporting.contents.pruning import RaceOutcome, race_outcome
@@ -26,6 +27,8 @@ class Contents:
     runs: pd.DataFrame
     summary: pd.DataFrame
     filled_table: FilledTable | None
+    ablation: Ablation | None
+    """None unless the spec has `ablate`."""
     model_run: Record | None
     """The run that is the search's model."""
     image_scores: ImageScores | None
@@ -94,6 +97,7 @@ def gather(
         runs=runs,
         summary=summary,
         filled_table=fill_paper_table(manifest, records, runs, summary),
+        ablation=Ablation.read(folder, settings, records) if settings and settings.ablate else None,
         model_run=model_run,
         image_scores=ImageScores.read(folder, model_run) if model_run else None,
         groups=_count_shared_groups(folder),

@@ -1,6 +1,6 @@
 """What a search was asked to do, as its folder's spec.yaml has it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import yaml
@@ -25,6 +25,7 @@ class Settings:
     trials: int | None = None
     time: str | None = None
     """The budget, such as `480s`."""
+    ablate: list[str] = field(default_factory=list)
 
     @classmethod
     def read(cls, folder: SearchFolder) -> Self | None:

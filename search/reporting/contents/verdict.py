@@ -50,6 +50,9 @@ def what_matters(contents: Contents) -> list[str]:
     """Say which keys matter, and of which ones the runs cannot tell."""
     if not contents.has_rivals:
         return []
+    if contents.ablation:
+        return contents.ablation.findings
+
     summary = contents.summary
     shares = [f"{name} ({share:.0%})" for name, share in variance_shares(summary).items()]
 
@@ -61,6 +64,22 @@ def what_matters(contents: Contents) -> list[str]:
     if collapsed := int(summary["collapsed"].sum()):
         sentences.append(
             f"{counted(collapsed, 'run')} collapsed to one class, which can hide what the keys do."
+        )
+    return sentences
+
+
+def earlier_work(contents: Contents) -> list[str]:
+    """Say what earlier specs in the same folder have added to this search, and tried beside it."""
+    history = contents.manifest.history
+    inherited = len({*history.scope.guests, *(history.stage.adopted if history.stage else [])})
+
+    sentences = []
+    if inherited:
+        sentences.append(f"Of the configurations, {inherited:,} came from earlier searches.")
+    if outside := len(history.scope.outside):
+        sentences.append(
+            f"Earlier searches on the same data also tried {counted(outside, 'configuration')} "
+            "outside this space."
         )
     return sentences
 

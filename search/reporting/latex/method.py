@@ -10,6 +10,7 @@ from privtune.models.training.protocol import progress_measure
 from privtune.models.training.results import stored_settings
 from privtune.search.reporting.contents.gathering import Contents
 from privtune.search.reporting.contents.settings import Block, choices
+from privtune.search.reporting.contents.verdict import earlier_work
 from privtune.search.reporting.text import listed, measure_name, metric_name
 from privtune.search.spec.objectives import PARAMETERS, direction
 from privtune.search.store.records import Record
@@ -65,10 +66,12 @@ def _search(contents: Contents, finished: Sequence[Record]) -> Iterator[str]:
     tried = {record.name for record in contents.records if record.status != "skipped"}
     versions = sorted({record.environment.get("privtune", "") for record in finished} - {""})
     tool = f"privtune {listed(versions)}".strip()
-    yield (
-        f"With {tool}, we tried {counted(len(tried), 'configuration')} in "
-        f"{_SAMPLERS[contents.manifest.sampler]}."
-    )
+    ablated = contents.settings.ablate if contents.settings else []
+    kind = "a controlled random search" if ablated else _SAMPLERS[contents.manifest.sampler]
+    yield f"With {tool}, we tried {counted(len(tried), 'configuration')} in {kind}."
+    if ablated:
+        yield f"It trained each value of {listed(ablated)} on random settings of the other keys."
+    yield from earlier_work(contents)
 
     blocks = contents.settings.blocks if contents.settings else []
     if 0 < len(blocks) <= _MAX_BLOCKS:

@@ -9,9 +9,10 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib.axes import Axes
 
+from privtune.search.reporting.contents.ablation import Ablation
 from privtune.search.reporting.contents.gathering import Contents
 from privtune.search.reporting.contents.model_run import calibration_caveat, run_name
-from privtune.search.reporting.figures import curves, grid, ranking
+from privtune.search.reporting.figures import ablation, curves, grid, ranking
 from privtune.search.reporting.figures.style import STYLE, axis_label, new_figure
 from privtune.search.reporting.latex.escaping import printable
 from privtune.search.reporting.latex.tables import leading_rows
@@ -60,7 +61,9 @@ class PaperFigure:
 def figures_of(contents: Contents) -> Iterator[PaperFigure]:
     """Yield each figure that the search has something for."""
     yield _leaders(contents)
-    if grids := grid.grids_of(contents.manifest, contents.summary):
+    if contents.ablation:
+        yield from _ablated_keys(contents.ablation, contents.manifest.objective)
+    elif grids := grid.grids_of(contents.manifest, contents.summary):
         yield from _depth_and_width(contents, grids[0])
     if contents.filled_table and contents.filled_table.has_figures:
         yield _comparison(contents, contents.filled_table)
@@ -82,6 +85,23 @@ def _leaders(contents: Contents) -> PaperFigure:
 
     caption = f"The leading configurations{'' if are_short else ', by their rank'}. {_BARS}"
     return PaperFigure([Panel("leaders", draw, height=1.1 + 0.16 * len(rows))], caption)
+
+
+def _ablated_keys(result: Ablation, objective: str) -> Iterator[PaperFigure]:
+    # A key of a user's own model may be in any script, so the files go by its number.
+    for number, (key, rows) in enumerate(result.by_key().items(), 1):
+        rows = rows.assign(key=printable(key), value=rows["value"].map(printable))
+        height = min(6, 1.1 + 0.2 * len(rows))
+        draw_differences = partial(ablation.draw_differences, rows=rows, objective=objective)
+        panels = [
+            Panel(f"ablation-{number}-ranks", partial(ablation.draw_ranks, rows=rows), height),
+            Panel(f"ablation-{number}-differences", draw_differences, height),
+        ]
+        caption = (
+            f"The values of {key} on random settings of the other keys: how often each took each "
+            f"rank, and its mean difference in {metric_name(objective)} with a 95% interval."
+        )
+        yield PaperFigure(panels, caption)
 
 
 def _depth_and_width(contents: Contents, best_grid: grid.Grid) -> Iterator[PaperFigure]:

@@ -32,6 +32,8 @@ def tables_of(contents: Contents, best: _Row) -> dict[str, Table]:
         tables["front"] = _ranking(contents, scored[scored["pareto"]], "The Pareto front")
     if contents.filled_table and contents.filled_table.rows:
         tables["comparison"] = _comparison(contents, contents.filled_table)
+    if contents.ablation and not contents.ablation.table.empty:
+        tables["ablation"] = _ablation(contents.ablation.table, contents.manifest.objective)
     tables["best"] = _measures_of_the_best(contents, best)
     if contents.model_run:
         tables["confusion"] = _confusion(contents, contents.model_run)
@@ -82,6 +84,34 @@ def _ranking_row(rank: int, row: _Row, metrics: list[str]) -> list[str]:
         *(text.with_spread(row, metric) for metric in metrics),
         "–" if is_best else text.p_value(row["p_value"]),
     ]
+
+
+def _ablation(table: pd.DataFrame, objective: str) -> Table:
+    rows = []
+    is_first_value = ~table["key"].duplicated()
+    for is_first, row in zip(is_first_value, table.to_dict("records"), strict=True):
+        rows.append(
+            [
+                row["key"] if is_first else "",
+                row["value"],
+                str(row["settings"]),
+                f"{row['mean_rank']:.2f}",
+                text.formatted(row[f"{objective}_mean"], objective),
+                "–" if is_first else text.formatted(row["difference"], objective),
+                text.between(row["difference_low"], row["difference_high"], objective),
+                text.p_value(row["p_value"]),
+            ]
+        )
+
+    unit = "in %" if text.is_percentage(objective) else "of which less is better"
+    caption = (
+        "Controlled random search: each value of a key on the same random settings of the other "
+        f"keys. The score is the mean {text.metric_name(objective)}, {unit}. The difference is "
+        "from the key's first value, with a 95% interval over settings, seeds and images. p has "
+        "Holm's correction for all pairs of values."
+    )
+    headings = ["key", "value", "settings", "mean\nrank", "score", "difference", "interval", "p"]
+    return Table(caption, headings, rows, text_columns=2)
 
 
 def _measures_of_the_best(contents: Contents, best: _Row) -> Table:

@@ -13,7 +13,12 @@ from privtune.search.reporting import text
 from privtune.search.reporting.contents import model_run
 from privtune.search.reporting.contents.gathering import Contents
 from privtune.search.reporting.contents.pruning import why_pruned
-from privtune.search.reporting.contents.verdict import doubts, scores_of_the_best, what_matters
+from privtune.search.reporting.contents.verdict import (
+    doubts,
+    earlier_work,
+    scores_of_the_best,
+    what_matters,
+)
 from privtune.search.reporting.figures.grid import grids_of
 from privtune.search.reporting.figures.style import note_for
 from privtune.search.reporting.findings import noise_findings, variance_shares
@@ -64,7 +69,9 @@ def write_report(folder: SearchFolder, contents: Contents) -> None:
         findings=noise_findings(contents.summary, manifest.objective, MAX_NAMED_RIVALS),
         what_matters=what_matters(contents),
         doubts=doubts(contents),
+        earlier_work=earlier_work(contents),
         **_overview(contents),
+        **_ablation(contents),
         **_model(contents),
         **_statistics(contents),
         **_ranking(contents),
@@ -93,7 +100,8 @@ def _template() -> jinja2.Template:
 def _overview(contents: Contents) -> dict[str, Any]:
     """Return one of the papers' tables, or else grids of depth and width, or else the leaders."""
     filled_table = contents.filled_table
-    grids = [] if filled_table else _grid_figures(contents)
+    # An ablation draws depth and width at random, so they form no grid.
+    grids = [] if filled_table or contents.ablation else _grid_figures(contents)
     shows_references = filled_table and REFERENCE_TABLE in filled_table.table.extras
     return {
         "filled_table": filled_table,
@@ -131,6 +139,14 @@ def _grid_figures(contents: Contents) -> list[_GridFigures]:
         )
         for grid in grids[:MAX_GRIDS]
     ]
+
+
+def _ablation(contents: Contents) -> dict[str, Any]:
+    manifest = contents.manifest
+    picture = None
+    if contents.ablation and (by_key := contents.ablation.by_key()):
+        picture = pictures.ablated_keys(by_key, manifest.objective, note_for(manifest))
+    return {"ablation": contents.ablation, "ablation_picture": picture}
 
 
 def _model(contents: Contents) -> dict[str, Any]:

@@ -3,14 +3,14 @@
 import base64
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import matplotlib as mpl
 import pandas as pd
 from matplotlib.figure import Figure
 
 from privtune.search.reporting.contents.model_run import ImageScores
-from privtune.search.reporting.figures import curves, grid, ranking
+from privtune.search.reporting.figures import ablation, curves, grid, ranking
 from privtune.search.reporting.figures.style import MAX_LABELS, STYLE, axis_label, new_figure
 from privtune.search.reporting.paper_tables import FilledTable
 from privtune.search.reporting.text import on_test
@@ -53,6 +53,20 @@ def leading_configurations(summary: pd.DataFrame, objective: str, note: str) -> 
     figure = new_figure(_WIDTH, 1.2 + 0.26 * len(rows), note)
     ranking.draw_leaders(figure.subplots(), rows, rows["configuration"].tolist(), objective)
     figure.legend(loc="outside upper right", ncols=2, frameon=False)
+    return _data_uri(figure)
+
+
+@mpl.rc_context(STYLE)
+def ablated_keys(by_key: Mapping[str, pd.DataFrame], objective: str, note: str) -> str:
+    """Draw a row for each key: the ranks of its values, and their differences."""
+    heights = [len(rows) for rows in by_key.values()]
+    figure = new_figure(_WIDTH, 0.8 + 0.5 * len(heights) + 0.28 * sum(heights), note)
+    panels = figure.subplots(len(heights), 2, sharex="col", squeeze=False, height_ratios=heights)
+    for (ranks, differences), rows in zip(panels, by_key.values(), strict=True):
+        ablation.draw_ranks(ranks, rows)
+        ablation.draw_differences(differences, rows, objective)
+    for axes in panels[:-1].flat:
+        axes.set_xlabel("")
     return _data_uri(figure)
 
 

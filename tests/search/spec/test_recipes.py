@@ -25,6 +25,7 @@ CONFIGURATIONS = {
     "ga-mlp-variants": 16,
     "gip-design": 6,
     "gnn-design": 23,
+    "gnn-space": 288,
     "gpa-design": 9,
     "hybrid": 5,
     "mlp-grid": 36,
