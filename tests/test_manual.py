@@ -5,17 +5,21 @@ import re
 import shlex
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import typer.main
 from typer.testing import CliRunner
 
 from privtune import search
 from privtune.cli.app import app
+from privtune.features import import_tables
 
-from support import ROOT, small_dataset, write_photos
+from support import ROOT, real_data, small_dataset, write_photos
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 TUTORIAL = ROOT / "docs/tutorial.md"
+STEERING = ROOT / "docs/steering.md"
+REFERENCE_PAGES = [page for page in PAGES if page not in (TUTORIAL, STEERING)]
 ELSEWHERE = ("ui", "submit", "jobs", "data fetch", "doctor --address")
 """These need a server, and have tests of their own. Here their arguments are only parsed."""
 
@@ -87,8 +91,7 @@ def test_every_command_has_arguments_that_exist(monkeypatch):
 @pytest.mark.usefixtures("ray_cluster", "no_tracking")
 def test_the_commands_run_in_their_order(seeded_models):
     write_users_files()
-    reference_pages = [page for page in PAGES if page != TUTORIAL]
-    for number, words in enumerate(dict.fromkeys(map(tuple, commands(reference_pages)))):
+    for number, words in enumerate(dict.fromkeys(map(tuple, commands(REFERENCE_PAGES)))):
         words = list(words)
         if " ".join(words).startswith(ELSEWHERE):
             continue
@@ -116,7 +119,7 @@ def test_the_tutorial_runs_from_photos_to_an_explanation(seeded_models):
 @pytest.mark.system
 @pytest.mark.usefixtures("ray_cluster", "no_tracking")
 def test_the_specs_and_the_python_example_run(capsys):
-    for number, text in enumerate(blocks("yaml")):
+    for number, text in enumerate(blocks("yaml", [*REFERENCE_PAGES, TUTORIAL])):
         if "my_models" not in text:  # test_adaptive.py runs it
             Path("spec.yaml").write_text(text)
             short = {"seeds": 1, "overrides": {"max_epochs": 2}}
@@ -125,6 +128,29 @@ def test_the_specs_and_the_python_example_run(capsys):
             assert set(result.runs["status"]) == {"finished"}
     exec(next(block for block in blocks("python") if "search.run" in block))
     assert "val_balanced_accuracy_mean" in capsys.readouterr().out
+
+
+@pytest.mark.system
+@pytest.mark.usefixtures("ray_cluster", "no_tracking")
+def test_the_example_of_steering_runs_as_written_on_real_data(caplog):
+    source = real_data("picalert-tags")
+    import_tables(source / "labels.csv", entities=source / "entities.csv", out="picalert")
+    own_models = blocks("python", [ROOT / "docs/own-models.md"])
+    for block in [*blocks("yaml", [STEERING]), *own_models]:
+        Path(re.match(r"# (\S+)", block)[1]).write_text(block)
+
+    with caplog.at_level("INFO", "privtune"):
+        for words in commands([STEERING]):
+            done = CliRunner().invoke(app, words)
+            assert done.exit_code == 0, (words, done.exception, done.output)
+    said = [f"{message}\n" for message in caplog.messages if " reused, " in message]
+    assert said == blocks("text", [STEERING])
+
+    summary = pd.read_csv("runs/loop/summary.csv")
+    assert summary["model"].value_counts().to_dict() == {"mlp": 6, "my_graphs:GCN": 2}
+    assert (summary["test_balanced_accuracy_mean"] > 0.77).all()
+    back = search.run("tpe.yaml", data="picalert", out="runs/loop")
+    assert (back.trained, len(back.summary)) == (0, 6 + 8)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
