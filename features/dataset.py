@@ -16,6 +16,7 @@ from privtune.core.errors import InputError
 
 SPLITS = ("train", "val", "test")
 SCENES = "scenes"
+CONCEPTS = "concepts"
 
 Floats = NDArray[np.float32]
 
@@ -46,6 +47,22 @@ class Detections:
         if box is not None:
             box = np.asarray(box, np.float32).reshape(-1, 4)[order]
         return cls(image[order], entity[order], confidence[order], box)
+
+
+@dataclass(frozen=True)
+class Tagging:
+    """A row for each tag of each image, sorted by image and then tag, with no row twice."""
+
+    image: NDArray[np.int32]
+    """Positions in `Dataset.images`."""
+    tag: NDArray[np.int32]
+    """Positions in `Dataset.tags`."""
+
+    @classmethod
+    def ordered(cls, image: Any, tag: Any) -> Self:
+        """Sort columns that come in any order, and drop the repeats."""
+        pairs = np.unique(np.asarray(image, np.int64) << 32 | np.asarray(tag, np.int64))
+        return cls((pairs >> 32).astype(np.int32), (pairs & 0xFFFFFFFF).astype(np.int32))
 
 
 @dataclass(frozen=True)
@@ -109,8 +126,8 @@ class Vectors:
 class Dataset:
     """Images described by what is in them. Get one from `open_dataset` or `import_tables`.
 
-    The public attributes are `name`, `images`, `classes`, `entities`, `scenes`, `synthetic`,
-    `provenance` and `fingerprint`.
+    The public attributes are `name`, `images`, `classes`, `entities`, `scenes`, `tags`,
+    `concepts`, `synthetic`, `provenance` and `fingerprint`.
     """
 
     name: str
@@ -139,6 +156,12 @@ class Dataset:
     """The SHA-256 of each image's file, if it is known."""
     predates_groups: bool = False
     """Whether the splits were made before privtune kept groups together."""
+    tags: Sequence[str] = ()
+    """Every word that people have attached to the images, in any split."""
+    tagging: Tagging | None = None
+    """Which image has which of `tags`. It is None if the dataset was given no tags."""
+    concepts: Sequence[str] = ()
+    """The phrase for each column of the matrix `concepts` in `vectors`."""
 
     @cached_property
     def fingerprint(self) -> str:
@@ -157,10 +180,16 @@ class Dataset:
         ]
         if self.photos:
             header.append(self.photos.digests)
+        if self.tagging:
+            header.append({"tags": self.tags})
+        if self.concepts:
+            header.append({CONCEPTS: self.concepts})
         digest = hashlib.sha256(json.dumps(header).encode())
 
         columns = {"labels": self.labels, "splits": self.splits, **vars(self.detections)}
         columns["groups"] = self.groups
+        if self.tagging:
+            columns |= {"tagged_image": self.tagging.image, "tag": self.tagging.tag}
         for name, column in columns.items():
             if column is not None:
                 digest.update(f"{name}:{len(column)}".encode())

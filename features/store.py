@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from privtune.core.errors import InputError
 from privtune.core.files import is_vacant, read_manifest
 from privtune.core.storage import shown, writable
-from privtune.features.dataset import SPLITS, Dataset, Detections, Floats, Photos, Vectors
+from privtune.features.dataset import SPLITS, Dataset, Detections, Floats, Photos, Tagging, Vectors
 
 log = logging.getLogger("privtune")
 
@@ -75,7 +75,7 @@ def replace_dataset(dataset: Dataset, out: Path) -> None:
             old_vectors = read_manifest(out / MANIFEST, "dataset", FORMAT_VERSION)["vectors"]
             (out / MANIFEST).unlink()
             for file in out.glob("*.parquet"):
-                if file.stem in old_vectors:
+                if file.stem in (*old_vectors, "tags"):
                     file.unlink()
         for table in list(scratch.glob("*.parquet")):
             table.replace(out / table.name)
@@ -115,6 +115,8 @@ def previous_dataset(folder: Path) -> Dataset | None:
 def _write(dataset: Dataset, folder: Path) -> None:
     pq.write_table(_images_table(dataset), folder / "images.parquet")
     pq.write_table(_entities_table(dataset), folder / "entities.parquet")
+    if dataset.tagging:
+        pq.write_table(_tags_table(dataset, dataset.tagging), folder / "tags.parquet")
     for name, vectors in dataset.vectors.items():
         _write_vectors(vectors, folder / f"{name}.parquet")
 
@@ -131,6 +133,8 @@ def _write(dataset: Dataset, folder: Path) -> None:
         "vectors": {name: vectors.width for name, vectors in dataset.vectors.items()},
         "entities": dataset.entities,
         "scenes": dataset.scenes,
+        "tags": dataset.tags if dataset.tagging else None,
+        "concepts": dataset.concepts,
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
 
@@ -167,6 +171,11 @@ def _entities_table(dataset: Dataset) -> Any:
     return pa.table(columns)
 
 
+def _tags_table(dataset: Dataset, tagging: Tagging) -> Any:
+    images = _to_names(tagging.image, dataset.images)
+    return pa.table({"image": images, "tag": _to_names(tagging.tag, dataset.tags)})
+
+
 def _read(folder: Path, manifest: dict[str, Any]) -> Dataset:
     table = pq.ParquetFile(folder / "images.parquet").read()
     images = table["image"].to_pylist()
@@ -176,6 +185,7 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Dataset:
     if manifest["photos"]:
         photos = Photos(manifest["photos"], table["file"].to_pylist(), table["sha256"].to_pylist())
     present = table.column_names
+    tags = manifest.get("tags")
 
     # Vectors are read later, perhaps from another current folder, so their path is absolute.
     vectors = {
@@ -199,7 +209,16 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Dataset:
         group_names=table["group"].to_pylist() if "group" in present else None,
         digests=table["sha256"].to_pylist() if "sha256" in present else None,
         predates_groups=manifest.get("predates_groups", True),
+        tags=tags or (),
+        tagging=None if tags is None else _read_tagging(folder / "tags.parquet", images, tags),
+        concepts=manifest.get("concepts", ()),
     )
+
+
+def _read_tagging(path: Path, images: Sequence[str], tags: Sequence[str]) -> Tagging:
+    table = pq.ParquetFile(path).read()
+    image = _to_positions(table["image"], images, np.int32)
+    return Tagging(image, _to_positions(table["tag"], tags, np.int32))
 
 
 def _read_detections(path: Path, images: Sequence[str], entities: Sequence[str]) -> Detections:

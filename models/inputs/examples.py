@@ -44,6 +44,16 @@ class Backbone(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
+class Tagging:
+    """The words that people have attached to the images: a row for each, by image and then tag."""
+
+    names: Sequence[str]
+    image: NDArray[np.int32]
+    tag: NDArray[np.int32]
+    """Positions in `names`."""
+
+
+@dataclass(frozen=True, eq=False)
 class Examples:
     """Labelled images. The fields from `image` to `box` have a row for each kind of entity in
     each image, by image and then entity."""
@@ -68,6 +78,7 @@ class Examples:
     """`privacyalert` or `ipd`, if the images are those."""
     groups: NDArray[np.int32] | None = None
     """Images with the same number belong together. With None, each image stands alone."""
+    tagging: Tagging | None = None
     _folds_by_count: dict[int, Indices] = field(default_factory=dict, init=False, repr=False)
     """The driver draws the folds once, and they travel to the workers with the examples."""
 
@@ -103,6 +114,7 @@ class Examples:
             backbones=backbones or {},
             published=dataset.provenance.get("published"),
             groups=dataset.groups,
+            tagging=dataset.tagging and Tagging(dataset.tags, **vars(dataset.tagging)),
         )
 
     def in_fold(self, fold: int, folds: int) -> Self:
