@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -39,7 +39,7 @@ class ModelCard:
     classes: tuple[str, str]
     """The negative class and the positive class."""
     inputs: list[str]
-    """What the model reads: `entities`, `confidences`, `pixels` or a dataset's vectors by name."""
+    """What the model reads: `entities`, `confidences`, `tags`, `pixels` or vectors by name."""
     encoder: dict[str, Any]
     """The part of the preprocessing that is not arrays."""
     entities: list[str]
@@ -56,6 +56,8 @@ class ModelCard:
     """Into how many folds the search divided its images. Format version 1 does not say."""
     wanted_recall: float | None = None
     """The recall that the threshold was moved for, if it is not the run's own."""
+    concepts: list[str] = field(default_factory=list)
+    """The phrase for each value of the vector `concepts`, if the model reads that."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -78,8 +80,8 @@ class ModelCard:
 
     @property
     def takes_photos(self) -> bool:
-        """Whether the model needs photos, because it reads more than entities and scenes."""
-        return not {"entities", "confidences", "scenes"}.issuperset(self.inputs)
+        """Whether the model needs photos, because it reads more than entities, tags and scenes."""
+        return not {"entities", "confidences", "tags", "scenes"}.issuperset(self.inputs)
 
 
 def read_card_content(folder: Path) -> dict[str, Any]:

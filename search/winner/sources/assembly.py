@@ -16,6 +16,7 @@ from privtune.cluster.machine.limits import allowed_memory
 from privtune.core.errors import InputError
 from privtune.core.files import read_manifest
 from privtune.features import Dataset
+from privtune.features.dataset import CONCEPTS
 from privtune.features.extraction.networks.backbones import Backbone
 from privtune.models.catalog import family_of
 from privtune.models.config import Config, Run
@@ -208,4 +209,5 @@ def _card(record: Record, setup: RunSetup, encoder: dict[str, object]) -> ModelC
         synthetic=dataset.synthetic,
         provenance=dict(dataset.provenance),
         folds=setup.folds,
+        concepts=list(dataset.concepts) if CONCEPTS in features.vectors else [],
     )
