@@ -17,6 +17,14 @@ Header = Annotated[
     str | None,
     typer.Option(metavar="HEADER", help="If it is not a usual one.", rich_help_panel="Columns"),
 ]
+TagSeparator = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="What stands between the tags in a cell: space, comma, semicolon, bar, any one "
+        "character, or none. By default it is decided from the file.",
+    ),
+]
 
 
 @app.command("import")
@@ -36,6 +44,11 @@ def import_(
     scenes: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A table of image and a column per scene.")
     ] = None,
+    tags: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A table of image and its tags, a row each or as lists."),
+    ] = None,
+    tag_separator: TagSeparator = None,
     positive: Positive = None,
     names: Annotated[
         str | None,
@@ -47,6 +60,7 @@ def import_(
     group_column: Header = None,
     entity_column: Header = None,
     confidence_column: Header = None,
+    tag_column: Header = None,
 ) -> None:
     """Make a dataset from tables."""
     from privtune.cli.dataset_output import print_dataset
@@ -59,12 +73,15 @@ def import_(
         "group": group_column,
         "entity": entity_column,
         "confidence": confidence_column,
+        "tag": tag_column,
     }
     dataset = import_tables(
         labels,
         out=out,
         entities=entities,
         scenes=scenes,
+        tags=tags,
+        tag_separator=tag_separator,
         positive=positive,
         names=names,
         columns=columns,
@@ -100,12 +117,15 @@ def fetch(
         float | None,
         typer.Option(metavar="X", help="Count detections from here up, not the authors' counts."),
     ] = None,
+    tags: Annotated[
+        bool, typer.Option(help="Include PrivacyAlert's user tags. Version 0.1 left them out.")
+    ] = True,
 ) -> None:
     """Import one of the paper's data sets from its published features."""
     from privtune.cli.dataset_output import print_dataset
     from privtune.features import dataset_stats, fetch_dataset
 
-    dataset = fetch_dataset(name, out=out, source=source, min_confidence=min_confidence)
+    dataset = fetch_dataset(name, out=out, source=source, min_confidence=min_confidence, tags=tags)
     print_dataset(dataset_stats(dataset), out)
 
 

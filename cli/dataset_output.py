@@ -22,7 +22,8 @@ _TOP_REASONS = 10
 
 def print_dataset(stats: Mapping[str, Any], written_to: Path | None = None) -> None:
     name = f"{stats['name']} (synthetic data)" if stats["synthetic"] else stats["name"]
-    counts = ", ".join(f"{stats[kind]:,} {kind}" for kind in ("images", "entities", "scenes"))
+    kinds = ["images", "entities", "scenes", *filter(stats.get, ("tags", "concepts"))]
+    counts = ", ".join(f"{stats[kind]:,} {kind}" for kind in kinds)
     positive = stats["positive"]
     labels = f"The positive class is {positive}." if positive else "It has no labels."
     print_stdout(f"{name}: {counts}. {labels}")
@@ -33,6 +34,11 @@ def print_dataset(stats: Mapping[str, Any], written_to: Path | None = None) -> N
             sizes.add_row(split, *(f"{count:,}" for count in classes.values()))
         stdout.print(sizes)
 
+    if stats["tags"]:
+        print_stdout(
+            f"Tags:        {stats['tag_uses']:,} of {stats['tags']:,} kinds, on "
+            f"{stats['tagged_images']:,} of the {stats['images']:,} images"
+        )
     if stats["groups"]:
         print_stdout(
             f"Groups:      {stats['groups']:,}, of up to {stats['largest_group']:,} images "

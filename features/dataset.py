@@ -203,9 +203,11 @@ class Dataset:
 
     def __repr__(self) -> str:
         note = " (synthetic)" if self.synthetic else ""
+        tags = f", {len(self.tags):,} tags" if self.tags else ""
+        concepts = f", {len(self.concepts):,} concepts" if self.concepts else ""
         return (
             f"<Dataset {self.name!r}{note}: {len(self.images):,} images, "
-            f"{len(self.entities):,} entities, {len(self.scenes):,} scenes>"
+            f"{len(self.entities):,} entities, {len(self.scenes):,} scenes{tags}{concepts}>"
         )
 
 

@@ -1,5 +1,6 @@
 """Opening what `--data` names: a folder, an s3:// address or a built-in dataset."""
 
+import logging
 from pathlib import Path
 
 from filelock import FileLock
@@ -11,6 +12,8 @@ from privtune.features.dataset import Dataset
 from privtune.features.demo import demo_dataset
 from privtune.features.importing.fetch import RELEASES, fetch_dataset
 from privtune.features.store import MANIFEST, load_dataset
+
+log = logging.getLogger("privtune")
 
 NAMES = ("demo", *RELEASES)
 """The built-in datasets."""
@@ -80,6 +83,16 @@ def _open_published(name: str) -> Dataset:
     folder = cache_folder() / "datasets" / name
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
-        if (folder / MANIFEST).is_file():
-            return load_dataset(folder)
-        return fetch_dataset(name, out=folder)
+        if not (folder / MANIFEST).is_file():
+            return fetch_dataset(name, out=folder)
+        dataset = load_dataset(folder)
+
+    if RELEASES[name].has_user_tags and not dataset.tagging:
+        log.info(
+            "%s: the copy in the cache has no user tags. It stays so, because searches on it can "
+            "resume only while its fingerprint is the same. To use the tags, run `privtune data "
+            "fetch %s --out DIR` and pass --data DIR.",
+            name,
+            name,
+        )
+    return dataset

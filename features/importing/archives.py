@@ -60,6 +60,7 @@ class Archives:
     Attributes:
         features: each image's file, by (collection, kind of feature) and then by the image's id.
         annotations: the label files, by (curated folder, file name).
+        user_tags: the files of users' tags, by curated folder.
         zip_files: the archives that were found.
     """
 
@@ -67,6 +68,7 @@ class Archives:
         """Index archives and folders. The files can be read until `open_archives` is closed."""
         self.features: dict[tuple[str, str], dict[str, Member]] = {}
         self.annotations: dict[tuple[str, str], Member] = {}
+        self.user_tags: dict[str, list[Member]] = {}
         self.zip_files: list[Path] = []
         for path in paths:
             for file in _files_below(path) if path.is_dir() else [path]:
@@ -86,6 +88,8 @@ class Archives:
         match folders:
             case [*_, curated_folder, "annotations"]:
                 self.annotations[curated_folder, path.name] = member
+            case [*_, curated_folder, "annotations", "tags", "user_tags"] if path.suffix == ".tsv":
+                self.user_tags.setdefault(curated_folder, []).append(member)
             case [*_, collection, "graph_data", "node_feats", _batch]:
                 self._add_features(collection, "node_feats", path, member)
             case [*_, collection, ("dets" | "scenes") as kind, _batch]:

@@ -1,5 +1,6 @@
 """Recognising the columns of a user's table by their headers."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from privtune.core.errors import InputError, suggest
@@ -11,9 +12,12 @@ _SPELLINGS = {
     "group": ("group",),
     "entity": ("entity",),
     "confidence": ("confidence", "conf", "score"),
-}
+    "tag": ("user tags", "usertags", "user tag", "tags", "tag", "keywords", "keyword", "hashtags",
+            "hashtag"),
+}  # fmt: skip
 """The usual headers of each column. If a table has several of them, the first one here counts."""
 _IGNORE_COLUMN = "none"
+_FINAL_NUMBER = re.compile(r"[ .#-]*\d+$")
 
 
 class Columns:
@@ -35,9 +39,14 @@ class Columns:
         return _normalize(self.named.get(column, _IGNORE_COLUMN)) != _IGNORE_COLUMN
 
     def positions(self, header: Sequence[str], column: str) -> list[int]:
-        """Return where `column` is in a header line. A faulty table has it more than once."""
+        """Return where `column` is in a header line. A faulty table has it more than once.
+
+        Only tags can rightly have several columns, such as `tag 1` and `tag 2`.
+        """
         cells = [_normalize(cell) for cell in header]
         spellings = self._spellings(column)
+        if column == "tag":
+            cells = [cell if cell in spellings else _FINAL_NUMBER.sub("", cell) for cell in cells]
         found = next((spelling for spelling in spellings if spelling in cells), None)
         if spellings and found == spellings[0]:
             self._not_found_yet.discard(column)

@@ -7,7 +7,7 @@ import os
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -24,9 +24,16 @@ from privtune.features.importing.published_features import (
     read_detections,
     read_node_features,
     read_scenes,
+    read_user_tags,
 )
+from privtune.features.importing.tags import encode_tags
 from privtune.features.published import ARCHIVE_SUMS, COCO_CLASSES, RECORD_URL, SPLIT_SIZES
-from privtune.features.store import check_output_folder, save_dataset
+from privtune.features.store import (
+    check_output_folder,
+    load_dataset,
+    previous_dataset,
+    save_dataset,
+)
 
 log = logging.getLogger("privtune")
 
@@ -47,6 +54,7 @@ class _Release:
     split_column: str
     private_code: int
     """The label that means private. The two data sets use opposite codes."""
+    has_user_tags: bool = False
 
     def archives(self) -> list[str]:
         feature_archives = [
@@ -58,7 +66,7 @@ class _Release:
 
 
 RELEASES = {
-    "privacyalert": _Release(("privacyalert",), "Original", private_code=1),
+    "privacyalert": _Release(("privacyalert",), "Original", private_code=1, has_user_tags=True),
     "ipd": _Release(("picalert", "VISPR"), "Fold 0", private_code=0),
 }
 
@@ -69,6 +77,7 @@ def fetch_dataset(
     out: str | Path,
     source: str | Path | None = None,
     min_confidence: float | None = None,
+    tags: bool = True,
 ) -> Dataset:
     """Import `privacyalert` or `ipd` with the paper's splits, write it to `out` and return it.
 
@@ -80,6 +89,8 @@ def fetch_dataset(
             downloaded into the cache.
         min_confidence: count the detections with at least this confidence. Without it, counts come
             from the node features that the authors trained on, if the archives have them.
+        tags: whether to include PrivacyAlert's user tags. Without them, the dataset has the
+            fingerprint that version 0.1 gave it. If `out` already holds that dataset, it stays.
     """
     name = name.casefold()
     if name not in RELEASES:
@@ -97,9 +108,28 @@ def fetch_dataset(
         for file in archives.zip_files:
             if file.name in RELEASES[name].archives():
                 _compare_with_known_sum(file)
-        dataset = _ReleaseReader(name, archives, where).read(min_confidence)
+        reader = _ReleaseReader(name, archives, where)
+        dataset = reader.read(min_confidence)
+        if tags and RELEASES[name].has_user_tags:
+            if _holds(Path(out), dataset):
+                log.warning(
+                    "%s: holds %s without its user tags. It stays so, because searches on it can "
+                    "resume only while its fingerprint is the same. To get the tags, choose a new "
+                    "--out.",
+                    out,
+                    name,
+                )
+            else:
+                dataset = reader.with_user_tags(dataset)
     save_dataset(dataset, out)
     return dataset
+
+
+def _holds(folder: Path, dataset: Dataset) -> bool:
+    previous = previous_dataset(folder)
+    if previous is None or previous.tagging:
+        return False
+    return load_dataset(folder).fingerprint == dataset.fingerprint
 
 
 def _archive_name(kind: str, collection: str) -> str:
@@ -173,6 +203,29 @@ class _ReleaseReader:
             vectors=vectors,
             provenance=provenance,
         )
+
+    def with_user_tags(self, dataset: Dataset) -> Dataset:
+        """Add the users' tags. The archive's other tags are a network's, and are left out."""
+        folder = f"curated_{self._name}"
+        positions = {image: position for position, image in enumerate(dataset.images)}
+        # The file `overall` repeats those of the splits, and a repeated tag counts once.
+        names, tagging = encode_tags(
+            (positions[image], tags)
+            for member in self._archives.user_tags.get(folder, [])
+            for image, tags in read_user_tags(member)
+            if image in positions
+        )
+        if not names:
+            log.warning(
+                "%s has no tags of these images in %s/annotations/tags/user_tags, so the dataset "
+                "has no tags. They are in %s.",
+                self._where,
+                folder,
+                _LABELS_ARCHIVE,
+            )
+            return dataset
+        provenance = {**dataset.provenance, "tags": "user_tags"}
+        return replace(dataset, tags=names, tagging=tagging, provenance=provenance)
 
     def _read_labels(self) -> tuple[dict[str, str], dict[str, int]]:
         """Return each image's label and split."""

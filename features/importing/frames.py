@@ -1,5 +1,6 @@
 """The cells of a pandas data frame as text, so that it passes the same checks as a file."""
 
+import json
 import logging
 import math
 import os
@@ -135,4 +136,21 @@ def _rows(data: "pd.DataFrame", columns: list[Any]) -> Rows:
 
 def _column_text(column: Any) -> list[str]:
     cells = zip(column.tolist(), column.isna(), strict=True)
-    return ["" if is_missing else value_text(value) for value, is_missing in cells]
+    return ["" if is_missing else _value_or_list_text(value) for value, is_missing in cells]
+
+
+def _value_or_list_text(value: object) -> str:
+    """Return a cell as text. A list is spelled as JSON, without its missing values."""
+    if not isinstance(value, _COLLECTIONS) or isinstance(value, dict):
+        return value_text(value)
+
+    import pandas as pd
+
+    items = np.atleast_1d(value).tolist() if isinstance(value, np.ndarray) else value
+    # A list within the list stays one, so that the reader of the cell can refuse it.
+    texts = [
+        [] if isinstance(item, _COLLECTIONS) else value_text(item)
+        for item in items
+        if item is not pd.NA
+    ]
+    return json.dumps([text for text in texts if text != ""], ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""A dataset from a user's label, entity and scene tables."""
+"""A dataset from a user's label, entity, tag and scene tables."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -14,6 +14,7 @@ from privtune.features.importing.grouping import with_groups
 from privtune.features.importing.labels import encode_labels, read_labels
 from privtune.features.importing.scene_table import read_scene_table
 from privtune.features.importing.tables import Table
+from privtune.features.importing.tags import read_tags, separator_option
 from privtune.features.photos.names import LabelledImageMatcher
 from privtune.features.store import MANIFEST, load_dataset, write_once
 
@@ -39,6 +40,8 @@ def import_tables(
     out: str | Path | None = None,
     entities: "str | Path | pd.DataFrame | None" = None,
     scenes: "str | Path | pd.DataFrame | None" = None,
+    tags: "str | Path | pd.DataFrame | None" = None,
+    tag_separator: str | None = None,
     positive: str | float | None = None,
     names: str | Path | None = None,
     columns: Mapping[str, str | None] | None = None,
@@ -52,14 +55,22 @@ def import_tables(
             detected instance. An image with no row has no entities. Also COCO JSON, or a folder
             of Ultralytics label files.
         scenes: a table of `image` and a numeric column per scene, with a row per image.
+        tags: a table of `image` and the tags that people gave it, with a row per tag, a list in a
+            cell or a column per tag. An image with no row has no tags.
+        tag_separator: what stands between the tags in a cell: `space`, `comma`, `semicolon`,
+            `bar`, `tab`, `newline`, `hashtag`, `brackets`, one character, or `none` if a cell is
+            one tag. By default it is decided from the table, and the logger `privtune` says how.
         positive: the class whose recall matters. The default is `private`.
         names: the file with the class names for `entities`, or `coco`.
-        columns: the headers that stand for `image`, `label`, `split`, `group`, `entity` or
-            `confidence`.
+        columns: the headers that stand for `image`, `label`, `split`, `group`, `entity`,
+            `confidence` or `tag`.
     """
     label_source = table_source(labels, "labels")
     entity_source = _optional_source(entities, "entities")
     scene_source = _optional_source(scenes, "scenes")
+    tag_source = _optional_source(tags, "tags")
+    if tag_separator and not tag_source:
+        raise InputError(f"{separator_option(label_source)}: there is no table of tags to split.")
     positive = None if positive is None else value_text(positive)
 
     headers = Columns(columns)
@@ -78,7 +89,19 @@ def import_tables(
         scene_names, scores = read_scene_table(scene_source, positions, headers)
         vectors[SCENES] = Vectors.of(scores)
 
-    given = {"labels": label_source, "entities": entity_source, "scenes": scene_source}
+    tag_names: list[str] = []
+    tagging = None
+    if tag_source:
+        tag_names, tagging = read_tags(tag_source, encoded.images, headers, tag_separator)
+        if not tag_names:
+            raise InputError(f"{tag_source}: holds no tag of a labelled image.")
+
+    given = {
+        "labels": label_source,
+        "entities": entity_source,
+        "scenes": scene_source,
+        "tags": tag_source,
+    }
     sources = {role: source for role, source in given.items() if source}
     headers.check_all_found(list(sources.values()))
     origins = {
@@ -93,6 +116,8 @@ def import_tables(
         detections=detections,
         scenes=scene_names,
         vectors=vectors,
+        tags=tag_names,
+        tagging=tagging,
         provenance={"source": "import"} | origins,
     )
     if out is None:

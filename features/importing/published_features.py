@@ -1,16 +1,21 @@
-"""Reading the three files that the paper's authors published for each image."""
+"""Reading the files of features and tags that the paper's authors published."""
 
+import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
 
 from privtune.core.errors import InputError
+from privtune.core.words import counted
 from privtune.features.dataset import Floats
 from privtune.features.importing.archives import Member
 from privtune.features.published import COCO_CLASSES
+
+log = logging.getLogger("privtune")
 
 _CLASS_NODES = 2
 """The authors' graph starts with a node for public and one for private. The objects follow."""
@@ -96,3 +101,32 @@ def _expecting_format(member: Member, kind: str) -> Iterator[None]:
         raise InputError(
             f"{member.where}: not in the published format of {kind}: {error}"
         ) from None
+
+
+def read_user_tags(member: Member) -> Iterator[tuple[str, list[str]]]:
+    """Yield each photo's id and its tags.
+
+    The file has no header. Its columns are a row number, the label, the id, and the tags joined by
+    spaces. The label only confirms the layout: it must never reach the features.
+    """
+    odd_lines = []
+    # `splitlines` would also break at characters that can be part of a tag.
+    for number, line in enumerate(member.text().split("\n"), 1):
+        match line.rstrip().split("\t"):
+            case [""]:
+                continue
+            case [_, "0" | "1", image]:
+                yield PurePosixPath(image.strip()).stem, []
+            case [_, "0" | "1", image, tags]:
+                if tags.startswith('"') and tags.endswith('"'):
+                    tags = tags[1:-1].replace('""', '"')
+                yield PurePosixPath(image.strip()).stem, tags.split()
+            case _:
+                odd_lines.append(number)
+    if odd_lines:
+        log.warning(
+            "%s: left out %s not in the published format, such as line %d.",
+            member.where,
+            counted(len(odd_lines), "line"),
+            odd_lines[0],
+        )

@@ -45,23 +45,35 @@ class HeaderCandidate:
     """The positions of a data frame's columns that hold lists."""
 
 
-def header_candidates(path: Path) -> Iterator[HeaderCandidate]:
-    """Yield the lines that may be the header, from the top. A title can stand above the header."""
+def header_candidates(path: Path, has_lists: bool = False) -> Iterator[HeaderCandidate]:
+    """Yield the lines that may be the header, from the top. A title can stand above the header.
+
+    Args:
+        has_lists: whether a cell can be a list such as `"new york" taxi`. A text file that has such
+            a cell was written without CSV's quoting, so its quotation marks belong to the cells.
+    """
     match path.suffix.lower():
         case ".xlsx":
             return _naming_the_file(path, _workbook_candidates(path))
         case ".parquet":
             return _naming_the_file(path, _parquet_candidates(path))
         case _:
-            return _text_candidates(path)
+            return _text_candidates(path, has_lists)
 
 
-def _text_candidates(path: Path) -> Iterator[HeaderCandidate]:
+def _text_candidates(path: Path, has_lists: bool) -> Iterator[HeaderCandidate]:
     text = io.StringIO(read_text(path, MAX_BYTES), newline=None)
 
     def rows_below(offset: int, header_line: int, separator: str) -> Rows:
         text.seek(offset)
-        reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
+        keeps_quotes = has_lists and _has_unescaped_phrase(text, separator)
+        text.seek(offset)
+        reader = csv.reader(
+            text,
+            delimiter=separator,
+            skipinitialspace=True,
+            quoting=csv.QUOTE_NONE if keeps_quotes else csv.QUOTE_MINIMAL,
+        )
         first_line = header_line + 1
         try:
             for cells in reader:
@@ -86,6 +98,12 @@ def _text_candidates(path: Path) -> Iterator[HeaderCandidate]:
                 continue
             rows = partial(rows_below, text.tell(), line, separator)
             yield HeaderCandidate(line, cells, rows, unit="line")
+
+
+def _has_unescaped_phrase(lines: Iterable[str], separator: str) -> bool:
+    mark = re.escape(separator)
+    phrase_and_more = re.compile(rf'[^"]*{mark} *"[^"{mark}]+" +[^\s{mark}]')
+    return any('"' in line and phrase_and_more.match(line) for line in lines)
 
 
 def _workbook_candidates(path: Path) -> Iterator[HeaderCandidate]:

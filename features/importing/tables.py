@@ -16,6 +16,10 @@ _MAX_MAGNITUDE = 1e38
 _MIN_COLUMNS = 2
 
 
+class MissingColumnError(InputError):
+    """No line of a table has all the required columns."""
+
+
 class Table:
     """A file or a data frame that is read row by row, below a header with the `required` columns.
 
@@ -25,8 +29,16 @@ class Table:
         unit: what a line is called in this kind of file.
     """
 
-    def __init__(self, source: TableSource, required: Sequence[str], columns: Columns) -> None:
+    def __init__(
+        self,
+        source: TableSource,
+        required: Sequence[str],
+        columns: Columns,
+        has_lists: bool = False,
+    ) -> None:
+        """Find the header. With `has_lists`, a cell may start with a quoted phrase and go on."""
         self.source = source
+        self._has_lists = has_lists
         self._columns = columns
         self._decimal_mark: str | None = None
 
@@ -38,7 +50,13 @@ class Table:
         self.unit = header.unit
 
     def __iter__(self) -> Iterator[list[str]]:
-        """Yield each row that is not empty, with one stripped cell per column."""
+        return self.rows()
+
+    def rows(self, keeps_extra_cells: bool = False) -> Iterator[list[str]]:
+        """Yield each row that is not empty, with one stripped cell per column.
+
+        With `keeps_extra_cells`, a line of a text file may have more cells than the header.
+        """
         width = len(self.header)
         for line, raw_cells in self._rows_below_header():
             self.line = line
@@ -47,6 +65,9 @@ class Table:
             # In a text file, an extra cell means that a separator has shifted the values. In a
             # workbook it is only a note beside the table.
             if self.unit == "line" and any(cells[width:]):
+                if keeps_extra_cells:
+                    yield cells
+                    continue
                 raise self.error(
                     f"{len(cells)} cells, but the header has {width}. "
                     "Quote any value that contains the separator."
@@ -138,7 +159,7 @@ class Table:
         if isinstance(self.source, Frame):
             lines, if_empty = frame_candidates(self.source), "it has no columns"
         else:
-            lines, if_empty = header_candidates(self.source), "the file is empty"
+            lines, if_empty = header_candidates(self.source, self._has_lists), "the file is empty"
         candidates = [line for line in lines if _count_filled(line.cells)]
         if not candidates:
             raise InputError(f"{self.source}: {if_empty}.")
@@ -164,7 +185,7 @@ class Table:
         advice = f"Name the right one with {column_option(self.source, missing[0])}."
         if isinstance(self.source, Frame) and "image" in missing:
             advice += " If the index holds the images, use .rename_axis('image')."
-        return InputError(
+        return MissingColumnError(
             f"{self.source}: no column {' and no column '.join(headers)}. The header has: {cells}. "
             f"{advice}"
         )

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import math
 import os
 import socket
@@ -75,6 +76,56 @@ def test_the_two_data_sets_use_opposite_codes_and_their_own_splits(caplog):
     assert (alert.splits.tolist(), ipd.splits.tolist()) == ([0, 0, 1, 1, 2, 2], [2, 2, 1, 1, 0, 0])
     assert "train split has 1 public and 1 private images. Table 2 has 2347 and 787" in caplog.text
     assert open_dataset("ipd").fingerprint == ipd.fingerprint
+
+
+def tagged_archives():
+    content = archives()
+    folder = "x/curated_privacyalert/annotations/tags"
+    train = "0\t1\tprivacyalert_0\tParis 東京 null paris\r\n1\t0\tprivacyalert_1\t\r\n"
+    test = '0\t1\tprivacyalert_4\t"12"" 007"\n1\t0\tlost\tgone\n'
+    content["curated_imageprivacy_datasets.zip"] |= {
+        f"{folder}/user_tags/dt_plus_ut_train1_2.tsv": train,
+        f"{folder}/user_tags/dt_plus_ut_test1_2.tsv": test,
+        f"{folder}/user_tags/dt_plus_ut_overall1_2.tsv": f"{train}{test}cut off\n",
+        f"{folder}/deep_tags/dt_plus_ut_train1_2.tsv": "0\t1\tprivacyalert_0\tdeep\n",
+        f"{folder}/user_deep_tags/dt_plus_ut_train1_2.tsv": "0\t1\tprivacyalert_0\tboth\n",
+    }
+    return content
+
+
+def test_privacyalert_gets_its_user_tags_and_nothing_else_from_those_files(caplog):
+    source = write(tagged_archives())
+    fetch_dataset("privacyalert", source=source, out="out")
+    dataset = open_dataset("out")
+    pairs = zip(dataset.tagging.image, dataset.tagging.tag, strict=True)
+    assert [(image, dataset.tags[tag]) for image, tag in pairs] == [
+        *[(0, tag) for tag in ("null", "paris", "東京")],
+        *[(4, tag) for tag in ("007", '12"')],
+    ]
+    assert len(dataset.tags) == 5
+    assert "left out 1 line not in the published format, such as line 5" in caplog.text
+    assert fetch_dataset("privacyalert", source=source, out="out").tags == dataset.tags
+    assert fetch_dataset("ipd", source=source, out="ipd").tagging is None
+
+
+def test_privacyalert_of_the_first_release_keeps_its_fingerprint(caplog):
+    caplog.set_level(logging.INFO, "privtune")
+    first_release = "cb3bb471be6ac744"
+    source = write(tagged_archives())
+    cached = Path(os.environ["PRIVTUNE_CACHE"], "datasets", "privacyalert")
+    untagged = fetch_dataset("privacyalert", source=source, out=cached, tags=False)
+    assert untagged.fingerprint == first_release
+
+    assert open_dataset("privacyalert").fingerprint == first_release
+    assert "the copy in the cache has no user tags" in caplog.text
+    assert fetch_dataset("privacyalert", source=source, out=cached).fingerprint == first_release
+    assert "To get the tags, choose a new --out" in caplog.text
+    assert fetch_dataset("privacyalert", source=source, out="new").tags
+
+
+def test_archives_without_tags_get_a_warning(caplog):
+    assert fetch_dataset("privacyalert", source=write(archives()), out="out").tagging is None
+    assert "so the dataset has no tags" in caplog.text
 
 
 def test_scenes_are_turned_back_into_logits():

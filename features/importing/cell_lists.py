@@ -1,0 +1,207 @@
+"""Lists that are written into one cell of a table: finding their separator, and splitting them.
+
+The separator is decided once for a whole column, because one cell does not tell whether `new york`
+is one item or two.
+"""
+
+# Full-width punctuation is meant wherever it stands here.
+# ruff: noqa: RUF001
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from privtune.core.errors import InputError, suggest
+
+_QUOTED = r"""[ub]?(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_PHRASE = r'["“„]([^"“”„]*)["”“]'
+_QUOTED_LIST = re.compile(r"""[\[({\s]+(?:[\])}]+$|(?:[ub]|np\.str_\()?['"].*['"])""", re.S)
+"""How a list starts that a program has written. No other reading of such a cell makes sense."""
+_LIST_ITEM = re.compile(
+    rf"""[\s,]*(?:np\.str_\(({_QUOTED})\)|({_QUOTED})|([^\s,:'"\[{{][^,]*))[\s,]*""", re.S
+)
+_CLOSING_BRACKETS = {"[": "]", "(": ")", "{": "}"}
+_MISSING_IN_A_LIST = {"None", "null", "nan", "NaN", "<NA>"}
+_WEIGHT_OF_TWO_WORDS = 0.25
+"""A cell of two words may well be one name, so it says less for spaces than a longer one does."""
+_STRAY_SHARE = 0.05
+"""Up to this share of single items may have a comma or the like, and raise no doubt."""
+
+
+@dataclass(frozen=True)
+class Separator:
+    """A way to write several items into a cell."""
+
+    name: str
+    """What the user calls it in an option."""
+    description: str
+    """What a message says of each cell."""
+    marks: str = ""
+    """The characters between the items, as they stand in a character class of a pattern."""
+
+    def split(self, cell: str) -> list[str]:
+        """Return the items of a cell. Quotation marks hold an item together.
+
+        A list in Python's or JSON's spelling is read as such, whatever the separator is.
+
+        Raises:
+            ValueError: the cell starts like such a list and is not a flat, whole one.
+        """
+        if _is_quoted_list(cell) or (self is BRACKETS and cell[:1] in _CLOSING_BRACKETS):
+            return _split_bracketed(cell)
+        if not self.marks:
+            return [cell]
+        items = (quoted or bare for quoted, bare in self._item.findall(cell))
+        return [item.strip() for item in items if item.strip()]
+
+    def divides(self, cell: str) -> bool:
+        """Return whether the separator stands in a cell, outside any quoted phrase."""
+        return bool(self._mark.search(cell) and self._mark.search(re.sub(_PHRASE, "_", cell)))
+
+    @cached_property
+    def _mark(self) -> re.Pattern[str]:
+        return re.compile(f"[{self.marks}]")
+
+    @cached_property
+    def _item(self) -> re.Pattern[str]:
+        return re.compile(f" *{_PHRASE} *(?=[{self.marks}]|$)|([^{self.marks}]+)")
+
+
+NONE = Separator("none", "is kept whole")
+BRACKETS = Separator("brackets", "is read as a list in brackets")
+SPACE = Separator("space", "is split at spaces", r"\s")
+HASHTAG = Separator("hashtag", "is split into hashtags", r"\s#＃")
+_PUNCTUATION = (
+    Separator("newline", "is split at line breaks", r"\r\n"),
+    Separator("tab", "is split at tabs", r"\t"),
+    Separator("bar", "is split at bars", "|｜"),
+    Separator("semicolon", "is split at semicolons", ";；؛"),
+    Separator("comma", "is split at commas", ",，、､،"),
+)
+"""On a tie the earlier one wins, since it is less likely to be part of an item."""
+_BY_NAME = {each.name: each for each in (*_PUNCTUATION, SPACE, HASHTAG, BRACKETS, NONE)}
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The separator of a column, and another one for which there is also some evidence."""
+
+    separator: Separator
+    rival: Separator | None = None
+
+
+def named_separator(name: str, option: str) -> Separator:
+    """Return the separator that a name or a single character stands for in `option`."""
+    if len(name) == 1:
+        usual = (each for each in _BY_NAME.values() if each.marks and each.divides(name))
+        return next(usual, Separator(name, f"is split at {name!r}", re.escape(name)))
+    if name.casefold() not in _BY_NAME:
+        raise InputError(
+            f"{option} {name!r}: neither one character nor a separator's name. "
+            f"{suggest(name, _BY_NAME)}"
+        )
+    return _BY_NAME[name.casefold()]
+
+
+def decide_separator(cells: Mapping[str, int], expects_lists: bool) -> Decision:
+    """Decide how a column is written.
+
+    Args:
+        cells: each text in the column that is not empty, and how often it occurs.
+        expects_lists: whether the layout of the table suggests lists. If it suggests one item in a
+            cell, only a separator that most cells have counts, and spaces never do.
+    """
+
+    def count(has_property: Callable[[str], object]) -> int:
+        return sum(uses for cell, uses in cells.items() if has_property(cell))
+
+    total = sum(cells.values())
+    half = total / 2
+    if count(_is_bracketed) > half:
+        return Decision(BRACKETS)
+
+    cells = {cell: uses for cell, uses in cells.items() if not _is_quoted_list(cell)}
+    divided = {each: count(each.divides) for each in _PUNCTUATION}
+    best = max(divided, key=divided.__getitem__)
+    has_hashtags = count(lambda cell: cell[0] in "#＃") > half
+    at_spaces = HASHTAG if has_hashtags else SPACE
+    words = {cell: len(at_spaces.split(cell)) for cell in cells if not best.divides(cell)}
+    with_two_words = count(lambda cell: words.get(cell) == 2)
+    with_more_words = count(lambda cell: words.get(cell, 0) > 2)
+
+    if not expects_lists:
+        if divided[best] > half:
+            return Decision(best, rival=NONE)
+        if has_hashtags:
+            return Decision(HASHTAG)
+        if with_more_words > half:
+            return Decision(NONE, rival=SPACE)
+        return Decision(NONE, rival=best if divided[best] > _STRAY_SHARE * total else None)
+
+    for_spaces = with_more_words + _WEIGHT_OF_TWO_WORDS * with_two_words
+    if divided[best] < for_spaces:
+        return Decision(at_spaces, rival=best if divided[best] else None)
+    if not divided[best]:
+        # No cell has two items. This still takes the quotation marks off a phrase.
+        return Decision(at_spaces)
+    if for_spaces > divided[best] / 2:
+        return Decision(best, rival=at_spaces)
+    others = (each for each in _PUNCTUATION if divided[each] and any(map(each.divides, words)))
+    return Decision(best, rival=next(others, None))
+
+
+def _is_bracketed(cell: str) -> bool:
+    return cell[-1] == _CLOSING_BRACKETS.get(cell[0])
+
+
+def _is_quoted_list(cell: str) -> bool:
+    # A cell such as `("a" b) c` only starts with a bracket, but a cut-off list starts with `[`.
+    return cell == "set()" or bool(
+        _QUOTED_LIST.match(cell) and (_is_bracketed(cell) or cell.startswith(("['", '["')))
+    )
+
+
+def _split_bracketed(cell: str) -> list[str]:
+    """Read a list as Python, JSON, NumPy (which writes no commas) or PostgreSQL spells it."""
+    if cell == "set()":
+        return []
+    if not _is_bracketed(cell):
+        raise ValueError("the list does not end")
+
+    content = cell[1:-1].strip()
+    quoted, bare = [], []
+    position = 0
+    while position < len(content):
+        item = _LIST_ITEM.match(content, position)
+        if item is None:
+            raise ValueError("it is not a flat list of words")
+        position = item.end()
+        if item[3]:
+            bare.append(item[3].strip())
+        else:
+            quoted.append(_unquote(item[1] or item[2]))
+
+    if any(word == "..." or word.startswith(("... '", '... "', "...\n")) for word in bare):
+        raise ValueError("the list was shortened with '...' when it was written")
+    # Where the words have quotation marks, a bare None is a missing value and no word.
+    return quoted if _MISSING_IN_A_LIST.issuperset(bare) else quoted + bare
+
+
+def _unquote(literal: str) -> str:
+    if "\\" not in literal:
+        return literal.lstrip("ub")[1:-1]
+    try:
+        text = json.loads(literal)
+    except ValueError:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                text = ast.literal_eval(literal)
+        except SyntaxError:
+            raise ValueError("it has a faulty escape") from None
+    # An escape can name half a character, which could not be stored.
+    data = text if isinstance(text, bytes) else text.encode(errors="replace")
+    return data.decode(errors="replace")

@@ -1,0 +1,170 @@
+"""The tags that people gave to images: their spelling, and reading them for a set of images."""
+
+import logging
+import re
+import unicodedata
+from array import array
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from privtune.core.errors import InputError
+from privtune.core.words import counted
+from privtune.features.dataset import Dataset, Tagging
+from privtune.features.importing.cell_lists import Decision, Separator, named_separator
+from privtune.features.importing.columns import Columns
+from privtune.features.importing.frames import Frame, TableSource, table_source
+from privtune.features.importing.tag_table import TagCells
+from privtune.features.photos.names import LabelledImageMatcher
+
+log = logging.getLogger("privtune")
+
+_INVISIBLE = re.compile("[\0\u00ad\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069\ufeff]")
+"""Marks that come along with copied text. The joiners, which Persian and emoji need, stay."""
+
+
+def clean_tag(text: str) -> str:
+    """Return the one spelling of a tag, which is empty if `text` is blank.
+
+    Letter case, Unicode's variant forms of a character, stray spaces and a leading `#` do not
+    count, so `#New  York` is `new york`.
+    """
+    text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
+    # Folding the case can take a character apart, so it is composed again.
+    text = unicodedata.normalize("NFKC", text.casefold())
+    return " ".join(text.split()).lstrip("# ")
+
+
+def read_tags(
+    source: object,
+    images: Sequence[str],
+    columns: Columns | None = None,
+    separator: str | None = None,
+) -> tuple[list[str], Tagging]:
+    """Return the sorted tags that a table gives to `images`, and which image has which.
+
+    Args:
+        source: a file or a data frame with a row per tag, a list in a cell or a column per tag.
+        separator: the value of `--tag-separator`. Without one, it is decided from the table.
+
+    Raises:
+        InputError: the table cannot be read, or names none of the `images`.
+    """
+    table = source if isinstance(source, Frame) else table_source(source, "tags")
+    chosen = named_separator(separator, separator_option(table)) if separator else None
+    cells = TagCells.read(table, columns or Columns())
+    if not cells.images:
+        raise InputError(f"{table}: has no row below its header.")
+    positions = _match_images(table, cells.images, images)
+
+    decision = Decision(chosen) if chosen else cells.decide_separator()
+    tags_by_text = list(_split_cells(cells, decision.separator))
+    if not chosen:
+        _report(table, decision, cells.texts, tags_by_text)
+
+    pairs = zip(cells.image_of_cell, cells.text_of_cell, strict=True)
+    return encode_tags(
+        (positions[image], tags_by_text[text]) for image, text in pairs if positions[image] >= 0
+    )
+
+
+def encode_tags(tagged: Iterable[tuple[int, Iterable[str]]]) -> tuple[list[str], Tagging]:
+    """Return the vocabulary and the tagging, from positions of images with their raw tags."""
+    number_of: dict[str, int] = {}
+    images, numbers = array("i"), array("i")
+    for image, spellings in tagged:
+        for spelling in spellings:
+            images.append(image)
+            numbers.append(number_of.setdefault(spelling, len(number_of)))
+
+    cleaned = [clean_tag(spelling) for spelling in number_of]
+    vocabulary = sorted(set(cleaned) - {""})
+    position_of = {tag: position for position, tag in enumerate(vocabulary)}
+    tags = np.array([position_of.get(tag, -1) for tag in cleaned], np.int32)[np.asarray(numbers)]
+    return vocabulary, Tagging.ordered(np.asarray(images)[tags >= 0], tags[tags >= 0])
+
+
+def carry_tags(dataset: Dataset, images: Sequence[str]) -> tuple[list[str], Tagging | None]:
+    """Return the tags that `dataset` has for `images`, as the fields of a dataset of those.
+
+    An image that `dataset` lacks gets no tags. If `dataset` has no tags, the tagging is None.
+    """
+    if dataset.tagging is None:
+        return [], None
+    position_of = {image: position for position, image in enumerate(images)}
+    new_positions = np.array([position_of.get(image, -1) for image in dataset.images], np.int32)
+    image = new_positions[dataset.tagging.image]
+    used, tag = np.unique(dataset.tagging.tag[image >= 0], return_inverse=True)
+    return [dataset.tags[position] for position in used], Tagging.ordered(image[image >= 0], tag)
+
+
+def separator_option(source: TableSource) -> str:
+    """Return how the user names the separator: with a flag, or for a data frame an argument."""
+    return "`tag_separator`" if isinstance(source, Frame) else "--tag-separator"
+
+
+def _match_images(source: TableSource, names: Collection[str], images: Sequence[str]) -> list[int]:
+    """Return the position in `images` for each of the table's `names`, or -1."""
+    position_of = {image: position for position, image in enumerate(images)}
+    positions = [position_of.get(name, -1) for name in names]
+    if -1 in positions:
+        # An image that the table names exactly is not also the image of a similar name.
+        matcher = LabelledImageMatcher(dict.fromkeys(images))
+        for number, name in enumerate(names):
+            image = None if name in position_of else matcher.match(name, str(source))
+            if image is not None and image not in names:
+                positions[number] = position_of[image]
+
+    unknown = [name for name, position in zip(names, positions, strict=True) if position < 0]
+    if len(unknown) == len(names):
+        example = f", and the images have names such as {images[0]!r}" if images else ""
+        raise InputError(
+            f"{source}: names none of the images. Its first is {unknown[0]!r}{example}."
+        )
+    if unknown:
+        log.warning(
+            "%s: left out the tags of %s that the dataset does not have, such as %r.",
+            source,
+            counted(len(unknown), "image"),
+            unknown[0],
+        )
+    return positions
+
+
+def _split_cells(cells: TagCells, separator: Separator) -> Iterator[list[str]]:
+    # Sharing one string among the uses of a tag keeps a large table small in memory.
+    shared: dict[str, str] = {}
+    for text, line in zip(cells.texts, cells.first_lines, strict=True):
+        try:
+            yield [shared.setdefault(tag, tag) for tag in separator.split(text)]
+        except ValueError as error:
+            raise cells.table.error(f"cannot read the tags {text[:60]!r}: {error}.", line) from None
+
+
+def _report(
+    source: TableSource, decision: Decision, texts: Iterable[str], tags: Sequence[list[str]]
+) -> None:
+    """Say how the cells were split, with an example. If that is in doubt, it is a warning."""
+    several_words = (
+        (text, found)
+        for text, found in zip(texts, tags, strict=True)
+        if len(found) > 1 or " " in text
+    )
+    text, found = next(several_words, ("", []))
+    if not text and not decision.rival:
+        log.info("%s: no cell holds more than one tag.", source)
+        return
+
+    shown = text if len(text) <= 50 else f"{text[:50]}…"
+    example = f", so {shown!r} is {counted(len(found), 'tag')}" if text else ""
+    decided = f"{source}: each cell {decision.separator.description}{example}."
+    option = separator_option(source)
+    if decision.rival:
+        log.warning(
+            "%s The table could also be read with %s %s. Confirm either with that option.",
+            decided,
+            option,
+            decision.rival.name,
+        )
+    else:
+        log.info("%s If that is wrong, give %s.", decided, option)
