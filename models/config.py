@@ -70,7 +70,7 @@ class Size:
     cost: float
     """The time for one image, in multiply-adds. It orders the packs and gives the time left."""
     inputs: float = 0
-    """The floats for each image that stay in memory."""
+    """The floats for each image that stay in memory, if its inputs are kept dense."""
 
 
 @dataclass(frozen=True)
@@ -186,7 +186,8 @@ class Config(ABC):
         images = len(examples.labels)
         batch = min(self.batch_size, images)
         floats = _COPIES_OF_A_WEIGHT * size.weights + batch * size.activations
-        return _BYTES_PER_FLOAT * (floats + images * size.inputs)
+        stored = images * size.inputs * self.features().stored_share(examples)
+        return _BYTES_PER_FLOAT * (floats + stored)
 
     def values(self) -> dict[str, Any]:
         """Return every key's value."""

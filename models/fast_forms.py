@@ -12,8 +12,8 @@ from typing import Any, Protocol
 import torch
 from torch import nn
 
-from privtune.models.inputs.examples import Floats
 from privtune.models.inputs.features import Inputs
+from privtune.models.inputs.tables import Table
 
 Supported = Mapping[str, Container[Any]]
 """The values that a fast form implements for each key. A key that is not listed is supported at
@@ -69,7 +69,7 @@ class FastForm(Protocol):
 class StackedForm(FastForm, Protocol):
     """A fast form that runs on every device, and whose inputs the workers of a node can share."""
 
-    def lay_out(self, rows: Floats, /) -> tuple[Floats, ...]:
+    def lay_out(self, rows: Table, /) -> tuple[Table, ...]:
         """Return the distinct inputs in the layout that the form reads."""
 
 

@@ -62,7 +62,7 @@ COMPILED_PERCEPTRON = CompiledForm(
         "confidence": ANY,
         # The kernels gain by skipping zeros. Scene logits have none, dropout fills in those of the
         # inputs, and batch norm those of the gradients.
-        "input": {"entities"},
+        "input": {"entities", "tags", "entities+tags"},
         "dropout": {0},
         "batch_norm": {False},
         "activation": COMPILED_ACTIVATIONS,

@@ -15,9 +15,9 @@ from privtune.models.compiled.choices import COMPILED_ACTIVATIONS, COMPILED_OPTI
 from privtune.models.compiled.optimizers import Optimizer
 from privtune.models.compiled.sparse_rows import SparseRows
 from privtune.models.config import Run
-from privtune.models.inputs.examples import Floats, Indices
+from privtune.models.inputs.examples import Indices
 from privtune.models.inputs.features import Inputs
-from privtune.models.inputs.nodes import NodeEncoder
+from privtune.models.inputs.tables import SparseTable
 from privtune.models.stacked.pack import PackOnStack
 from privtune.models.stacked.stack import Stack, pad
 from privtune.models.training.protocol import class_weights, epoch_order, weighted_targets
@@ -43,14 +43,13 @@ class CompiledPack(PackOnStack):
     """A member shares no arithmetic with the others, so its bits cannot depend on them."""
 
     def __init__(self, modules: Mapping[Run, nn.Module], inputs: Inputs, dtype: torch.dtype):
-        assert isinstance(inputs.rows, np.ndarray)
-        assert isinstance(inputs.encoder, NodeEncoder)
+        assert isinstance(inputs.rows, SparseTable)
         super().__init__(
             modules, lambda members: Stack(members, _padded, _CPU, dtype, transposed=True)
         )
         self._train = inputs.train
         self._dtype = self._stack.state.numpy().dtype
-        self._table = self._sparse_rows(inputs.rows, inputs.encoder.empty_image())
+        self._table = self._sparse_rows(inputs.rows)
 
         config = self.runs[0].config
         self._activation = COMPILED_ACTIVATIONS.index(config.get_setting("activation"))
@@ -98,8 +97,8 @@ class CompiledPack(PackOnStack):
             self._run(member, job)
         return torch.from_numpy(margins)
 
-    def _sparse_rows(self, rows: Floats, empty: Floats) -> SparseRows:
-        return SparseRows.of(rows, empty, self._dtype)
+    def _sparse_rows(self, rows: SparseTable) -> SparseRows:
+        return SparseRows.of(rows, self._dtype)
 
     @abstractmethod
     def _run(self, member: int, job: Job) -> float:

@@ -1,5 +1,7 @@
 """The MLP on entities, and the classifier that GA-MLP shares with it."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from privtune.models.compiled.activations import activate, activate_backward
@@ -26,7 +28,7 @@ from privtune.models.compiled.sparse_rows import (
     SparseRows,
     gather_batch,
 )
-from privtune.models.inputs.examples import Floats
+from privtune.models.inputs.tables import SparseTable
 from privtune.models.stacked.stack import GRAD, LANES, VALUE
 
 SPARE_BUFFERS = 3
@@ -122,8 +124,9 @@ def _run(
 class CompiledPerceptron(CompiledPack):
     """`Perceptron`s on entities, of one padded width and any depths."""
 
-    def _sparse_rows(self, rows: Floats, empty: Floats) -> SparseRows:
-        table = super()._sparse_rows(rows.reshape(len(rows), -1, 1), empty.reshape(-1, 1))
+    def _sparse_rows(self, rows: SparseTable) -> SparseRows:
+        empty = rows.empty.reshape(-1, 1)
+        table = super()._sparse_rows(replace(rows, empty=empty))
         # The first layer is linear, so an entry needs only its difference from the empty image.
         table.values[empty.size :] -= table.values[table.nodes[empty.size :]]
         return table

@@ -9,10 +9,7 @@ import numpy as np
 
 from privtune.models.compiled.algebra import Array, kernel
 from privtune.models.compiled.simd import prefetch
-from privtune.models.inputs.examples import Floats
-
-_BLOCK = 4096
-"""The rows that are compared at once, which limits the size of the temporary array."""
+from privtune.models.inputs.tables import SparseTable
 
 
 class SparseRows(NamedTuple):
@@ -28,21 +25,18 @@ class SparseRows(NamedTuple):
     """Room for each row's slot. Between two batches it is all 0."""
 
     @classmethod
-    def of(cls, rows: Floats, empty: Floats, dtype: np.dtype[np.floating]) -> "SparseRows":
-        """Take `[rows, nodes, features]` and `[nodes, features]`."""
-        found = [
-            start * empty.size + np.flatnonzero(rows[start : start + _BLOCK] != empty)
-            for start in range(0, len(rows), _BLOCK)
-        ]
-        nodes, features = empty.shape
+    def of(cls, table: SparseTable, dtype: np.dtype[np.floating]) -> "SparseRows":
+        """Take a table whose rows are `[nodes, features]`."""
+        nodes, features = table.empty.shape
+        node = table.columns[::features].astype(np.int64) // features
+        values = table.values.reshape(-1, features)
         # A node is an exception if any of its features differs.
-        exceptions = np.unique(np.concatenate(found) // features)
-        row, node = np.divmod(exceptions, nodes)
+        kept = np.flatnonzero((values != table.empty[node]).any(axis=1))
         return cls(
-            nodes + np.searchsorted(row, np.arange(len(rows) + 1)),
-            np.concatenate([np.arange(nodes), node]),
-            np.concatenate([empty, rows[row, node]]).astype(dtype),
-            np.zeros(len(rows), np.int64),
+            nodes + np.searchsorted(kept, table.starts // features),
+            np.concatenate([np.arange(nodes), node[kept]]),
+            np.concatenate([table.empty, values[kept]]).astype(dtype),
+            np.zeros(len(table), np.int64),
         )
 
     def most_entries(self, images: int) -> int:

@@ -1,4 +1,4 @@
-"""The MLP on the counts, and optionally the confidences, of an image's entities, or its scenes."""
+"""The MLP on an image's entities, or on any other sources that the key `input` names."""
 
 import math
 from dataclasses import dataclass
@@ -10,8 +10,9 @@ from privtune.models.compiled.forms import COMPILED_PERCEPTRON
 from privtune.models.config import Config, Size, key
 from privtune.models.fast_forms import Stacking
 from privtune.models.inputs.examples import Examples
-from privtune.models.inputs.joint import FlatEncoder, FlatFeatures, Input, flat_features
+from privtune.models.inputs.joint import FlatEncoder, FlatFeatures, flat_features
 from privtune.models.inputs.nodes import NodeFeatures
+from privtune.models.inputs.sources import Input
 from privtune.models.networks.layers import Activation
 from privtune.models.networks.perceptron import Perceptron
 from privtune.models.registry import register

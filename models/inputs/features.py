@@ -8,12 +8,17 @@ from typing import Any, ClassVar, Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from privtune.models.inputs.examples import TEST, TRAIN, VAL, Backbone, Examples, Floats, Indices
+from privtune.models.inputs.examples import TEST, TRAIN, VAL, Backbone, Examples, Indices
+from privtune.models.inputs.tables import SparseTable, Table, dense_if_small
 
 Normalization = Literal["none", "zscore", "pooled"]
-LayOut = Callable[[Floats], tuple[Floats, ...]]
+LayOut = Callable[[Table], tuple[Table, ...]]
 State = dict[str, Any]
 """What an encoder learnt, by name: arrays, and values that JSON holds."""
+
+SOURCE_VARIANCE = 10.0
+"""What the variances of a source's columns add up to, where sources are balanced. It is about that
+of ten tags written as 0 and 1. Stored models with tags rely on it."""
 
 _EXTRACT = "`privtune extract PHOTOS --labels DATA {}--out DIR`"
 _SUPPLIED_BY = {
@@ -22,6 +27,9 @@ _SUPPLIED_BY = {
     "person category": _EXTRACT.format("--detector yolov8x "),
     "scene logits": _EXTRACT.format("") + " or `privtune data import --scenes`",
     "ImageNet logits": _EXTRACT.format("--with imagenet "),
+    "tags": "`privtune data import --tags FILE` or `privtune extract --tags FILE`",
+    "tag that is on 2 training images": "more tags in `privtune data import --tags FILE`",
+    "concepts": _EXTRACT.format("--concepts FILE "),
     "region features": _EXTRACT.format("--with regions "),
     "image features": _EXTRACT.format("--with image "),
     "pixels": _EXTRACT.format("--with pixels "),
@@ -58,6 +66,7 @@ class Features(ABC):
     """A choice of inputs. Runs with equal `Features` can share a pack."""
 
     reads_entities: ClassVar[bool] = False
+    reads_tags: ClassVar[bool] = False
 
     @property
     def vectors(self) -> tuple[str, ...]:
@@ -72,6 +81,10 @@ class Features(ABC):
     @property
     def reads_pixels(self) -> bool:
         return bool(self.backbones)
+
+    def stored_share(self, examples: Examples) -> float:
+        """Estimate the memory that the inputs take, as a share of a dense table of them."""
+        return 1
 
     @abstractmethod
     def lacking(self, examples: Examples) -> str | None:
@@ -104,13 +117,13 @@ class Inputs:
     train: Split
     val: Split
     test: Split
-    _tables: dict[LayOut, tuple[Floats, ...]] = field(default_factory=dict)
+    _tables: dict[LayOut, tuple[Table, ...]] = field(default_factory=dict)
 
-    def laid_out(self, lay_out: LayOut) -> tuple[Floats, ...]:
+    def laid_out(self, lay_out: LayOut) -> tuple[Table, ...]:
         """Return `lay_out(rows)`, which is made once and then travels with the inputs."""
-        assert isinstance(self.rows, np.ndarray), "a packed family has its inputs in memory"
+        assert isinstance(self.rows, np.ndarray | SparseTable), "packed inputs are in memory"
         if lay_out not in self._tables:
-            self._tables[lay_out] = lay_out(self.rows)
+            self._tables[lay_out] = tuple(map(dense_if_small, lay_out(self.rows)))
         return self._tables[lay_out]
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from privtune.models.inputs.examples import Backbone, Examples, Floats, Indices
+from privtune.models.inputs.examples import Backbone, Examples, Indices
 from privtune.models.inputs.features import Features, State
-from privtune.models.inputs.joint import side_by_side
 from privtune.models.inputs.nodes import NodeEncoder, NodeFeatures
 from privtune.models.inputs.priors import Priors
+from privtune.models.inputs.tables import Table, dense_if_small, side_by_side
 from privtune.models.inputs.vectors import KeyFeatures, LogitEncoder, LogitFeatures
 
 
@@ -41,6 +41,10 @@ class GraphFeatures(Features):
         scenes = self.privacy.width(examples) if isinstance(self.privacy, LogitFeatures) else 1
         return self.nodes.width(examples) + scenes
 
+    def stored_share(self, examples: Examples) -> float:
+        saved = self.nodes.width(examples) * (1 - self.nodes.stored_share(examples))
+        return 1 - saved / self.width(examples)
+
 
 @dataclass(frozen=True, eq=False)
 class GraphEncoder:
@@ -48,8 +52,10 @@ class GraphEncoder:
     privacy: LogitEncoder | KeyFeatures | None
     priors: Priors
 
-    def encode(self, examples: Examples) -> tuple[Floats, Indices]:
-        return side_by_side(self.nodes, self.privacy, examples)
+    def encode(self, examples: Examples) -> tuple[Table, Indices]:
+        parts = [self.nodes, self.privacy] if self.privacy else [self.nodes]
+        rows, row_of = side_by_side([part.encode(examples) for part in parts])
+        return dense_if_small(rows), row_of
 
     def state(self) -> State:
         privacy = self.privacy.state() if self.privacy else {}

@@ -1,83 +1,143 @@
-"""Entities, scenes or both, for the models that take one flat vector."""
+"""One source or several side by side, for the models that take one flat vector."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from privtune.models.inputs.examples import Backbone, Examples, Floats, Indices
 from privtune.models.inputs.features import Features, State
 from privtune.models.inputs.nodes import NodeEncoder, NodeFeatures
-from privtune.models.inputs.vectors import KeyFeatures, LogitEncoder, LogitFeatures
+from privtune.models.inputs.sources import ALL, SOURCES, Input, sources_of
+from privtune.models.inputs.tables import Table, side_by_side
+from privtune.models.inputs.tags import TagEncoder, TagFeatures
+from privtune.models.inputs.vectors import (
+    LogitEncoder,
+    LogitFeatures,
+    VectorEncoder,
+    VectorFeatures,
+)
 
-Input = Literal["entities", "scenes", "both"]
+SourceFeatures = NodeFeatures | LogitFeatures | TagFeatures | VectorFeatures
+SourceEncoder = NodeEncoder | LogitEncoder | TagEncoder | VectorEncoder
 
 
 @dataclass(frozen=True)
 class JointFeatures(Features):
-    """A row is the node features, flat, and then the scene logits."""
+    """A row is the flat rows of the parts, one after another."""
 
-    reads_entities = True
+    parts: tuple[SourceFeatures, ...]
+    optional: bool = False
+    """Whether a part is left out if the dataset lacks its source. There is then a part for each of
+    `SOURCES`, and only the encoder's `columns` say which of them a trained model reads."""
 
-    nodes: NodeFeatures
-    scenes: LogitFeatures
+    @property
+    def reads_entities(self) -> bool:  # type: ignore[override]
+        return any(part.reads_entities for part in self.parts)
+
+    @property
+    def reads_tags(self) -> bool:  # type: ignore[override]
+        return any(part.reads_tags for part in self.parts)
 
     @property
     def vectors(self) -> tuple[str, ...]:
-        return self.scenes.vectors
+        return tuple(name for part in self.parts for name in part.vectors)
+
+    def parts_for(self, examples: Examples) -> tuple[SourceFeatures, ...]:
+        """Return the parts that a model of this dataset reads."""
+        if not self.optional:
+            return self.parts
+        # Entities without the confidences that were asked for are a reason to skip the run.
+        return tuple(
+            part
+            for part in self.parts
+            if not part.lacking(examples) or (part.reads_entities and examples.entities)
+        )
 
     def lacking(self, examples: Examples) -> str | None:
-        return self.nodes.lacking(examples) or self.scenes.lacking(examples)
+        reasons = (part.lacking(examples) for part in self.parts_for(examples) or self.parts)
+        return next(filter(None, reasons), None)
 
     def width(self, examples: Examples) -> int:
-        return self.nodes.width(examples) + self.scenes.width(examples)
+        return sum(part.width(examples) for part in self.parts_for(examples))
+
+    def stored_share(self, examples: Examples) -> float:
+        parts = self.parts_for(examples)
+        stored = sum(part.width(examples) * part.stored_share(examples) for part in parts)
+        return stored / max(1, self.width(examples))
 
     def fit(self, examples: Examples) -> "JointEncoder":
-        return JointEncoder(self.nodes.fit(examples), self.scenes.fit(examples))
+        parts = tuple(part.fit(examples) for part in self.parts_for(examples))
+        return JointEncoder(parts, self.optional)
 
     def restore(self, state: State, backbones: Mapping[str, Backbone]) -> "JointEncoder":
-        return JointEncoder(
-            self.nodes.restore(state, backbones), self.scenes.restore(state, backbones)
-        )
+        parts = self.parts
+        if self.optional:
+            parts = tuple(parts[SOURCES.index(source)] for source in state["sources"])
+        return JointEncoder(tuple(part.restore(state, backbones) for part in parts), self.optional)
 
 
 @dataclass(frozen=True, eq=False)
 class JointEncoder:
-    nodes: NodeEncoder
-    scenes: LogitEncoder
+    parts: tuple[SourceEncoder, ...]
+    stores_sources: bool = False
+
+    @property
+    def nodes(self) -> NodeEncoder | None:
+        """The encoder of the entities, whose columns come first."""
+        return next((part for part in self.parts if isinstance(part, NodeEncoder)), None)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (math.prod(self.nodes.shape) + self.scenes.shape[0],)
+        return (sum(math.prod(part.shape) for part in self.parts),)
 
-    def encode(self, examples: Examples) -> tuple[Floats, Indices]:
-        return side_by_side(self.nodes, self.scenes, examples)
+    @property
+    def columns(self) -> dict[str, slice]:
+        """Where each source lies in a flat row, in that order."""
+        columns = {}
+        offset = 0
+        for part in self.parts:
+            for source, own in part.columns.items():
+                columns[source] = slice(offset + own.start, offset + own.stop)
+            offset += math.prod(part.shape)
+        return columns
+
+    def empty_image(self) -> Floats:
+        """Return the row of an image with no entity and no tag, and with average vectors."""
+        return np.concatenate([part.empty_image().ravel() for part in self.parts])
+
+    def encode(self, examples: Examples) -> tuple[Table, Indices]:
+        return side_by_side([part.encode(examples) for part in self.parts])
 
     def state(self) -> State:
-        return self.nodes.state() | self.scenes.state()
+        state: State = {"sources": list(self.columns)} if self.stores_sources else {}
+        for part in self.parts:
+            state |= part.state()
+        return state
 
 
-FlatFeatures = NodeFeatures | LogitFeatures | JointFeatures
-FlatEncoder = NodeEncoder | LogitEncoder | JointEncoder
+FlatFeatures = SourceFeatures | JointFeatures
+FlatEncoder = SourceEncoder | JointEncoder
 
 
 def flat_features(input_: Input, nodes: NodeFeatures) -> FlatFeatures:
-    """Return the features for the key `input`. Scenes are normalised in the nodes' way."""
-    scenes = LogitFeatures(normalize=nodes.normalize)
-    if input_ == "both":
-        return JointFeatures(nodes, scenes)
-    return nodes if input_ == "entities" else scenes
+    """Return the features for the key `input`.
 
+    `entities`, `scenes` and `both` are the papers' inputs, which `normalize` alone scales. In every
+    other input, each source is brought to the same total variance.
+    """
+    sources = sources_of(input_)
+    if set(sources) <= {"entities", "scenes"}:
+        scenes = LogitFeatures(normalize=nodes.normalize)
+        parts = [nodes if source == "entities" else scenes for source in sources]
+        return parts[0] if len(parts) == 1 else JointFeatures(tuple(parts))
 
-def side_by_side(
-    nodes: NodeEncoder, other: LogitEncoder | KeyFeatures | None, examples: Examples
-) -> tuple[Floats, Indices]:
-    """Encode the nodes, flat, followed by any `other` features."""
-    rows, row_of = nodes.encode(examples)
-    rows = rows.reshape(len(rows), -1)
-    if other is None:
-        return rows, row_of
-    others, own_row = other.encode(examples)
-    return np.hstack([rows[row_of], others]), own_row
+    sparse: dict[str, SourceFeatures] = {
+        "entities": replace(nodes, balanced=True),
+        "tags": TagFeatures(),
+    }
+    balanced = tuple(sparse.get(source) or VectorFeatures(source) for source in sources)
+    if len(balanced) == 1:
+        return balanced[0]
+    return JointFeatures(balanced, optional=input_.strip().casefold() == ALL)

@@ -8,7 +8,8 @@ from itertools import pairwise
 import numpy as np
 
 from privtune.models.inputs.examples import TRAIN, Backbone, Examples, Floats, Indices
-from privtune.models.inputs.features import Features, Normalization, State, needs
+from privtune.models.inputs.features import SOURCE_VARIANCE, Features, Normalization, State, needs
+from privtune.models.inputs.tables import SparseTable, stored_floats
 
 PRIVACY_NODES = 2
 _PRIVACY_FEATURES = (0.0, 0.5)
@@ -31,6 +32,8 @@ class NodeFeatures(Features):
     top_entities: int | None
     released: bool = False
     """Whether any normalisation uses the constants of the authors' code."""
+    balanced: bool = False
+    """Whether one more factor brings the total variance to that of the other sources."""
 
     def lacking(self, examples: Examples) -> str | None:
         if not examples.entities:
@@ -47,6 +50,11 @@ class NodeFeatures(Features):
 
     def width(self, examples: Examples) -> int:
         return math.prod(self.shape(examples))
+
+    def stored_share(self, examples: Examples) -> float:
+        nodes, features = self.shape(examples)
+        entries_per_image = features * len(examples.entity) / len(examples.labels)
+        return stored_floats(nodes * features, entries_per_image) / (nodes * features)
 
     def fit(self, examples: Examples) -> "NodeEncoder":
         entities = most_frequent(examples, self.top_entities)
@@ -65,6 +73,11 @@ class NodeFeatures(Features):
                 variance[:] = variance.mean(axis=0) + shift.var(axis=0)
                 shift[:] = shift.mean(axis=0)
             scale = np.where(variance > 0, np.sqrt(variance), 1)
+
+        if self.balanced:
+            _, variance = _moments(examples, entities, features)
+            total = np.sum(variance / scale**2)
+            scale = scale * np.sqrt(total / SOURCE_VARIANCE or 1)
         return NodeEncoder(entities, shift.astype(np.float32), scale.astype(np.float32))
 
     def restore(self, state: State, backbones: Mapping[str, Backbone]) -> "NodeEncoder":
@@ -82,13 +95,17 @@ class NodeEncoder:
     def shape(self) -> tuple[int, ...]:
         return self.shift.shape
 
+    @property
+    def columns(self) -> dict[str, slice]:
+        return {"entities": slice(0, self.shift.size)}
+
     def empty_image(self) -> Floats:
         """Return the row of an image with no entity. Other rows differ from it in a few nodes."""
         row = np.zeros(self.shape, np.float32)
         row[:PRIVACY_NODES] = _PRIVACY_FEATURES[: self.shape[1]]
         return (row - self.shift) / self.scale
 
-    def encode(self, examples: Examples) -> tuple[Floats, Indices]:
+    def encode(self, examples: Examples) -> tuple[SparseTable, Indices]:
         features = self.shape[1]
         image, node, values = entries(examples, self.entities, features)
         bounds = np.searchsorted(image, np.arange(len(examples.labels) + 1)).tolist()
@@ -100,9 +117,15 @@ class NodeEncoder:
             content = node[start:end].tobytes() + values[start:end].tobytes()
             row_of[position] = row_by_content.setdefault(content, len(row_by_content))
 
-        rows = np.tile(self.empty_image(), (len(row_by_content), 1, 1))
-        rows[row_of[image], node] = (values - self.shift[node]) / self.scale[node]
-        return rows, row_of
+        by_image = SparseTable.of(
+            self.empty_image(),
+            len(row_of),
+            np.repeat(image, features),
+            (features * node[:, None] + np.arange(features)).ravel(),
+            ((values - self.shift[node]) / self.scale[node]).ravel(),
+        )
+        _, first_images = np.unique(row_of, return_index=True)
+        return by_image.select(first_images), row_of
 
     def state(self) -> State:
         return {"entities": self.entities, "node_shift": self.shift, "node_scale": self.scale}

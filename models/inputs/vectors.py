@@ -1,17 +1,24 @@
-"""Features that are a plain vector for each image: logits, tags, or only a key."""
+"""Features that are a plain vector for each image: logits, an embedding, or only a key."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Self
 
 import numpy as np
 
 from privtune.models.inputs.examples import TRAIN, Backbone, Examples, Floats, Indices
-from privtune.models.inputs.features import Features, Normalization, State, needs
+from privtune.models.inputs.features import SOURCE_VARIANCE, Features, Normalization, State, needs
 from privtune.models.randomness import float_keys
 
-_DESCRIPTIONS = {"scenes": "scene logits", "imagenet": "ImageNet logits"}
+_DESCRIPTIONS = {
+    "scenes": "scene logits",
+    "image": "image features",
+    "imagenet": "ImageNet logits",
+    "concepts": "concepts",
+}
+_IMAGENET_CLASSES = 1000
 
 
 @dataclass(frozen=True)
@@ -44,10 +51,15 @@ class LogitFeatures(Features):
             deviation = training.std(axis, np.float64)
             shift[:] = training.mean(axis, np.float64)
             scale[:] = np.where(deviation > 0, deviation, 1)
-        return LogitEncoder(self, shift.astype(np.float32), scale.astype(np.float32))
+        widths = [examples.vectors[name].shape[1] for name in self.names]
+        return LogitEncoder(self, shift.astype(np.float32), scale.astype(np.float32), widths)
 
     def restore(self, state: State, backbones: Mapping[str, Backbone]) -> "LogitEncoder":
-        return LogitEncoder(self, state["logit_shift"], state["logit_scale"])
+        shift = state["logit_shift"]
+        # The models of the first release have no widths. There, all but the last are ImageNet's.
+        first_widths = [_IMAGENET_CLASSES] * (len(self.names) - 1)
+        widths = state.get("logit_widths", [*first_widths, len(shift) - sum(first_widths)])
+        return LogitEncoder(self, shift, state["logit_scale"], widths)
 
     def raw(self, examples: Examples) -> Floats:
         """Return `[images, width]`, before any normalisation."""
@@ -60,17 +72,90 @@ class LogitEncoder:
     features: LogitFeatures
     shift: Floats
     scale: Floats
+    widths: list[int]
+    """The number of logits of each of `features.names`."""
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.shift.shape
+
+    @property
+    def columns(self) -> dict[str, slice]:
+        bounds = pairwise(accumulate(self.widths, initial=0))
+        return {name: slice(*own) for name, own in zip(self.features.names, bounds, strict=True)}
+
+    def empty_image(self) -> Floats:
+        """Return zeros. Those are the average logits, if each column has been z-scored."""
+        return np.zeros(self.shape, np.float32)
 
     def encode(self, examples: Examples) -> tuple[Floats, Indices]:
         rows = (self.features.raw(examples) - self.shift) / self.scale
         return rows, np.arange(len(rows))
 
     def state(self) -> State:
-        return {"logit_shift": self.shift, "logit_scale": self.scale}
+        widths = {"logit_widths": self.widths} if len(self.widths) > 1 else {}
+        return {"logit_shift": self.shift, "logit_scale": self.scale, **widths}
+
+
+@dataclass(frozen=True)
+class VectorFeatures(Features):
+    """One of the dataset's vectors, z-scored and then scaled to `SOURCE_VARIANCE` in all.
+
+    The z-score lifts the small spread of concept scores. The second step keeps an embedding of a
+    thousand columns from drowning twenty concepts beside it.
+    """
+
+    name: str
+
+    @property
+    def vectors(self) -> tuple[str, ...]:
+        return (self.name,)
+
+    def lacking(self, examples: Examples) -> str | None:
+        return None if self.name in examples.vectors else needs(_DESCRIPTIONS[self.name])
+
+    def width(self, examples: Examples) -> int:
+        return int(examples.vectors[self.name].shape[1])
+
+    def fit(self, examples: Examples) -> "VectorEncoder":
+        training = examples.vectors[self.name][examples.within(TRAIN)]
+        shift = training.mean(0, np.float64).astype(np.float32)
+        training -= shift
+        deviation = np.sqrt(np.einsum("ij,ij->j", training, training, dtype=float) / len(training))
+
+        varies = deviation > 0
+        scale = np.where(varies, deviation * np.sqrt(varies.sum() / SOURCE_VARIANCE), 1)
+        return VectorEncoder(self.name, shift, scale.astype(np.float32))
+
+    def restore(self, state: State, backbones: Mapping[str, Backbone]) -> "VectorEncoder":
+        return VectorEncoder(self.name, state[f"{self.name}_shift"], state[f"{self.name}_scale"])
+
+
+@dataclass(frozen=True, eq=False)
+class VectorEncoder:
+    name: str
+    shift: Floats
+    scale: Floats
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.shift.shape
+
+    @property
+    def columns(self) -> dict[str, slice]:
+        return {self.name: slice(0, len(self.shift))}
+
+    def empty_image(self) -> Floats:
+        """Return the row of the training images' average vector."""
+        return np.zeros(self.shape, np.float32)
+
+    def encode(self, examples: Examples) -> tuple[Floats, Indices]:
+        rows = examples.vectors[self.name] - self.shift
+        rows /= self.scale
+        return rows, np.arange(len(rows))
+
+    def state(self) -> State:
+        return {f"{self.name}_shift": self.shift, f"{self.name}_scale": self.scale}
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from torch import Tensor
 from privtune.models.config import Run
 from privtune.models.fast_forms import ANY, SHARED_KEYS, Supported
 from privtune.models.inputs.examples import Floats
+from privtune.models.inputs.tables import SparseTable, Table
 from privtune.models.networks.ga_mlp import GraphAgnostic
 from privtune.models.networks.layers import BATCH_NORM_EPS
 from privtune.models.stacked.activations import STACKED_ACTIVATIONS
@@ -17,6 +18,9 @@ from privtune.models.stacked.autograd_net import AutogradNet
 from privtune.models.stacked.batches import Batch
 from privtune.models.stacked.layers import update_running
 from privtune.models.stacked.stack import Stack, pad
+
+_BLOCK_FLOATS = 2**22
+"""The most numbers that are dense at once while the inputs are laid out."""
 
 
 class StackedGAMLP(AutogradNet):
@@ -54,21 +58,28 @@ class StackedGAMLP(AutogradNet):
         self._pooling_divisor = usual.new_tensor(divisors).view(-1, 1, 1)
 
     @staticmethod
-    def lay_out(rows: Floats) -> tuple[Floats, ...]:
+    def lay_out(rows: Table) -> tuple[Table, ...]:
         """Return a table of each row's exceptions, and the usual values `[nodes, features]`.
 
         The table is `[rows, (2 + features) × most exceptions]`. It says of each exception whether
         it is present or only padding, then its node, then its features.
         """
-        usual = np.quantile(rows, 0.5, axis=0, method="lower")
-        differs = (rows != usual).any(axis=2)
-        most_exceptions = max(1, differs.sum(axis=1).max())
+        assert isinstance(rows, SparseTable)
+        usual = _medians(rows)
+        step = max(1, _BLOCK_FLOATS // usual.size)
+        blocks = [slice(start, start + step) for start in range(0, len(rows), step)]
+        counts = [(rows[block] != usual).any(axis=2).sum(axis=1).max() for block in blocks]
+        most_exceptions = max(1, *counts)
 
-        node = np.argsort(~differs, kind="stable")[:, :most_exceptions]
-        present = np.take_along_axis(differs, node, axis=1)
-        values = np.take_along_axis(rows, node[..., None], axis=1).transpose(2, 0, 1)
-        table = np.hstack([present, node, *values])
-        return table.astype(np.float32), usual
+        tables = []
+        for block in blocks:
+            dense = rows[block]
+            differs = (dense != usual).any(axis=2)
+            node = np.argsort(~differs, kind="stable")[:, :most_exceptions]
+            present = np.take_along_axis(differs, node, axis=1)
+            values = np.take_along_axis(dense, node[..., None], axis=1).transpose(2, 0, 1)
+            tables.append(np.hstack([present, node, *values]).astype(np.float32))
+        return np.concatenate(tables), usual
 
     def margins(self, x: Tensor, batch: Batch | None) -> Tensor:
         plain = self._plain
@@ -144,3 +155,14 @@ class StackedGAMLP(AutogradNet):
 
         scale = weight / (variance + BATCH_NORM_EPS).sqrt()
         return centred * scale.gather(2, node) + bias.gather(2, node)
+
+
+def _medians(table: SparseTable) -> Floats:
+    """Return each column's lower median. It is the empty image's value, unless few rows have it."""
+    medians = table.empty.flatten()
+    exceptions = np.bincount(table.columns, minlength=len(medians))
+    for column in np.flatnonzero(2 * exceptions >= len(table)):
+        absent = np.full(len(table) - exceptions[column], medians[column])
+        values = np.concatenate([table.values[table.columns == column], absent])
+        medians[column] = np.quantile(values, 0.5, method="lower")
+    return medians.reshape(table.empty.shape)

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from privtune.models.config import Run
 from privtune.models.fast_forms import ANY, SHARED_KEYS, Supported
-from privtune.models.inputs.examples import Floats
 from privtune.models.inputs.nodes import PRIVACY_NODES
+from privtune.models.inputs.tables import Table
 from privtune.models.networks.graph_nodes import GraphNodes
 from privtune.models.networks.grm import GATES, GraphReasoning
 from privtune.models.stacked.activations import STACKED_ACTIVATIONS
@@ -64,7 +64,7 @@ class StackedGPA(AutogradNet):
         return shape
 
     @staticmethod
-    def lay_out(rows: Floats) -> tuple[Floats, ...]:
+    def lay_out(rows: Table) -> tuple[Table, ...]:
         return (rows,)
 
     def margins(self, x: Tensor, batch: Batch | None) -> Tensor:

@@ -1,6 +1,5 @@
 """A pack whose members are batched tensors."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
@@ -11,11 +10,13 @@ from torch import Tensor, nn
 
 from privtune.models.config import Run, Weights
 from privtune.models.fast_forms import Supported
-from privtune.models.inputs.examples import Floats, Indices
+from privtune.models.inputs.examples import Indices
 from privtune.models.inputs.features import Inputs
+from privtune.models.inputs.tables import Table
 from privtune.models.stacked.batches import Batch, Epoch
 from privtune.models.stacked.capture import CapturedStep, uses_cuda_graphs
 from privtune.models.stacked.stack import LANES, Stack, pad
+from privtune.models.stacked.table import DeviceTable, upload
 from privtune.models.training.pack import cross_entropy
 
 
@@ -59,7 +60,7 @@ class StackedNet(ABC):
 
     @staticmethod
     @abstractmethod
-    def lay_out(rows: Floats) -> tuple[Floats, ...]:
+    def lay_out(rows: Table) -> tuple[Table, ...]:
         """Return the distinct inputs as `forward` wants them, `[rows, size]`, then any
         `constants` that the net needs to read them."""
 
@@ -124,15 +125,17 @@ class StackedPack(PackOnStack):
         super().__init__(modules, lambda members: Stack(members, net.padded, device, dtype))
         self._net_class = net
         self._train = inputs.train
-        laid_out = inputs.laid_out(net.lay_out)
-        self._table, *self._constants = (_as_tensor(array).to(device, dtype) for array in laid_out)
+        table, *constants = inputs.laid_out(net.lay_out)
+        self._table = DeviceTable(table, device, dtype)
+        self._like = self._table.like
+        self._constants = [upload(constant[:], self._like) for constant in constants]
         self._bind()
 
     def train_epoch(self, epoch: int, rates: Sequence[float]) -> Tensor:
         self._stack.configure(rates, [run.config.weight_decay for run in self.runs])
         step = self._captured or self._step
         with torch.inference_mode(not self._net.uses_autograd):
-            batches = Epoch(self.runs, epoch, self._train, self._net.slot_multiple, self._table)
+            batches = Epoch(self.runs, epoch, self._train, self._net.slot_multiple, self._like)
             margins = torch.cat([step(batch) for batch in batches], 1)
             return cross_entropy(margins, batches.loss_weights, batches.positive_weights) / len(
                 batches
@@ -141,20 +144,17 @@ class StackedPack(PackOnStack):
     @torch.inference_mode()
     def margins(self, rows: Indices) -> Tensor:
         slots = pad(len(rows), self._net.slot_multiple)
-        padded = torch.from_numpy(np.resize(rows, slots)).to(self._table.device)
+        padded = torch.from_numpy(np.resize(rows, slots)).to(self._like.device)
         parts = padded[None].split(self.runs[0].config.eval_rows, 1)
-        chunks = (torch.embedding(self._table, part) for part in parts)
+        chunks = (self._table.take(part) for part in parts)
         return torch.cat([self._net.forward(x, None) for x in chunks], 1)[:, : len(rows)]
 
     def _step(self, batch: Batch) -> Tensor:
         """Take one training step, and return the margins `[members, slots]` from before it."""
         rows = batch.rows
         # New memory for each step would cost more in page faults than the copy does.
-        x = self._input_buffers.get(rows.shape)
-        if x is None:
-            x = self._table.new_empty(*rows.shape, self._table.shape[1])
-            self._input_buffers[rows.shape] = x
-        torch.index_select(self._table, 0, rows.flatten(), out=x.flatten(0, 1))
+        x = self._table.take(rows, out=self._input_buffers.get(rows.shape))
+        self._input_buffers[rows.shape] = x
 
         margin = self._net.forward(x, batch)
         # The loss's gradient is weight × (sigmoid(margin) − label). The sigmoid is written out,
@@ -167,10 +167,4 @@ class StackedPack(PackOnStack):
     def _bind(self) -> None:
         self._net = self._net_class(self._stack, self.runs, *self._constants)
         self._input_buffers: dict[torch.Size, Tensor] = {}
-        self._captured = CapturedStep(self._step) if uses_cuda_graphs(self._table.device) else None
-
-
-def _as_tensor(array: Floats) -> Tensor:
-    """Return a tensor on the same memory, also if that is Ray's and cannot be written."""
-    with warnings.catch_warnings(action="ignore"):
-        return torch.from_numpy(array)
+        self._captured = CapturedStep(self._step) if uses_cuda_graphs(self._like.device) else None

@@ -5,19 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, cast
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from privtune.models.config import Run
 from privtune.models.fast_forms import ANY, SHARED_KEYS, Supported
-from privtune.models.inputs.examples import Floats
+from privtune.models.inputs.tables import Table, flattened
 from privtune.models.networks.perceptron import Perceptron
 from privtune.models.stacked.activations import STACKED_ACTIVATIONS, StackedActivation
 from privtune.models.stacked.batches import Batch
 from privtune.models.stacked.layers import BatchNorm, Dropout, Head, Linear
 from privtune.models.stacked.pack import StackedNet
-from privtune.models.stacked.stack import Stack, pad
+from privtune.models.stacked.stack import LANES, Stack, pad
 
 
 @dataclass
@@ -95,10 +94,8 @@ class StackedPerceptron(StackedNet):
         return tuple(pad(size) for size in shape)
 
     @staticmethod
-    def lay_out(rows: Floats) -> tuple[Floats, ...]:
-        flat = rows.reshape(len(rows), -1)
-        padding = pad(flat.shape[1]) - flat.shape[1]
-        return (np.pad(flat, ((0, 0), (0, padding))),)
+    def lay_out(rows: Table) -> tuple[Table, ...]:
+        return (flattened(rows, LANES),)
 
     def forward(self, x: Tensor, batch: Batch | None) -> Tensor:
         members = self._head.members

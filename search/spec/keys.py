@@ -16,6 +16,7 @@ from privtune.core.errors import InputError, suggest
 from privtune.core.yaml_text import located
 from privtune.models.config import Config
 from privtune.models.families.custom import Custom
+from privtune.models.inputs.sources import InputWords
 from privtune.models.own import lists
 from privtune.models.own.arguments import Argument
 
@@ -97,9 +98,16 @@ class FamilyKey(Key):
     """It is `dataclasses.MISSING` if the key has none."""
     argument: Argument | None = None
     """The argument of a user's constructor that the key stands for."""
+    sources: InputWords | None = None
+    """What the key takes, if it names the sources that a model reads."""
 
     def check(self, value: object, source: str) -> Any:
         """Return `value` as a configuration holds it, which for a list is its text."""
+        if self.sources and not isinstance(value, list):
+            try:
+                return self.sources.spell(str(value))
+            except ValueError as error:
+                raise InputError(f"{self._problem(value, source)}: {error}") from None
         if self.takes_lists:
             value = lists.from_text(value)
         checked = self._check_as(self.type, value, source, is_item=False)
@@ -193,13 +201,24 @@ class FamilyKey(Key):
 def keys_of(family: type[Config]) -> dict[str, FamilyKey]:
     """Return a family's keys by name."""
     types = typing.get_type_hints(family)
+    annotated = typing.get_type_hints(family, include_extras=True)
     arguments = family.arguments if issubclass(family, Custom) else {}
     return {
         field.name: FamilyKey(
-            field.name, types[field.name], field.metadata, field.default, arguments.get(field.name)
+            field.name,
+            types[field.name],
+            field.metadata,
+            field.default,
+            arguments.get(field.name),
+            _input_words(annotated[field.name]),
         )
         for field in dataclasses.fields(family)
     }
+
+
+def _input_words(annotation: Any) -> InputWords | None:
+    marks = getattr(annotation, "__metadata__", ())
+    return next((mark for mark in marks if isinstance(mark, InputWords)), None)
 
 
 def _word(value: object) -> str:

@@ -41,7 +41,7 @@ def test_normalisation_uses_the_training_images(normalize, axes):
 
 def test_an_entity_absent_from_training_has_scale_one():
     inputs = prepare(NodeFeatures(False, "zscore", None), EXAMPLES)
-    assert inputs.rows[inputs.val.rows[0], -1, 0] == 1
+    assert inputs.rows[inputs.val.rows[0]][-1, 0] == 1
 
 
 def test_equal_images_share_a_row():
