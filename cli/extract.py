@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from privtune.cli.data import Header, Out, Positive
+from privtune.cli.data import Header, Out, Positive, TagSeparator
 
 
 def extract(
@@ -20,6 +20,11 @@ def extract(
     label_column: Header = None,
     split_column: Header = None,
     group_column: Header = None,
+    tags: Annotated[
+        str | None, Option(metavar="FILE", help="A table of the photos' tags, or none.")
+    ] = None,
+    tag_column: Header = None,
+    tag_separator: TagSeparator = None,
     detector: Annotated[
         str, Option(metavar="NAME", help="Ultralytics weights, hf:ORG/NAME or none.")
     ] = "yolov8x",
@@ -36,8 +41,16 @@ def extract(
         Option("--with", metavar="WHAT", help="Also keep imagenet, image, regions or pixels."),
     ] = None,
     image_model: Annotated[
-        str, Option(metavar="NAME", help="For imagenet and image.")
+        str, Option(metavar="NAME", help="For imagenet and image: timm:NAME or hf:NAME.")
     ] = "timm:resnet101.tv_in1k",
+    concepts: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Phrases to score each photo against, default or none."),
+    ] = None,
+    concept_model: Annotated[
+        str | None,
+        Option(metavar="NAME", help="An image-text model.  [default: --image-model, or SigLIP]"),
+    ] = None,
     region_model: Annotated[
         str, Option(metavar="NAME", help="For regions.")
     ] = "timm:vgg16.tv_in1k",
@@ -72,7 +85,10 @@ def extract(
                 "label": label_column,
                 "split": split_column,
                 "group": group_column,
+                "tag": tag_column,
             },
+            tags=tags,
+            tag_separator=tag_separator,
             detector=detector,
             detector_size=detector_size,
             confidence=confidence,
@@ -82,6 +98,8 @@ def extract(
             scene_size=scene_size,
             extras=extras or (),
             image_model=image_model,
+            concepts=concepts,
+            concept_model=concept_model,
             region_model=region_model,
             precision=precision,
             workers=workers,

@@ -1,9 +1,10 @@
 """The function behind `privtune extract`."""
 
 import csv
+import logging
 from collections.abc import Callable, Collection, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,20 +12,32 @@ from privtune.cluster.notebook import notebook_progress
 from privtune.core.errors import InputError
 from privtune.core.files import is_vacant, locked, replacing, spreadsheet_text
 from privtune.core.storage import readable, writable
-from privtune.features.dataset import Dataset
+from privtune.core.words import counted
+from privtune.features.dataset import CONCEPTS, Dataset
 from privtune.features.extraction.assembly import assemble_dataset
 from privtune.features.extraction.cache import CACHE_FILE, FeatureCache
+from privtune.features.extraction.concepts.phrases import ConceptSource, read_phrases
+from privtune.features.extraction.concepts.scores import Concepts
 from privtune.features.extraction.driver import ExtractionDriver, extraction_status
 from privtune.features.extraction.driver import ExtractionProgress as ExtractionProgress
+from privtune.features.extraction.photo_tags import unnamed_tags
 from privtune.features.extraction.selection import select_photos
-from privtune.features.extraction.stages import plan_stages
+from privtune.features.extraction.stages import (
+    DEFAULT_CONCEPT_MODEL,
+    DEFAULT_IMAGE_MODEL,
+    Stage,
+    concept_stage,
+    plan_stages,
+)
 from privtune.features.importing.columns import Columns
-from privtune.features.importing.frames import table_source, value_text
+from privtune.features.importing.frames import Frame, TableSource, table_source, value_text
 from privtune.features.photos.discovery import Skipped
 from privtune.features.store import load_dataset, occupied_error, previous_dataset, replace_dataset
 
 if TYPE_CHECKING:
     import pandas as pd
+
+log = logging.getLogger("privtune")
 
 SKIPPED_FILE = "skipped.csv"
 
@@ -47,6 +60,8 @@ def extract(
     labels: "str | Path | Dataset | pd.DataFrame | None" = None,
     positive: str | float | None = None,
     columns: Mapping[str, str | None] | None = None,
+    tags: "str | TableSource | pd.DataFrame | None" = None,
+    tag_separator: str | None = None,
     detector: str = "yolov8x",
     detector_size: int = 416,
     confidence: float = 0.6,
@@ -55,7 +70,9 @@ def extract(
     scene_model: str = "resnet50-places365",
     scene_size: int = 448,
     extras: Collection[str] = (),
-    image_model: str = "timm:resnet101.tv_in1k",
+    image_model: str = DEFAULT_IMAGE_MODEL,
+    concepts: ConceptSource | None = None,
+    concept_model: str | None = None,
     region_model: str = "timm:vgg16.tv_in1k",
     precision: str = "float32",
     workers: int | None = None,
@@ -66,11 +83,12 @@ def extract(
     """Make a dataset in `out` from a folder of photos, or bring the one there up to date.
 
     The arguments are the options of `privtune extract`, which docs/extraction.md describes.
-    `extras` is `--with`, and `columns` is as in `import_tables`. `labels` can be a data frame.
-    In a notebook, a bar shows the progress unless `on_progress` is given.
+    `extras` is `--with`, and `columns` is as in `import_tables`. `labels` and `tags` can be data
+    frames, and `concepts` a list of phrases. Without `tags` or `concepts`, a dataset that is in
+    `out` keeps its own. In a notebook, a bar shows the progress unless `on_progress` is given.
 
     Raises:
-        InputError: a setting, the labels or the weights are wrong.
+        InputError: a setting, the labels, the tags, the concepts or the weights are wrong.
         PrivtuneError: the weights cannot be downloaded, the cluster offers no worker, a GPU does
             not work, or workers keep dying. Like `KeyboardInterrupt`, it keeps the photos that
             are done.
@@ -83,7 +101,12 @@ def extract(
     extras = {word.strip().lower() for extra in extras for word in extra.split(",")}
     source = labels if isinstance(labels, str | Dataset | None) else table_source(labels, "labels")
     positive = None if positive is None else value_text(positive)
-    selection = select_photos(readable(photos), source, positive, out, Columns(columns))
+    tag_source = tags if isinstance(tags, str | Frame | None) else table_source(tags, "tags")
+    selection = select_photos(
+        readable(photos), source, positive, out, Columns(columns), tag_source, tag_separator
+    )
+    phrases = [] if concepts is None else read_phrases(concepts)
+    precision = precision.lower()
     stages = plan_stages(
         detector=detector,
         detector_size=detector_size,
@@ -95,10 +118,16 @@ def extract(
         extras=extras,
         image_model=image_model,
         region_model=region_model,
-        precision=precision.lower(),
+        precision=precision,
+        has_concepts=bool(phrases),
     )
+    scoring = None
+    if concept_model:
+        scoring = concept_stage(concept_model, "--concept-model", precision)
+    elif phrases and image_model != DEFAULT_IMAGE_MODEL:
+        scoring = concept_stage(image_model, "--image-model", precision)
 
-    if gpus_per_worker is None and precision.lower() == "int8":
+    if gpus_per_worker is None and precision == "int8":
         # Only CPUs compute at this precision.
         gpus_per_worker = 0
 
@@ -111,6 +140,18 @@ def extract(
             on_progress, extraction_status, if_idle="No photo was computed.", if_stopped="Stopped."
         ) as show,
     ):
+        previous = previous_dataset(folder)
+        if concepts is None:
+            phrases = _kept_phrases(previous)
+        embedded = None
+        if phrases:
+            scoring = scoring or _usual_concept_stage(previous, precision)
+            stages.append(scoring)
+            # The phrases come before the photos, so that a faulty one is refused at once.
+            embedded = Concepts.cached(phrases, scoring.weights, cache)
+        elif scoring:
+            raise InputError("--concept-model needs --concepts, as in --concepts default.")
+
         driver = ExtractionDriver(selection, stages, cache, show or (lambda _: None))
         driver.run(workers, gpus_per_worker, batch_size)
 
@@ -121,6 +162,11 @@ def extract(
             image, reason = failed[0]
             raise InputError(f"{photos}: no photo could be used. The first is {image}: {reason}.")
 
+        if tags is None:
+            selection = replace(
+                selection, tags=unnamed_tags(selection.tags, previous, driver.digests)
+            )
+
         name = folder.resolve().name
         dataset = assemble_dataset(
             name,
@@ -128,11 +174,30 @@ def extract(
             driver.digests,
             stages,
             cache,
+            embedded,
             with_pixels="pixels" in extras,
-            previous=previous_dataset(folder),
+            previous=previous,
         )
         replace_dataset(dataset, folder)
     return Extraction(load_dataset(folder), skipped, driver.computed)
+
+
+def _kept_phrases(previous: Dataset | None) -> list[str]:
+    if previous is None or not previous.concepts:
+        return []
+    log.info(
+        "%s: keeps its %s. --concepts FILE replaces them, and --concepts none removes them.",
+        previous.name,
+        counted(len(previous.concepts), "concept"),
+    )
+    return list(previous.concepts)
+
+
+def _usual_concept_stage(previous: Dataset | None, precision: str) -> Stage:
+    """Return the stage for concepts whose model is not named: the folder's own, or the default."""
+    if previous is None or CONCEPTS not in previous.provenance:
+        return concept_stage(DEFAULT_CONCEPT_MODEL, "--concept-model", precision)
+    return concept_stage(previous.provenance[CONCEPTS]["model"], "--concept-model", precision)
 
 
 def _check_worker_options(

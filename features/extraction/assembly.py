@@ -8,11 +8,22 @@ from typing import Any
 import numpy as np
 
 from privtune.core.words import counted
-from privtune.features.dataset import SCENES, SPLITS, Dataset, Detections, Floats, Photos, Vectors
+from privtune.features.dataset import (
+    CONCEPTS,
+    SCENES,
+    SPLITS,
+    Dataset,
+    Detections,
+    Floats,
+    Photos,
+    Vectors,
+)
 from privtune.features.extraction.cache import FeatureCache
+from privtune.features.extraction.concepts.scores import Concepts
 from privtune.features.extraction.selection import Selection
 from privtune.features.extraction.stages import OBJECTS, Stage
 from privtune.features.importing.grouping import with_groups
+from privtune.features.importing.tags import encode_tags
 
 log = logging.getLogger("privtune")
 
@@ -27,6 +38,7 @@ def assemble_dataset(
     digests: Mapping[str, str],
     stages: Sequence[Stage],
     cache: FeatureCache,
+    concepts: Concepts | None,
     with_pixels: bool,
     previous: Dataset | None,
 ) -> Dataset:
@@ -47,6 +59,10 @@ def assemble_dataset(
         if stage.name == OBJECTS:
             entities = schema.names
             detections = _to_detections(cache.features(stage.key, ordered_digests))
+        elif stage.name == CONCEPTS:
+            assert concepts is not None, "the stage is planned only for a list of concepts"
+            blocks = partial(_score_blocks, concepts, cache, stage, ordered_digests)
+            vectors[CONCEPTS] = Vectors(len(concepts.phrases), blocks)
         else:
             blocks = partial(_read_blocks, cache, stage, ordered_digests)
             vectors[stage.name] = Vectors(schema.width, blocks)
@@ -58,6 +74,12 @@ def assemble_dataset(
         files = [selection.photos[image].file for image in encoded.images]
         photos = Photos(str(selection.root.resolve()), files, ordered_digests)
 
+    tags: list[str] = []
+    tagging = None
+    if selection.tags is not None:
+        tags_of_images = [selection.tags.get(image, ()) for image in encoded.images]
+        tags, tagging = encode_tags(enumerate(tags_of_images))
+
     plain = Dataset(
         name=name,
         **vars(encoded),
@@ -68,6 +90,9 @@ def assemble_dataset(
         photos=photos,
         provenance=_provenance(selection, len(ordered_digests), stages),
         digests=ordered_digests,
+        tags=tags,
+        tagging=tagging,
+        concepts=list(concepts.phrases) if concepts else (),
     )
     dataset = with_groups(plain, selection.groups, bool(selection.splits), previous)
     if previous and previous.classes and dataset.classes:
@@ -110,6 +135,12 @@ def _read_blocks(cache: FeatureCache, stage: Stage, digests: Sequence[str]) -> I
     for start in range(0, len(digests), _PHOTOS_PER_BLOCK):
         block = digests[start : start + _PHOTOS_PER_BLOCK]
         yield np.concatenate(cache.features(stage.key, block))
+
+
+def _score_blocks(
+    concepts: Concepts, cache: FeatureCache, stage: Stage, digests: Sequence[str]
+) -> Iterator[Floats]:
+    return map(concepts.scores, _read_blocks(cache, stage, digests))
 
 
 def _provenance(selection: Selection, image_count: int, stages: Sequence[Stage]) -> dict[str, Any]:

@@ -28,7 +28,8 @@ class FeatureCache:
     """The SQLite file that an extraction keeps in its output folder.
 
     A photo is identified by its digest, the SHA-256 of its file. So a photo that is moved or
-    renamed is not computed again. A stage is identified by `Stage.key`.
+    renamed is not computed again. A stage is identified by `Stage.key`. The embeddings of
+    concepts are stored in the same way, by the digest of their phrase.
     """
 
     def __init__(self, folder: Path) -> None:

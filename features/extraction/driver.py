@@ -5,6 +5,7 @@ import itertools
 import math
 import stat
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -54,7 +55,6 @@ class ExtractionDriver:
     Attributes:
         digests: for each image whose features are all in the cache, the hash of its photo.
         failures: for each image that cannot be used, the reason.
-        computed: for each stage, how many photos went through its network.
     """
 
     def __init__(
@@ -65,17 +65,25 @@ class ExtractionDriver:
         on_progress: Callable[[ExtractionProgress], None],
     ) -> None:
         self._selection = selection
-        self._stages = {stage.name: stage for stage in stages}
+        # `image` and `concepts` have one key if they have one model, which then runs only once.
+        self._keys = {stage.name: stage.key for stage in stages}
+        distinct_stages = {stage.key: stage for stage in stages}.values()
+        self._stages = {stage.name: stage for stage in distinct_stages}
         self._cache = cache
         self._on_progress = on_progress
 
         self._digests_in_flight: dict[str, str] = {}
         self._first_loaded_at: float | None = None
         self._results_received = 0
+        self._computed_by_key: Counter[str] = Counter()
 
         self.digests: dict[str, str] = {}
         self.failures: dict[str, str] = {}
-        self.computed = dict.fromkeys(self._stages, 0)
+
+    @property
+    def computed(self) -> dict[str, int]:
+        """For each stage, how many photos went through its network."""
+        return {name: self._computed_by_key[key] for name, key in self._keys.items()}
 
     def run(
         self, workers: int | None, gpus_per_worker: float | None, batch_size: int | None
@@ -209,8 +217,7 @@ class ExtractionDriver:
         by_stage_key = {self._stages[name].key: rows for name, rows in result.features.items()}
         self._cache.store_features(digest, by_stage_key)
         self.digests[image] = digest
-        for name in result.features:
-            self.computed[name] += 1
+        self._computed_by_key.update(by_stage_key.keys())
 
     def _report_progress(self) -> None:
         done = len(self.digests) + len(self.failures)

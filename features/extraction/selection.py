@@ -1,7 +1,7 @@
 """Which photos make up the dataset, under which names and with which labels."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from privtune.core.errors import InputError
 from privtune.core.storage import s3_address
 from privtune.features.dataset import Dataset
+from privtune.features.extraction.photo_tags import NO_TAGS, TagsByImage, tags_by_image
 from privtune.features.importing.columns import Columns
 from privtune.features.importing.frames import TableSource
 from privtune.features.importing.group_column import NamedGroups
@@ -19,6 +20,7 @@ from privtune.features.importing.labels import (
     encode_labels,
     read_labels,
 )
+from privtune.features.importing.tags import read_tags
 from privtune.features.photos.discovery import Photo, Skipped, find_photos
 from privtune.features.photos.names import PhotoMatcher
 from privtune.features.sources import NAMES, open_dataset
@@ -43,6 +45,8 @@ class Selection:
     label_dataset: Dataset | None = None
     """The dataset that the labels come from, if they come from one."""
     groups: NamedGroups = field(default_factory=NamedGroups)
+    tags: TagsByImage | None = None
+    """It is None if neither the user nor the labels' dataset gave tags."""
 
     def encode(self, images: Collection[str]) -> EncodedLabels:
         """Return the labels of those `images` that made it, and their splits without groups."""
@@ -59,25 +63,43 @@ def select_photos(
     positive: str | None,
     out: Path,
     columns: Columns,
+    tags: str | TableSource | None = None,
+    tag_separator: str | None = None,
 ) -> Selection:
-    """Pair the photos in `root` with a label table, a dataset's labels, or their class folders."""
+    """Pair the photos in `root` with a label table, a dataset's labels, or their class folders.
+
+    Their tags come from the table `tags`, or else from the labels' dataset.
+    """
+    has_tag_table = tags is not None and tags != NO_TAGS
+    if tag_separator and not has_tag_table:
+        raise InputError("--tag-separator needs --tags FILE.")
+
     photos, skipped = find_photos(root, ignored=out)
     photos_by_name = {photo.name: photo for photo in photos}
     unlabelled = Selection(root, photos_by_name, skipped)
-    if labels == UNLABELLED:
-        return unlabelled
 
-    if isinstance(labels, str | Path) and _names_a_dataset(labels):
+    if labels != UNLABELLED and isinstance(labels, str | Path) and _names_a_dataset(labels):
         labels = open_dataset(labels)
-    if labels is None:
+    if labels == UNLABELLED:
+        selection = unlabelled
+    elif labels is None:
         selection = _label_by_folders(unlabelled, positive)
     elif isinstance(labels, Dataset):
         selection = _label_by_dataset(unlabelled, labels, positive, columns)
     else:
         selection = _label_by_table(unlabelled, labels, positive, columns)
 
+    if has_tag_table:
+        images = list(selection.photos)
+        table_tags = tags_by_image(images, *read_tags(tags, images, columns, tag_separator))
+        selection = replace(selection, tags=table_tags)
+    elif tags is None and isinstance(labels, Dataset) and labels.tagging is not None:
+        dataset_tags = tags_by_image(labels.images, labels.tags, labels.tagging)
+        selection = replace(selection, tags=dataset_tags)
+
     # These two calls report what is wrong with the labels before any network runs.
-    columns.check_all_found([labels or root])
+    if labels != UNLABELLED:
+        columns.check_all_found([labels or root, tags] if has_tag_table else [labels or root])
     selection.encode(selection.photos)
     return selection
 

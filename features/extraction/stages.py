@@ -2,18 +2,32 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from privtune.core.errors import InputError, suggest
-from privtune.features.dataset import SCENES
-from privtune.features.extraction.weights import Weights, classifier_weights, detector_weights
+from privtune.features.dataset import CONCEPTS, SCENES
+from privtune.features.extraction.weights import (
+    CONFIG_FILE,
+    ModelParts,
+    Weights,
+    classifier_weights,
+    detector_weights,
+    image_model_weights,
+    with_tokenizer,
+)
+
+log = logging.getLogger("privtune")
 
 OBJECTS = "objects"
 REGIONS = "regions"
-EXTRAS = ("imagenet", "image", REGIONS, "pixels")
+IMAGE = "image"
+DEFAULT_IMAGE_MODEL = "timm:resnet101.tv_in1k"
+DEFAULT_CONCEPT_MODEL = "hf:google/siglip-base-patch16-224"
+EXTRAS = ("imagenet", IMAGE, REGIONS, "pixels")
 """The values of `--with`."""
 PRECISIONS = ("float32", "bfloat16", "float16", "int8")
 _PREPROCESSING_VERSION = 1
@@ -32,9 +46,10 @@ class Stage:
     @cached_property
     def key(self) -> str:
         """A hash of all that decides the output for a photo. Users' caches are stored under it."""
+        # For `concepts`, the cache holds the photo's embedding, which is what `image` gives.
         inputs = [
             _PREPROCESSING_VERSION,
-            self.name,
+            IMAGE if self.name == CONCEPTS else self.name,
             self.weights.digest,
             self.settings,
             self.input_key,
@@ -72,8 +87,9 @@ def plan_stages(
     image_model: str,
     region_model: str,
     precision: str,
+    has_concepts: bool,
 ) -> list[Stage]:
-    """Check the settings, and then find or download the weights."""
+    """Check the settings, and then find or download the weights. `concept_stage` adds its own."""
     _check_range("--detector-size", detector_size, 32, 4096)
     _check_range("--scene-size", scene_size, 32, 4096)
     _check_range("--confidence", confidence, 0, 1)
@@ -85,7 +101,7 @@ def plan_stages(
 
     has_detector = detector.lower() != "none"
     has_scene_model = scene_model.lower() != "none"
-    has_extra_network = any(extra != "pixels" for extra in extras)
+    has_extra_network = has_concepts or any(extra != "pixels" for extra in extras)
     if REGIONS in extras and not has_detector:
         raise InputError("--with regions needs a detector.")
     if not (has_detector or has_scene_model or has_extra_network):
@@ -105,16 +121,52 @@ def plan_stages(
         add_stage(OBJECTS, weights, size=detector_size, **limits)
     if has_scene_model:
         add_stage(SCENES, classifier_weights(scene_model, "--scene-model"), size=scene_size)
-    if "imagenet" in extras or "image" in extras:
-        weights = classifier_weights(image_model, "--image-model")
+    if "imagenet" in extras or IMAGE in extras:
+        weights = image_model_weights(image_model, "--image-model")
         if "imagenet" in extras:
-            add_stage("imagenet", weights, size=224)
-        if "image" in extras:
-            add_stage("image", weights, size=448)
+            _check_has_classifier(weights)
+        for name, size in (("imagenet", 224), (IMAGE, 448)):
+            if name in extras and weights.library == "hf":
+                stages[name] = _transformers_stage(name, weights, precision)
+            elif name in extras:
+                add_stage(name, weights, size=size)
+    elif image_model != DEFAULT_IMAGE_MODEL and not has_concepts:
+        log.warning("--image-model is not used. To store its embedding, add --with image.")
     if REGIONS in extras:
         weights = classifier_weights(region_model, "--region-model")
         add_stage(REGIONS, weights, input_key=stages[OBJECTS].key, size=224)
     return list(stages.values())
+
+
+def concept_stage(model: str, flag: str, precision: str) -> Stage:
+    """Return the stage that embeds photos for concepts. `model` came from the option `flag`."""
+    weights = image_model_weights(model, flag) if model.startswith("hf:") else None
+    if weights is None or not ModelParts.read(weights.files[CONFIG_FILE]).has_text_side:
+        raise InputError(
+            f"{flag} {model}: has no text side, so it cannot score concepts. Name an image-text "
+            f"model for them, as in --concept-model {DEFAULT_CONCEPT_MODEL}."
+        )
+    # This refuses a model without a tokenizer before any work is done.
+    with_tokenizer(weights)
+    return _transformers_stage(CONCEPTS, weights, precision)
+
+
+def _transformers_stage(name: str, weights: Weights, precision: str) -> Stage:
+    """Return a stage without a size, because the size is part of the model's own files."""
+    if precision == "int8":
+        log.warning(
+            "--precision int8 does not apply to %s. It gives %s in float32.", weights.name, name
+        )
+        precision = "float32"
+    return Stage(name, weights, {"precision": precision})
+
+
+def _check_has_classifier(weights: Weights) -> None:
+    if weights.library == "hf" and not ModelParts.read(weights.files[CONFIG_FILE]).has_classifier:
+        raise InputError(
+            f"--with imagenet: {weights.name} has no classifier, so it gives no logits. Use "
+            f"--with image for its embedding, or a classifier such as {DEFAULT_IMAGE_MODEL}."
+        )
 
 
 def _check_range(flag: str, value: float, low: int, high: int) -> None:

@@ -1,12 +1,19 @@
 """The function behind `privtune submit extract`."""
 
 import inspect
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from privtune.core.errors import InputError
 from privtune.core.storage import s3_address
 from privtune.features.extraction.api import extract
+from privtune.features.extraction.concepts.phrases import (
+    names_a_file,
+    phrases_as_text,
+    read_phrases,
+)
+from privtune.features.extraction.photo_tags import NO_TAGS
 from privtune.features.extraction.selection import UNLABELLED, select_photos
 from privtune.features.importing.columns import Columns
 from privtune.features.sources import DATASET_FILES, is_built_in
@@ -14,7 +21,7 @@ from privtune.features.sources import DATASET_FILES, is_built_in
 if TYPE_CHECKING:
     from privtune.cluster.jobs import Job
 
-_MODEL_OPTIONS = ("detector", "scene_model", "image_model", "region_model")
+_MODEL_OPTIONS = ("detector", "scene_model", "image_model", "concept_model", "region_model")
 
 
 def submit_extraction(
@@ -26,17 +33,35 @@ def submit_extraction(
     # What can be checked on this machine is checked here, before a job starts and fails.
     inspect.signature(extract).bind(photos, out=out, **options)
     labels = options.get("labels")
+    tags = options.get("tags")
+    concepts = options.get("concepts")
+    if not isinstance(tags, str | Path | None):
+        raise InputError("tags: a job takes a file. Save the data frame, and pass its path.")
+    tags_are_a_path = tags not in (None, NO_TAGS)
     extras = list(options.pop("extras", None) or ())
     columns = Columns(options.pop("columns", None))
     options |= {f"{name}_column": header for name, header in columns.named.items()}
-    if Path(photos).is_dir() and (labels is None or Path(labels).exists()):
-        select_photos(Path(photos), labels, options.get("positive"), Path(out), columns)
+    tags_are_here = not tags_are_a_path or Path(str(tags)).exists()
+    if Path(photos).is_dir() and (labels is None or Path(labels).exists()) and tags_are_here:
+        positive, separator = options.get("positive"), options.get("tag_separator")
+        select_photos(Path(photos), labels, positive, Path(out), columns, tags, separator)
+
+    # A list that can be read here is sent as its phrases. Any other file must be on the head.
+    is_list = concepts is not None and not isinstance(concepts, str | os.PathLike)
+    is_file = names_a_file(concepts)
+    phrases = None
+    if concepts is not None and (is_list or (is_file and Path(concepts).exists())):
+        phrases = read_phrases(concepts)
 
     local_weights = _local_weights(options)
     paths = [photos, *(path for _, path in local_weights.values())]
     labels_are_a_path = labels not in (None, UNLABELLED) and not is_built_in(str(labels))
     if labels_are_a_path:
         paths.append(str(labels))
+    if tags_are_a_path:
+        paths.append(str(tags))
+    if is_file:
+        paths.append(str(concepts))
     submission = Submission(address, paths)
 
     for option, (prefix, path) in local_weights.items():
@@ -48,6 +73,12 @@ def submit_extraction(
             options[option] = prefix + submission.reach(path, option)
     if labels_are_a_path:
         options["labels"] = submission.reach(str(labels), "labels", DATASET_FILES)
+    if tags_are_a_path:
+        options["tags"] = submission.reach(str(tags), "tags")
+    if phrases:
+        options["concepts"] = submission.add("concepts.txt", phrases_as_text(phrases).encode())
+    elif is_file:
+        options["concepts"] = submission.reach(str(concepts), "concepts")
 
     wants_pixels = any("pixels" in extra.lower() for extra in extras)
     if not wants_pixels:
@@ -68,7 +99,7 @@ def _local_weights(options: dict[str, Any]) -> dict[str, tuple[str, str]]:
     """
     local = {}
     for option in _MODEL_OPTIONS:
-        if option in options:
+        if options.get(option):
             library, colon, path = str(options[option]).rpartition(":")
             if Path(path).exists():
                 local[option] = (library + colon, path)

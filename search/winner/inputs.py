@@ -1,21 +1,28 @@
 """What a model can be applied to: a dataset, or photos that are extracted as its own were."""
 
+import dataclasses
 import logging
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from privtune.core.errors import InputError
 from privtune.core.storage import s3_address
 from privtune.features import Dataset, ExtractionProgress, open_dataset
+from privtune.features.dataset import CONCEPTS
 from privtune.features.extraction.api import extract
 from privtune.features.extraction.selection import UNLABELLED
 from privtune.features.extraction.stages import OBJECTS
+from privtune.features.importing.frames import TableSource
+from privtune.features.importing.tags import read_tags
 from privtune.features.sources import NAMES
 from privtune.features.store import MANIFEST
 from privtune.search.winner.card import ModelCard
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _EXTRACT_ARGUMENTS = {
     OBJECTS: {
@@ -28,11 +35,12 @@ _EXTRACT_ARGUMENTS = {
     "scenes": {"model": "scene_model", "size": "scene_size"},
     "imagenet": {"model": "image_model"},
     "image": {"model": "image_model"},
+    CONCEPTS: {"model": "concept_model"},
     "regions": {"model": "region_model"},
 }
 """For each stage, the argument of `extract` that each setting in a provenance came from."""
 _DEFAULT_STAGES = (OBJECTS, "scenes")
-"""`extract` runs these unless their model is "none". The other stages are asked for as extras."""
+"""`extract` runs these unless their model is "none". The others are asked for."""
 
 _log = logging.getLogger("privtune")
 
@@ -42,16 +50,34 @@ def dataset_for(
     card: ModelCard,
     source: str | Path | Dataset,
     on_progress: Callable[[ExtractionProgress], None] | None = None,
+    tags: "str | TableSource | pd.DataFrame | None" = None,
 ) -> Iterator[Dataset]:
-    """Yield the dataset that `source` names, or a temporary one that is made from its photos."""
+    """Yield the dataset that `source` names, or a temporary one that is made from its photos.
+
+    Args:
+        tags: a table with the images' tags. It replaces those that a dataset has.
+    """
+    reads_tags = "tags" in card.inputs
+    if tags is not None and not reads_tags:
+        _log.warning("The model does not read tags, so --tags plays no part.")
+        tags = None
+
     if isinstance(source, Dataset) or _names_a_dataset(source):
-        yield open_dataset(source)
+        dataset = open_dataset(source)
+        if tags is not None:
+            names, tagging = read_tags(tags, dataset.images)
+            dataset = dataclasses.replace(dataset, tags=names, tagging=tagging)
+        yield dataset
         return
 
     path = Path(source)
     if not path.exists():
         raise InputError(f"{source}: no such dataset, folder of photos or photo.")
-    settings = _extraction_settings(card, path)
+    settings = _extraction_settings(card, path) | {"tags": tags}
+    if reads_tags and tags is None:
+        raise InputError(
+            f"{source}: the model reads tags, and photos have none. Give them with --tags FILE."
+        )
 
     with tempfile.TemporaryDirectory(prefix="privtune-") as scratch:
         photos = path
@@ -102,12 +128,18 @@ def _extraction_settings(card: ModelCard, source: Path) -> dict[str, Any]:
             # A model of pixels alone reads no stage, but a dataset needs one.
             recorded = [name for name, value in provenance.items() if isinstance(value, dict)]
             stages.add(recorded[0])
-        extras |= stages.difference(_DEFAULT_STAGES)
+        extras |= stages.difference(_DEFAULT_STAGES, [CONCEPTS])
+        if CONCEPTS in stages:
+            # A model that does not read the stage has no phrases, and any one will do for it.
+            settings["concepts"] = card.concepts or ["a photo"]
         for stage in stages:
-            argument_of = _EXTRACT_ARGUMENTS[stage] | {"precision": "precision"}
+            argument_of = _EXTRACT_ARGUMENTS[stage]
             for name, value in provenance[stage].items():
                 if name in argument_of:
                     settings[argument_of[name]] = value
+            # Beside stages in int8, one that cannot be quantised records float32.
+            if provenance[stage]["precision"] != "float32":
+                settings["precision"] = provenance[stage]["precision"]
 
     for stage in _DEFAULT_STAGES:
         if stage not in stages:

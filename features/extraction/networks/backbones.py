@@ -1,9 +1,8 @@
 """The networks that made a dataset's vectors, for the models that fine-tune them."""
 
-import tempfile
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -13,6 +12,8 @@ from privtune.core.errors import InputError
 from privtune.features.dataset import Dataset
 from privtune.features.extraction.networks.classifiers import LoadedClassifier, load_classifier
 from privtune.features.extraction.weights import Weights, classifier_weights
+
+log = logging.getLogger("privtune")
 
 _PROBE_SIZE = 224
 """The side, in pixels, of the blank image on which a backbone's memory is measured."""
@@ -34,6 +35,14 @@ class Backbone:
         """Return the network behind some vectors, if the dataset names it and has its pixels."""
         made = dataset.provenance.get(vectors)
         if made is None or dataset.photos is None:
+            return None
+        if made["model"].startswith("hf:"):
+            log.warning(
+                "%s: %s cannot be fine-tuned, so the models that would do so do not run. For "
+                "those, extract with a timm: model.",
+                dataset.name,
+                made["model"],
+            )
             return None
         return cls.named(made, dataset.name, vectors)
 
@@ -72,11 +81,8 @@ def _probe(module: nn.Module) -> tuple[int, int]:
 
 
 def _load(weights: Weights) -> nn.Module:
-    # The libraries look for fixed file names in one folder.
-    with tempfile.TemporaryDirectory() as folder:
-        for name, path in weights.files.items():
-            Path(folder, name).symlink_to(path.resolve())
-        classifier = load_classifier(weights.library, Path(folder), "float32", torch.device("cpu"))
+    with weights.in_one_folder() as folder:
+        classifier = load_classifier(weights.library, folder, "float32", torch.device("cpu"))
         return _NormalizingBackbone(classifier)
 
 

@@ -13,6 +13,7 @@ from privtune.features.extraction.networks.classifiers import (
     load_classifier,
 )
 from privtune.features.extraction.networks.detectors import HuggingFaceDetector, UltralyticsDetector
+from privtune.features.extraction.networks.embedders import HuggingFaceImageModel
 from privtune.features.extraction.stages import OBJECTS, REGIONS, Stage
 
 OFFLINE_VARIABLES = {
@@ -39,14 +40,18 @@ class NetworkLoader:
             detector = HuggingFaceDetector if weights.library == "hf" else UltralyticsDetector
             return detector(folder, stage.settings, self._device)
 
-        # Stages with the same weights, such as `imagenet` and `image`, share one loaded model.
         precision = stage.settings["precision"]
+        gives_logits = stage.name in (SCENES, "imagenet")
+        if weights.library == "hf":
+            return HuggingFaceImageModel(folder, gives_logits, precision, self._device)
+
+        # Stages with the same weights, such as `imagenet` and `image`, share one loaded model.
         if weights.digest not in self._classifiers_by_digest:
             loaded = load_classifier(weights.library, folder, precision, self._device)
             self._classifiers_by_digest[weights.digest] = loaded
         classifier = ImageClassifier(
             self._classifiers_by_digest[weights.digest],
-            gives_logits=stage.name in (SCENES, "imagenet"),
+            gives_logits=gives_logits,
             size=stage.settings["size"],
             precision=precision,
             device=self._device,

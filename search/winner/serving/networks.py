@@ -9,6 +9,7 @@ import shutil
 from pathlib import Path
 
 from privtune.core.errors import InputError
+from privtune.features.dataset import CONCEPTS
 from privtune.search.winner.card import ModelCard
 
 _FOLDER = "networks"
@@ -32,22 +33,33 @@ def carry_networks(card: ModelCard, mlflow_folder: Path) -> None:
     """Copy the files of the model's local networks into the folder of an MLflow model."""
     for stage, name in networks_of(card).items():
         target = mlflow_folder / _FOLDER / card.provenance[stage]["weights"]
-        if not Path(name.removeprefix(_library_prefix(name))).is_absolute() or target.exists():
+        if not Path(name.removeprefix(_library_prefix(name))).is_absolute():
             continue
 
         # Few models get here, and this imports all of `features`.
-        from privtune.features.extraction.weights import classifier_weights, detector_weights
+        from privtune.features.extraction.weights import (
+            detector_weights,
+            image_model_weights,
+            with_tokenizer,
+        )
 
         try:
-            weights = detector_weights(name) if stage == "objects" else classifier_weights(name, "")
+            weights = (
+                detector_weights(name) if stage == "objects" else image_model_weights(name, "")
+            )
         except InputError:
             raise InputError(f"{name}: gone, and the model needs it for its {stage}.") from None
         if weights.digest != target.name:
             raise InputError(f"{name}: not the weights that the training data was made with.")
 
-        target.mkdir(parents=True)
+        if stage == CONCEPTS:
+            weights = with_tokenizer(weights)
+
+        # Stages with the same weights share a folder.
+        target.mkdir(parents=True, exist_ok=True)
         for file, source in weights.files.items():
-            shutil.copyfile(source, target / file)
+            if not (target / file).exists():
+                shutil.copyfile(source, target / file)
 
 
 def with_carried_networks(card: ModelCard, model_folder: Path) -> ModelCard:

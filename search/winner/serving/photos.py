@@ -16,12 +16,13 @@ from PIL import Image
 from privtune.core.environment import environment
 from privtune.core.errors import InputError
 from privtune.core.files import MIB
-from privtune.features.dataset import Detections, Floats
+from privtune.features.dataset import CONCEPTS, Detections, Floats
+from privtune.features.extraction.concepts.scores import Concepts
 from privtune.features.extraction.driver import MAX_FILE_BYTES
 from privtune.features.extraction.networks.base import Network
 from privtune.features.extraction.networks.loading import OFFLINE_VARIABLES, NetworkLoader
-from privtune.features.extraction.stages import OBJECTS, REGIONS, Stage
-from privtune.features.extraction.weights import classifier_weights, detector_weights
+from privtune.features.extraction.stages import IMAGE, OBJECTS, REGIONS, Stage
+from privtune.features.extraction.weights import detector_weights, image_model_weights
 from privtune.features.photos.decoding import UnreadableError, decode, resize_to_square
 from privtune.models.inputs.examples import Examples
 from privtune.search.winner.card import ModelCard
@@ -43,7 +44,15 @@ class PhotoExtractor:
             )
         # The detector comes first, because `regions` reads its boxes.
         names = [OBJECTS, *card.widths] if "entities" in card.inputs else list(card.widths)
-        self._networks = _load_networks([_stage(name, card.provenance[name]) for name in names])
+        stages = {name: _stage(name, card.provenance[name]) for name in names}
+
+        self._concepts = None
+        if CONCEPTS in stages:
+            self._concepts = Concepts.embed(card.concepts, stages[CONCEPTS].weights)
+            # If both come from one model, it is loaded and run once.
+            if IMAGE in stages and stages[IMAGE].weights.digest == stages[CONCEPTS].weights.digest:
+                del stages[CONCEPTS]
+        self._networks = _load_networks(list(stages.values()))
 
     def examples(self, photo: str) -> Examples:
         """Return what the model reads of a photo, which is a path or a `data:` URI.
@@ -53,6 +62,9 @@ class PhotoExtractor:
         """
         image = decode(_read(photo))
         features = self._features(image)
+        if self._concepts:
+            embedding = features[CONCEPTS if CONCEPTS in features else IMAGE]
+            features[CONCEPTS] = self._concepts.scores(embedding)
 
         entities: list[str] = []
         detections = Detections.ordered([], [])
@@ -125,7 +137,7 @@ def _stage(name: str, made: Mapping[str, Any]) -> Stage:
     if name == OBJECTS:
         weights = detector_weights(made["model"])
     else:
-        weights = classifier_weights(made["model"], f"The model of the {name},")
+        weights = image_model_weights(made["model"], f"The model of the {name},")
     if weights.digest != made["weights"]:
         raise InputError(f"{weights.name}: not the weights that the training data was made with.")
     return Stage(name, weights, dict(made))
@@ -141,10 +153,6 @@ def _load_networks(stages: Sequence[Stage]) -> dict[str, Network]:
         environment(**OFFLINE_VARIABLES, YOLO_CONFIG_DIR=scratch),
     ):
         for stage in stages:
-            # The libraries look for fixed file names in one folder.
-            folder = Path(scratch, stage.name)
-            folder.mkdir()
-            for name, path in stage.weights.files.items():
-                (folder / name).symlink_to(path.resolve())
-            networks[stage.name] = loader.load(stage, folder)
+            with stage.weights.in_one_folder() as folder:
+                networks[stage.name] = loader.load(stage, folder)
     return networks

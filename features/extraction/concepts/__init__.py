@@ -1,0 +1,1 @@
+"""Scoring photos against phrases that the user chooses, with an image-text model."""

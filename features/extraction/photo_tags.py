@@ -1,0 +1,64 @@
+"""Where an extraction's tags come from: a table, the labels' dataset, or the last extraction."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+from privtune.features.dataset import Dataset, Tagging
+
+log = logging.getLogger("privtune")
+
+NO_TAGS = "none"
+"""The value of `--tags` for a dataset without tags, whatever its labels or its folder have."""
+
+TagsByImage: TypeAlias = Mapping[str, Sequence[str]]
+
+
+def tags_by_image(images: Sequence[str], tags: Sequence[str], tagging: Tagging) -> TagsByImage:
+    """Return the tags of each image that has any."""
+    found = defaultdict(list)
+    for image, tag in zip(tagging.image.tolist(), tagging.tag.tolist(), strict=True):
+        found[images[image]].append(tags[tag])
+    return dict(found)
+
+
+def unnamed_tags(
+    from_labels: TagsByImage | None, previous: Dataset | None, digests: Mapping[str, str]
+) -> TagsByImage | None:
+    """Return the tags of an extraction without `--tags`: the labels', or else the last ones.
+
+    Args:
+        digests: the hash of each image's photo, by which a renamed one keeps its tags.
+    """
+    if previous is None or previous.tagging is None:
+        return from_labels
+    old_tags = tags_by_image(previous.images, previous.tags, previous.tagging)
+    if from_labels is not None:
+        if any(from_labels.get(image) != tags for image, tags in old_tags.items()):
+            log.warning("%s: the tags of the labels' dataset replace its own.", previous.name)
+        return from_labels
+
+    old_images = set(previous.images)
+    old_image_by_digest = dict(zip(previous.digests or (), previous.images, strict=False))
+
+    kept = {}
+    new_count = 0
+    for image, digest in digests.items():
+        old_image = image if image in old_images else old_image_by_digest.get(digest)
+        if old_image is None:
+            new_count += 1
+        elif old_image in old_tags:
+            kept[image] = old_tags[old_image]
+
+    log.info(
+        "%s: keeps its tags. --tags FILE replaces them, and --tags none removes them.",
+        previous.name,
+    )
+    if new_count:
+        log.warning(
+            "%s: no tags are known for %s of its photos, which are new. Give them with --tags.",
+            previous.name,
+            f"{new_count:,}",
+        )
+    return kept
