@@ -14,6 +14,10 @@ from torch import Tensor
 # Each purpose has a stream of its own, so that no two of them draw the same numbers from a seed.
 _ORDER, _IMAGES, _UNITS, _TORCH, _FIXED = range(5)
 
+HASH_FACTORS = 0x2C1B3C6D, 0x297A2D39
+HASH_SHIFT = 15
+"""The constants of the hash behind dropout, which the compiled forms compute too."""
+
 
 @contextmanager
 def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
@@ -77,9 +81,9 @@ def uniform(keys: Tensor, salts: Tensor) -> Tensor:
 
 
 def _hash(one: Tensor, other: Tensor) -> Tensor:
-    mixed = (one ^ other).mul_(0x2C1B3C6D)
-    mixed ^= mixed >> 15
-    return mixed.mul_(0x297A2D39)
+    mixed = (one ^ other).mul_(HASH_FACTORS[0])
+    mixed ^= mixed >> HASH_SHIFT
+    return mixed.mul_(HASH_FACTORS[1])
 
 
 def _random_keys(entropy: list[int], count: int) -> NDArray[np.int32]:

@@ -69,6 +69,12 @@ COMPILED_PERCEPTRON = CompiledForm(
     },
 )
 
+COMPILED_WIDE_PERCEPTRON = CompiledForm(
+    _import_perceptron,
+    # For inputs that are wide and mostly zeros. Skipping those outweighs every other cost.
+    supported={**COMPILED_PERCEPTRON.supported, "width": ANY, "input": ANY, "dropout": ANY},
+)
+
 COMPILED_GA_MLP = CompiledForm(
     _import_ga_mlp,
     supported={

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from privtune.models.compiled.activations import RELU
 from privtune.models.compiled.algebra import Array
 from privtune.models.compiled.choices import COMPILED_ACTIVATIONS, COMPILED_OPTIMIZERS
+from privtune.models.compiled.dropout import Dropout
 from privtune.models.compiled.optimizers import Optimizer
 from privtune.models.compiled.sparse_rows import SparseRows
 from privtune.models.config import Run
@@ -37,6 +38,7 @@ class Job(NamedTuple):
     targets: Array
     """What `weighted_targets` returns."""
     optimizer: Optimizer
+    dropout: Dropout = Dropout()
 
 
 class CompiledPack(PackOnStack):
@@ -55,7 +57,7 @@ class CompiledPack(PackOnStack):
         self._activation = COMPILED_ACTIVATIONS.index(config.get_setting("activation"))
         largest_batch = max(min(config.batch_size, len(inputs.train.rows)), config.eval_rows)
         self._max_slots = 1 + largest_batch  # the empty image has a slot too
-        self._max_entries = self._table.most_entries(self._max_slots)
+        self._max_entries = self._most_entries(inputs.rows)
         self._index = np.zeros((4, max(self._max_slots, self._max_entries)), np.int64)
         self._bind()
 
@@ -78,7 +80,7 @@ class CompiledPack(PackOnStack):
             optimizer = Optimizer(kind, steps, float(rate), self._momentum, decay)
             job = Job(
                 rows, labels, no_margins, batch_size, self._activation, weights, targets, optimizer
-            )
+            )._replace(dropout=self._dropout(member, epoch, len(rows)))
             losses.append(self._run(member, job))
 
         batches = math.ceil(len(rows) / batch_size)
@@ -99,6 +101,13 @@ class CompiledPack(PackOnStack):
 
     def _sparse_rows(self, rows: SparseTable) -> SparseRows:
         return SparseRows.of(rows, self._dtype)
+
+    def _most_entries(self, rows: SparseTable) -> int:
+        """Return the most entries that a batch can have."""
+        return self._table.most_entries(self._max_slots)
+
+    def _dropout(self, member: int, epoch: int, images: int) -> Dropout:
+        return Dropout()
 
     @abstractmethod
     def _run(self, member: int, job: Job) -> float:

@@ -1,11 +1,14 @@
-"""The MLP on entities, and the classifier that GA-MLP shares with it."""
+"""The MLP on sparse inputs, and the classifier that GA-MLP shares with it."""
 
 from dataclasses import replace
+from typing import NamedTuple, cast
 
 import numpy as np
 
+from privtune.models import randomness
 from privtune.models.compiled.activations import activate, activate_backward
 from privtune.models.compiled.algebra import Array, entry_point, kernel
+from privtune.models.compiled.dropout import Dropout, drop_hidden, keeps
 from privtune.models.compiled.layers import (
     BIAS,
     INPUTS,
@@ -29,10 +32,18 @@ from privtune.models.compiled.sparse_rows import (
     gather_batch,
 )
 from privtune.models.inputs.tables import SparseTable
+from privtune.models.networks.perceptron import Perceptron
 from privtune.models.stacked.stack import GRAD, LANES, VALUE
 
 SPARE_BUFFERS = 3
 """The arrays of a `work` that follow its activations: two gradients, and scratch."""
+
+
+class _DenseColumns(NamedTuple):
+    """The sources that have a value in every column, as `SparseTable` holds them."""
+
+    columns: Array
+    values: Array
 
 
 @kernel
@@ -57,6 +68,7 @@ def classify(
     for at in range(depth):
         activation = job.activation if at else first_activation
         activate(activation, work[at], slots * layers[at, INPUTS])
+        drop_hidden(job.dropout, at, work[at], start, slots)
         linear(state, layers[at], work[at], work[at + 1], slots)
 
     logits = work[depth]
@@ -71,6 +83,7 @@ def classify(
     loss = cross_entropy(logits, grad, slot, labels, job.class_weights, job.targets, slots)
     for at in range(depth - 1, -1, -1):
         linear_backward(state, layers[at], work[at], grad, below, scratch, slots)
+        drop_hidden(job.dropout, at, below, start, slots)
         activation = job.activation if at else first_activation
         activate_backward(activation, below, work[at], slots * layers[at, INPUTS])
         grad, below = below, grad
@@ -82,10 +95,57 @@ def classify(
     return loss
 
 
+@kernel
+def _gather_images(
+    table: SparseRows, dense: _DenseColumns, job: Job, start: int, index: Array, factors: Array
+) -> tuple[int, int]:
+    """Do what `gather_batch` does, but with a slot for each image, and fill `factors` too.
+
+    With dropout, each image has its own mask on the empty image's entries, so slot 0 gets none.
+    An exception has the mask of its column, and the two therefore drop out together.
+    """
+    rows = job.rows[start : start + job.batch_size]
+    dropout = job.dropout
+    drops = len(dropout.image_keys) > 0
+    count = 0
+    if not drops:
+        count = table.starts[0]
+        for entry in range(count):
+            index[SLOT, entry], index[NODE, entry] = 0, table.nodes[entry]
+            factors[entry] = table.values[entry, 0]
+
+    for image in range(len(rows)):
+        row = rows[image]
+        first = count
+        for entry in range(table.starts[0] if drops else 0):
+            index[NODE, count], factors[count] = table.nodes[entry], table.values[entry, 0]
+            count += 1
+        for entry in range(table.starts[row], table.starts[row + 1]):
+            index[NODE, count], factors[count] = table.nodes[entry], table.values[entry, 0]
+            count += 1
+        for at in range(len(dense.columns)):
+            index[NODE, count], factors[count] = dense.columns[at], dense.values[row, at]
+            count += 1
+
+        if drops:
+            image_key = dropout.image_keys[start + image]
+            end, count = count, first
+            for entry in range(first, end):
+                # A dropped entry is overwritten by the next. A branch would be mispredicted often.
+                node = index[NODE, entry]
+                index[NODE, count], factors[count] = node, factors[entry] * dropout.scale
+                count += keeps(image_key, dropout.input_keys[node], dropout.threshold)
+        index[IMAGE_SLOT, image] = image + 1
+        for entry in range(first, count):
+            index[SLOT, entry] = image + 1
+    return len(rows) + 1, count
+
+
 @entry_point
 def _run(
     job: Job,
     table: SparseRows,
+    dense: _DenseColumns,
     state: Array,
     spans: Array,
     layers: Array,
@@ -99,9 +159,12 @@ def _run(
     step = job.optimizer.steps
     one = np.int64(1)
     for start in range(0, len(job.rows), job.batch_size):
-        slots, count = gather_batch(table, job.rows[start : start + job.batch_size], index)
-        for at in range(count):
-            factors[at] = table.values[index[ENTRY, at], 0]
+        if len(job.dropout.image_keys) or len(dense.columns):
+            slots, count = _gather_images(table, dense, job, start, index, factors)
+        else:
+            slots, count = gather_batch(table, job.rows[start : start + job.batch_size], index)
+            for at in range(count):
+                factors[at] = table.values[index[ENTRY, at], 0]
         clear(work[0], slots * width)
         add_rows(work[0], width, state[VALUE][bias:], width, one, width)
         add_sparse_product(
@@ -122,14 +185,22 @@ def _run(
 
 
 class CompiledPerceptron(CompiledPack):
-    """`Perceptron`s on entities, of one padded width and any depths."""
+    """`Perceptron`s on sparse inputs, of one padded width and any depths."""
 
     def _sparse_rows(self, rows: SparseTable) -> SparseRows:
-        empty = rows.empty.reshape(-1, 1)
-        table = super()._sparse_rows(replace(rows, empty=empty))
-        # The first layer is linear, so an entry needs only its difference from the empty image.
-        table.values[empty.size :] -= table.values[table.nodes[empty.size :]]
-        return table
+        # Ray's arrays cannot be written, and Numba would compile again for one that can.
+        values = rows.dense.view()
+        values.flags.writeable = False
+        self._dense = _DenseColumns(rows.dense_columns.copy(), values)
+
+        by_column = replace(rows, empty=rows.empty.reshape(-1, 1))
+        return super()._sparse_rows(by_column).as_differences()
+
+    def _most_entries(self, rows: SparseTable) -> int:
+        in_every_image = len(rows.dense_columns)
+        if any(self._probability(member) for member in range(len(self.runs))):
+            in_every_image += int(self._table.starts[0])
+        return super()._most_entries(rows) + self._max_slots * in_every_image
 
     def _bind(self) -> None:
         super()._bind()
@@ -140,11 +211,38 @@ class CompiledPerceptron(CompiledPack):
         self._work = self._buffers_for(
             len(deepest) + SPARE_BUFFERS, self._max_slots, deepest[0, OUTPUTS]
         )
-        self._factors = self._buffers_for(1, self._max_entries, 1)[0]
+        self._factors = np.zeros(self._max_entries, self._dtype)
+        self._dropouts = [self._unit_dropout(member) for member in range(len(self.runs))]
+
+    def _unit_dropout(self, member: int) -> Dropout:
+        """Return the part of a member's dropout that is the same in every epoch."""
+        probability = self._probability(member)
+        if not probability:
+            return Dropout()
+
+        seed = self.runs[member].seed
+        sizes = self._member_layers[member][:, INPUTS].tolist()
+        keys = [randomness.unit_keys(seed, layer, units) for layer, units in enumerate(sizes)]
+        return Dropout(
+            input_keys=keys[0],
+            hidden_keys=np.stack(keys[1:]),
+            threshold=randomness.dropout_threshold(probability),
+            scale=1 / (1 - probability),
+        )
+
+    def _dropout(self, member: int, epoch: int, images: int) -> Dropout:
+        if not self._probability(member):
+            return Dropout()
+        image_keys = randomness.image_keys(self.runs[member].seed, epoch, images)
+        return self._dropouts[member]._replace(image_keys=image_keys)
+
+    def _probability(self, member: int) -> float:
+        return cast(Perceptron, self._stack.modules[member]).dropout.p
 
     def _run(self, member: int, job: Job) -> float:
         spans = self._parameter_spans[member]
         layers = self._member_layers[member]
+        tables = self._table, self._dense
         return _run(
-            job, self._table, self._state, spans, layers, self._index, self._factors, self._work
+            job, *tables, self._state, spans, layers, self._index, self._factors, self._work
         )

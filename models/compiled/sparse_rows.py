@@ -13,7 +13,7 @@ from privtune.models.inputs.tables import SparseTable
 
 
 class SparseRows(NamedTuple):
-    """The first entries are the whole empty image. Then come each row's exceptions."""
+    """The first entries are the empty image. Then come each row's exceptions."""
 
     starts: Array
     """Where each row's entries start, and then where the last one's end."""
@@ -39,6 +39,21 @@ class SparseRows(NamedTuple):
             np.zeros(len(table), np.int64),
         )
 
+    def as_differences(self) -> "SparseRows":
+        """Return the table for a linear layer, of which each node must have one feature.
+
+        An exception becomes its difference from the empty image, and that image loses its zeros.
+        """
+        nodes = self.starts[0]
+        empty = self.values[:nodes]
+        filled = np.flatnonzero(empty)
+        return SparseRows(
+            self.starts - nodes + len(filled),
+            np.concatenate([filled, self.nodes[nodes:]]),
+            np.concatenate([empty[filled], self.values[nodes:] - empty[self.nodes[nodes:]]]),
+            self.slots,
+        )
+
     def most_entries(self, images: int) -> int:
         """Return the most entries that a batch of so many images can have."""
         return int(self.starts[0] + np.sort(np.diff(self.starts))[-images:].sum())
@@ -60,8 +75,8 @@ def gather_batch(table: SparseRows, rows: Array, index: Array) -> tuple[int, int
 
     slots = 1
     count = table.starts[0]
-    for node in range(count):
-        index[SLOT, node], index[NODE, node], index[ENTRY, node] = 0, node, node
+    for entry in range(count):
+        index[SLOT, entry], index[NODE, entry], index[ENTRY, entry] = 0, table.nodes[entry], entry
 
     for image in range(len(rows)):
         row = rows[image]

@@ -18,6 +18,8 @@ from privtune.models.stacked.ga_mlp import StackedGAMLP
 
 _NODES_PER_IMAGE = 8
 """About how many nodes the fast forms compute for an image."""
+_MEASURING_BYTES = 12
+"""For each unit of a node: a layer's input, its output and the normalised one, as float32."""
 
 
 @register("ga-mlp")
@@ -58,6 +60,12 @@ class GAMLP(Config):
         activations = _NODES_PER_IMAGE * self.width * self.depth * floats_per_unit
         cost = _NODES_PER_IMAGE * weights + ELEMENTWISE_COST * activations
         return Size(weights, activations, cost, 2 * nodes * features)
+
+    def memory(self, examples: Examples) -> float:
+        # The plain module takes the final measures, and it computes every node of every image.
+        nodes, _ = self.features().shape(examples)
+        measuring = _MEASURING_BYTES * self.eval_rows * nodes * self.width
+        return super().memory(examples) + measuring
 
     def fast_forms(self, examples: Examples) -> Stacking:
         return Stacking(

@@ -6,11 +6,11 @@ from typing import ClassVar
 
 from torch import nn
 
-from privtune.models.compiled.forms import COMPILED_PERCEPTRON
+from privtune.models.compiled.forms import COMPILED_PERCEPTRON, COMPILED_WIDE_PERCEPTRON
 from privtune.models.config import Config, Size, key
 from privtune.models.fast_forms import Stacking
 from privtune.models.inputs.examples import Examples
-from privtune.models.inputs.joint import FlatEncoder, FlatFeatures, flat_features
+from privtune.models.inputs.joint import FlatEncoder, FlatFeatures, flat_features, zero_columns
 from privtune.models.inputs.nodes import NodeFeatures
 from privtune.models.inputs.sources import Input
 from privtune.models.networks.layers import Activation
@@ -21,6 +21,13 @@ from privtune.models.stacked.stack import pad
 
 _LAYER_OVERHEAD = 600
 """What a layer costs besides its arithmetic, in multiply-adds for one image."""
+_OPTIMIZER_COST = 30
+"""What a step of the optimiser costs for one weight, in multiply-adds."""
+_WIDE_COLUMNS = 4096
+"""Up to this many columns of entities, a dense batch is cheap enough. The stacked form then trains
+what it always has, so the runs of stored searches repeat to the bit."""
+_FLOATS_PER_ENTRY = 9
+"""The room that the compiled form takes for each entry of a batch."""
 
 
 @register("mlp")
@@ -48,23 +55,37 @@ class MLP(Config):
         inputs = self.features().width(examples)
         weights = self._padded_weights(inputs)
         activations = inputs + 2 * self.depth * self.width
-        cost = weights + _LAYER_OVERHEAD * self.depth
+        cost: float = weights + _LAYER_OVERHEAD * self.depth
+        if skipped := self._skipped_columns(examples):
+            activations = max(activations, _FLOATS_PER_ENTRY * (inputs - skipped))
+            cost += _OPTIMIZER_COST * weights / self.batch_size - skipped * pad(self.width)
         return Size(weights, activations, cost, 2 * inputs)
 
     def fast_forms(self, examples: Examples) -> Stacking:
         inputs = self.features().width(examples)
         activations = inputs + self.depth * pad(self.width)
+        is_wide = self._skipped_columns(examples) > 0
         return Stacking(
             StackedPerceptron,
             key=(pad(self.width), self.batch_norm, self.dropout > 0),
             # A weight comes with its gradient and Adam's two moments.
             floats=4 * self._padded_weights(inputs) + self.batch_size * activations,
-            compiled=COMPILED_PERCEPTRON,
+            compiled=COMPILED_WIDE_PERCEPTRON if is_wide else COMPILED_PERCEPTRON,
         )
 
     @property
     def smallest_batch(self) -> int:
         return 2 if self.batch_norm else 1
+
+    def _skipped_columns(self, examples: Examples) -> int:
+        """Return the columns that a compiled step skips in a wide input, or 0 if it is not wide."""
+        features = self.features()
+        # Dropout gives each image its own mask on whatever the empty image's row holds.
+        skipped = zero_columns(features, examples, shifted_too=not self.dropout)
+        has_tags = features.reads_tags and examples.tagging is not None
+        is_wide = has_tags or skipped > _WIDE_COLUMNS
+        are_most = 2 * skipped >= features.width(examples)
+        return skipped if is_wide and are_most and not self.batch_norm else 0
 
     def _padded_weights(self, inputs: int) -> int:
         width = pad(self.width)

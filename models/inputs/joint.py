@@ -121,6 +121,21 @@ FlatFeatures = SourceFeatures | JointFeatures
 FlatEncoder = SourceEncoder | JointEncoder
 
 
+def zero_columns(features: FlatFeatures, examples: Examples, *, shifted_too: bool) -> int:
+    """Count the columns that are 0 in nearly every row: those of tags and of entities.
+
+    Args:
+        shifted_too: whether to count normalised entities, which have some other usual value.
+    """
+    parts = features.parts_for(examples) if isinstance(features, JointFeatures) else (features,)
+    return sum(
+        part.width(examples)
+        for part in parts
+        if isinstance(part, TagFeatures)
+        or (isinstance(part, NodeFeatures) and (shifted_too or part.normalize == "none"))
+    )
+
+
 def flat_features(input_: Input, nodes: NodeFeatures) -> FlatFeatures:
     """Return the features for the key `input`.
 

@@ -14,6 +14,10 @@ from privtune.models.inputs.tables import SparseTable, stored_floats
 MIN_IMAGES = 2
 """A tag on a single training image only helps a model to memorise that image."""
 
+_SQUARED_LENGTH = 2 * SOURCE_VARIANCE
+"""Of a weighted row. Tags spread their variance over many rare columns, so a penalty on the weights
+holds them back more than other sources. Stored models rely on this number."""
+
 _COUNTS: WeakKeyDictionary[Examples, Indices] = WeakKeyDictionary()
 """Planning asks for the width once for each run, which must not read all tags each time."""
 
@@ -83,7 +87,7 @@ class TagEncoder:
             # Every image with a known tag gets one length, whether it has two tags or seventy.
             weights = self.weights[column].astype(np.float64)
             squared_lengths = np.bincount(image, weights**2, images)
-            values[:] = weights * np.sqrt(SOURCE_VARIANCE / squared_lengths[image])
+            values[:] = weights * np.sqrt(_SQUARED_LENGTH / squared_lengths[image])
         return SparseTable.of(self.empty_image(), images, image, column, values), np.arange(images)
 
     def state(self) -> State:
