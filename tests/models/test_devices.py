@@ -22,12 +22,14 @@ from torch.utils._pytree import tree_leaves
 from privtune.models.catalog import families, family_of
 from privtune.models.config import DirectConfig, Run
 from privtune.models.families.mlp import MLP
+from privtune.models.inputs import tables
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import prepare
 from privtune.models.stacked import layers
 from privtune.models.training.module_pack import ModulePack, module_margins
 from privtune.models.training.pack import initial_module
 
+from sources_support import examples_with_every_source
 from support import small_dataset
 
 pytestmark = pytest.mark.system
@@ -149,10 +151,10 @@ def plain_pack(config):
     return ModulePack(run, initial_module(run, inputs), inputs, LIKE), inputs
 
 
-def fast_pack(config):
-    inputs = prepare(config.features(), EXAMPLES)
+def fast_pack(config, examples=EXAMPLES):
+    inputs = prepare(config.features(), examples)
     modules = {run: initial_module(run, inputs) for run in (Run(config, 1), Run(config, 2))}
-    form = config.stacking(EXAMPLES).form_for(torch.device("cuda"))
+    form = config.stacking(examples).form_for(torch.device("cuda"))
     return form.make_pack(modules, inputs, GPU, torch.float32), inputs
 
 
@@ -191,6 +193,13 @@ def test_the_fast_form_of_each_family(name):
     family = families()[name]
     for config in configurations(family, family().stacking(EXAMPLES).net.supported):
         assert_stays_on_the_gpu(*fast_pack(config))
+
+
+def test_a_batch_is_made_dense_on_the_device(monkeypatch):
+    monkeypatch.setattr(tables, "NARROW_COLUMNS", 0)
+    monkeypatch.setattr(tables, "SMALL_TABLE_FLOATS", 0)
+    config = MLP(input="all", dropout=0.5)
+    assert_stays_on_the_gpu(*fast_pack(config, examples_with_every_source()))
 
 
 def own_model(name, expression):

@@ -12,16 +12,15 @@ from privtune.models.families.gnn import GNN
 from privtune.models.families.gpa import GPA, HybridGIP, HybridGPA
 from privtune.models.families.mlp import MLP
 from privtune.models.families.s2p import S2P
-from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import prepare
 from privtune.models.training.checkpoint import Checkpoint
 from privtune.models.training.pack import initial_module
 from privtune.models.training.trainer import Training, train
 
-from support import small_dataset
+from sources_support import examples_with_every_source
 from training_support import KeyedDropout, assert_same_bits, assert_same_training, in_each_form
 
-EXAMPLES = Examples.of(small_dataset(scenes=45), ["scenes"])
+EXAMPLES = examples_with_every_source(scenes=45)
 
 
 class UnpackedMLP(MLP):
@@ -68,6 +67,7 @@ CHOICES = {
     "plain tanh adamw": choices(UnpackedMLP, "tanh", "adamw", momentum=0.8)[:1],
 }
 PRIORS = [{"prior": "bipartite"}, {"prior": "misplaced", "dropout": 0}, {"prior": "cooccurrence"}]
+DROPOUTS = [{"dropout": 0.5, "depth": 1}, {"dropout": 0.1}, {"dropout": 0.3, "depth": 2}]
 PACKS = {
     "s2p": pack(S2P),
     "s2p with hidden layers": pack(S2P, depth=2, normalize="zscore"),
@@ -80,6 +80,10 @@ PACKS = {
     "gpa wide": pack(GPA, attention=False, steps=1, output_width=3, top_entities=5),
     "gpa-hybrid": pack(HybridGPA, *PRIORS, flag=True),
     "gip-hybrid": pack(HybridGIP),
+    "tags": pack(MLP, input="entities+tags"),
+    "tags and vectors": pack(MLP, input="all", confidence=True, activation="silu"),
+    "tags with dropout": pack(MLP, *DROPOUTS, input="tags", width=5),
+    "all with dropout": pack(MLP, *DROPOUTS, input="all", activation="gelu", confidence=True),
     **CHOICES,
 }
 
@@ -150,7 +154,7 @@ def test_a_pretrained_s2p_is_that_seeds_own_and_stays_frozen():
 
 
 RESUMED = {
-    **{name: PACKS[name] for name in ("ga-mlp", "gpa", "s2p")},
+    **{name: PACKS[name] for name in ("ga-mlp", "gpa", "s2p", "all with dropout")},
     "sparse mlp": pack(MLP, {"depth": 1}, {}, {"depth": 2}),
     "mlp": pack(MLP, {"depth": 1}, {}, {"depth": 2}, dropout=0.3, batch_norm=True),
     "gnn": pack(GNN, dropout=0.2, batch_norm=True)[:1],

@@ -181,6 +181,6 @@ def test_the_papers_inputs_keep_their_scale_and_their_stored_names():
 
 @pytest.mark.parametrize("input_", ["tags", "image+concepts"])
 def test_an_mlp_learns_from_the_source_that_tells_the_class(input_):
-    config = MLP(input=input_, normalize="none", depth=1, lr=0.01, batch_size=20, max_epochs=10)
-    (result,) = train([Run(config, 1)], EXAMPLES)
+    config = MLP(input=input_, normalize="none", depth=1, lr=0.01, max_epochs=5)
+    (result,) = train([Run(config, 1)], examples_with_every_source(train=800))
     assert result.score_measures["test_auc"] > 0.85
