@@ -1,10 +1,9 @@
-"""A linear SVM on logits, tags or entities (Appendix B.2)."""
+"""A linear SVM on any sources, or on their top tags (Appendices B.1 and B.2)."""
 
 import itertools
 import math
-import warnings
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
 import torch
@@ -13,58 +12,71 @@ from torch import nn
 from privtune.models.config import DirectConfig, Size, key
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Inputs, Normalization
+from privtune.models.inputs.fused import ConcatFeatures, ObjectTagFeatures
 from privtune.models.inputs.joint import FlatEncoder, FlatFeatures, flat_features
 from privtune.models.inputs.nodes import NodeFeatures
+from privtune.models.inputs.sources import ALL, InputWords
+from privtune.models.inputs.tables import rows_as_matrix
 from privtune.models.inputs.vectors import LogitFeatures
 from privtune.models.networks.direct import Hyperplane
 from privtune.models.registry import register
+from privtune.models.training.regression import solving
 
 C_GRID = (0.1, 0.5, 1, 1.5, 2, 5, 10, 100, 1000)
 FOLDS = 5
+CONCAT = "concat"
+TOP_TAG_SOURCES = {"scene_tags": ("scenes",), "image_tags": ("imagenet", "scenes")}
+"""The inputs that are a 1 for each of the `top_k` highest logits of some sources."""
+_MAX_CENTRED_FLOATS = 2**24
+"""A larger table of z-scored entities stays sparse, so the solver sees it without its centring."""
 
 
 @register("svm")
 @dataclass(frozen=True)
 class SVM(DirectConfig):
     normalize: Normalization = "none"
-    input: Literal["scenes", "scene_tags", "image_tags", "entities", "both"] = "scenes"
+    input: Annotated[str, InputWords((*TOP_TAG_SOURCES, CONCAT))] = "scenes"
     top_k: int = key(10, ge=1, le=1_000_000)
     c: float | None = key(None, gt=0)
     """Without one, it is cross-validated."""
     class_weights: Literal["search", "balanced", "none"] = "search"
 
     def features(self) -> FlatFeatures:
-        if self.input in ("entities", "both"):
-            return flat_features(self.input, NodeFeatures(False, self.normalize, self.top_entities))
-        names = ("imagenet", "scenes") if self.input == "image_tags" else ("scenes",)
-        tags = None if self.input == "scenes" else self.top_k
-        return LogitFeatures(names, self.normalize, tags)
+        if self.input in TOP_TAG_SOURCES:
+            return LogitFeatures(TOP_TAG_SOURCES[self.input], self.normalize, self.top_k)
+        if self.input == CONCAT:
+            objects = ObjectTagFeatures(False, self.normalize, self.top_entities, top_k=self.top_k)
+            return ConcatFeatures.of(objects)
+        return flat_features(self.input, NodeFeatures(False, self.normalize, self.top_entities))
 
     def build(self, encoder: FlatEncoder) -> nn.Module:
         return Hyperplane(math.prod(encoder.shape))
 
     def size(self, examples: Examples) -> Size:
-        width = self.features().width(examples)
+        features = self.features()
+        width = features.width(examples)
+        stored = width * features.stored_share(examples)
         candidates = len(self._candidates())
         fits = candidates * FOLDS if candidates > 1 else 1
-        return Size(width, activations=0, cost=100 * width * fits, inputs=8 * width)
+        return Size(width, activations=0, cost=100 * stored * fits, inputs=8 * stored)
 
     def fit(self, module: nn.Module, inputs: Inputs, seed: int) -> dict[str, Any]:
         """Choose what the keys leave open by cross-validation within the training split."""
-        from sklearn.exceptions import ConvergenceWarning
         from sklearn.model_selection import GridSearchCV, StratifiedKFold
         from sklearn.svm import LinearSVC
-        from threadpoolctl import threadpool_limits
 
         labels = inputs.train.labels
-        x = np.reshape(inputs.rows[inputs.train.rows], (len(labels), -1)).astype(np.float64)
+        x, base = rows_as_matrix(inputs.rows, inputs.train.rows)
+        if base.any() and math.prod(x.shape) <= _MAX_CENTRED_FLOATS:
+            # The solver penalises its intercept, so it finds another boundary for shifted rows.
+            x = np.reshape(inputs.rows[inputs.train.rows], x.shape).astype(np.float64)
+            base = np.zeros_like(base)
         svm = LinearSVC(random_state=seed)
         candidates = self._candidates()
         chosen = candidates[0]
         folds = min(FOLDS, np.bincount(labels).min())
 
-        with warnings.catch_warnings(), threadpool_limits(1):
-            warnings.simplefilter("ignore", ConvergenceWarning)  # the largest Cs may not settle
+        with solving():
             if len(candidates) > 1 and folds > 1:
                 grid = [{name: [value] for name, value in point.items()} for point in candidates]
                 splits = StratifiedKFold(folds, shuffle=True, random_state=seed)
@@ -74,10 +86,16 @@ class SVM(DirectConfig):
                 chosen = search.fit(x, labels).best_params_
             svm.set_params(**chosen).fit(x, labels)
 
+        normal = svm.coef_[0]
+        offset = svm.intercept_ - base @ normal
         module.load_state_dict(
-            {"normal": torch.from_numpy(svm.coef_[0]), "offset": torch.from_numpy(svm.intercept_)}
+            {"normal": torch.from_numpy(normal), "offset": torch.from_numpy(offset)}
         )
-        return {"c": chosen["C"], "class_weights": chosen["class_weight"] or "none"}
+
+        settled = {"c": chosen["C"], "class_weights": chosen["class_weight"] or "none"}
+        if self.input in (ALL, CONCAT):
+            settled["sources"] = "+".join(cast(FlatEncoder, inputs.encoder).columns)
+        return settled
 
     def _candidates(self) -> list[dict[str, Any]]:
         """Return the settings of `LinearSVC` that the keys allow."""

@@ -30,16 +30,20 @@ class Rule(nn.Module):
 class Hyperplane(nn.Module):
     """Maps `[images, ...]` to logits `[images, 2]`, of which the negative class's is 0.
 
-    Its coefficients are buffers, since the paper does not count them as parameters.
+    Args:
+        counts_as_parameters: if not, the coefficients are buffers, as the paper counts an SVM's.
     """
 
     normal: Tensor
     offset: Tensor
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, counts_as_parameters: bool = False) -> None:
         super().__init__()
-        self.register_buffer("normal", torch.zeros(width))
-        self.register_buffer("offset", torch.zeros(1))
+        for name, zeros in (("normal", torch.zeros(width)), ("offset", torch.zeros(1))):
+            if counts_as_parameters:
+                self.register_parameter(name, nn.Parameter(zeros))
+            else:
+                self.register_buffer(name, zeros)
 
     def forward(self, x: Tensor) -> Tensor:
         margins = x.flatten(1) @ self.normal + self.offset
