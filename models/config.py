@@ -70,7 +70,7 @@ class Size:
     cost: float
     """The time for one image, in multiply-adds. It orders the packs and gives the time left."""
     inputs: float = 0
-    """The floats for each image that stay in memory, if its inputs are kept dense."""
+    """The floats for each image that stay in memory: see `Features.stored_share`."""
 
 
 @dataclass(frozen=True)
@@ -186,8 +186,7 @@ class Config(ABC):
         images = len(examples.labels)
         batch = min(self.batch_size, images)
         floats = _COPIES_OF_A_WEIGHT * size.weights + batch * size.activations
-        stored = images * size.inputs * self.features().stored_share(examples)
-        return _BYTES_PER_FLOAT * (floats + stored)
+        return _BYTES_PER_FLOAT * (floats + images * size.inputs)
 
     def values(self) -> dict[str, Any]:
         """Return every key's value."""

@@ -101,7 +101,8 @@ class CustomFlat(Custom):
     def size(self, examples: Examples) -> Size:
         inputs = self.features().width(examples)
         weights = self._count_weights(inputs)
-        return Size(weights, inputs, weights + _STEP_OVERHEAD, 2 * inputs)
+        stored = inputs * self.features().stored_share(examples)
+        return Size(weights, inputs, weights + _STEP_OVERHEAD, 2 * stored)
 
 
 @dataclass(frozen=True)
@@ -136,8 +137,9 @@ class CustomGraph(Custom):
 
         activations = nodes * inputs + pairs + _FLOATS_PER_EDGE * edges
         cost = nodes * weights + ELEMENTWISE_COST * activations + _STEP_OVERHEAD
+        stored = math.prod(shape) * self.features().stored_share(examples)
         # The priors are matrices over all the nodes.
-        return Size(weights + shape[0] ** 2, activations, cost, math.prod(shape))
+        return Size(weights + shape[0] ** 2, activations, cost, stored)
 
 
 def custom_family(reference: str, folders: Iterable[Path]) -> type[Custom]:

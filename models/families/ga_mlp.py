@@ -59,7 +59,8 @@ class GAMLP(Config):
         floats_per_unit = 4 if self.batch_norm else 2
         activations = _NODES_PER_IMAGE * self.width * self.depth * floats_per_unit
         cost = _NODES_PER_IMAGE * weights + ELEMENTWISE_COST * activations
-        return Size(weights, activations, cost, 2 * nodes * features)
+        stored = nodes * features * self.features().stored_share(examples)
+        return Size(weights, activations, cost, 2 * stored)
 
     def memory(self, examples: Examples) -> float:
         # The plain module takes the final measures, and it computes every node of every image.

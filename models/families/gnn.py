@@ -113,7 +113,8 @@ class GNN(GraphConfig):
         activations = self.depth * nodes * floats_per_node
 
         cost = nodes * (weights + self.depth * nodes * self.width) + ELEMENTWISE_COST * activations
-        return Size(weights + nodes**2, activations, cost, features.width(examples))
+        stored = features.width(examples) * features.stored_share(examples)
+        return Size(weights + nodes**2, activations, cost, stored)
 
     @property
     def _keeps_each_message(self) -> bool:

@@ -57,7 +57,8 @@ class GPA(GraphConfig):
     def size(self, examples: Examples) -> Size:
         features = self.features()
         size = self.design().size(features.nodes.shape(examples)[0])
-        return dataclasses.replace(size, inputs=features.width(examples))
+        stored = features.width(examples) * features.stored_share(examples)
+        return dataclasses.replace(size, inputs=stored)
 
     def fast_forms(self, examples: Examples) -> Stacking:
         # The members of a pack may differ in their dropout and in their prior graph.

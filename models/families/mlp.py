@@ -59,7 +59,8 @@ class MLP(Config):
         if skipped := self._skipped_columns(examples):
             activations = max(activations, _FLOATS_PER_ENTRY * (inputs - skipped))
             cost += _OPTIMIZER_COST * weights / self.batch_size - skipped * pad(self.width)
-        return Size(weights, activations, cost, 2 * inputs)
+        stored = inputs * self.features().stored_share(examples)
+        return Size(weights, activations, cost, 2 * stored)
 
     def fast_forms(self, examples: Examples) -> Stacking:
         inputs = self.features().width(examples)

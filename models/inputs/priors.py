@@ -31,11 +31,15 @@ class Priors:
         bipartite, cooccurrence = np.zeros((2, nodes, nodes), np.float32)
         np.add.at(bipartite, (examples.labels[image], node), 1)
         bipartite[:PRIVACY_NODES] /= np.bincount(examples.labels[examples.within(TRAIN)])[:, None]
+        # A sum with the transpose would take the memory of one more matrix.
+        bipartite[PRIVACY_NODES:, :PRIVACY_NODES] = bipartite[:PRIVACY_NODES, PRIVACY_NODES:].T
+
         # An image's entries are adjacent, so its pairs are those at each distance in the list.
         for distance in range(1, np.bincount(image, minlength=1).max()):
             together = image[:-distance] == image[distance:]
-            cooccurrence[node[:-distance][together], node[distance:][together]] = 1
-        return cls(bipartite + bipartite.T, np.maximum(cooccurrence, cooccurrence.T))
+            one, other = node[:-distance][together], node[distance:][together]
+            cooccurrence[one, other] = cooccurrence[other, one] = 1
+        return cls(bipartite, cooccurrence)
 
     @classmethod
     def restore(cls, state: State) -> Self:

@@ -40,7 +40,9 @@ class SparseTable:
     """`[rows, dense columns]`"""
 
     @classmethod
-    def of(cls, empty: Floats, rows: int, row: Indices, column: Indices, values: Floats) -> Self:
+    def of(
+        cls, empty: Floats, rows: int, row: Indices, column: NDArray[Any], values: Floats
+    ) -> Self:
         """Take the exceptions, which are sorted by their `row`."""
         starts = np.searchsorted(row, np.arange(rows + 1))
         no_columns = np.empty(0, np.int64)

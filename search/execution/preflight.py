@@ -129,7 +129,8 @@ def check_memory(need: MemoryNeed, available: float, place: str) -> None:
     if need.bytes > available:
         raise InputError(
             f"{need.configuration} needs about {need.bytes / 1e9:,.1f} GB to train, and {place} "
-            f"has {available / 1e9:,.1f} GB. Lower its batch_size or its widths, or leave it out."
+            f"has {available / 1e9:,.1f} GB. Lower its batch_size, its widths or its top_entities, "
+            "or leave it out."
         )
 
 
