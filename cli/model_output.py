@@ -1,4 +1,4 @@
-"""What `privtune evaluate`, `compare` and `export` print."""
+"""What `privtune explain`, `evaluate`, `compare` and `export` print."""
 
 import dataclasses
 import json
@@ -20,7 +20,44 @@ from privtune.search.spec.objectives import direction
 from privtune.search.stats.noise import LEVEL
 
 if TYPE_CHECKING:
-    from privtune.search import Comparison, Evaluation, ExportResult
+    from privtune.search import Comparison, Evaluation, Explanation, ExportResult
+
+_TOP_OVERALL = 8
+_TOP_OF_IMAGE = 20
+
+
+def print_explanation(result: "Explanation") -> None:
+    synthetic = " of synthetic data" if result.synthetic else ""
+    print_stdout(
+        f"What pushes most towards {result.positive}, over {result.images:,} images{synthetic}:"
+    )
+    overall = table("name", "source", "images", "attribution", "when present")
+    for name, images, mean, present, source in result.overall.head(_TOP_OVERALL).to_numpy():
+        overall.add_row(escape(name), source, f"{images:,}", f"{mean:+.3f}", f"{present:+.3f}")
+    stdout.print(overall)
+
+    attributions = result.of_image["attribution"]
+    print_stdout(
+        f"{result.image} goes from {result.baseline_output:+.3f} {result.baseline} to "
+        f"{result.output:+.3f}. Its attributions sum to {attributions.sum():+.3f}:"
+    )
+    is_shown = attributions.abs().rank(method="first", ascending=False) <= _TOP_OF_IMAGE
+    of_image = table("name", "source", "count", "attribution")
+    for name, count, attribution, source in result.of_image[is_shown].to_numpy(na_value=""):
+        of_image.add_row(escape(name), source, str(count), f"{attribution:+.3f}")
+    if not is_shown.all():
+        rest = attributions[~is_shown]
+        of_image.add_row(f"{len(rest):,} more", "", "", f"{rest.sum():+.3f}")
+    stdout.print(of_image)
+
+    if len(result.sources) > 1:
+        print_stdout("How far each source moves the output, in either direction:")
+        sources = table("source", "on average", "share in %", "in that image")
+        for source, _, magnitude, share, total in result.sources.to_numpy():
+            sources.add_row(source, f"{magnitude:.3f}", percent(share), f"{total:+.3f}")
+        stdout.print(sources)
+    print_stdout(f"Method:  {result.method}")
+    print_stdout(f"Tables and figures:  {result.folder}")
 
 
 def evaluation_json(result: "Evaluation") -> str:

@@ -13,6 +13,7 @@ from packaging.requirements import Requirement
 
 from privtune.search.winner.serving import flavor
 
+from applying_support import tags_of
 from support import stored_model
 
 _PREDICT = """
@@ -43,6 +44,7 @@ def rows_of(dataset, count):
             "entities": np.take(dataset.entities, found.entity[found.image == image]).tolist(),
             "confidences": found.confidence[found.image == image].tolist(),
             "scenes": scenes[image].tolist(),
+            **({"tags": tags_of(dataset, image)} if dataset.tagging else {}),
         }
         for image in range(count)
     ]

@@ -18,6 +18,9 @@ WEIGHTS_FILE = "weights.safetensors"
 PREPROCESSING_FILE = "preprocessing.safetensors"
 CODE_FOLDER = "code"
 
+ENTITIES = "entities"
+TAGS = "tags"
+
 REMEDY = "Copy the model again, or make it anew with `privtune report OUT` or `export OUT@N`."
 
 
@@ -81,7 +84,7 @@ class ModelCard:
     @property
     def takes_photos(self) -> bool:
         """Whether the model needs photos, because it reads more than entities, tags and scenes."""
-        return not {"entities", "confidences", "tags", "scenes"}.issuperset(self.inputs)
+        return not {ENTITIES, "confidences", TAGS, "scenes"}.issuperset(self.inputs)
 
 
 def read_card_content(folder: Path) -> dict[str, Any]:

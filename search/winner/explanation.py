@@ -1,24 +1,31 @@
 """The function behind `privtune explain`."""
 
 import difflib
+import logging
+import re
+import textwrap
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import NDArray
 
 from privtune.core.errors import InputError
 from privtune.core.storage import s3_address
 from privtune.features import Dataset
+from privtune.features.dataset import CONCEPTS, SCENES
 from privtune.models.inputs.examples import VAL, Examples, Indices
-from privtune.models.inputs.nodes import PRIVACY_NODES, entries
 from privtune.models.training.trainer import repeatable
 from privtune.search.reporting.figures.attributions import draw_attributions
 from privtune.search.reporting.tables import write_csv
 from privtune.search.reporting.text import SYNTHETIC_NOTE
-from privtune.search.winner.attribution import Attributor
+from privtune.search.winner.card import ENTITIES, TAGS
+from privtune.search.winner.explaining import tables
+from privtune.search.winner.explaining.attribution import Attributor
 from privtune.search.winner.inputs import dataset_for
 from privtune.search.winner.model import Model
 from privtune.search.winner.sources.references import ModelReference, locate
@@ -27,40 +34,69 @@ from privtune.search.winner.sources.training_data import still_there
 MAX_IMAGES = 1000
 _OVERALL_TOLERANCE = 0.02
 _ONE_IMAGE_TOLERANCE = 0.001
+_REMOVED_SOURCES = {ENTITIES: "objects", TAGS: "tags"}
+_NEUTRAL_SOURCES = {
+    SCENES: "scenes",
+    "image": "embedding",
+    "imagenet": "ImageNet logits",
+    CONCEPTS: "concepts",
+}
+_TITLE_WIDTH = 60
+_MISSING_GLYPH = r"Glyph .* missing from|Matplotlib currently does not support"
+
+_log = logging.getLogger("privtune")
 
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
-    """How much each entity moves the output, which is the positive logit minus the negative one."""
+    """How much each input moves the output, which is the positive logit minus the negative one.
+
+    In the tables, `entity` is the name of an entity, a tag, a concept or a scene, and `source` says
+    which. An embedding has one row.
+    """
 
     overall: pd.DataFrame
-    """`entity`, the `images` that hold it, its mean `attribution` over all the images, and its
-    mean `when_present`."""
+    """`entity`, the `images` that hold it, its mean `attribution` over all the images, its mean
+    `when_present`, and `source`. An image holds a concept or a scene if its score is above neutral,
+    and the other images count as 0."""
     images: int
     """How many images `overall` is a mean over."""
     image: str
     """The name of the image that is explained on its own."""
     of_image: pd.DataFrame
-    """`entity`, `count` and `attribution`, which sums to `output` minus `baseline_output`."""
+    """`entity`, `count`, `attribution`, which sums to `output` minus `baseline_output`, and
+    `source`. Only entities and tags have a count."""
     baseline_output: float
-    """The output for that image without its objects."""
+    """The output for that image's `baseline`."""
     output: float
     positive: str
     """The class that a positive attribution pushes towards."""
     synthetic: bool
     folder: Path
+    sources: pd.DataFrame
+    """For each `source`, its total in an image: the mean `attribution`, the mean `magnitude`, that
+    magnitude's `share` of all, and the total `of_image`."""
+    baseline: str
+    """What the attributions start from, such as `without its objects and tags`."""
+    method: str
+    """`integrated gradients`, `sampled Shapley values`, or both."""
 
 
 def explain(
-    out: str | Path, *, data: str | Path | Dataset | None = None, image: str | None = None
+    out: str | Path,
+    *,
+    data: str | Path | Dataset | None = None,
+    image: str | None = None,
+    tags: str | Path | pd.DataFrame | None = None,
 ) -> Explanation:
-    """Attribute a model to the entities, and write tables and figures to OUT/explanation.
+    """Attribute a model to what it reads, and write tables and figures to OUT/explanation.
 
     Args:
         out: a model folder, a search folder, or `OUT@N`, which writes to OUT/explanation-N.
         data: a dataset or photos. By default, the dataset of the search.
-        image: the name of the image to explain on its own. By default it is the one whose objects
-            push it furthest towards the positive class.
+        image: the name of the image to explain on its own. By default it is the one that is pushed
+            furthest towards the positive class.
+        tags: a table with the images' tags, for a model that reads them.
     """
     reference = locate(out)
     model = Model(reference.open(data))
@@ -69,32 +105,33 @@ def explain(
     if source is None:
         raise InputError(f"{reference}: say with --data where its dataset {card.dataset} is.")
 
-    with dataset_for(card, source) as dataset, repeatable(torch.device("cpu")):
+    with dataset_for(card, source, tags=tags) as dataset, repeatable(torch.device("cpu")):
         examples = model.examples(dataset)
-        chosen = None if image is None else _index_of(dataset, image)
-        attributor = Attributor(model, examples)
-
+        index = None if image is None else _index_of(dataset, image)
         sample = _sample_images(examples)
-        attributions, margins = attributor.attribute(sample, _OVERALL_TOLERANCE)
-        if chosen is None:
-            changes = margins[:, 1] - margins[:, 0]
-            chosen = int(sample[changes.argmax()])
-        chosen_attributions, chosen_margins = attributor.attribute(
-            np.array([chosen]), _ONE_IMAGE_TOLERANCE
-        )
+        attributor = Attributor(model, examples, trial=sample)
 
-    names = np.array(attributor.entities)
-    presence = _presence(examples, attributor.entities)
+        of_sample = attributor.attribute(sample, _OVERALL_TOLERANCE)
+        if index is None:
+            index = int(sample[np.argmax(of_sample.margins - of_sample.baseline_margins)])
+        chosen = np.array([index])
+        of_chosen = attributor.attribute(chosen, _ONE_IMAGE_TOLERANCE)
+
+    sample_entries = tables.entries_with_counts(attributor, examples, sample, of_sample)
+    chosen_entries = tables.entries_with_counts(attributor, examples, chosen, of_chosen)
     explanation = Explanation(
-        overall=_overall_table(names, presence[presence["image"].isin(sample)], attributions),
+        overall=tables.overall_table(sample_entries, len(sample)),
         images=len(sample),
-        image=dataset.images[chosen],
-        of_image=_image_table(names, presence[presence["image"] == chosen], chosen_attributions[0]),
-        baseline_output=float(chosen_margins[0, 0]),
-        output=float(chosen_margins[0, 1]),
+        image=dataset.images[index],
+        of_image=tables.image_table(chosen_entries),
+        baseline_output=float(of_chosen.baseline_margins[0]),
+        output=float(of_chosen.margins[0]),
         positive=card.classes[1],
         synthetic=card.synthetic,
         folder=_output_folder(reference),
+        sources=tables.sources_table(attributor, of_sample, of_chosen),
+        baseline=_baseline_in_words(attributor),
+        method=" and ".join(sorted(of_sample.methods | of_chosen.methods)),
     )
     _write(explanation)
     return explanation
@@ -121,67 +158,68 @@ def _index_of(dataset: Dataset, image: str) -> int:
     raise InputError(f"--image {image}: {dataset.name} has no such image.{hint}")
 
 
-def _presence(examples: Examples, entities: list[str]) -> pd.DataFrame:
-    """Return a row for each entity in each image: the indices `image` and `entity`, and `count`."""
-    images, nodes, features = entries(examples, entities, 1)
-    counts = features[:, 0].astype(int)
-    return pd.DataFrame({"image": images, "entity": nodes - PRIVACY_NODES, "count": counts})
+def _baseline_in_words(attributor: Attributor) -> str:
+    sources = set(attributor.parts["source"])
+    if attributor.scene_stays:
+        sources.remove(SCENES)
+    removed = [word for source, word in _REMOVED_SOURCES.items() if source in sources]
+    neutral = [word for source, word in _NEUTRAL_SOURCES.items() if source in sources]
 
-
-def _overall_table(
-    names: NDArray[np.str_], presence: pd.DataFrame, attributions: NDArray[np.float64]
-) -> pd.DataFrame:
-    """Average `[images, entities]`, for the entities that at least one of the images holds."""
-    image_counts = np.bincount(presence["entity"], minlength=len(names))
-    occurs = image_counts > 0
-    totals = attributions.sum(axis=0)[occurs]
-    table = pd.DataFrame(
-        {
-            "entity": names[occurs],
-            "images": image_counts[occurs],
-            "attribution": totals / len(attributions),
-            "when_present": totals / image_counts[occurs],
-        }
-    )
-    return table.sort_values("attribution", ascending=False, ignore_index=True)
-
-
-def _image_table(
-    names: NDArray[np.str_], presence: pd.DataFrame, attributions: NDArray[np.float64]
-) -> pd.DataFrame:
-    """List one image's `[entities]`, for the entities that it holds."""
-    entities = presence["entity"].to_numpy()
-    table = pd.DataFrame(
-        {
-            "entity": names[entities],
-            "count": presence["count"].to_numpy(),
-            "attribution": attributions[entities],
-        }
-    )
-    return table.sort_values("attribution", ascending=False, ignore_index=True)
+    phrases = []
+    if removed:
+        phrases.append(f"without its {' and '.join(removed)}")
+    if neutral:
+        phrases.append(f"with neutral {', '.join(neutral)}")
+    return " and ".join(phrases)
 
 
 def _write(explanation: Explanation) -> None:
     explanation.folder.mkdir(exist_ok=True)
-    title = f"Mean over {explanation.images:,} images"
-    _write_table_and_figure(explanation, "overall", explanation.overall, title)
-
-    table = explanation.of_image.assign(
+    _write_table(explanation, "sources", explanation.sources)
+    _write_table(explanation, "overall", explanation.overall)
+    of_image = explanation.of_image.assign(
         image=explanation.image,
         baseline_output=explanation.baseline_output,
         output=explanation.output,
     )
-    title = (
-        f"{explanation.image}: from {explanation.baseline_output:+.2f} without its objects "
+    _write_table(explanation, "image", of_image)
+
+    image_title = (
+        f"{explanation.image}: from {explanation.baseline_output:+.2f} {explanation.baseline} "
         f"to {explanation.output:+.2f}"
     )
-    _write_table_and_figure(explanation, "image", table, title)
+    with _missing_glyphs_in_one_warning():
+        _draw(
+            explanation, "overall", explanation.overall, f"Mean over {explanation.images:,} images"
+        )
+        _draw(explanation, "image", of_image, textwrap.fill(image_title, _TITLE_WIDTH))
 
 
-def _write_table_and_figure(
-    explanation: Explanation, name: str, table: pd.DataFrame, title: str
-) -> None:
-    folder = explanation.folder
-    write_csv(table.assign(synthetic=explanation.synthetic), folder / f"{name}.csv")
+def _write_table(explanation: Explanation, name: str, table: pd.DataFrame) -> None:
+    table = table.assign(synthetic=explanation.synthetic)
+    if "entity" in table:
+        # The columns of the first release keep their places.
+        table["source"] = table.pop("source")
+    write_csv(table, explanation.folder / f"{name}.csv")
+
+
+def _draw(explanation: Explanation, name: str, table: pd.DataFrame, title: str) -> None:
+    if len(explanation.sources) > 1 and set(table["source"]) != {ENTITIES}:
+        # The source comes first, because the figure cuts a long label short.
+        labels = [f"{row.source}: {row.entity}" for row in table.itertuples()]
+        table = table.assign(entity=pd.array(labels, "string"))
     note = SYNTHETIC_NOTE if explanation.synthetic else ""
-    draw_attributions(table, title, explanation.positive, note, folder / f"{name}.png")
+    draw_attributions(table, title, explanation.positive, note, explanation.folder / f"{name}.png")
+
+
+@contextmanager
+def _missing_glyphs_in_one_warning() -> Iterator[None]:
+    """Tags come in any script, and Matplotlib warns of each character that its font lacks."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", _MISSING_GLYPH)
+        yield
+    others = [each for each in caught if not re.match(_MISSING_GLYPH, str(each.message))]
+    for other in others:
+        warnings.warn(other.message, stacklevel=1)
+    if len(others) < len(caught):
+        _log.warning("The figures' font lacks some characters. The CSV tables have them all.")

@@ -2,19 +2,24 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from privtune.core.errors import InputError
 from privtune.features import Dataset
-from privtune.features.dataset import SCENES
+from privtune.features.dataset import CONCEPTS, SCENES
 from privtune.features.extraction.stages import OBJECTS
-from privtune.models.inputs.examples import Examples
-from privtune.search.winner.card import ModelCard
+from privtune.models.inputs.examples import Examples, Floats
+from privtune.search.winner.card import TAGS, ModelCard
 
 MAX_UNKNOWN_SHARE = 0.1
 """The share of detections that may be of entities which the training data does not have."""
+_NAMES_SHOWN = 5
+_REMEDIES = {
+    TAGS: ". Give a table of them with --tags FILE",
+    CONCEPTS: ". Extract its photos with --concepts FILE, or give the photos themselves",
+}
 
 _log = logging.getLogger("privtune")
 
@@ -22,7 +27,7 @@ _log = logging.getLogger("privtune")
 def matching_examples(
     card: ModelCard, dataset: Dataset, *, max_unknown_share: float = MAX_UNKNOWN_SHARE
 ) -> Examples:
-    """Return a dataset's examples for a model, with the scenes in the model's order.
+    """Return a dataset's examples for a model, with the scenes and concepts in its order.
 
     Args:
         max_unknown_share: the largest share of detections that may be of entities which the
@@ -38,12 +43,20 @@ def matching_examples(
         _check_unknown_entities(card, dataset, max_unknown_share)
 
     examples = Examples.of(dataset, card.widths)
+    vectors = dict(examples.vectors)
     if SCENES in card.widths and set(dataset.scenes) == set(card.scenes):
-        column_of = {name: column for column, name in enumerate(dataset.scenes)}
-        columns = [column_of[name] for name in card.scenes]
-        scenes = np.take(examples.vectors[SCENES], columns, axis=1)
-        examples = dataclasses.replace(examples, vectors={**examples.vectors, SCENES: scenes})
-    return examples
+        vectors[SCENES] = _in_order(vectors[SCENES], dataset.scenes, card.scenes)
+    if CONCEPTS in card.widths:
+        vectors[CONCEPTS] = _in_order(vectors[CONCEPTS], dataset.concepts, card.concepts)
+    return dataclasses.replace(examples, vectors=vectors)
+
+
+def _in_order(matrix: Floats, names: Sequence[str], wanted: Sequence[str]) -> Floats:
+    """Return the `wanted` columns of a matrix whose columns have these `names`."""
+    if list(names) == list(wanted):
+        return matrix
+    column_of = {name: column for column, name in enumerate(names)}
+    return np.take(matrix, [column_of[name] for name in wanted], axis=1)
 
 
 def _mismatches(card: ModelCard, dataset: Dataset) -> Iterator[str]:
@@ -58,7 +71,7 @@ def _mismatches(card: ModelCard, dataset: Dataset) -> Iterator[str]:
 
     for name in card.inputs:
         if not _has_input(dataset, name):
-            yield f"it has no {name}, which the model reads"
+            yield f"it has no {name}, which the model reads{_REMEDIES.get(name, '')}"
 
     reads_entities = "entities" in card.inputs
     stages = [OBJECTS, *card.widths] if reads_entities else list(card.widths)
@@ -68,8 +81,15 @@ def _mismatches(card: ModelCard, dataset: Dataset) -> Iterator[str]:
         )
 
     for name, width in card.widths.items():
-        if dataset.vectors[name].width != width:
+        # Concepts are found by name, so a dataset may have more of them.
+        if name != CONCEPTS and dataset.vectors[name].width != width:
             yield f"its {name} have {dataset.vectors[name].width} values, not {width}"
+
+    scored = set(dataset.concepts)
+    if missing := [name for name in card.concepts if name not in scored]:
+        names = ", ".join(map(repr, missing[:_NAMES_SHOWN]))
+        others = f" or {len(missing) - _NAMES_SHOWN:,} more" if missing[_NAMES_SHOWN:] else ""
+        yield f"it has no concept {names}{others}. The model's list is `concepts` in its model.json"
 
     # The published files and the scene model's own list spell the same scenes differently.
     either_is_published = "fetch" in (
@@ -84,6 +104,8 @@ def _mismatches(card: ModelCard, dataset: Dataset) -> Iterator[str]:
 def _has_input(dataset: Dataset, name: str) -> bool:
     if name == "entities":
         return bool(dataset.entities)
+    if name == TAGS:
+        return dataset.tagging is not None
     if name == "confidences":
         return dataset.detections.confidence is not None
     if name == "pixels":

@@ -16,7 +16,10 @@ from privtune.models.training.trainer import repeatable
 from privtune.search.reporting.tables import write_csv
 from privtune.search.winner.blank_images import warn_about_blank_images
 from privtune.search.winner.inputs import dataset_for
-from privtune.search.winner.matching import MAX_UNKNOWN_SHARE, matching_examples
+from privtune.search.winner.matching import (
+    MAX_UNKNOWN_SHARE,
+    matching_examples,
+)
 from privtune.search.winner.model import Model
 
 _CSV_HEADER = "image,label,probability"
@@ -27,6 +30,7 @@ def predict(
     source: str | Path | Dataset,
     *,
     to: str | Path | None = None,
+    tags: str | Path | pd.DataFrame | None = None,
     on_progress: Callable[[ExtractionProgress], None] | None = None,
 ) -> pd.DataFrame:
     """Apply a search's model to a dataset or to photos.
@@ -35,6 +39,7 @@ def predict(
         out: a model folder, a search folder, or `OUT@N` for row N of a search's summary.
         source: a dataset, a folder of photos or one photo.
         to: a CSV file to write. It may replace earlier predictions, and nothing else.
+        tags: a table with the images' tags, for a model that reads them.
 
     Returns:
         The columns `image`, the predicted `label`, and the `probability` of the positive class.
@@ -44,7 +49,7 @@ def predict(
     if to is not None:
         check_target(Path(to))
 
-    with dataset_for(model.card, source, on_progress) as dataset:
+    with dataset_for(model.card, source, on_progress, tags) as dataset:
         margins = dataset_margins(model, dataset)
         warn_about_blank_images(model.card, dataset)
     labels = np.take(model.card.classes, margins > model.card.cut)

@@ -12,8 +12,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from privtune.features.importing.tags import clean_tag
 from privtune.features.photos.decoding import UnreadableError
+from privtune.models.inputs.examples import Examples, Tagging
 from privtune.models.training.measures import probability
+from privtune.search.winner.card import TAGS
 from privtune.search.winner.model import Model
 from privtune.search.winner.serving.networks import with_carried_networks
 from privtune.search.winner.serving.payloads import install_parser
@@ -68,7 +71,7 @@ class _ServedModel:
         answers = []
         for number, row in enumerate(rows, 1):
             with _one_image_at_a_time:
-                margin = margin_of(self._model, examples_of_row(row))
+                margin = margin_of(self._model, _with_tags(examples_of_row(row), row))
             if math.isnan(margin):
                 raise RequestError(f"Row {number}: its values are too large for the model.")
             answers.append(self._answer(margin, threshold))
@@ -82,7 +85,8 @@ class _ServedModel:
         for row in rows:
             try:
                 with _one_image_at_a_time:
-                    margin = margin_of(self._model, extractor.examples(row[PHOTO]))
+                    image = _with_tags(extractor.examples(row[PHOTO]), row)
+                    margin = margin_of(self._model, image)
                 if math.isnan(margin):
                     raise UnreadableError("the model's output for it is not a number")
                 answers.append((*self._answer(margin, threshold), None))
@@ -115,6 +119,16 @@ class _ServedModel:
                 f"{len(names):,}",
                 shown(most_common),
             )
+
+
+def _with_tags(image: Examples, row: Row) -> Examples:
+    """Give one image the tags of its row, in the spelling that an import gives them."""
+    if TAGS not in row:
+        return image
+    # The encoder finds a tag by its name, and leaves out those that it does not know.
+    names = sorted({clean_tag(tag) for tag in row[TAGS]})
+    tagging = Tagging(names, np.zeros(len(names), np.int32), np.arange(len(names), dtype=np.int32))
+    return dataclasses.replace(image, tagging=tagging)
 
 
 def _load_pyfunc(folder: str) -> _ServedModel:

@@ -1,23 +1,27 @@
 """The function behind `privtune compare`."""
 
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
+
 from privtune.core.errors import InputError, suggest
-from privtune.features import Dataset, open_dataset
+from privtune.features import Dataset, ExtractionProgress
 from privtune.models.training.measures import MEASURES
 from privtune.search.stats.resampling import count_groups
-from privtune.search.winner.card import ModelCard
+from privtune.search.winner.card import TAGS, ModelCard
 from privtune.search.winner.evaluation import intervals
 from privtune.search.winner.evaluation.intervals import Answers
 from privtune.search.winner.evaluation.labelled import (
     answers_of,
     checked_split,
-    is_reversed,
     labelled_images,
     warn_of_other_classes,
 )
 from privtune.search.winner.evaluation.overlap import warn_of_overlap
+from privtune.search.winner.evaluation.photo_folders import dataset_or_photos, labelled_dataset
 from privtune.search.winner.model import Model
 from privtune.search.winner.sources.references import locate
 from privtune.search.winner.sources.training_data import find_training_data
@@ -60,15 +64,19 @@ def compare(
     data: str | Path | Dataset | None = None,
     split: str = "test",
     measure: str = "balanced_accuracy",
+    tags: str | Path | pd.DataFrame | None = None,
+    on_progress: Callable[[ExtractionProgress], None] | None = None,
 ) -> Comparison:
     """Test whether two trained models differ, with their answers paired by image.
 
     Args:
         first: a model folder, a search folder, or `OUT@N` for row N of a search's summary. So is
             `second`.
-        data: a labelled dataset. By default, the one that both were trained on.
+        data: a labelled dataset, or photos in a folder for each class. By default, the dataset
+            that both were trained on.
         split: `train`, `val`, `test` or `all`.
         measure: any of those that `evaluate` gives.
+        tags: a table with the images' tags, for a model that reads them.
 
     Raises:
         InputError: a model is damaged, or the dataset lacks labels or a model's features.
@@ -76,19 +84,30 @@ def compare(
     split = checked_split(split)
     name = _checked_measure(measure)
     references = [locate(first), locate(second)]
-    dataset = None if data is None else open_dataset(data)
-    models = [Model(reference.open(dataset)) for reference in references]
+    source = None if data is None else dataset_or_photos(data)
+    models = [Model(reference.open(source)) for reference in references]
     first_card, second_card = (model.card for model in models)
-    dataset = dataset or _shared_training_data(first_card, second_card)
-    images = labelled_images(dataset, split)
+    source = source or _shared_training_data(first_card, second_card)
 
-    of_first, of_second = (answers_of(model, dataset, images) for model in models)
-    if is_reversed(first_card, dataset) != is_reversed(second_card, dataset):
-        of_second = Answers(of_first.labels, -of_second.margins, ~of_second.predicted)
-    for card in {model.card.classes: model.card for model in models}.values():
-        warn_of_other_classes(card, dataset)
-    for reference, model in zip(references, models, strict=True):
-        warn_of_overlap(str(reference), model.card, dataset, images)
+    with ExitStack() as stack:
+        # Each model has photos extracted in its own way. Tags go to the one that reads them.
+        datasets = []
+        for card, other in ((first_card, second_card), (second_card, first_card)):
+            own_tags = None if TAGS in other.inputs and TAGS not in card.inputs else tags
+            opened = labelled_dataset(card, source, on_progress, own_tags)
+            datasets.append(stack.enter_context(opened))
+        dataset, second_dataset = datasets
+        _check_same_images(dataset, second_dataset)
+        images = labelled_images(dataset, split)
+
+        of_first = answers_of(models[0], dataset, images)
+        of_second = answers_of(models[1], second_dataset, images)
+        if (of_first.labels != of_second.labels).all():  # Their positive classes are opposite.
+            of_second = Answers(of_first.labels, -of_second.margins, ~of_second.predicted)
+        for card in {model.card.classes: model.card for model in models}.values():
+            warn_of_other_classes(card, dataset)
+        for reference, model in zip(references, models, strict=True):
+            warn_of_overlap(str(reference), model.card, dataset, images)
 
     (difference, low, high), p_value = intervals.estimate_difference(name, of_first, of_second)
     return Comparison(
@@ -117,6 +136,14 @@ def _checked_measure(measure: str) -> str:
     if name not in MEASURES:
         raise InputError(f"--measure {measure}: no such measure. {suggest(name, MEASURES)}")
     return name
+
+
+def _check_same_images(first: Dataset, second: Dataset) -> None:
+    if differing := set(first.images) ^ set(second.images):
+        raise InputError(
+            f"{first.name}: only one of the models can read {min(differing)!r}. Take it away to "
+            "compare them on the rest."
+        )
 
 
 def _shared_training_data(first: ModelCard, second: ModelCard) -> Dataset:

@@ -1,12 +1,13 @@
 """The function behind `privtune evaluate`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from privtune.features import Dataset, open_dataset
+from privtune.features import Dataset, ExtractionProgress
 from privtune.models.training.measures import Confusion, probability
 from privtune.search.reporting.tables import write_csv
 from privtune.search.stats.resampling import count_groups
@@ -18,6 +19,7 @@ from privtune.search.winner.evaluation.labelled import (
     warn_of_other_classes,
 )
 from privtune.search.winner.evaluation.overlap import warn_of_overlap
+from privtune.search.winner.evaluation.photo_folders import dataset_or_photos, labelled_dataset
 from privtune.search.winner.model import Model
 from privtune.search.winner.prediction import check_target
 from privtune.search.winner.sources.references import locate
@@ -52,13 +54,17 @@ def evaluate(
     *,
     split: str = "test",
     to: str | Path | None = None,
+    tags: str | Path | pd.DataFrame | None = None,
+    on_progress: Callable[[ExtractionProgress], None] | None = None,
 ) -> Evaluation:
     """Measure a model on a labelled dataset, which need not be the one that it was trained on.
 
     Args:
         model: a model folder, a search folder, or `OUT@N` for row N of a search's summary.
+        data: a labelled dataset, or photos in a folder for each of the model's classes.
         split: `train`, `val`, `test` or `all`.
         to: a CSV file for the `predictions`. It may replace earlier ones, and nothing else.
+        tags: a table with the images' tags, for a model that reads them.
 
     Raises:
         InputError: the model is damaged, or the dataset lacks labels or the model's features.
@@ -67,14 +73,15 @@ def evaluate(
     if to is not None:
         check_target(Path(to))
     reference = locate(model)
-    dataset = open_dataset(data)
-    images = labelled_images(dataset, split)
-
-    loaded = Model(reference.open(dataset))
+    source = dataset_or_photos(data)
+    loaded = Model(reference.open(source))
     card = loaded.card
-    answers = answers_of(loaded, dataset, images)
-    warn_of_other_classes(card, dataset)
-    warn_of_overlap(str(reference), card, dataset, images)
+
+    with labelled_dataset(card, source, on_progress, tags) as dataset:
+        images = labelled_images(dataset, split)
+        answers = answers_of(loaded, dataset, images)
+        warn_of_other_classes(card, dataset)
+        warn_of_overlap(str(reference), card, dataset, images)
 
     predictions = pd.DataFrame(
         {

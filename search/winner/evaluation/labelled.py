@@ -38,7 +38,7 @@ def labelled_images(dataset: Dataset, split: str) -> Indices:
     if dataset.classes is None:
         raise InputError(f"{dataset.name}: has no labels. `privtune predict` works without them.")
     if split == ALL:
-        images = np.arange(len(dataset.images))
+        images = np.flatnonzero(dataset.labels >= 0)
     else:
         images = np.flatnonzero(dataset.splits == SPLITS.index(split))
 

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from privtune.features.dataset import CONCEPTS
 from privtune.models import user_code
 from privtune.search.winner.card import CODE_FOLDER, ModelCard
 from privtune.search.winner.serving.networks import networks_of
@@ -63,6 +64,9 @@ def _network_libraries(card: ModelCard) -> Iterator[str]:
         if weights.startswith("hf:"):
             # Detectors such as DETR take their backbone from timm.
             yield from ("transformers", "timm", "huggingface-hub")
+            if stage == CONCEPTS:
+                # SigLIP's tokenizer needs it, and Transformers does not ask for it.
+                yield "sentencepiece"
         elif weights.startswith("timm:"):
             yield from ("timm", "huggingface-hub")
         else:

@@ -10,6 +10,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import BAD_REQUEST
 
 from privtune.core.errors import InputError
+from privtune.search.winner.card import ENTITIES, TAGS
 from privtune.search.winner.serving.signature import PHOTO
 
 Row = dict[str, Any]
@@ -88,13 +89,15 @@ def _checked_cell(column: str, cell: Any) -> Any:
     for value in values:
         if column == "entities" and not isinstance(value, str):
             raise InputError(f"its entities hold {shown(value)}, not a name.")
+        if column == TAGS and not isinstance(value, str):
+            raise InputError(f"its tags hold {shown(value)}, not text.")
         if column == "confidences" and not _is_number(value, 0, 1):
             raise InputError(f"its confidences hold {shown(value)}, not a number from 0 to 1.")
         if column == "scenes" and not _is_number(value, -_LARGEST_FLOAT32, _LARGEST_FLOAT32):
             raise InputError(f"its scenes hold {shown(value)}, not a finite 32-bit number.")
 
     # JSON writers drop the point of a whole number, and MLflow refuses integers for floats.
-    return values if column == "entities" else [float(value) for value in values]
+    return values if column in (ENTITIES, TAGS) else [float(value) for value in values]
 
 
 def _is_number(value: Any, low: float, high: float) -> bool:

@@ -7,7 +7,7 @@ import pandas as pd
 from mlflow.models import ModelSignature
 from mlflow.types.schema import Array, ColSpec, DataType, ParamSchema, ParamSpec, Schema
 
-from privtune.search.winner.card import ModelCard
+from privtune.search.winner.card import TAGS, ModelCard
 
 PHOTO = "photo"
 THRESHOLD = "threshold"
@@ -16,13 +16,17 @@ _COLUMN_TYPES: dict[str, Array | DataType] = {
     "entities": Array(DataType.string),
     "confidences": Array(DataType.double),
     "scenes": Array(DataType.double),
+    TAGS: Array(DataType.string),
     PHOTO: DataType.string,
 }
+_EXAMPLE_TAGS = [["a tag", "another tag"], ["a third tag"]]
+"""They are not from the model's vocabulary, because MLflow shows the example to every visitor."""
 
 
 def input_columns(card: ModelCard) -> list[str]:
     if card.takes_photos:
-        return [PHOTO]
+        # Tags are the one thing that cannot be extracted from a photo.
+        return [PHOTO, TAGS] if TAGS in card.inputs else [PHOTO]
     # A model that reads nothing, such as the random baseline, still needs a row per image.
     return card.inputs or ["entities"]
 
@@ -41,7 +45,8 @@ def signature(card: ModelCard) -> ModelSignature:
 def input_example(card: ModelCard) -> pd.DataFrame:
     """Return rows that the model accepts. They are made up, so no image of the user's is logged."""
     if card.takes_photos:
-        return pd.DataFrame({PHOTO: [_grey_photo()]})
+        row = {PHOTO: _grey_photo(), TAGS: _EXAMPLE_TAGS[0]}
+        return pd.DataFrame({name: [row[name]] for name in input_columns(card)})
 
     names = card.encoder.get("entities", card.entities)
     entities = [names[:1] + names[:2], names[-1:]]
@@ -49,6 +54,7 @@ def input_example(card: ModelCard) -> pd.DataFrame:
         "entities": entities,
         "confidences": [[0.9] * len(row) for row in entities],
         "scenes": [[0.0] * len(card.scenes) for _ in entities],
+        TAGS: _EXAMPLE_TAGS,
     }
     return pd.DataFrame({name: cells[name] for name in input_columns(card)})
 

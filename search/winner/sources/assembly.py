@@ -21,7 +21,7 @@ from privtune.features.extraction.networks.backbones import Backbone
 from privtune.models.catalog import family_of
 from privtune.models.config import Config, Run
 from privtune.models.inputs.examples import Examples
-from privtune.models.inputs.features import prepare
+from privtune.models.inputs.features import Encoder, Features, prepare
 from privtune.models.training.checkpoint import to_bytes
 from privtune.models.training.pack import initial_module
 from privtune.models.training.results import Result
@@ -32,6 +32,7 @@ from privtune.search.store.weights import matches_checksum, weights_file, with_c
 from privtune.search.winner.card import (
     CARD_FILE,
     CODE_FOLDER,
+    ENTITIES,
     FORMAT_VERSION,
     PREPROCESSING_FILE,
     WEIGHTS_FILE,
@@ -117,7 +118,8 @@ def assemble_model(
             raise InputError(f"{cause}. `privtune run` trains it again.")
         weights, record = _train_again(record, run, examples, cause)
 
-    state = features.fit(examples).state()
+    fitted = features.fit(examples)
+    state = fitted.state()
     arrays = {
         name: torch.tensor(value) for name, value in state.items() if isinstance(value, np.ndarray)
     }
@@ -125,7 +127,9 @@ def assemble_model(
     files = {PREPROCESSING_FILE: to_bytes(arrays), WEIGHTS_FILE: weights}
     for name, text in getattr(setup.config, "code", ()):
         files[f"{CODE_FOLDER}/{name}"] = text.encode()
-    return StoredModel(_card(record, setup, encoder), files, str(folder.path))
+    return StoredModel(
+        _card(record, setup, _inputs(record, features, fitted), encoder), files, str(folder.path)
+    )
 
 
 def _is_intact(weights: bytes, record: Record, run: Run, examples: Examples) -> bool:
@@ -176,14 +180,25 @@ def _train_again(record: Record, run: Run, examples: Examples, cause: str) -> tu
     return with_checksum(to_bytes(result.weights)), trained_again
 
 
-def _card(record: Record, setup: RunSetup, encoder: dict[str, object]) -> ModelCard:
-    dataset = setup.dataset
-    features = setup.config.features()
+def _inputs(record: Record, features: Features, fitted: Encoder) -> list[str]:
+    """Return what a model reads. With `input: all`, only its fitted encoder knows that."""
+    sources = list(getattr(fitted, "columns", ()))
+    if not sources:
+        sources = [ENTITIES, *features.vectors] if features.reads_entities else [*features.vectors]
+
     is_read = {
-        "entities": features.reads_entities,
-        "confidences": features.reads_entities and record.config.get("confidence", False),
+        ENTITIES: ENTITIES in sources,
+        "confidences": ENTITIES in sources and record.config.get("confidence", False),
         "pixels": features.reads_pixels,
     }
+    others = [source for source in sources if source != ENTITIES]
+    return [name for name in is_read if is_read[name]] + others
+
+
+def _card(
+    record: Record, setup: RunSetup, inputs: list[str], encoder: dict[str, object]
+) -> ModelCard:
+    dataset = setup.dataset
 
     assert dataset.classes
     assert record.cut is not None
@@ -198,16 +213,16 @@ def _card(record: Record, setup: RunSetup, encoder: dict[str, object]) -> ModelC
         threshold=record.threshold,
         metrics=record.metrics(),
         classes=dataset.classes,
-        inputs=[name for name in is_read if is_read[name]] + list(features.vectors),
+        inputs=inputs,
         encoder=encoder,
         entities=list(dataset.entities),
         scenes=list(dataset.scenes),
-        widths={name: dataset.vectors[name].width for name in features.vectors},
+        widths={name: dataset.vectors[name].width for name in inputs if name in dataset.vectors},
         dataset=dataset.name,
         data=setup.data,
         fingerprint=dataset.fingerprint,
         synthetic=dataset.synthetic,
         provenance=dict(dataset.provenance),
         folds=setup.folds,
-        concepts=list(dataset.concepts) if CONCEPTS in features.vectors else [],
+        concepts=list(dataset.concepts) if CONCEPTS in inputs else [],
     )

@@ -150,13 +150,14 @@ def test_the_planted_entity_explains_the_output(result):
     explained = search.explain(result.out, image=data.images[index])
     assert explained.overall["entity"][0] == "person"
     files = {file.name for file in (result.out / "explanation").iterdir()}
-    assert files == {"overall.csv", "overall.png", "image.csv", "image.png"}
+    assert files == {"overall.csv", "overall.png", "image.csv", "image.png", "sources.csv"}
 
     baseline = dataclasses.replace(data, detections=Detections.ordered([], [], []))
     before = search.predict(result.out, baseline)["probability"][index]
     after = search.predict(result.out, data)["probability"][index]
     change = logit(after) - logit(before)
     assert explained.of_image["attribution"].sum() == pytest.approx(change, abs=0.002)
+    assert set(explained.of_image["source"]) == {"entities"}
 
 
 @pytest.mark.parametrize(
@@ -178,7 +179,7 @@ def test_the_planted_entity_explains_the_output(result):
 def test_every_family_is_stored_whole(keys):
     trained = stored_model(keys | {"max_epochs": 4, "lr": 0.01}, DEEP, "out")
     assert measures_on_test(search.predict("out", DEEP)) == trained.test.measures()
-    if keys["model"] in ("s2p", "person-rule", "random"):
+    if keys["model"] in ("person-rule", "random"):
         with pytest.raises(InputError, match="learns nothing from entities"):
             search.explain("out", data=DEEP)
     else:

@@ -18,15 +18,19 @@ import requests
 
 from privtune import search
 
+from applying_support import with_every_source
 from lab import listens
 from serving_support import clean_environment, payloads_of, predict_in, rows_of, saved_model
-from support import small_dataset, stored_model, wait_until
+from support import stored_model, wait_until
 from tracking_support import store_search
 
 pytestmark = pytest.mark.system
 
-DATA = small_dataset()
+DATA = with_every_source()
 ROWS = rows_of(DATA, 20)
+WITH_TAGS = {
+    name: {"input": "entities+scenes+tags"} for name in ("mlp", "logistic", "gmmf", "dmfp")
+}
 USERS_FILES = {
     "project/served_net.py": """
 from torch import nn
@@ -66,7 +70,8 @@ def logged(tmp_path_factory):
         patch.chdir(folder / "project")
         patch.syspath_prepend(folder / "elsewhere")
         patch.setenv("PYTHONPATH", str(folder / "elsewhere"))
-        keys = {"model": "served_net:Net", "input": "both", "confidence": True, "max_epochs": 2}
+        keys = {"model": "served_net:Net", "input": "both+tags", "confidence": True}
+        keys["max_epochs"] = 2
         stored_model(keys, DATA, "trained")
         shutil.copytree("trained/model", store_search("out").model)
         printed = subprocess.check_output([sys.executable, "-P", "-c", LOG], text=True)
@@ -149,10 +154,13 @@ def test_the_server_takes_a_threshold_and_says_what_is_wrong(post):
 
 
 @pytest.mark.parametrize(
-    "families", [["mlp", "svm", "s2p", "ga-mlp", "gpa", "person-rule"], ["gnn"]], ids="+".join
+    "families", [[*WITH_TAGS, "svm", "s2p", "ga-mlp", "gpa", "person-rule"], ["gnn"]], ids="+".join
 )
 def test_a_family_needs_only_its_requirements(families):
-    models = [saved_model({"model": name, "max_epochs": 1}, DATA, name) for name in families]
+    models = [
+        saved_model({"model": name, "max_epochs": 1} | WITH_TAGS.get(name, {}), DATA, name)
+        for name in families
+    ]
     assert len({(model / "requirements.txt").read_text() for model in models}) == 1
 
     variables = clean_environment(models[0], "environment")
