@@ -4,6 +4,7 @@ from privtune.cli.terminal import escape, print_stderr, print_stdout, stdout, ta
 from privtune.search import SearchResult
 from privtune.search.reporting.findings import importance_findings, noise_findings, variance_shares
 from privtune.search.reporting.text import is_percentage, shown_metrics, with_spread
+from privtune.search.store.folder import SearchFolder
 from privtune.search.tracking.settings import plain_cause, tracking_uri
 from privtune.search.winner.card import CARD_FILE
 
@@ -16,6 +17,7 @@ _TOP_ERRORS = 6
 def print_search(result: SearchResult) -> None:
     _print_ranking(result)
     _print_findings(result)
+    _print_source_gains(result)
     _print_errors(result)
     _print_locations(result)
 
@@ -66,6 +68,17 @@ def _print_findings(result: SearchResult) -> None:
             f"× {collapsed} of the runs collapsed to one class, which can swell the seed's share "
             "of the variance. The report marks them."
         )
+
+
+def _print_source_gains(result: SearchResult) -> None:
+    # SciPy is slow to import, and the start of a command should not wait for it.
+    from privtune.search.reporting.contents.sources import source_findings, source_gains
+
+    if "input" in result.runs and result.runs["input"].nunique() > 1:
+        folder = SearchFolder(result.out)
+        gains = source_gains(folder, list(folder.records()))
+        for finding in source_findings(gains, result.objective):
+            print_stdout(finding)
 
 
 def _print_errors(result: SearchResult) -> None:

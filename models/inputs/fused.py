@@ -43,7 +43,7 @@ class GroupedFeatures(JointFeatures):
         if reason or not self.fuses or len(self.parts_for(examples)) > 1:
             return reason
         if not self.optional:
-            return "fusion needs two sources, and input names one: join several with +, or use all"
+            return "fusion needs two sources, such as entities+tags, and input names one"
         return (
             "fusion needs two sources, and the dataset has one: add another, with --tags or "
             "--scenes in `privtune data import`, or with --with image in `privtune extract`"

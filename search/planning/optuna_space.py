@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import optuna
@@ -14,6 +15,8 @@ from optuna.distributions import (
 
 from privtune.models.config import Config
 from privtune.models.inputs.examples import Examples
+from privtune.models.inputs.sources import ALL, SOURCES
+from privtune.search.planning.sources import SELF_TUNING, named_sources, opening_trials, sources_in
 from privtune.search.spec.membership import choices_behind
 from privtune.search.spec.ranges import Range
 from privtune.search.spec.space import Block, Space
@@ -23,6 +26,8 @@ _BLOCK = "block"
 _MAX_CHOICES = 50
 """Optuna repeats all of a key's choices in each trial, so a grid's longer list of numbers is given
 to it as their range."""
+_MAX_NAMED_INPUTS = 3
+"""If more inputs than this are left out, the notice counts them and names the missing sources."""
 
 _log = logging.getLogger("privtune")
 
@@ -64,6 +69,24 @@ class OptunaSpace:
                     params[self._parameter(number, key)] = value
             return params
         return {}
+
+    def baselines(self) -> Iterator[Config]:
+        """Yield the configurations that are worth trying before any is drawn, the best first.
+
+        They are those of the self-tuning families, with the first choice for every other key. A
+        block with a range has none, since no value of a range is the first.
+        """
+        available = sources_in(self._examples)
+        for block in self._blocks.values():
+            models = [model for model in SELF_TUNING if model in block["model"]]
+            for model, input_ in opening_trials(models, list(block.get("input", [ALL])), available):
+                choices = self._space.choices_for(block, model)
+                if any(isinstance(values, Range) for values in choices.values()):
+                    continue
+                firsts = {key: next(iter(values)) for key, values in choices.items()}
+                config = self._space.config(firsts | {"model": model, "input": input_})
+                if not config.features().lacking(self._examples):
+                    yield config
 
     def draw(self, trial: optuna.Trial) -> Config | None:
         """Return the configuration that a trial suggests, or None if that one cannot be trained."""
@@ -120,7 +143,10 @@ def _usable_blocks(space: Space, examples: Examples) -> dict[int, Block]:
     """Return the blocks by their number, without what the dataset lacks the features for."""
     blocks = {}
     left_out: dict[str, list[str]] = defaultdict(list)
-    for number, block in enumerate(space.blocks, 1):
+    available = sources_in(examples)
+    counted_inputs = _many_missing_inputs(space, available)
+    for number, written in enumerate(space.blocks, 1):
+        block = _without_inputs(written, counted_inputs, available)
         unusable, has_usable = _unusable_choices(space, block, examples)
         if not has_usable:
             models = " and ".join(map(str, block["model"]))
@@ -140,13 +166,47 @@ def _usable_blocks(space: Space, examples: Examples) -> dict[int, Block]:
     return blocks
 
 
+def _many_missing_inputs(space: Space, available: tuple[str, ...]) -> set[Any]:
+    """Return the inputs that name a missing source, if they are too many to list, and say so."""
+    inputs = {value for block in space.blocks for value in block.get("input", ())}
+    missing_by_input = {
+        value: missing
+        for value in inputs
+        if (missing := set(named_sources(value, available)) - set(available))
+    }
+    if len(missing_by_input) <= _MAX_NAMED_INPUTS:
+        return set()
+
+    missing = set().union(*missing_by_input.values())
+    _log.info(
+        "Left out %d of the %d inputs, as the dataset has no %s. `privtune data import` and "
+        "`privtune extract` add sources.",
+        len(missing_by_input),
+        len(inputs),
+        ", no ".join(source for source in SOURCES if source in missing),
+    )
+    return set(missing_by_input)
+
+
+def _without_inputs(block: Block, missing: set[Any], available: tuple[str, ...]) -> Block:
+    """Drop the `missing` inputs, and `all` if the block names the same sources in another way."""
+    inputs = [value for value in block.get("input", ()) if value not in missing]
+    spelled_out = {named_sources(value, available) for value in inputs if value != ALL}
+    if available and available in spelled_out:
+        inputs = [value for value in inputs if value != ALL]
+    # A block with nothing left stays whole, and is then left out with its reason.
+    return {**block, "input": inputs} if inputs else block
+
+
 def _unusable_choices(
     space: Space, block: Block, examples: Examples
 ) -> tuple[dict[tuple[str, Any], str], bool]:
     """Return why each (key, value) is in no trainable configuration, and whether there is one."""
     usable: set[tuple[str, Any]] = set()
     reasons: dict[tuple[str, Any], str] = {}
-    for config in space.configs_of(block):
+    # A large block gives only a sample, in which some input could meet no usable configuration.
+    parts = [{**block, "input": [value]} for value in block.get("input", ())] or [block]
+    for config in (config for part in parts for config in space.configs_of(part)):
         reason = config.features().lacking(examples)
         if reason:
             reasons |= dict.fromkeys(config.values().items(), reason)

@@ -1,5 +1,6 @@
 """Optuna: the study that hands out configurations."""
 
+import math
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from optuna.trial import FrozenTrial, TrialState
 from privtune.models.config import Config
 from privtune.models.inputs.examples import Examples
 from privtune.search.planning.optuna_space import OptunaSpace
+from privtune.search.planning.sources import identity
 from privtune.search.spec.definition import Spec
 from privtune.search.spec.objectives import direction
 from privtune.search.spec.space import config_id
@@ -65,8 +67,12 @@ class Study:
         """Return `count` new configurations, or fewer if the space has no more."""
         generator = np.random.default_rng([self._spec.sampler_seed, len(earlier)])
         seed = int(generator.integers(2**31))
-        seen = {proposal.config for proposal in earlier}
+        seen = {identity(proposal.config) for proposal in earlier}
         proposals: list[Proposal] = []
+        for config in self._baselines():
+            if len(proposals) < count and identity(config) not in seen:
+                seen.add(identity(config))
+                proposals.append(self.adopt(config))
         misses = 0
 
         with quiet():
@@ -83,17 +89,24 @@ class Study:
                 study.sampler = sampler if misses < _MAX_TPE_MISSES else random_sampler
                 trial = study.ask()
                 config = self._space.draw(trial)
-                if config is None or config in seen:
+                if config is None or identity(config) in seen:
                     study.tell(trial, state=TrialState.FAIL)
                     misses += 1
                 else:
-                    seen.add(config)
+                    seen.add(identity(config))
                     proposals.append(Proposal(config, trial.params))
                     misses = 0
         return proposals
 
+    def _baselines(self) -> list[Config]:
+        """Return what TPE begins with, whatever its seed. That takes at most half of the trials."""
+        if self._spec.sampler != "tpe":
+            return []
+        trials = self._spec.trials
+        return list(self._space.baselines())[: math.ceil(trials / 2) if trials else None]
+
     def adopt(self, config: Config) -> Proposal:
-        """Return a configuration that an earlier spec has tried, as if it had been drawn here."""
+        """Return a configuration, such as one of an earlier spec, as if it had been drawn here."""
         return Proposal(config, self._space.params_of(config))
 
     def trials(self, proposals: Iterable[Proposal]) -> list[FrozenTrial]:

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
+from privtune.search.reporting.sources import sources_read
 from privtune.search.spec.paper import REFERENCE_TABLE, PaperTable, Row, notes, paper_table
 from privtune.search.store.folder import Manifest
 from privtune.search.store.records import Record
@@ -14,6 +15,8 @@ _DEVIATIONS = 2
 """A published figure is within our spread if it is at most this many deviations from our mean."""
 _PUBLISHED_ROUNDING = 0.005
 """The papers give percentages to two decimals."""
+_OTHER_INPUTS = {"s2p": ("scenes",), "pcnh": ("pixels",)}
+"""What the models of a table with `sources` read without the key `input` naming it."""
 
 
 @dataclass(frozen=True)
@@ -23,11 +26,13 @@ class Cell:
     mean: float = math.nan
     std: float = math.nan
     published: float = math.nan
+    is_comparable: bool = True
+    """Whether the published figure is from the same data."""
 
     @property
     def within(self) -> bool | None:
-        """Whether the published figure is within our spread, or None if either is unknown."""
-        if math.isnan(self.published) or math.isnan(self.std):
+        """Whether the published figure is within our spread, or None if that cannot be told."""
+        if math.isnan(self.published) or math.isnan(self.std) or not self.is_comparable:
             return None
         return abs(self.published - self.mean) <= _DEVIATIONS * self.std + _PUBLISHED_ROUNDING
 
@@ -52,6 +57,8 @@ class FilledTable:
     table: PaperTable
     rows: list[FilledRow]
     notes: list[str] = field(default_factory=list)
+    published_elsewhere: bool = False
+    """Whether the published figures are PrivacyAlert's, although the search ran on other data."""
 
     @property
     def has_figures(self) -> bool:
@@ -78,13 +85,27 @@ def fill_paper_table(
         best_runs = runs[runs["configuration"] == ranked_names[0]]
         return FilledTable(table, _rows_run_by_run(table, best_runs, published_dataset))
 
+    is_elsewhere = "published" in table.extras and published_dataset != "privacyalert"
+    if is_elsewhere:
+        published_dataset = "privacyalert"
+
     configs = {record.name: record.config for record in records}
+    finished = {record.name: record for record in records if record.status == "finished"}
     filled_rows = []
     note_names: list[str] = []
     for row in table.rows:
         wanted = {**table.common, **(row.where or {})}
         fitting = (name for name in ranked_names if wanted.items() <= configs[name].items())
-        best_name = next(fitting, None)
+        best_name = None if row.not_built else next(fitting, None)
+        published = _published_figures(row, published_dataset)
+
+        design = row.cells
+        if "sources" in table.extras:
+            record = finished.get(best_name or "")
+            design = [*design, _inputs_of(record, manifest) if record else "–"]
+        if row.not_built:
+            cells = [Cell(published=figure) for figure in published or ()]
+            filled_rows.append(FilledRow(design, cells, 0, problem=f"not built: {row.not_built}"))
         if best_name is None:
             continue
 
@@ -96,9 +117,22 @@ def fill_paper_table(
             note_number = note_names.index(row.note) + 1
 
         its_runs = runs[(runs["configuration"] == best_name) & (runs["repeat"] == 0)]
-        published = _published_figures(row, published_dataset)
-        filled_rows.append(_fill_row(row.cells, table, its_runs, published, note_number))
-    return FilledTable(table, filled_rows, [notes()[name] for name in note_names])
+        filled = _fill_row(design, table, its_runs, published, note_number)
+        cells = [replace(cell, is_comparable=not is_elsewhere) for cell in filled.cells]
+        filled_rows.append(replace(filled, cells=cells))
+
+    if "sources" in table.extras:
+        table = replace(table, design=[*table.design, "reads"])
+    return FilledTable(table, filled_rows, [notes()[name] for name in note_names], is_elsewhere)
+
+
+def _inputs_of(record: Record, manifest: Manifest) -> str:
+    """Return what a finished run read, such as "entities, tags"."""
+    names = [
+        *sources_read(record, manifest.dataset),
+        *_OTHER_INPUTS.get(record.config["model"], ()),
+    ]
+    return ", ".join(names) or "–"
 
 
 def measure_headings(positive: str, negative: str) -> dict[str, str]:
@@ -111,13 +145,14 @@ def measure_headings(positive: str, negative: str) -> dict[str, str]:
 
 
 def reference_table() -> FilledTable:
-    """Return the published figures of the models that privtune does not have."""
+    """Return the figures of the multimodal models, as the paper quotes them."""
     table = paper_table(REFERENCE_TABLE)
     rows = [
         FilledRow(row.cells, [Cell(figure) for figure in row.privacyalert or ()])
         for row in table.rows
+        if row.quoted
     ]
-    return FilledTable(table, rows)
+    return FilledTable(replace(table, title=f"{table.title}, as published"), rows)
 
 
 def _published_figures(row: Row, dataset: str | None) -> list[float] | None:

@@ -71,6 +71,11 @@ def formatted(value: float, metric: str) -> str:
     return percent(value) if is_percentage(metric) or math.isnan(value) else f"{value:.3f}"
 
 
+def signed(value: float, metric: str) -> str:
+    """Write a difference in a measure, such as "+2.3"."""
+    return ("+" if value > 0 else "") + formatted(value, metric)
+
+
 def with_unit(value: float, metric: str) -> str:
     """Write a measure for a sentence, such as "76.1%" or "0.412"."""
     return formatted(value, metric) + ("%" if is_percentage(metric) else "")

@@ -11,6 +11,7 @@ from privtune.search.reporting.contents.completeness import what_is_missing
 from privtune.search.reporting.contents.model_run import ImageScores
 from privtune.search.reporting.contents.pruning import RaceOutcome, race_outcome
 from privtune.search.reporting.contents.settings import Settings
+from privtune.search.reporting.contents.sources import SourceGain, source_gains
 from privtune.search.reporting.paper_tables import FilledTable, fill_paper_table
 from privtune.search.stats.resampling import count_groups
 from privtune.search.store.folder import Manifest, SearchFolder
@@ -29,6 +30,8 @@ class Contents:
     filled_table: FilledTable | None
     ablation: Ablation | None
     """None unless the spec has `ablate`."""
+    source_gains: list[SourceGain]
+    """Empty unless the configurations read different sources."""
     model_run: Record | None
     """The run that is the search's model."""
     image_scores: ImageScores | None
@@ -98,6 +101,7 @@ def gather(
         summary=summary,
         filled_table=fill_paper_table(manifest, records, runs, summary),
         ablation=Ablation.read(folder, settings, records) if settings and settings.ablate else None,
+        source_gains=source_gains(folder, records),
         model_run=model_run,
         image_scores=ImageScores.read(folder, model_run) if model_run else None,
         groups=_count_shared_groups(folder),

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from privtune.models.catalog import families
 from privtune.models.config import DirectConfig
+from privtune.models.families.logistic import CalibratedConfig
 from privtune.models.training.measures import probability
 from privtune.search.store.folder import SearchFolder
 from privtune.search.store.images import HeldOutImages, read_margins
@@ -91,7 +92,13 @@ def gives_probabilities(record: Record) -> bool:
     """Say whether a run was trained on the cross-entropy, unlike an SVM or a rule."""
     # A user's own model is not in the catalogue, and is always trained so.
     family = families().get(record.config["model"])
-    return family is None or not issubclass(family, DirectConfig)
+    return family is None or not issubclass(family, DirectConfig) or is_calibrated(record)
+
+
+def is_calibrated(record: Record) -> bool:
+    """Say whether a run's family calibrates its probabilities on held-out training images."""
+    family = families().get(record.config["model"])
+    return family is not None and issubclass(family, CalibratedConfig)
 
 
 def calibration_caveat(record: Record) -> str:
@@ -102,7 +109,12 @@ def calibration_caveat(record: Record) -> str:
             "and a rule one of two values. The calibration curve and the loss use the logistic "
             "function of the score, which was never fitted to be a probability."
         )
-    if record.config.get("weighted_loss"):
+    if record.chosen.get("inner_folds") == 1:
+        return (
+            "All training images of one class lie in one group, or there is only one. So none "
+            "could be held out, and the probabilities are not calibrated."
+        )
+    if record.config.get("weighted_loss") and not is_calibrated(record):
         return "The loss weighted the classes, which shifts probabilities towards the rarer one."
     return ""
 

@@ -22,6 +22,8 @@ class Table:
     rows: Sequence[Sequence[str]]
     text_columns: int = 1
     """So many columns are set flush left. The others hold numbers."""
+    notes: Sequence[str] = ()
+    """Paragraphs under the table."""
 
 
 def table_float(manifest: Manifest, name: str, table: Table) -> str:
@@ -45,6 +47,10 @@ def table_float(manifest: Manifest, name: str, table: Table) -> str:
         *map(_row, rows),
         r"\bottomrule",
         r"\end{tabular}}",
+        *(
+            rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {paragraph(note).rstrip()}}}"
+            for note in table.notes
+        ),
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"

@@ -1,14 +1,17 @@
 """A paragraph of method, in plain text. It says what the folder shows that this search did."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from privtune.core.words import counted
 from privtune.models.config import DEFAULT_SETTINGS
+from privtune.models.families.svm import CONCAT
 from privtune.models.training.protocol import progress_measure
 from privtune.models.training.results import stored_settings
 from privtune.search.reporting.contents.gathering import Contents
+from privtune.search.reporting.contents.model_run import is_calibrated
 from privtune.search.reporting.contents.settings import Block, choices
 from privtune.search.reporting.contents.verdict import earlier_work
 from privtune.search.reporting.text import listed, measure_name, metric_name
@@ -23,6 +26,24 @@ _SAMPLERS = {
     "grid": "a grid search",
     "random": "a random search",
     "tpe": "a search with Optuna's tree-structured Parzen estimator",
+}
+_FUSION_MODELS = {
+    "gmmf": (
+        "The model gmmf averaged the probabilities of a logistic regression for each source, with "
+        "weights from a gating network that was fitted to their held-out predictions."
+    ),
+    "dmfp": (
+        "The model dmfp took a soft vote of a logistic regression for each source, weighted by a "
+        "competence that was predicted from its held-out results on similar training images."
+    ),
+    "pcnh": (
+        "The model pcnh joined three layers on stored features with a small convolutional network "
+        "on the pixels."
+    ),
+    CONCAT: (
+        "The SVM's input concat was the top object tags, the top scene tags and the users' tags, "
+        "all binary, as far as the dataset had them."
+    ),
 }
 
 _Settings = Mapping[str, Any]
@@ -74,6 +95,9 @@ def _search(contents: Contents, finished: Sequence[Record]) -> Iterator[str]:
     yield from earlier_work(contents)
 
     blocks = contents.settings.blocks if contents.settings else []
+    # A sampler leaves out the inputs that the dataset lacks, which a recipe may list by the dozen.
+    inputs = {record.config.get("input") for record in contents.records}
+    blocks = [_with_inputs(block, inputs) for block in blocks]
     if 0 < len(blocks) <= _MAX_BLOCKS:
         yield f"The space was {'; and '.join(map(_block, blocks))}."
     else:
@@ -81,6 +105,12 @@ def _search(contents: Contents, finished: Sequence[Record]) -> Iterator[str]:
         varying = [key for key in contents.manifest.varying if key != "model"]
         keys = f", and varied {listed(varying)}" if varying else ""
         yield f"The space held {_models(models)}{keys}."
+
+
+def _with_inputs(block: Block, tried: Collection[Any]) -> Block:
+    written = choices(block.get("input"))
+    kept = [value for value in written if value in tried]
+    return {**block, "input": kept} if kept and len(written) > _MAX_VALUES else block
 
 
 def _block(block: Block) -> str:
@@ -154,10 +184,32 @@ def _training(finished: Sequence[Record]) -> Iterator[str]:
             "training images chose them."
         )
 
+    yield from _fusion(finished)
+
     tuned = {bool(record.config.get("tune_threshold")) for record in finished}
     if True in tuned:
         where = "Where tune_threshold is true, the" if False in tuned else "The"
         yield f"{where} decision threshold was the one with the best validation balanced accuracy."
+
+
+def _fusion(finished: Sequence[Record]) -> Iterator[str]:
+    """Describe the regressions and the models of Table 8, which are our own versions of them."""
+    calibrated = [record for record in finished if is_calibrated(record)]
+    if calibrated:
+        folds = _numbers({record.chosen["inner_folds"] for record in calibrated})
+        is_c_open = any(record.config["c"] is None for record in calibrated)
+        also_c = ", which also chose its C where that was left open" if is_c_open else ""
+        yield (
+            "Each logistic regression had an L2 penalty, and was calibrated by Platt's scaling on "
+            f"the held-out scores of {folds} folds of its training images{also_c}."
+        )
+
+    models = {record.config["model"] for record in finished}
+    if any(record.config.get("input") == CONCAT for record in finished):
+        models.add(CONCAT)
+    for model, description in _FUSION_MODELS.items():
+        if model in models:
+            yield description
 
 
 def _protocol(networks: Sequence[Record]) -> Iterator[str]:
@@ -284,6 +336,13 @@ def _statistics(contents: Contents, best: Mapping[Any, Any]) -> Iterator[str]:
             f"Configurations with several seeds were compared with the best in a test {pairing}. "
             "The p-values are corrected for having picked the best, by a step-down form of "
             "Tukey's range, and one below 0.05 counts as a difference."
+        )
+
+    if any(not math.isnan(one.gain.low) for one in contents.source_gains):
+        yield (
+            "A source's gain is the validation score of the best configuration with it against "
+            "that of the best without it. Its interval comes from a bootstrap, and allows for "
+            "having picked the best on each side."
         )
 
     if summary.filter(regex="^importance_").notna().any(axis=None):

@@ -12,7 +12,7 @@ from privtune.search.reporting.contents.gathering import Contents
 from privtune.search.reporting.contents.model_run import gives_probabilities, run_name
 from privtune.search.reporting.findings import importance_findings, variance_shares
 from privtune.search.reporting.latex.floats import Table, cell_lines
-from privtune.search.reporting.paper_tables import Cell, FilledTable, measure_headings
+from privtune.search.reporting.paper_tables import Cell, FilledRow, FilledTable, measure_headings
 from privtune.search.spec.objectives import PARAMETERS
 from privtune.search.store.records import Record
 
@@ -34,6 +34,8 @@ def tables_of(contents: Contents, best: _Row) -> dict[str, Table]:
         tables["comparison"] = _comparison(contents, contents.filled_table)
     if contents.ablation and not contents.ablation.table.empty:
         tables["ablation"] = _ablation(contents.ablation.table, contents.manifest.objective)
+    if contents.source_gains:
+        tables["sources"] = _sources(contents)
     tables["best"] = _measures_of_the_best(contents, best)
     if contents.model_run:
         tables["confusion"] = _confusion(contents, contents.model_run)
@@ -114,6 +116,27 @@ def _ablation(table: pd.DataFrame, objective: str) -> Table:
     return Table(caption, headings, rows, text_columns=2)
 
 
+def _sources(contents: Contents) -> Table:
+    objective = contents.manifest.objective
+    rows = [
+        [
+            one.source,
+            text.formatted(one.score_with, objective),
+            text.formatted(one.score_without, objective),
+            text.signed(one.gain.difference, objective),
+            text.between(one.gain.low, one.gain.high, objective),
+        ]
+        for one in contents.source_gains
+    ]
+    unit = "in %" if text.is_percentage(objective) else "of which less is better"
+    caption = (
+        f"What each source adds: the mean {text.metric_name(objective)}, {unit}, of the best "
+        "configuration with it and of the best without it. The 95% interval of the gain allows for "
+        "having picked the best on each side."
+    )
+    return Table(caption, ["source", "with", "without", "gain", "interval"], rows)
+
+
 def _measures_of_the_best(contents: Contents, best: _Row) -> Table:
     rows = []
     for measure in MEASURES:
@@ -159,10 +182,12 @@ def _importance(contents: Contents) -> Table:
 
 
 def _comparison(contents: Contents, filled_table: FilledTable) -> Table:
-    """Lay out one of the papers' tables, with this search's figures alone."""
+    """Lay out one of the papers' tables, with the published figures only if it always has them."""
     table = filled_table.table
     shows_parameters = PARAMETERS in table.extras
+    shows_published = "published" in table.extras
     rows = []
+    notes = []
     for row in filled_table.rows:
         if row.n is None:
             continue
@@ -170,6 +195,12 @@ def _comparison(contents: Contents, filled_table: FilledTable) -> Table:
         runs = f"{row.n}{' ×' if row.collapsed else ''}"
         figures = map(_figure, row.cells)
         rows.append([*row.design, *figures, *([size] if shows_parameters else []), runs])
+        if shows_published:
+            rows.append(_published_row(row, len(rows[-1])))
+            if row.problem:
+                notes.append(f"{row.design[0]}, {row.problem}.")
+            elif row.note:
+                notes.append(f"{row.design[0]}: {filled_table.notes[row.note - 1]}")
 
     # The title begins with the table's number in the paper that it comes from.
     subject = table.title.split(": ", 1)[-1]
@@ -177,12 +208,22 @@ def _comparison(contents: Contents, filled_table: FilledTable) -> Table:
         f"{subject[0].upper()}{subject[1:]}, on the test split. {_units(contents, [])} P is "
         "precision, R recall, BA balanced accuracy and ACC accuracy. n counts the runs."
     )
+    if shows_published:
+        caption += " Under each row are the figures published for PrivacyAlert."
+    if filled_table.published_elsewhere:
+        caption += " That is other data than ours, so the two cannot be compared."
     if any(row.collapsed for row in filled_table.rows):
         caption += _COLLAPSE_LEGEND
     names = measure_headings(*contents.classes)
     measures = ["\n".join(cell_lines(names[measure])) for measure in table.measures]
     headings = [*table.design, *measures, *([PARAMETERS] if shows_parameters else []), "n"]
-    return Table(caption, headings, rows, text_columns=len(table.design))
+    return Table(caption, headings, rows, len(table.design), notes)
+
+
+def _published_row(row: FilledRow, columns: int) -> list[str]:
+    figures = [f"{cell.published:.2f}" for cell in row.cells]
+    cells = [*[""] * (len(row.design) - 1), "published", *figures]
+    return cells + [""] * (columns - len(cells))
 
 
 def _figure(cell: Cell) -> str:

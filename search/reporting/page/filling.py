@@ -13,6 +13,7 @@ from privtune.search.reporting import text
 from privtune.search.reporting.contents import model_run
 from privtune.search.reporting.contents.gathering import Contents
 from privtune.search.reporting.contents.pruning import why_pruned
+from privtune.search.reporting.contents.sources import source_findings
 from privtune.search.reporting.contents.verdict import (
     doubts,
     earlier_work,
@@ -68,6 +69,8 @@ def write_report(folder: SearchFolder, contents: Contents) -> None:
         scores=scores_of_the_best(best, manifest.objective) if best else [],
         findings=noise_findings(contents.summary, manifest.objective, MAX_NAMED_RIVALS),
         what_matters=what_matters(contents),
+        source_gains=contents.source_gains,
+        source_findings=source_findings(contents.source_gains, manifest.objective),
         doubts=doubts(contents),
         earlier_work=earlier_work(contents),
         **_overview(contents),

@@ -10,7 +10,7 @@ import yaml
 _FOLDER = Path(__file__).parent
 _NOTES = "notes"
 REFERENCE_TABLE = "table-8"
-"""Published figures of models that privtune does not have, so no spec can ask for this table."""
+"""The table whose `quoted` rows another table can show for reference."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,10 @@ class Row:
     """The same for IPD."""
     note: str | None = None
     """The name of a caveat on the published figures."""
+    quoted: bool = False
+    """Whether the paper takes the figures from another paper, which tested on more images."""
+    not_built: str | None = None
+    """Why privtune has no such model. The row then has only its published figures."""
 
 
 @dataclass(frozen=True)
@@ -37,13 +41,14 @@ class PaperTable:
     common: Mapping[str, Any] = field(default_factory=dict)
     """Keys that every row has, unless it says otherwise."""
     extras: list[str] = field(default_factory=list)
-    """What else the report shows: `parameters`, `runs`, `figures` or `table-8`."""
+    """What else the report shows: `parameters`, `runs`, `figures`, `table-8`, the `sources` that
+    each row read, or the figures `published` for PrivacyAlert even beside results on other data."""
 
 
 def table_names() -> list[str]:
     """Return the values that a spec's key `table` can have."""
     names = {file.stem for file in _FOLDER.glob("*.yaml")}
-    return sorted(names - {_NOTES, REFERENCE_TABLE})
+    return sorted(names - {_NOTES})
 
 
 def paper_table(name: str) -> PaperTable:

@@ -30,6 +30,7 @@ CONFIGURATIONS = {
     "hybrid": 5,
     "mlp-grid": 36,
     "mlp-variants": 12,
+    "multimodal": 8,
     "scene-classifiers": 7,
 }
 DATA = small_dataset()
@@ -54,6 +55,7 @@ def test_each_row_of_a_table_is_one_configuration_of_its_recipe(name, protocol):
         matches = [
             index
             for row in table.rows
+            if not row.not_built
             for index, config in enumerate(configs)
             if {**table.common, **row.where}.items() <= config.items()
         ]
@@ -69,6 +71,10 @@ def test_the_published_figures_agree_with_each_other(name):
         for figures, share in ((row.privacyalert, 450 / 1796), (row.ipd, 1 / 3)):
             if figures and row.note != "swapped":
                 published = dict(zip(table.measures, figures, strict=True))
+                if row.quoted:  # These had other shares of the classes.
+                    mean_recall = (published["recall"] + published["recall_negative"]) / 2
+                    assert published["balanced_accuracy"] == pytest.approx(mean_recall), row
+                    continue
                 recall_negative = 2 * published["balanced_accuracy"] - published["recall"]
                 accuracy = share * published["recall"] + (1 - share) * recall_negative
                 assert published["accuracy"] == pytest.approx(accuracy, abs=0.07), row
