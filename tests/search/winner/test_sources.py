@@ -13,15 +13,16 @@ from mlflow.exceptions import MlflowException
 
 from privtune import search
 from privtune.core import InputError
+from privtune.features import save_dataset
 from privtune.features.dataset import Tagging, Vectors
 from privtune.search.winner.card import ModelCard
 from privtune.search.winner.model import Model
 from privtune.search.winner.prediction import dataset_margins
 from privtune.search.winner.serving.signature import input_columns, input_example
 
-from applying_support import CONCEPTS, TAGS, with_every_source
+from applying_support import CONCEPTS, TAGS, tags_of, with_every_source
 from serving_support import rows_of, saved_model
-from support import stored_model
+from support import privtune, stored_model
 
 DATA = with_every_source()
 SCORES = DATA.vectors["concepts"].array()
@@ -88,6 +89,15 @@ def test_unknown_tags_and_images_without_any_are_normal(out, caplog):
         assert predictions.equals(search.predict(out, untagged))
     assert not predictions.equals(search.predict(out, DATA))
     assert "tag" not in caplog.text
+
+
+@pytest.mark.system  # The command imports torch anew.
+def test_a_command_takes_the_tags_from_a_file(out):
+    save_dataset(dataclasses.replace(DATA, tags=(), tagging=None, provenance={}), "untagged")
+    cells = ["; ".join(tags_of(DATA, image)).upper() for image in range(len(DATA.images))]
+    pd.DataFrame({"image": DATA.images, "tags": cells}).to_csv("tags.csv", index=False)
+    done = privtune("evaluate", out, "untagged", "--tags", "tags.csv", "--json")
+    assert json.loads(done.stdout)["loss"] == search.evaluate(out, DATA).measures["loss"].value
 
 
 def test_tags_and_concepts_are_matched_by_name(out):
