@@ -1,7 +1,7 @@
 """A pack whose members are batched tensors."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -136,7 +136,7 @@ class StackedPack(PackOnStack):
         step = self._captured or self._step
         with torch.inference_mode(not self._net.uses_autograd):
             batches = Epoch(self.runs, epoch, self._train, self._net.slot_multiple, self._like)
-            margins = torch.cat([step(batch) for batch in batches], 1)
+            margins = self._joined(map(step, batches), batches.loss_weights.shape[1])
             return cross_entropy(margins, batches.loss_weights, batches.positive_weights) / len(
                 batches
             )
@@ -147,7 +147,16 @@ class StackedPack(PackOnStack):
         padded = torch.from_numpy(np.resize(rows, slots)).to(self._like.device)
         parts = padded[None].split(self.runs[0].config.eval_rows, 1)
         chunks = (self._table.take(part) for part in parts)
-        return torch.cat([self._net.forward(x, None) for x in chunks], 1)[:, : len(rows)]
+        return self._joined((self._net.forward(x, None) for x in chunks), slots)[:, : len(rows)]
+
+    def _joined(self, parts: Iterable[Tensor], slots: int) -> Tensor:
+        """Lay the batches' margins end to end as they come, for the reason in `module_margins`."""
+        margins = self._like.new_empty(len(self.runs), slots)
+        start = 0
+        for part in parts:
+            margins.narrow(1, start, part.shape[1]).copy_(part)
+            start += part.shape[1]
+        return margins
 
     def _step(self, batch: Batch) -> Tensor:
         """Take one training step, and return the margins `[members, slots]` from before it."""

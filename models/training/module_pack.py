@@ -41,17 +41,18 @@ class ModulePack:
         self._module.train()
 
         order = epoch_order(run, epoch, len(train.labels))
-        losses = []
+        starts = range(0, len(order), self._config.batch_size)
+        losses = self._like.new_empty(len(starts))  # in one piece: see `module_margins`
         with seeded(epoch_seed(run.seed, epoch), self._like.device):
-            for start in range(0, len(order), self._config.batch_size):
+            for step, start in enumerate(starts):
                 images = order[start : start + self._config.batch_size]
                 labels = torch.from_numpy(train.labels[images]).to(self._like.device, torch.int64)
                 self._optimizer.zero_grad()
                 loss = self._loss(self._logits(train.rows[images]), labels)
                 loss.backward()
                 self._optimizer.step()
-                losses.append(loss.detach())
-        return torch.stack(losses).mean()[None]
+                losses[step] = loss.detach()
+        return losses.mean()[None]
 
     def _logits(self, rows: Indices) -> Tensor:
         """Return `[rows, 2]`. Equal rows are computed once, if the family allows it."""
@@ -101,6 +102,10 @@ def module_margins(
 ) -> Tensor:
     """Return the positive logit minus the negative one for `table[rows]`, outside training."""
     module.eval()
-    parts = (rows[start : start + chunk] for start in range(0, len(rows), chunk))
-    logits = torch.cat([module(*arguments(table, part, like)) for part in parts])
-    return logits[:, 1] - logits[:, 0]
+    # Small results that outlive their batch would lie between the freed batches on the heap, and
+    # keep the allocator from using that memory again. Wide inputs lose gigabytes in that way.
+    margins = like.new_empty(len(rows))
+    for start in range(0, len(rows), chunk):
+        logits = module(*arguments(table, rows[start : start + chunk], like))
+        margins[start : start + chunk] = logits[:, 1] - logits[:, 0]
+    return margins

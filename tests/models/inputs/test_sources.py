@@ -2,12 +2,14 @@
 
 import dataclasses
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from privtune.core.errors import InputError
+from privtune.models.catalog import family_of
 from privtune.models.config import Run
 from privtune.models.families.mlp import MLP
 from privtune.models.inputs.examples import TRAIN, Examples
@@ -184,3 +186,18 @@ def test_an_mlp_learns_from_the_source_that_tells_the_class(input_):
     config = MLP(input=input_, normalize="none", depth=1, lr=0.01, max_epochs=5)
     (result,) = train([Run(config, 1)], examples_with_every_source(train=800))
     assert result.score_measures["test_auc"] > 0.85
+
+
+def test_a_users_own_model_takes_any_sources():
+    Path("tagged_net.py").write_text(
+        "import torch\n"
+        "class Net(torch.nn.Linear):\n"
+        "    def __init__(self, inputs):\n"
+        "        super().__init__(inputs, 2)\n"
+    )
+    family = family_of("tagged_net:Net", [Path()])
+    input_ = keys_of(family)["input"].check("Concepts + tags", "spec.yaml")
+    config = family(input=input_, lr=0.03, max_epochs=5)
+    (result,) = train([Run(config, 1)], examples_with_every_source(train=800))
+    assert input_ == "tags+concepts"
+    assert result.score_measures["test_auc"] > 0.9
