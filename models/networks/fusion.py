@@ -64,7 +64,7 @@ class GatedFusion(LateFusion):
 
     def mix(self, margins: Tensor) -> Tensor:
         """Return the log odds of the weighted mean of the probabilities, `[images]`."""
-        log_weights = self.gate(margins).log_softmax(dim=1)
+        log_weights: Tensor = self.gate(margins).log_softmax(dim=1)
         positive = (log_weights + logsigmoid(margins)).logsumexp(dim=1)
         negative = (log_weights + logsigmoid(-margins)).logsumexp(dim=1)
         return positive - negative

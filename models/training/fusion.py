@@ -55,7 +55,7 @@ def fit_gate(module: GatedFusion, held_out: Doubles, labels: Labels, seed: int) 
         return loss.detach()
 
     with torch.enable_grad():
-        optimizer.step(step)  # type: ignore[no-untyped-call]
+        optimizer.step(step)
     optimizer.zero_grad()
     with torch.no_grad():
         _calibrate(module, module.mix(margins), labels[images])

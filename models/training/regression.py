@@ -175,7 +175,8 @@ def calibrate(scores: Doubles, labels: Labels) -> Calibration:
 def platt_targets(labels: Labels) -> Doubles:
     """Return the labels a little way in from 0 and 1, so that no fit becomes infinitely sure."""
     negatives, positives = np.bincount(labels, minlength=2)
-    return np.where(labels, (positives + 1) / (positives + 2), 1 / (negatives + 2))
+    targets: Doubles = np.where(labels, (positives + 1) / (positives + 2), 1 / (negatives + 2))
+    return targets
 
 
 def _solver(balanced: bool) -> Any:

@@ -69,10 +69,10 @@ class Study:
         seed = int(generator.integers(2**31))
         seen = {identity(proposal.config) for proposal in earlier}
         proposals: list[Proposal] = []
-        for config in self._baselines():
-            if len(proposals) < count and identity(config) not in seen:
-                seen.add(identity(config))
-                proposals.append(self.adopt(config))
+        for baseline in self._baselines():
+            if len(proposals) < count and identity(baseline) not in seen:
+                seen.add(identity(baseline))
+                proposals.append(self.adopt(baseline))
         misses = 0
 
         with quiet():
