@@ -35,7 +35,8 @@ def unnamed_tags(
         return from_labels
     old_tags = tags_by_image(previous.images, previous.tags, previous.tagging)
     if from_labels is not None:
-        if any(from_labels.get(image) != tags for image, tags in old_tags.items()):
+        still_there = old_tags.keys() & digests.keys()
+        if any(from_labels.get(image) != old_tags[image] for image in still_there):
             log.warning("%s: the tags of the labels' dataset replace its own.", previous.name)
         return from_labels
 

@@ -20,7 +20,7 @@ from privtune.features.importing.labels import (
     encode_labels,
     read_labels,
 )
-from privtune.features.importing.tags import read_tags
+from privtune.features.importing.tags import carry_tags, read_tags
 from privtune.features.photos.discovery import Photo, Skipped, find_photos
 from privtune.features.photos.names import PhotoMatcher
 from privtune.features.sources import NAMES, open_dataset
@@ -89,13 +89,14 @@ def select_photos(
     else:
         selection = _label_by_table(unlabelled, labels, positive, columns)
 
+    images = list(selection.photos)
     if has_tag_table:
-        images = list(selection.photos)
         table_tags = tags_by_image(images, *read_tags(tags, images, columns, tag_separator))
         selection = replace(selection, tags=table_tags)
-    elif tags is None and isinstance(labels, Dataset) and labels.tagging is not None:
-        dataset_tags = tags_by_image(labels.images, labels.tags, labels.tagging)
-        selection = replace(selection, tags=dataset_tags)
+    elif tags is None and isinstance(labels, Dataset):
+        vocabulary, tagging = carry_tags(labels, images)
+        if tagging is not None:
+            selection = replace(selection, tags=tags_by_image(images, vocabulary, tagging))
 
     # These two calls report what is wrong with the labels before any network runs.
     if labels != UNLABELLED:

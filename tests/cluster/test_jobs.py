@@ -16,6 +16,7 @@ from privtune.core import InputError, PrivtuneError
 from privtune.core.storage import writable
 from privtune.features import open_dataset, save_dataset
 
+import embedding_support
 from fault_support import DATA, assert_whole, finished, write_slow_search
 from lab import JOBS, MLFLOW, running_lab, traced_addresses, tracer
 from steering_support import people, steer
@@ -118,9 +119,14 @@ def test_an_extraction_is_a_job_too(seeded_models):
     write_photos("photos", [f"{kind}/a {n}.jpg" for kind in ("public", "private") for n in "123"])
     models = ["--detector", seeded_models["detector"], "--scene-model", "none"]
     extract = ["extract", "photos", "--out", "made", "--detector-size", "128", *models]
+    Path("tags.csv").write_text("image,tag\npublic/a 1.jpg,bridge\n")
+    Path("concepts.csv").write_text("id,concept\n1,a passport\n")
+    extract += ["--tags", "tags.csv", "--concepts", "concepts.csv"]
+    extract += ["--concept-model", f"hf:{embedding_support.clip(Path('clip'))}"]
     id_ = privtune("submit", "--address", JOBS, "--wait", *extract).stdout.splitlines()[-1]
     assert Jobs(JOBS).progress(id_).startswith("6/6 photos")
-    assert len(open_dataset(Jobs(JOBS).pull(id_, "made")).images) == 6
+    made = open_dataset(Jobs(JOBS).pull(id_, "made"))
+    assert (len(made.images), made.tags, made.concepts) == (6, ["bridge"], ["a passport"])
 
 
 def test_a_request_that_the_cluster_cannot_meet_fails_the_job(monkeypatch):

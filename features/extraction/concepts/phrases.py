@@ -87,7 +87,8 @@ def _clean(cell: str) -> str:
 
 
 def _is_phrase(cleaned: str) -> bool:
-    return bool(cleaned) and not cleaned.startswith("#")
+    """Return False for a blank, a comment, or the fence around a list copied from Markdown."""
+    return bool(cleaned) and not cleaned.startswith(("#", "```"))
 
 
 def _cells_of_file(path: Path) -> list[str]:
@@ -120,12 +121,12 @@ def _cells_of_table(path: Path, is_text: bool) -> list[str]:
         return []
 
     for header, column in _headers(candidates):
+        rows = [row for _, row in header.rows_below()]
         if is_text and len(header.cells) == 1:
             # With one column, a comma in a phrase separates nothing, even if it is not quoted.
-            lines = read_text(path, _MAX_BYTES).splitlines()[header.line :]
-            cells = [_cell_of_line(line) for line in lines]
+            cells = [", ".join(filter(None, row)) for row in rows]
         else:
-            cells = [row[column] for _, row in header.rows_below() if column < len(row)]
+            cells = [row[column] for row in rows if column < len(row)]
         # A table that was joined from several files repeats its header.
         return [cell for cell in cells if cell != header.cells[column]]
     return _cells_without_header(path, candidates[0])

@@ -27,7 +27,7 @@ CPUS = 2
 
 NAMES = [f"{kind}/{number}.png" for kind in ("private", "public") for number in range(8)]
 PHRASES = ["a passport", "a screen", "a medical record"]
-TAGS = {"private/0.png": ["family", "夏"], "public/1.png": ["bridge"]}
+TAGS = {name: ["family", "夏"] if "private" in name else ["bridge"] for name in NAMES[:-1]}
 NO_DEFAULT_STAGES = {"detector": "none", "scene_model": "none", "workers": 1}
 
 
@@ -37,7 +37,9 @@ def first(ray_cluster, tmp_path_factory):
     folder = tmp_path_factory.mktemp("sources")
     photos = write_photos(folder / "photos", NAMES)
     options = {"extras": ["image"], "image_model": f"hf:{tiny.siglip(folder / 'siglip')}"}
-    tags = pd.DataFrame({"image": list(TAGS), "tags": ["Family, 夏", "bridge"]})
+    tags = pd.DataFrame(
+        {"image": list(TAGS), "tags": [", ".join(tags).title() for tags in TAGS.values()]}
+    )
     given = {"concepts": PHRASES, "tags": tags, "tag_separator": "comma", "batch_size": 3}
     return (
         folder,
@@ -121,11 +123,14 @@ def test_the_command_takes_the_two_files(first, again):
 
 def test_a_model_gives_photos_the_numbers_of_its_dataset_in_predict_and_mlflow(first):
     folder, _, extraction = first
-    space = {"model": "mlp", "input": "image+concepts", "max_epochs": 3}
+    space = {"model": "mlp", "input": "tags+image+concepts", "max_epochs": 3}
     trained_search({"seeds": 1, "space": space}, folder / "out", out="search")
     expected = search.predict("search", extraction.dataset)["probability"]
     assert expected.nunique() == len(NAMES)
-    from_photos = search.predict("search", folder / "photos")["probability"]
+    with pytest.raises(InputError, match="the model reads tags, and photos have none"):
+        search.predict("search", folder / "photos")
+    tags = pd.DataFrame({"image": list(TAGS), "tags": list(TAGS.values())}).explode("tags")
+    from_photos = search.predict("search", folder / "photos", tags=tags)["probability"]
     np.testing.assert_allclose(from_photos, expected, atol=1e-4)
 
     # The MLflow model carries the local network and its tokenizer.
@@ -136,6 +141,7 @@ def test_a_model_gives_photos_the_numbers_of_its_dataset_in_predict_and_mlflow(f
     finally:
         (folder / "hidden").rename(folder / "siglip")
     request = pd.DataFrame({"photo": [str(folder / "photos" / name) for name in NAMES]})
+    request["tags"] = [TAGS.get(name, []) for name in NAMES]
     np.testing.assert_allclose(served.predict(request)["probability"].tolist(), expected, atol=1e-4)
 
 
@@ -163,7 +169,7 @@ def test_real_siglip_finds_cocos_objects_and_people():
     ]
     embeddings = dataset.vectors["image"].array()
     folds = cross_val_score(LogisticRegression(), embeddings, dataset.labels, scoring="roc_auc")
-    print(np.mean(aucs), folds.mean())
+    print(np.mean(aucs), folds.mean())  # TMP
     assert embeddings.shape == (25, 768)
     assert np.mean(aucs) > 0.75
     assert folds.mean() > 0.8

@@ -22,6 +22,7 @@ PHRASES = ["a passport", "a card, with a photo", "café 护照"]
         ("a", "a passport\nA Passport\na card, with a photo\n\ufeffcafé 护照\n", "utf-8"),
         ("a.txt", 'Concept\n"a passport"\n"a card, with a photo"\ncafé 护照', "utf-8"),
         ("a.csv", 'concept\na passport\n"a card, with a photo"\ncafé 护照\n', "utf-8-sig"),
+        ("a.csv", '```\nconcept\n"a\npassport"\n"a card, with a photo"\ncafé 护照\n```', "utf-8"),
         ("a.CSV", "Name\na passport\na card, with a photo\nName\ncafé 护照\n", "utf-8"),
         (
             "a.csv",
