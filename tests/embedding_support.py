@@ -18,7 +18,7 @@ LAYERS = {
 VISION = LAYERS | {"image_size": 32, "patch_size": 8}
 SQUARE = {"height": 32, "width": 32}
 CROPPED = {"size": {"shortest_edge": 32}, "crop_size": SQUARE}
-MAX_TOKENS = 32
+MAX_TOKENS = 64
 
 
 def _save(folder, model_class, config, processor, **options):

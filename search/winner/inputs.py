@@ -73,7 +73,8 @@ def dataset_for(
     path = Path(source)
     if not path.exists():
         raise InputError(f"{source}: no such dataset, folder of photos or photo.")
-    settings = _extraction_settings(card, path) | {"tags": tags}
+    settings = _extraction_settings(card, path)
+    settings["tags"] = tags
     if reads_tags and tags is None:
         raise InputError(
             f"{source}: the model reads tags, and photos have none. Give them with --tags FILE."

@@ -169,7 +169,6 @@ def test_real_siglip_finds_cocos_objects_and_people():
     ]
     embeddings = dataset.vectors["image"].array()
     folds = cross_val_score(LogisticRegression(), embeddings, dataset.labels, scoring="roc_auc")
-    print(np.mean(aucs), folds.mean())  # TMP
     assert embeddings.shape == (25, 768)
     assert np.mean(aucs) > 0.75
     assert folds.mean() > 0.8

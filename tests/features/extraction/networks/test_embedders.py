@@ -82,8 +82,8 @@ def test_missing_weights_are_never_made_up(photos):
 
 def test_a_phrase_is_never_cut_or_misread_in_silence(caplog):
     weights = weights_of(tiny.siglip(Path("model")))
-    with pytest.raises(InputError, match=r"'x+'… has 42 tokens, and hf:.* reads 32"):
-        Concepts.embed(["a screen", "x" * 40], weights)
+    with pytest.raises(InputError, match=r"'x+'… has 72 tokens, and hf:.* reads 64"):
+        Concepts.embed(["a screen", "x" * 70], weights)
     Concepts.embed(["a screen", "护照"], weights)
     assert "does not know some characters in 1 concept, such as '护照'" in caplog.text
 
