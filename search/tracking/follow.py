@@ -13,6 +13,7 @@ import os
 import queue
 import sys
 import threading
+from collections.abc import Iterator
 
 from filelock import FileLock
 
@@ -20,6 +21,7 @@ from privtune.search.store.folder import SearchFolder
 from privtune.search.tracking.settings import plain_cause
 
 _RETRY_SECONDS = 30
+_GATHER_SECONDS = 1
 _END_OF_INPUT = ""
 
 
@@ -31,7 +33,7 @@ def follow(
     After a failure it waits and starts over. Once the input has ended, it tries one last time.
 
     Returns:
-        The `experiment` and the `model_uri`, or else the `error`.
+        The `experiment`, the `model_uri` and any `notice`, or else the `error`.
     """
     # MLflow is imported here, so that the import runs under the settings that `main` makes.
     from privtune.search.tracking.mirror import Mirror
@@ -56,14 +58,31 @@ def follow(
                 for record in folder.all_records():
                     mirror.add(record)
                 if not is_last_attempt:
-                    for record in folder.stored_records(iter(new_ids.get, _END_OF_INPUT)):
-                        mirror.add(record)
+                    mirror.flush()
+                    for ids in _batches(new_ids, input_ended):
+                        for record in folder.stored_records(ids):
+                            mirror.add(record)
+                        mirror.flush()
                 model_uri = mirror.finish(registered_name)
-                return {"model_uri": model_uri, "experiment": mirror.experiment.name}
+                experiment = mirror.experiment.name
+                return {"model_uri": model_uri, "experiment": experiment, "notice": mirror.notice}
             except Exception as error:  # The failures of MLflow's stores have no common base.
                 if is_last_attempt:
                     return {"error": plain_cause(error)}
                 input_ended.wait(_RETRY_SECONDS)
+
+
+def _batches(new_ids: queue.SimpleQueue[str], input_ended: threading.Event) -> Iterator[list[str]]:
+    """Yield the ids as they arrive, each with those that follow it within a moment."""
+    while (first := new_ids.get()) != _END_OF_INPUT:
+        input_ended.wait(_GATHER_SECONDS)
+        ids = [first]
+        while not new_ids.empty():
+            ids.append(new_ids.get())
+        if ids[-1] == _END_OF_INPUT:
+            yield ids[:-1]
+            return
+        yield ids
 
 
 def main() -> None:

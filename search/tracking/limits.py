@@ -18,6 +18,9 @@ def fit(text: str, limit: int) -> str:
     A longer text keeps its start and its end, which for a run has the seed. A hash of the whole
     takes the place of the middle, so that different texts stay different.
     """
+    if len(text) <= limit and text.isprintable():
+        return text
+
     # PostgreSQL has no place for a null character, nor for the stand-in of an undecodable byte.
     text = text.encode(errors="backslashreplace").decode().replace("\0", r"\x00")
     if len(text) <= limit:

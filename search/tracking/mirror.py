@@ -64,6 +64,7 @@ class Mirror:
         self._client = open_client()
         self.experiment = experiment_of(self._client, self._manifest)
         self._writer = RunWriter(self._client, self.experiment, self._manifest)
+        self.notice = self._writer.notice
         self._records_by_config: dict[str, dict[str, Record]] = defaultdict(dict)
         self._left_out_by_config: dict[str, list[Record]] = defaultdict(list)
         if self.experiment.artifact_location.startswith("s3:"):
@@ -80,6 +81,10 @@ class Mirror:
         records[record.id] = record
         if self._runs_per_config and len(records) >= self._runs_per_config:
             self._log_configuration_run(list(records.values()))
+
+    def flush(self) -> None:
+        """Write the runs that `add` has held back for a batch."""
+        self._writer.flush()
 
     def finish(self, registered_name: str) -> str | None:
         """Log what is known only at the end of a search, and return the model's URI, if any.
@@ -103,6 +108,7 @@ class Mirror:
         # Every row holds the same shares of the variance.
         first_row = next(iter(summary_rows.values()), {})
         self._log_summary_run(_numeric_cells(first_row, _SHARE_COLUMNS))
+        self.flush()
 
         if not self._has_current_model():
             return None
@@ -139,8 +145,8 @@ class Mirror:
             # The run was trained again. Logging into the old one would double its curves.
             self._writer.discard(record.id)
 
+        self._start_configuration_run(record)
         tags = {
-            "mlflow.parentRunId": self._start_configuration_run(record),
             "status": record.status,
             "collapsed": str(record.collapsed).lower(),
             **record.environment,
@@ -148,10 +154,10 @@ class Mirror:
         }
         if record.error:
             tags["error"] = record.error
-        run_id = self._writer.start(record.id, "seed", label, record.started_at, tags)
+        self._writer.start(record.id, "seed", label, record.started_at, tags, record.config_id)
         self._writer.relabel(record.id, label)
         if record.status == "failed":
-            self._log_traceback(run_id, record)
+            self._log_traceback(record)
 
         params = record.config | {"seed": record.seed, "fold": record.fold, "repeat": record.repeat}
         values = {
@@ -165,9 +171,10 @@ class Mirror:
         status = _MLFLOW_STATUS[record.status]
         self._writer.complete(record.id, digest, params, metrics, status, record.finished_at)
 
-    def _log_traceback(self, run_id: str, record: Record) -> None:
+    def _log_traceback(self, record: Record) -> None:
         file = self._folder.traceback_file(record)
         if file.exists():
+            run_id = self._writer.mlflow_id(record.id)
             self._client.log_text(run_id, file.read_text(encoding="utf-8"), "traceback.txt")
 
     def _seed_run_name(self, record: Record) -> str:
@@ -190,9 +197,9 @@ class Mirror:
             for epoch in sorted(epochs):
                 yield Metric(f"curves/{name}", values[epoch - 1], timestamp, epoch)
 
-    def _start_configuration_run(self, record: Record) -> str:
+    def _start_configuration_run(self, record: Record) -> None:
         label = self._label(record.name, record)
-        return self._writer.start(record.config_id, "configuration", label, time.time(), {})
+        self._writer.start(record.config_id, "configuration", label, time.time(), {})
 
     def _log_configuration_run(self, records: list[Record]) -> None:
         """Log the counts and the means of one configuration's runs."""
@@ -225,7 +232,8 @@ class Mirror:
         name = _SUMMARY
         if not self.experiment.is_own:
             name += f" of {search_title(self._manifest)}"
-        run_id = self._writer.start(_SUMMARY, _SUMMARY, Label(name), time.time(), {})
+        self._writer.start(_SUMMARY, _SUMMARY, Label(name), time.time(), {})
+        run_id = self._writer.mlflow_id(_SUMMARY)
         for file in files:
             self._client.log_artifact(run_id, str(file))
         now = time.time()

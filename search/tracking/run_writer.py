@@ -7,21 +7,31 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities import Dataset, DatasetInput, Metric, Param, Run, RunTag
+from mlflow.entities import Dataset, Metric, Run
+from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
 from privtune.search.store.folder import Manifest
 from privtune.search.tracking import limits
 from privtune.search.tracking.experiments import Experiment, search_title
 from privtune.search.tracking.limits import fit, fit_values
+from privtune.search.tracking.settings import sqlite_file, tracking_uri
 from privtune.search.tracking.tags import IN_SPACE_TAG, KIND_TAG, SEARCH_NAME_TAG, SEARCH_TAG
+from privtune.search.tracking.writing.changes import BatchWriter, RunChange
+from privtune.search.tracking.writing.client import ClientWriter
+from privtune.search.tracking.writing.sqlite import SqliteWriter, has_known_schema
 
 _ID_TAG = "privtune.id"
 _CONTENT_DIGEST_TAG = "privtune.state"
 _STATISTICS_DIGEST_TAG = "privtune.statistics"
 _LABEL_DIGEST_TAG = "privtune.label"
+_MAX_BATCH = 500
+"""The most runs in a batch. A local store is locked against its other writers for one batch."""
+_THREADS = 4
+"""How many runs are sent to a server at a time. It has as many workers by default."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +43,7 @@ class Label:
     added_params: Mapping[str, Any] = field(default_factory=dict)
     """The keys that are younger than the run. MLflow can add a param, but never change one."""
 
-    @property
+    @cached_property
     def digest(self) -> str:
         return digest_of([self.name, self.in_space, self.added_params])
 
@@ -48,12 +58,20 @@ class RunWriter:
     A run is addressed by our own id for it, which it carries as a tag. Once all of it is logged,
     it also carries a digest of its content. A caller compares digests, and logs a run again only
     if that is incomplete or out of date. The other runs of the experiment are left alone.
+
+    Changes are held back and written in batches, so the caller must end with `flush`.
+
+    Attributes:
+        notice: why the runs are written more slowly than they could be, if they are.
     """
 
     def __init__(self, client: MlflowClient, experiment: Experiment, manifest: Manifest) -> None:
         self._client = client
         self._experiment = experiment
-        self._dataset = manifest.dataset
+        self._fingerprint = manifest.dataset["fingerprint"]
+        self._batch_writer, self.notice = _batch_writer(client, experiment, manifest)
+        self._changes: dict[str, RunChange] = {}
+        self._parents: dict[str, str] = {}
         self._search_tags = {
             SEARCH_TAG: manifest.id,
             SEARCH_NAME_TAG: search_title(manifest),
@@ -85,6 +103,9 @@ class RunWriter:
             self._delete(mlflow_id)
 
     def mlflow_id(self, our_id: str) -> str:
+        """Return MLflow's id for a run that was started, which is written first if need be."""
+        if our_id not in self._mlflow_ids:
+            self.flush()
         return self._mlflow_ids[our_id]
 
     def logged_digest(self, our_id: str) -> str | None:
@@ -92,33 +113,34 @@ class RunWriter:
         return self._content_digests.get(our_id)
 
     def start(
-        self, our_id: str, kind: str, label: Label, started_at: float, tags: Mapping[str, str]
-    ) -> str:
-        """Create a run unless it exists, and return MLflow's id for it."""
-        if our_id not in self._mlflow_ids:
-            all_tags = {**tags, **label.tags, **self._search_tags, _ID_TAG: our_id, KIND_TAG: kind}
-            run = self._client.create_run(
-                self._experiment.id,
-                milliseconds(started_at),
-                fit_values(all_tags, limits.MAX_TAG_VALUE),
-                fit(label.name, limits.MAX_RUN_NAME),
-            )
-            self._mlflow_ids[our_id] = run.info.run_id
-            self._label_digests[our_id] = label.digest
-        return self._mlflow_ids[our_id]
+        self,
+        our_id: str,
+        kind: str,
+        label: Label,
+        started_at: float,
+        tags: Mapping[str, str],
+        parent: str | None = None,
+    ) -> None:
+        """Create a run unless it exists. `parent` is our id for a run that was started before."""
+        if our_id in self._mlflow_ids or our_id in self._changes:
+            return
+        all_tags = {**tags, **label.tags, **self._search_tags, _ID_TAG: our_id, KIND_TAG: kind}
+        change = self._change_of(our_id)
+        change.name = fit(label.name, limits.MAX_RUN_NAME)
+        change.started_at = milliseconds(started_at)
+        change.first_tags = fit_values(all_tags, limits.MAX_TAG_VALUE)
+        if parent:
+            self._parents[our_id] = parent
+        self._label_digests[our_id] = label.digest
 
     def relabel(self, our_id: str, label: Label) -> None:
         """Give a run that was started a label, unless it has that one."""
         if self._label_digests.get(our_id) == label.digest:
             return
-        mlflow_id = self._mlflow_ids[our_id]
-        self._client.update_run(mlflow_id, name=fit(label.name, limits.MAX_RUN_NAME))
-        params = fit_values(label.added_params, limits.MAX_PARAM_VALUE)
-        self._client.log_batch(
-            mlflow_id,
-            params=[Param(key, value) for key, value in params.items()],
-            tags=[RunTag(key, value) for key, value in label.tags.items()],
-        )
+        change = self._change_of(our_id)
+        change.name = fit(label.name, limits.MAX_RUN_NAME)
+        change.params |= fit_values(label.added_params, limits.MAX_PARAM_VALUE)
+        change.last_tags |= label.tags
         self._label_digests[our_id] = label.digest
 
     def blanks(self, our_id: str, names: re.Pattern[str]) -> dict[str, float]:
@@ -139,19 +161,12 @@ class RunWriter:
         finished_at: float,
     ) -> None:
         """Log the content of a run that was started, and end it."""
-        mlflow_id = self._mlflow_ids[our_id]
-        name = fit(self._dataset["name"], limits.MAX_DATASET_NAME)
-        fingerprint = self._dataset["fingerprint"]
-        dataset = Dataset(name, fingerprint, "local", json.dumps({"uri": name}))
-        self._client.log_inputs(mlflow_id, [DatasetInput(dataset)])
-
-        # MLflow writes a batch's tags last, so the digest is there only if the rest is.
-        params = fit_values({**params, "dataset_fingerprint": fingerprint}, limits.MAX_PARAM_VALUE)
-        text_params = [Param(key, value) for key, value in params.items()]
-        tags = [RunTag(_CONTENT_DIGEST_TAG, digest)]
-        self._client.log_batch(mlflow_id, metrics, text_params, tags)
-
-        self._client.set_terminated(mlflow_id, status, milliseconds(finished_at))
+        change = self._change_of(our_id)
+        params = {**params, "dataset_fingerprint": self._fingerprint}
+        change.params |= fit_values(params, limits.MAX_PARAM_VALUE)
+        change.metrics += metrics
+        change.last_tags[_CONTENT_DIGEST_TAG] = digest
+        change.end = (status, milliseconds(finished_at))
         self._content_digests[our_id] = digest
 
     def add_statistics(
@@ -163,13 +178,39 @@ class RunWriter:
         """
         digest = digest_of(statistics)
         if self._statistics_digests.get(our_id) != digest:
-            metrics = as_metrics({**blanks, **statistics}, time.time())
-            tags = [RunTag(_STATISTICS_DIGEST_TAG, digest)]
-            self._client.log_batch(self._mlflow_ids[our_id], metrics, tags=tags)
+            change = self._change_of(our_id)
+            change.metrics += as_metrics({**blanks, **statistics}, time.time())
+            change.last_tags[_STATISTICS_DIGEST_TAG] = digest
 
     def discard(self, our_id: str) -> None:
         """Delete a run, so that `start` creates it anew."""
+        self.flush()
         self._delete(self._mlflow_ids.pop(our_id))
+
+    def flush(self) -> None:
+        """Write all that has been held back. After a failure, this object is of no more use."""
+        # A child names its parent by MLflow's id, so the others go first.
+        self._write([our_id for our_id in self._changes if our_id not in self._parents])
+        for our_id, parent in self._parents.items():
+            self._changes[our_id].first_tags[MLFLOW_PARENT_RUN_ID] = self._mlflow_ids[parent]
+        self._write(list(self._parents))
+        self._changes.clear()
+        self._parents.clear()
+
+    def _change_of(self, our_id: str) -> RunChange:
+        if our_id not in self._changes:
+            if len(self._changes) >= _MAX_BATCH:
+                self.flush()
+            self._changes[our_id] = RunChange(self._mlflow_ids.get(our_id))
+        return self._changes[our_id]
+
+    def _write(self, our_ids: list[str]) -> None:
+        changes = [self._changes[our_id] for our_id in our_ids]
+        if changes:
+            self._batch_writer.write(changes)
+        for our_id, change in zip(our_ids, changes, strict=True):
+            assert change.mlflow_id is not None, "writing a change creates its run"
+            self._mlflow_ids[our_id] = change.mlflow_id
 
     def _delete(self, mlflow_id: str) -> None:
         self._client.set_terminated(mlflow_id, "KILLED")
@@ -186,6 +227,24 @@ class RunWriter:
             token = page.token
             if not token:
                 return
+
+
+def _batch_writer(
+    client: MlflowClient, experiment: Experiment, manifest: Manifest
+) -> tuple[BatchWriter, str | None]:
+    """Return the fastest way to write to the store, and a notice if a faster one is ruled out."""
+    name = fit(manifest.dataset["name"], limits.MAX_DATASET_NAME)
+    dataset = Dataset(name, manifest.dataset["fingerprint"], "local", json.dumps({"uri": name}))
+
+    database = sqlite_file(tracking_uri())
+    if database is None:
+        return ClientWriter(client, experiment.id, dataset, _THREADS), None
+    if has_known_schema(database):
+        return SqliteWriter(database, experiment.id, dataset), None
+    return ClientWriter(client, experiment.id, dataset, threads=1), (
+        f"{database} has a schema that this privtune does not know, so its runs were logged one by "
+        "one through MLflow's client. That gives the same result, more slowly."
+    )
 
 
 def as_metrics(values: Mapping[str, float | None], logged_at: float) -> list[Metric]:

@@ -1,6 +1,7 @@
 """Starting and feeding the process that copies a search to MLflow, which is in follow.py."""
 
 import json
+import logging
 import queue
 import subprocess
 import sys
@@ -16,6 +17,8 @@ from privtune.search.tracking.settings import experiment_name, is_tracking, mlfl
 _RESTART_SECONDS = 5
 """The least time from one start of the process to the next, while the search goes on."""
 _RESTARTS_AT_THE_END = 2
+
+_log = logging.getLogger("privtune")
 
 
 class Tracker:
@@ -85,6 +88,8 @@ class Tracker:
         self.experiment = outcome.get("experiment")
         self.model_uri = outcome.get("model_uri")
         self.error = outcome.get("error")
+        if notice := outcome.get("notice"):
+            _log.info("%s", notice)
 
     def _start_process(self) -> None:
         # A new process begins with all that the folder has, so it needs only the ids from now on.

@@ -89,6 +89,7 @@ def test_mlflow_has_the_counts_and_means_of_the_summary(repeated):
     mirror = Mirror(folder, runs_per_config=7)
     for record in folder.records():
         mirror.add(record)
+    mirror.flush()
 
     _, runs = mlflow_runs(mirror.experiment.name)
     (logged,) = (run.data.metrics for run in runs["configuration"])
