@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import json
 import os
 import platform
 import socket
@@ -14,6 +15,7 @@ import torch
 DEPTHS = (1, 2, 3, 5, 7, 10)
 WIDTHS = (4, 8, 16, 32, 64, 128)
 FIRST_SEED = 789
+ROWS_VARIABLE = "BENCHMARK_ROWS"
 
 
 def hardware(device="cpu"):
@@ -37,26 +39,39 @@ def verdict(value, target, at_most=False):
     return f" (target {target:g}: {'met' if met else 'MISSED'})"
 
 
+def record(what, data, against, ratio, target=None, at_most=False):
+    """Print a ratio, and note it as a row of the manual's table if table.py is collecting those."""
+    print(f"{what}, against {against}: {ratio:.2f}{verdict(ratio, target, at_most)}", flush=True)
+    if rows := os.environ.get(ROWS_VARIABLE):
+        with Path(rows).open("a") as file:
+            print(json.dumps([what, data, against, ratio, target, at_most]), file=file)
+
+
 def require_loopback(parser):
     if [name for _, name in socket.if_nameindex() if psutil.net_if_stats()[name].isup] != ["lo"]:
         parser.error("stock Ray probes the network: run this with loopback alone, as --help shows")
 
 
-def measure(command, folder, **variables):
-    """Run a command to its end. Return its seconds and its peak summed RSS in GB."""
-    environment = os.environ | {
+def environment(**variables):
+    """Return the variables for a command that is measured."""
+    inherited = os.environ | {
         "MLFLOW_DISABLE_TELEMETRY": "true",
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "PYTHONPATH": str(Path(__file__).resolve().parent),
     }
     for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
-        environment.pop(name, None)
+        inherited.pop(name, None)
+    return inherited | variables
+
+
+def measure(command, folder, **variables):
+    """Run a command to its end. Return its seconds and its peak summed RSS in GB."""
     log = folder / "log"
     started, peak = time.perf_counter(), 0
     with log.open("w") as file:
         process = psutil.Popen(
-            command, cwd=folder, env=environment | variables, stdout=file, stderr=file
+            command, cwd=folder, env=environment(**variables), stdout=file, stderr=file
         )
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):

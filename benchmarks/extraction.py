@@ -6,6 +6,7 @@ python benchmarks/extraction.py memory           # 1,000 and 10,000 synthetic ph
 """
 
 import argparse
+import os
 import sys
 import tempfile
 import time
@@ -15,7 +16,7 @@ import numpy as np
 import seeded
 import torch
 import torchvision
-from common import hardware, measure
+from common import hardware, measure, record
 from PIL import Image
 from torchvision import transforms
 
@@ -64,7 +65,8 @@ def speed(args, scratch):
         )
 
     print_row(f"loop, {torch.get_num_threads()} thread(s)", loop_seconds, loop_total_seconds)
-    print_row("loop, told to use 2", *time_plain_loop(photos, detector, scenes, threads=2))
+    fair_seconds, fair_total_seconds = time_plain_loop(photos, detector, scenes, os.cpu_count())
+    print_row("loop on all cores", fair_seconds, fair_total_seconds)
     for precision in ("float32", args.precision):
         progress = []
         called = time.perf_counter()
@@ -78,6 +80,8 @@ def speed(args, scratch):
         )
         seconds = len(photos) / progress[-1].photos_per_second
         print_row(f"privtune, {precision}", seconds, time.perf_counter() - called)
+        what = f"photos extracted a second in `{precision}`"
+        record(what, "COCO", "a loop on all cores", fair_seconds / seconds)
 
 
 def count_objects(dataset):

@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import hardware, measure, require_loopback, verdict
+from common import hardware, measure, record, require_loopback
 
 from privtune.search.store.folder import SearchFolder
 
@@ -69,7 +69,8 @@ def main():
                 "the same without MLflow": (PRIVTUNE + TINY, "none"),
             }
             (bare, _), (tiny, _), _ = medians(sides, args.repeats)
-            print(f"start-up {tiny / bare:.2f}{verdict(tiny / bare, 1.3, at_most=True)}")
+            against = "importing torch, starting Ray and running one task"
+            record("time of one tiny run", "synthetic", against, tiny / bare, 1.3, at_most=True)
         if "grid" in args.parts:
             sides = {
                 "grid": (PRIVTUNE + GRID, store),
@@ -77,9 +78,10 @@ def main():
                 "the same on one worker": ([*UNREPORTED, *GRID, "--workers=1"], "none"),
             }
             (on, _), (off, two), (whole, one) = medians(sides, args.repeats)
-            print(f"tracking {on / off:.2f}{verdict(on / off, 1.25, at_most=True)}")
-            print(f"two workers {one / two:.2f}{verdict(one / two, 1.8)}", end="")
-            print(f", with start-up {whole / off:.2f}")
+            against = "no MLflow and no report"
+            record("time of `mlp-grid`", "synthetic", against, on / off, 1.25, at_most=True)
+            record("speed of training on two workers", "synthetic", "one worker", one / two, 1.8)
+            record("the same, with start-up", "synthetic", "one worker", whole / off)
 
 
 if __name__ == "__main__":

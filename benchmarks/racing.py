@@ -10,7 +10,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from common import describe, verdict
+from common import describe, record
 
 from privtune import search
 from privtune.features import open_dataset
@@ -44,7 +44,9 @@ def main():
     share = raced.runs.epochs.sum() / whole.runs.epochs.sum()
     ranking = whole.summary.set_index("configuration")
     winner = raced.summary.configuration[0]
-    print(f"share of the epochs {share:.3f}{verdict(share, round(TARGET, 3), at_most=True)}")
+    data = "synthetic" if dataset.synthetic else dataset.name
+    what = "epochs of the MLP grid with racing"
+    record(what, data, "the whole grid", share, round(TARGET, 3), at_most=True)
     print(
         f"the race's winner is number {ranking.index.get_loc(winner) + 1} of the exhaustive "
         f"ranking, {'within' if ranking.within_noise[winner] else 'OUTSIDE'} noise of the first"

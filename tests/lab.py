@@ -148,14 +148,14 @@ class Lab:
         # A change of user undoes --kill-child, so a shell that stays root is the first process.
         self.start("database", ["sh", "-c", '"$@"; :', "-", *as_postgres, "sh", "-ec", script])
 
-    def start_mlflow(self):
+    def start_mlflow(self, workers=1):
         variables = {
             "PGPASSWORD": self.secrets["PGPASSWORD"],
             "PGDATABASE": "postgres",
             "MLFLOW_AUTH_ADMIN_PASSWORD": self.secrets["MLFLOW_TRACKING_PASSWORD"],
             "MLFLOW_FLASK_SERVER_SECRET_KEY": secrets.token_hex(16),
             "MLFLOW_ARTIFACTS_DESTINATION": str(self.folder / "artifacts"),
-            "MLFLOW_WORKERS": "1",
+            "MLFLOW_WORKERS": str(workers),
             "TMPDIR": str(self.folder),
         }
         self.wait("database", lambda: listens(5432))
