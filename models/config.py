@@ -135,8 +135,7 @@ class Config(ABC):
     def stacking(self, examples: Examples) -> Stacking | None:
         """Return the fast forms that support this configuration, or None to train its module.
 
-        Packs are planned before their device is known, so a compiled form counts only together
-        with a stacked one.
+        A compiled form counts only together with a stacked one, which serves the other devices.
         """
         offered = self.fast_forms(examples)
         if offered is None or not _is_supported(self, offered.net.supported):
@@ -224,7 +223,8 @@ class Run:
 
 def _is_supported(config: Config, supported: Supported) -> bool:
     for name, default in _original_defaults(type(config)).items():
-        value = getattr(config, name, default)
+        is_setting = name in DEFAULT_SETTINGS
+        value = config.get_setting(name) if is_setting else getattr(config, name, default)
         if value not in supported.get(name, (default,)):
             return False
     return True

@@ -67,7 +67,13 @@ class FastForm(Protocol):
 
 
 class StackedForm(FastForm, Protocol):
-    """A fast form that runs on every device, and whose inputs the workers of a node can share."""
+    """A fast form that a GPU runs, and whose inputs the workers of a node can share.
+
+    On a device that it does not run on, each run is a pack of its own and takes the plain path.
+    """
+
+    def architecture(self, config: Any, /) -> Hashable:
+        """Return what this form needs to be equal within a pack, besides `Stacking.key`."""
 
     def lay_out(self, rows: Table, /) -> tuple[Table, ...]:
         """Return the distinct inputs in the layout that the form reads."""

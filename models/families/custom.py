@@ -16,6 +16,7 @@ from torch import nn
 
 from privtune.models import user_code
 from privtune.models.config import DEFAULT_SETTINGS, ELEMENTWISE_COST, Config, Size
+from privtune.models.fast_forms import Stacking
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Normalization
 from privtune.models.inputs.graph import GraphEncoder, GraphFeatures
@@ -27,6 +28,7 @@ from privtune.models.own.arguments import Argument, arguments_of
 from privtune.models.own.class_source import check_copy, source_of
 from privtune.models.own.errors import UnusableModuleError
 from privtune.models.own.forward import takes_graphs
+from privtune.models.stacked.vmapped import VMAPPED
 
 _RESERVED_NAMES = frozenset(
     "model seed fold repeat status error epochs best_epoch parameters collapsed "  # noqa: SIM905
@@ -38,6 +40,8 @@ _STEP_OVERHEAD = 100_000
 """What a step with autograd costs besides its arithmetic, in multiply-adds for one image."""
 _FLOATS_PER_EDGE = 128
 """A guess at the messages that a user's graph network keeps for the backward pass."""
+_FLOATS_PER_WEIGHT = 3
+"""For `Stacking.floats`. A user's module may have far more weights than activations."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,12 @@ class Custom(Config):
         if name in self.arguments:  # the key is the module's own, whatever its name
             return DEFAULT_SETTINGS[name]
         return super().get_setting(name)
+
+    def fast_forms(self, examples: Examples) -> Stacking:
+        size = self.size(examples)
+        floats = _FLOATS_PER_WEIGHT * size.weights + self.batch_size * size.activations
+        # An argument may have the name of a training key, in which a pack's members could differ.
+        return Stacking(VMAPPED, tuple(getattr(self, key) for key in self.arguments), floats)
 
     @property
     def smallest_batch(self) -> int:

@@ -1,12 +1,13 @@
 """GIP's inputs: deep features, or the pixels, of a photo and of its objects."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from privtune.models.inputs.decoding import PhotoRows
 from privtune.models.inputs.examples import Backbone, Examples, Indices
 from privtune.models.inputs.features import Features, State, needs
 from privtune.models.inputs.nodes import NodeFeatures, most_frequent, node_of
@@ -83,7 +84,7 @@ class DeepEncoder:
         return {"entities": self.entities, "widths": self.widths, **self.priors.state()}
 
 
-class _DeepRows:
+class _DeepRows(PhotoRows):
     """Gives the arguments of `DeepGraph`: a row per image, a row per region, and each region's
     image and node. The first two are features, pixels or empty."""
 
@@ -93,15 +94,20 @@ class _DeepRows:
         self._node = node_of(examples, encoder.entities)
         self._bounds = np.searchsorted(examples.image, np.arange(len(examples.labels) + 1))
 
-    def __getitem__(self, rows: Indices) -> tuple[NDArray[Any], ...]:
-        images, regions, places = [], [], []
-        for position, image in enumerate(rows.tolist()):
-            detected = np.arange(self._bounds[image], self._bounds[image + 1])
-            detected = detected[self._node[detected] >= 0]
-            images.append(self._take("image", image, np.array([image])))
-            regions.append(self._take("regions", image, detected))
-            places.append(np.column_stack([np.full(len(detected), position), self._node[detected]]))
-        return np.concatenate(images), np.concatenate(regions), np.concatenate(places)
+    def must_decode(self, rows: Indices) -> bool:
+        return self._features.reads_pixels
+
+    def load(self, image: int) -> tuple[NDArray[Any], ...]:
+        detected = np.arange(self._bounds[image], self._bounds[image + 1])
+        detected = detected[self._node[detected] >= 0]
+        whole = self._take("image", image, np.array([image]))
+        return whole, self._take("regions", image, detected), self._node[detected]
+
+    def join(self, loaded: Sequence[tuple[NDArray[Any], ...]]) -> tuple[NDArray[Any], ...]:
+        images, regions, nodes = zip(*loaded, strict=True)
+        positions = np.repeat(np.arange(len(nodes)), [len(each) for each in nodes])
+        places = np.column_stack([positions, np.concatenate(nodes)])
+        return np.concatenate(images), np.concatenate(regions), places
 
     def _take(self, name: str, image: int, rows: Indices) -> NDArray[Any]:
         examples = self._examples

@@ -1,12 +1,12 @@
 """Features for the models that train on photos."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
+from privtune.models.inputs.decoding import PhotoRows
 from privtune.models.inputs.examples import Backbone, Examples, Indices, Photos
 from privtune.models.inputs.features import Features, State, needs
 
@@ -68,14 +68,24 @@ class PixelEncoder:
         return {}
 
 
-class SquarePhotos:
+class SquarePhotos(PhotoRows):
     """Loads `[rows, 3, size, size]` when it is indexed."""
 
     def __init__(self, photos: Photos, size: int) -> None:
-        def load(image: int) -> NDArray[np.uint8]:
-            return photos.pixels(image, size, [None])
+        self._photos = photos
+        self._size = size
+        self._cached: dict[int, NDArray[np.uint8]] = {}
 
-        self._load = cache(load) if size <= LARGEST_CACHED_SIZE else load
+    def must_decode(self, rows: Indices) -> bool:
+        return any(image not in self._cached for image in rows.tolist())
 
-    def __getitem__(self, rows: Indices) -> NDArray[np.uint8]:
-        return np.concatenate([self._load(image) for image in rows.tolist()])
+    def load(self, image: int) -> NDArray[np.uint8]:
+        if image in self._cached:
+            return self._cached[image]
+        square = self._photos.pixels(image, self._size, [None])
+        if self._size <= LARGEST_CACHED_SIZE:
+            self._cached[image] = square
+        return square
+
+    def join(self, loaded: Sequence[NDArray[np.uint8]]) -> NDArray[np.uint8]:
+        return np.concatenate(loaded)

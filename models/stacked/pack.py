@@ -1,14 +1,14 @@
 """A pack whose members are batched tensors."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from privtune.models.config import Run, Weights
+from privtune.models.config import Config, Run, Weights
 from privtune.models.fast_forms import Supported
 from privtune.models.inputs.examples import Indices
 from privtune.models.inputs.features import Inputs
@@ -17,7 +17,8 @@ from privtune.models.stacked.batches import Batch, Epoch
 from privtune.models.stacked.capture import CapturedStep, uses_cuda_graphs
 from privtune.models.stacked.stack import LANES, Stack, pad
 from privtune.models.stacked.table import DeviceTable, upload
-from privtune.models.training.pack import cross_entropy
+from privtune.models.training.optimizers import as_stacked_state
+from privtune.models.training.pack import Pack, cross_entropy
 
 
 class StackedNet(ABC):
@@ -43,6 +44,10 @@ class StackedNet(ABC):
     def runs_on(device: torch.device) -> bool:
         return True
 
+    @staticmethod
+    def architecture(config: Config) -> Hashable:
+        return None
+
     @classmethod
     def make_pack(
         cls,
@@ -50,7 +55,7 @@ class StackedNet(ABC):
         inputs: Inputs,
         device: torch.device,
         dtype: torch.dtype,
-    ) -> "StackedPack":
+    ) -> Pack:
         return StackedPack(modules, cls, inputs, device, dtype)
 
     @staticmethod
@@ -98,8 +103,9 @@ class PackOnStack(ABC):
         return {name: view.clone() for name, view in self._stack.optimiser(member).items()}
 
     def resume(self, member: int, optimiser: Weights) -> None:
-        for name, view in self._stack.optimiser(member).items():
-            view.copy_(optimiser[name])
+        views = self._stack.optimiser(member)
+        for name, tensor in as_stacked_state(optimiser, self._stack.modules[member]).items():
+            views[name].copy_(tensor)
 
     def keep(self, members: Sequence[int]) -> None:
         self.runs = [self.runs[member] for member in members]
@@ -112,7 +118,12 @@ class PackOnStack(ABC):
 
 
 class StackedPack(PackOnStack):
-    """A `Pack` in which each step of a `StackedNet` serves all members."""
+    """A `Pack` in which each step of a `StackedNet` serves all members.
+
+    A CUDA graph holds the addresses of the stack, so it is lost when the stack shrinks. Under a
+    graph, members that have stopped therefore stay in the stack, at a rate of 0, until they are
+    half of it. A pack of 100 is then captured at most 7 times.
+    """
 
     def __init__(
         self,
@@ -124,6 +135,8 @@ class StackedPack(PackOnStack):
     ) -> None:
         super().__init__(modules, lambda members: Stack(members, net.padded, device, dtype))
         self._net_class = net
+        self._stacked_runs = self.runs
+        self._places = list(range(len(self.runs)))  # where each of `runs` is in the stack
         self._train = inputs.train
         table, *constants = inputs.laid_out(net.lay_out)
         self._table = DeviceTable(table, device, dtype)
@@ -132,26 +145,53 @@ class StackedPack(PackOnStack):
         self._bind()
 
     def train_epoch(self, epoch: int, rates: Sequence[float]) -> Tensor:
-        self._stack.configure(rates, [run.config.weight_decay for run in self.runs])
+        runs = self._stacked_runs
+        rate_of = dict(zip(self.runs, rates, strict=True))
+        decays = [run.config.weight_decay for run in runs]
+        self._stack.configure([rate_of.get(run, 0.0) for run in runs], decays)
         step = self._captured or self._step
         with torch.inference_mode(not self._net.uses_autograd):
-            batches = Epoch(self.runs, epoch, self._train, self._net.slot_multiple, self._like)
+            batches = Epoch(runs, epoch, self._train, self._net.slot_multiple, self._like)
             margins = self._joined(map(step, batches), batches.loss_weights.shape[1])
-            return cross_entropy(margins, batches.loss_weights, batches.positive_weights) / len(
-                batches
-            )
+            losses = cross_entropy(margins, batches.loss_weights, batches.positive_weights)
+            return self._of_members(losses / len(batches))
 
-    @torch.inference_mode()
     def margins(self, rows: Indices) -> Tensor:
         slots = pad(len(rows), self._net.slot_multiple)
         padded = torch.from_numpy(np.resize(rows, slots)).to(self._like.device)
         parts = padded[None].split(self.runs[0].config.eval_rows, 1)
         chunks = (self._table.take(part) for part in parts)
-        return self._joined((self._net.forward(x, None) for x in chunks), slots)[:, : len(rows)]
+        with torch.inference_mode(not self._net.uses_autograd), torch.no_grad():
+            margins = self._joined((self._net.forward(x, None) for x in chunks), slots)
+        return self._of_members(margins)[:, : len(rows)]
+
+    def weights(self, member: int) -> Weights:
+        return super().weights(self._places[member])
+
+    def optimiser(self, member: int) -> Weights:
+        return super().optimiser(self._places[member])
+
+    def resume(self, member: int, optimiser: Weights) -> None:
+        super().resume(self._places[member], optimiser)
+
+    def keep(self, members: Sequence[int]) -> None:
+        self.runs = [self.runs[member] for member in members]
+        self._places = [self._places[member] for member in members]
+        if self._captured and 2 * len(self.runs) > len(self._stacked_runs):
+            return
+
+        self._stack.keep(self._places)
+        self._stacked_runs = self.runs
+        self._places = list(range(len(self.runs)))
+        self._bind()
+
+    def _of_members(self, stacked: Tensor) -> Tensor:
+        """Leave out the rows of those that have stopped."""
+        return stacked if len(stacked) == len(self.runs) else stacked[self._places]
 
     def _joined(self, parts: Iterable[Tensor], slots: int) -> Tensor:
         """Lay the batches' margins end to end as they come, for the reason in `module_margins`."""
-        margins = self._like.new_empty(len(self.runs), slots)
+        margins = self._like.new_empty(len(self._stacked_runs), slots)
         start = 0
         for part in parts:
             margins.narrow(1, start, part.shape[1]).copy_(part)
@@ -173,7 +213,10 @@ class StackedPack(PackOnStack):
         self._stack.step(self._optimizer, self._momentum)
         return margin
 
+    def _make_net(self) -> StackedNet:
+        return self._net_class(self._stack, self._stacked_runs, *self._constants)
+
     def _bind(self) -> None:
-        self._net = self._net_class(self._stack, self.runs, *self._constants)
+        self._net = self._make_net()
         self._input_buffers: dict[torch.Size, Tensor] = {}
         self._captured = CapturedStep(self._step) if uses_cuda_graphs(self._like.device) else None

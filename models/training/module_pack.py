@@ -1,17 +1,18 @@
 """The plain path: any `nn.Module`, trained alone with autograd."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from privtune.models.config import Run, Weights
+from privtune.models.inputs.decoding import Taken, read_ahead
 from privtune.models.inputs.examples import Indices
 from privtune.models.inputs.features import Inputs, Rows
 from privtune.models.randomness import epoch_seed, seeded
-from privtune.models.training.optimizers import make_optimizer
+from privtune.models.training.optimizers import as_plain_state, make_optimizer
 from privtune.models.training.protocol import class_weights, epoch_order
 
 
@@ -41,26 +42,32 @@ class ModulePack:
         self._module.train()
 
         order = epoch_order(run, epoch, len(train.labels))
-        starts = range(0, len(order), self._config.batch_size)
-        losses = self._like.new_empty(len(starts))  # in one piece: see `module_margins`
-        with seeded(epoch_seed(run.seed, epoch), self._like.device):
-            for step, start in enumerate(starts):
-                images = order[start : start + self._config.batch_size]
-                labels = torch.from_numpy(train.labels[images]).to(self._like.device, torch.int64)
+        batches = _in_batches(order, self._config.batch_size)
+        rows, rows_of = zip(*(self._to_compute(train.rows[at]) for at in batches), strict=True)
+        device = self._like.device
+        losses = self._like.new_empty(len(batches))  # in one piece: see `module_margins`
+        with (
+            seeded(epoch_seed(run.seed, epoch), device),
+            read_ahead(self._inputs.rows, rows, device.type) as inputs,
+        ):
+            for step, taken in enumerate(inputs):
+                labels = torch.from_numpy(train.labels[batches[step]]).to(device, torch.int64)
+                row_of = torch.from_numpy(rows_of[step]).to(device)
                 self._optimizer.zero_grad()
-                loss = self._loss(self._logits(train.rows[images]), labels)
+                loss = self._loss(self._module(*_on_device(taken, self._like))[row_of], labels)
                 loss.backward()
                 self._optimizer.step()
                 losses[step] = loss.detach()
         return losses.mean()[None]
 
-    def _logits(self, rows: Indices) -> Tensor:
-        """Return `[rows, 2]`. Equal rows are computed once, if the family allows it."""
-        row_of = np.arange(len(rows))
+    def _to_compute(self, rows: Indices) -> tuple[Indices, Indices]:
+        """Return the rows to compute, and each image's place among them.
+
+        Equal rows are computed once, if the family allows it.
+        """
         if self._config.rows_are_independent:
-            rows, row_of = np.unique(rows, return_inverse=True)
-        logits: Tensor = self._module(*arguments(self._inputs.rows, rows, self._like))
-        return logits[torch.from_numpy(row_of).to(logits.device)]
+            return np.unique(rows, return_inverse=True)
+        return rows, np.arange(len(rows))
 
     def margins(self, rows: Indices) -> Tensor:
         return module_margins(
@@ -80,7 +87,7 @@ class ModulePack:
 
     def resume(self, member: int, optimiser: Weights) -> None:
         states: dict[int, Weights] = defaultdict(dict)
-        for stored_name, tensor in optimiser.items():
+        for stored_name, tensor in as_plain_state(optimiser, self._module, self._config).items():
             parameter, name = stored_name.split(".")
             states[int(parameter)][name] = tensor
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": states})
@@ -89,9 +96,55 @@ class ModulePack:
         """The one member stays."""
 
 
+class ModulesInTurn:
+    """A `Pack` whose members each take the plain path, one after the other.
+
+    Attributes:
+        unpacked_because: why they do, if the device would have gained from a fast form.
+    """
+
+    def __init__(
+        self,
+        modules: Mapping[Run, nn.Module],
+        inputs: Inputs,
+        like: Tensor,
+        unpacked_because: str | None = None,
+    ) -> None:
+        self.runs = list(modules)
+        self.unpacked_because = unpacked_because
+        self._packs = [ModulePack(run, module, inputs, like) for run, module in modules.items()]
+
+    def train_epoch(self, epoch: int, rates: Sequence[float]) -> Tensor:
+        turns = zip(self._packs, rates, strict=True)
+        return torch.cat([pack.train_epoch(epoch, [rate]) for pack, rate in turns])
+
+    def margins(self, rows: Indices) -> Tensor:
+        return torch.cat([pack.margins(rows) for pack in self._packs])
+
+    def weights(self, member: int) -> Weights:
+        return self._packs[member].weights(0)
+
+    def optimiser(self, member: int) -> Weights:
+        return self._packs[member].optimiser(0)
+
+    def resume(self, member: int, optimiser: Weights) -> None:
+        self._packs[member].resume(0, optimiser)
+
+    def keep(self, members: Sequence[int]) -> None:
+        self.runs = [self.runs[member] for member in members]
+        self._packs = [self._packs[member] for member in members]
+
+
+def _in_batches(positions: Indices, size: int) -> list[Indices]:
+    return [positions[start : start + size] for start in range(0, len(positions), size)]
+
+
 def arguments(table: Rows, rows: Indices, like: Tensor) -> list[Tensor]:
     """Return what a module is called with for some rows. Positions stay integers."""
-    taken = table[rows]
+    return _on_device(table[rows], like)
+
+
+def _on_device(taken: Taken, like: Tensor) -> list[Tensor]:
     tensors = map(torch.from_numpy, taken if isinstance(taken, tuple) else (taken,))
     return [x.to(like.device) if x.dtype == torch.int64 else x.to(like) for x in tensors]
 
@@ -105,7 +158,8 @@ def module_margins(
     # Small results that outlive their batch would lie between the freed batches on the heap, and
     # keep the allocator from using that memory again. Wide inputs lose gigabytes in that way.
     margins = like.new_empty(len(rows))
-    for start in range(0, len(rows), chunk):
-        logits = module(*arguments(table, rows[start : start + chunk], like))
-        margins[start : start + chunk] = logits[:, 1] - logits[:, 0]
+    with read_ahead(table, _in_batches(rows, chunk), like.device.type) as inputs:
+        for step, taken in enumerate(inputs):
+            logits = module(*_on_device(taken, like))
+            margins[step * chunk : (step + 1) * chunk] = logits[:, 1] - logits[:, 0]
     return margins

@@ -22,7 +22,11 @@ def gpu_floats(share: float = 1) -> float:
 
 
 def plan_packs(
-    runs: Iterable[Run], examples: Examples, workers: int = 1, floats: float = CPU_FLOATS
+    runs: Iterable[Run],
+    examples: Examples,
+    workers: int = 1,
+    floats: float = CPU_FLOATS,
+    device: str = "cpu",
 ) -> list[list[Run]]:
     """Divide `runs` into packs, the costliest first so that the workers end together.
 
@@ -32,7 +36,7 @@ def plan_packs(
     groups: dict[Hashable, list[Run]] = defaultdict(list)
     costs = {}
     for run in runs:
-        groups[pack_key(run, examples)].append(run)
+        groups[_group_key(run, examples, torch.device(device))].append(run)
         costs[run] = run.config.size(examples).cost
     cost_per_worker = sum(costs.values()) / workers
 
@@ -46,6 +50,15 @@ def plan_packs(
         group.sort(key=lambda run: costs[run], reverse=True)
         packs += [group[part::parts] for part in range(parts)]
     return sorted(packs, key=lambda pack: -sum(costs[run] for run in pack))
+
+
+def _group_key(run: Run, examples: Examples, device: torch.device) -> Hashable:
+    """Return a value that is equal for the runs that gain from sharing a pack on a device."""
+    stacking = run.config.stacking(examples)
+    if stacking is None or not stacking.form_for(device).runs_on(device):
+        return run
+    is_stacked = stacking.form_for(device) is stacking.net
+    return pack_key(run, examples), stacking.net.architecture(run.config) if is_stacked else None
 
 
 def _step_floats(run: Run, examples: Examples) -> float:

@@ -13,7 +13,7 @@ from privtune.models.config import Config, DirectConfig, Run
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Inputs, prepare
 from privtune.models.training.checkpoint import Checkpoint
-from privtune.models.training.module_pack import ModulePack
+from privtune.models.training.module_pack import ModulePack, ModulesInTurn
 from privtune.models.training.pack import Pack, initial_module, pack_key
 from privtune.models.training.protocol import (
     BALANCED_ACCURACY,
@@ -37,6 +37,7 @@ class Training:
 
     Attributes:
         schedules: the schedules of the runs that have not ended.
+        unpacked_because: why the runs take the plain path on a device that would have packed them.
     """
 
     def __init__(
@@ -72,6 +73,10 @@ class Training:
             self._pretrain(examples)
 
         self._pack = self._make_pack(runs[0], examples)
+        self.unpacked_because: str | None = None
+        if isinstance(self._pack, ModulesInTurn):
+            self.unpacked_because = self._pack.unpacked_because
+            self._deadline += 3600 * config.max_hours * (len(runs) - 1)  # they take turns
         if resumed and self._pack:
             for member, run in enumerate(self._pack.runs):
                 self._pack.resume(member, resumed[run].optimiser)
@@ -121,6 +126,8 @@ class Training:
 
         device = self._like.device
         form = stacking.form_for(device)
+        if not form.runs_on(device) and len(self._modules) == 1:
+            return ModulePack(first, self._modules[first], self._inputs, self._like)
         pack: Pack = form.make_pack(self._modules, self._inputs, device, self._like.dtype)
         return pack
 

@@ -61,6 +61,7 @@ class Driver:
         self._examples = examples
         self._on_record = on_record
         self._devices: set[str] = set()
+        self._unpacked_models: set[str] = set()
         self._budget = TimeBudget(folder, spec.time)
         self.store = RunStore(spec, folder, retry_failed)
         self.plan = Plan(spec, examples, folder, self.store.scores, self._budget)
@@ -162,6 +163,7 @@ class Driver:
                     watch.add(record)
                 executor.is_urgent = watch.would_tell if watch.is_suspicious else None
                 self._announce_device(report)
+                self._announce_unpacked(report)
                 self._progress.advance(report)
                 self._refresher.start_if_due(self.store.trained)
             if is_over():
@@ -227,3 +229,14 @@ class Driver:
         if device and device not in self._devices:
             self._devices.add(device)
             _log.info("Training on %s.", device)
+
+    def _announce_unpacked(self, report: PackReport) -> None:
+        for model, cause in report.unpacked.items():
+            if model not in self._unpacked_models:
+                self._unpacked_models.add(model)
+                _log.info(
+                    "%s cannot train in packs, because %s. Its runs train one at a time, which "
+                    "is slower on a GPU.",
+                    model,
+                    cause,
+                )

@@ -41,6 +41,8 @@ class PackReport:
     running: dict[Run, tuple[int, int]] = field(default_factory=dict)
     """For each other run, the epochs done and the fewest still to come."""
     checkpoints: dict[Run, bytes] = field(default_factory=dict)
+    unpacked: dict[str, str] = field(default_factory=dict)
+    """By the name of a model, why its runs take the plain path on a GPU."""
     error: str | None = None
     """What the pack raised. The runs that had not ended by then are given up by the worker."""
     traceback: str | None = None

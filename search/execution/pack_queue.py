@@ -19,6 +19,7 @@ class PackQueue:
         # Only a worker knows the size of its GPU. It refuses a pack that is too large, which is
         # then halved.
         self._max_floats = math.inf if on_gpu else CPU_FLOATS
+        self._device = "cuda" if on_gpu else "cpu"
         self._retries: deque[list[Run]] = deque()
         self._new: deque[list[Run]] = deque()
         self._planned_for = 0
@@ -58,5 +59,7 @@ class PackQueue:
 
         packs = []
         for epoch in sorted(by_epoch, reverse=True):
-            packs += plan_packs(by_epoch[epoch], self._examples, workers, self._max_floats)
+            packs += plan_packs(
+                by_epoch[epoch], self._examples, workers, self._max_floats, self._device
+            )
         return packs

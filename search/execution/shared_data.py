@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
+import torch
+
 from privtune.models.config import Run
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Features, Inputs, prepare
@@ -34,8 +36,10 @@ class SharedData:
             (features, fold): prepare(features, examples.in_fold(fold, folds))
             for (features, fold), _ in Counter(key for key, _ in packed).most_common(_MOST_SHARED)
         }
+        device = torch.device("cuda" if gpu else "cpu")
         for key, stacking in packed:
-            if key in prepared and (gpu or not stacking.compiled):
+            is_stacked = stacking.form_for(device) is stacking.net and stacking.net.runs_on(device)
+            if key in prepared and is_stacked:
                 prepared[key].laid_out(stacking.net.lay_out)
         return cls(examples, folds, prepared)
 

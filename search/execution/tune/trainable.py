@@ -119,6 +119,10 @@ class PackTrainable(tune.Trainable):
                 result.weights = {}
                 report.ended.append(result)
 
+        # Only now is it clear that the cause is no fault of the module, which would have raised.
+        if training.unpacked_because:
+            report.unpacked = {task.runs[0].config.model: training.unpacked_because}
+
         if time.monotonic() - self._checkpointed_at >= task.checkpoint_seconds:
             report.checkpoints = {run: state.to_bytes() for run, state in training.checkpoints()}
             self._checkpointed_at = time.monotonic()
@@ -129,7 +133,7 @@ class PackTrainable(tune.Trainable):
     def _start(self, task: PackTask) -> Training:
         examples, inputs = self._data.for_run(task.runs[0])
         max_floats = gpu_floats(self._gpus) if self._gpus else math.inf
-        if len(plan_packs(task.runs, examples, floats=max_floats)) > 1:
+        if len(plan_packs(task.runs, examples, floats=max_floats, device=self._device)) > 1:
             # The driver halves a pack that raises.
             raise MemoryError("the pack is too large for this GPU")
 
