@@ -60,10 +60,10 @@ COMPILED_PERCEPTRON = CompiledForm(
         "depth": ANY,
         "width": range(_MAX_PERCEPTRON_WIDTH + 1),
         "confidence": ANY,
-        # The kernels gain by skipping zeros. Scene logits have none, dropout fills in those of the
-        # inputs, and batch norm those of the gradients.
+        # The kernels gain by skipping zeros. Scene logits have none, and batch norm fills in those
+        # of the gradients.
         "input": {"entities", "tags", "entities+tags"},
-        "dropout": {0},
+        "dropout": ANY,
         "batch_norm": {False},
         "activation": COMPILED_ACTIVATIONS,
     },
@@ -72,7 +72,7 @@ COMPILED_PERCEPTRON = CompiledForm(
 COMPILED_WIDE_PERCEPTRON = CompiledForm(
     _import_perceptron,
     # For inputs that are wide and mostly zeros. Skipping those outweighs every other cost.
-    supported={**COMPILED_PERCEPTRON.supported, "width": ANY, "input": ANY, "dropout": ANY},
+    supported={**COMPILED_PERCEPTRON.supported, "width": ANY, "input": ANY},
 )
 
 COMPILED_GA_MLP = CompiledForm(

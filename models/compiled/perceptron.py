@@ -21,6 +21,7 @@ from privtune.models.compiled.layers import (
     linear,
     linear_backward,
 )
+from privtune.models.compiled.masked_product import MaskedProduct, add_masked_product
 from privtune.models.compiled.optimizers import optimizer_step
 from privtune.models.compiled.pack import CompiledPack, Job
 from privtune.models.compiled.sparse_rows import (
@@ -101,7 +102,7 @@ def _gather_images(
 ) -> tuple[int, int]:
     """Do what `gather_batch` does, but with a slot for each image, and fill `factors` too.
 
-    With dropout, each image has its own mask on the empty image's entries, so slot 0 gets none.
+    With dropout, the empty image's entries are left to `add_masked_product`, so slot 0 gets none.
     An exception has the mask of its column, and the two therefore drop out together.
     """
     rows = job.rows[start : start + job.batch_size]
@@ -117,9 +118,6 @@ def _gather_images(
     for image in range(len(rows)):
         row = rows[image]
         first = count
-        for entry in range(table.starts[0] if drops else 0):
-            index[NODE, count], factors[count] = table.nodes[entry], table.values[entry, 0]
-            count += 1
         for entry in range(table.starts[row], table.starts[row + 1]):
             index[NODE, count], factors[count] = table.nodes[entry], table.values[entry, 0]
             count += 1
@@ -146,6 +144,7 @@ def _run(
     job: Job,
     table: SparseRows,
     dense: _DenseColumns,
+    masked: MaskedProduct | None,
     state: Array,
     spans: Array,
     layers: Array,
@@ -153,8 +152,12 @@ def _run(
     factors: Array,
     work: Array,
 ) -> float:
-    """Do a member's job, and return the sum of its batches' losses. The first layer is sparse."""
+    """Do a member's job, and return the sum of its batches' losses. The first layer is sparse.
+
+    Only dropout on normalised inputs needs `masked`. If it is None, its kernels are not compiled.
+    """
     weight, bias, width = layers[0, WEIGHT], layers[0, BIAS], layers[0, OUTPUTS]
+    values, grads = state[VALUE][weight:], state[GRAD][weight:]
     loss = 0.0
     step = job.optimizer.steps
     one = np.int64(1)
@@ -167,18 +170,26 @@ def _run(
                 factors[at] = table.values[index[ENTRY, at], 0]
         clear(work[0], slots * width)
         add_rows(work[0], width, state[VALUE][bias:], width, one, width)
-        add_sparse_product(
-            work[0], index[SLOT], state[VALUE][weight:], index[NODE], factors, count, width
-        )
+        add_sparse_product(work[0], index[SLOT], values, index[NODE], factors, count, width)
+        images = slots - 1 if len(job.dropout.image_keys) else 0
+        if masked is not None:
+            for image in range(images):
+                masked.images.keys[image] = job.dropout.image_keys[start + image]
+            inputs = len(masked.inputs.rows) if images else 0
+            add_masked_product(
+                masked, work[0], masked.images, images, values, masked.inputs, inputs, width
+            )
         loss += classify(
             state, layers[1:], job.activation, work, index[IMAGE_SLOT], slots, job, start
         )
 
         if len(job.labels):
             add_rows(state[GRAD][bias:], width, work[0], width, one, width)
-            add_sparse_product(
-                state[GRAD][weight:], index[NODE], work[0], index[SLOT], factors, count, width
-            )
+            add_sparse_product(grads, index[NODE], work[0], index[SLOT], factors, count, width)
+            if masked is not None:
+                add_masked_product(
+                    masked, grads, masked.inputs, inputs, work[0], masked.images, images, width
+                )
             step += 1
             optimizer_step(state, spans, job.optimizer, step)
     return loss
@@ -197,10 +208,11 @@ class CompiledPerceptron(CompiledPack):
         return super()._sparse_rows(by_column).as_differences()
 
     def _most_entries(self, rows: SparseTable) -> int:
-        in_every_image = len(rows.dense_columns)
-        if any(self._probability(member) for member in range(len(self.runs))):
-            in_every_image += int(self._table.starts[0])
-        return super()._most_entries(rows) + self._max_slots * in_every_image
+        # With a slot for each image, a batch has a row as often as it has images with that row.
+        by_image = np.diff(self._table.starts)[self._train.rows]
+        with_repeats = int(self._table.starts[0] + np.sort(by_image)[-self._max_slots :].sum())
+        exceptions = max(super()._most_entries(rows), with_repeats)
+        return exceptions + self._max_slots * len(rows.dense_columns)
 
     def _bind(self) -> None:
         super()._bind()
@@ -213,6 +225,17 @@ class CompiledPerceptron(CompiledPack):
         )
         self._factors = np.zeros(self._max_entries, self._dtype)
         self._dropouts = [self._unit_dropout(member) for member in range(len(self.runs))]
+        self._masked = [self._masked_product(dropout) for dropout in self._dropouts]
+
+    def _masked_product(self, dropout: Dropout) -> MaskedProduct | None:
+        """Return None if a member has no dropout, or the empty image has nothing to drop."""
+        entries = self._table.starts[0]
+        if not entries or not len(dropout.input_keys):
+            return None
+        inputs = self._table.nodes[:entries]
+        values = self._table.values[:entries, 0] * dropout.scale
+        keys = dropout.input_keys[inputs]
+        return MaskedProduct.of(self._max_slots, inputs, values, keys, dropout.threshold)
 
     def _unit_dropout(self, member: int) -> Dropout:
         """Return the part of a member's dropout that is the same in every epoch."""
@@ -242,7 +265,7 @@ class CompiledPerceptron(CompiledPack):
     def _run(self, member: int, job: Job) -> float:
         spans = self._parameter_spans[member]
         layers = self._member_layers[member]
-        tables = self._table, self._dense
+        tables = self._table, self._dense, self._masked[member]
         return _run(
             job, *tables, self._state, spans, layers, self._index, self._factors, self._work
         )

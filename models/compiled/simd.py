@@ -11,7 +11,10 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
+from privtune.models.randomness import HASH_FACTORS, HASH_SHIFT
 from privtune.models.stacked.stack import LANES
+
+KEYS_AT_ONCE = 32
 
 intrinsic: Callable[..., Callable[..., Any]] = extending.intrinsic
 
@@ -132,6 +135,47 @@ def add_scaled(_: Any, total: Any, scales: Any, scale_at: Any, array: Any, at: A
         return builder.fadd(product, total, flags=["contract"])
 
     return _operation(total, [total, scales, types.intp, array, types.intp], emit)
+
+
+@intrinsic
+def add(_: Any, total: Any, array: Any, at: Any) -> Any:
+    """Return `total` plus the vector at a position of `array`."""
+
+    def emit(builder: Any, total: Any, data: Any, at: Any) -> Any:
+        return builder.fadd(total, _load(builder, data, at, total.type.count))
+
+    return _operation(total, [total, array, types.intp], emit)
+
+
+@intrinsic
+def scaled(_: Any, vector: Any, scales: Any, at: Any) -> Any:
+    """Return a vector times one element of `scales`."""
+
+    def emit(builder: Any, vector: Any, scales: Any, at: Any) -> Any:
+        scale = _load(builder, scales, at, 1)
+        return builder.fmul(vector, _shuffle(builder, scale, scale, [0] * vector.type.count))
+
+    return _operation(vector, [vector, scales, types.intp], emit)
+
+
+@intrinsic
+def kept_bits(_: Any, key: Any, keys: Any, at: Any, threshold: Any) -> Any:
+    """Return `randomness.dropout_mask` of one key with `KEYS_AT_ONCE` others, as bits."""
+
+    def emit(builder: Any, key: Any, keys: Any, at: Any, threshold: Any) -> Any:
+        others = _load(builder, keys, at, KEYS_AT_ONCE)
+
+        def repeated(value: Any) -> Any:
+            vector = builder.insert_element(others, value, cgutils.int32_t(0))
+            return _shuffle(builder, vector, vector, [0] * KEYS_AT_ONCE)
+
+        first, second, shift = (repeated(key.type(n)) for n in (*HASH_FACTORS, HASH_SHIFT))
+        mixed = builder.mul(builder.xor(repeated(key), others), first)
+        mixed = builder.mul(builder.xor(mixed, builder.ashr(mixed, shift)), second)
+        flags = builder.icmp_signed(">=", mixed, repeated(threshold))
+        return builder.zext(builder.bitcast(flags, ir.IntType(KEYS_AT_ONCE)), cgutils.intp_t)
+
+    return _operation(types.intp, [types.int32, keys, types.intp, types.int32], emit)
 
 
 @intrinsic

@@ -25,7 +25,9 @@ _OPTIMIZER_COST = 30
 """What a step of the optimiser costs for one weight, in multiply-adds."""
 _WIDE_COLUMNS = 4096
 """Up to this many columns of entities, a dense batch is cheap enough. The stacked form then trains
-what it always has, so the runs of stored searches repeat to the bit."""
+very wide layers, and entities beside vectors."""
+_MASKED_SHARE = 0.25
+"""What dropout on normalised entities costs the compiled form, as a share of a dense product."""
 _FLOATS_PER_ENTRY = 9
 """The room that the compiled form takes for each entry of a batch."""
 
@@ -59,6 +61,9 @@ class MLP(Config):
         if skipped := self._skipped_columns(examples):
             activations = max(activations, _FLOATS_PER_ENTRY * (inputs - skipped))
             cost += _OPTIMIZER_COST * weights / self.batch_size - skipped * pad(self.width)
+            if self.dropout:
+                shifted = skipped - zero_columns(self.features(), examples, shifted_too=False)
+                cost += _MASKED_SHARE * shifted * pad(self.width)
         stored = inputs * self.features().stored_share(examples)
         return Size(weights, activations, cost, 2 * stored)
 
@@ -81,8 +86,7 @@ class MLP(Config):
     def _skipped_columns(self, examples: Examples) -> int:
         """Return the columns that a compiled step skips in a wide input, or 0 if it is not wide."""
         features = self.features()
-        # Dropout gives each image its own mask on whatever the empty image's row holds.
-        skipped = zero_columns(features, examples, shifted_too=not self.dropout)
+        skipped = zero_columns(features, examples, shifted_too=True)
         has_tags = features.reads_tags and examples.tagging is not None
         is_wide = has_tags or skipped > _WIDE_COLUMNS
         are_most = 2 * skipped >= features.width(examples)
