@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
+from privtune.models.compiled.gpa.form import COMPILED_GPA
 from privtune.models.config import Size, key
 from privtune.models.families.graph import GraphConfig
 from privtune.models.fast_forms import Stacking
@@ -65,7 +66,7 @@ class GPA(GraphConfig):
         shape = dataclasses.replace(self.design(), dropout=0), self.privacy_features, self.flag
         # Only a part of the activations is at work at any moment.
         floats = self.batch_size * self.size(examples).activations / 3
-        return Stacking(StackedGPA, shape, floats)
+        return Stacking(StackedGPA, shape, floats, COMPILED_GPA)
 
 
 @register("gpa-hybrid")

@@ -1,0 +1,1 @@
+"""GPA in compiled code: a tape of operations, with an image in each vector lane."""
