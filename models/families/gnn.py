@@ -6,14 +6,18 @@ from typing import Literal
 import numpy as np
 from torch import nn
 
+from privtune.models.compiled.gnn.form import COMPILED_GNN
 from privtune.models.config import ELEMENTWISE_COST, Size, key
 from privtune.models.families.graph import GraphConfig
+from privtune.models.fast_forms import Stacking
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.graph import GraphEncoder
 from privtune.models.networks.gnn import GraphNetwork
 from privtune.models.networks.graph_nodes import GraphNodes
 from privtune.models.networks.layers import Activation
 from privtune.models.registry import register
+from privtune.models.stacked.stack import LANES
+from privtune.models.stacked.vmapped import VMAPPED
 
 
 @register("gnn")
@@ -92,6 +96,16 @@ class GNN(GraphConfig):
     @property
     def rows_are_independent(self) -> bool:
         return not (self.batch_norm or self.dropout)
+
+    def fast_forms(self, examples: Examples) -> Stacking:
+        # The compiled form reads a GRU's three gates as whole vectors of one matrix.
+        has_whole_gates = self.conv != "gated" or self.width % LANES == 0
+        return Stacking(
+            VMAPPED,
+            key=VMAPPED.architecture(self),
+            floats=self.batch_size * self.size(examples).activations,
+            compiled=COMPILED_GNN if has_whole_gates else None,
+        )
 
     def size(self, examples: Examples) -> Size:
         features = self.features()

@@ -14,6 +14,7 @@ class GraphNetwork(nn.Module):
     """Maps the rows of `GraphFeatures`, `[images, size]`, to logits `[images, 2]`.
 
     The stages are GraphGym's: linear layers on each node, graph layers, pooling, and a perceptron.
+    The compiled form reads the network's structure from this module.
 
     Args:
         adjacency: the weights of the edges, `[nodes, nodes]`.
@@ -45,8 +46,10 @@ class GraphNetwork(nn.Module):
         from privtune.models.networks.graph_layers import graph_layer
 
         super().__init__()
-        self._pooling = pooling
-        self._skip = skip
+        self.conv = conv
+        self.aggregation = aggregation
+        self.pooling = pooling
+        self.skip = skip
 
         self.register_buffer("adjacency", torch.tensor(adjacency)[None])
         self.nodes = nodes
@@ -81,17 +84,17 @@ class GraphNetwork(nn.Module):
 
         for conv, norm in zip(self.convs, self.norms, strict=True):
             refined = self.dropout(self.activation(norm(conv(x, self.adjacency))))
-            if self._skip == "concat":
+            if self.skip == "concat":
                 x = torch.cat([x, refined], dim=-1)
             else:
-                x = x + refined if self._skip == "sum" else refined
+                x = x + refined if self.skip == "sum" else refined
 
         logits: Tensor = self.classifier(self._pool(x))
         return logits
 
     def _pool(self, x: Tensor) -> Tensor:
-        if self._pooling == "privacy":
+        if self.pooling == "privacy":
             return x[:, :PRIVACY_NODES]
-        if self._pooling == "max":
+        if self.pooling == "max":
             return x.amax(1)
-        return x.sum(1) if self._pooling == "sum" else x.mean(1)
+        return x.sum(1) if self.pooling == "sum" else x.mean(1)
