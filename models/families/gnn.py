@@ -1,6 +1,6 @@
 """The graph networks that the papers leave open: PyTorch Geometric's layers on their graphs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -18,6 +18,12 @@ from privtune.models.networks.layers import Activation
 from privtune.models.registry import register
 from privtune.models.stacked.stack import LANES
 from privtune.models.stacked.vmapped import VMAPPED
+
+_COMPILED_NODE_COST = 8
+_COMPILED_EDGE_COST = 1.5
+_COMPILED_WEIGHED_EDGE_COST = 4
+"""For `Size.cost`: what the compiled form spends on each unit of a node's state, of a message, and
+of a message that is weighted by attention or compared for a maximum. They are fitted to timings."""
 
 
 @register("gnn")
@@ -103,18 +109,37 @@ class GNN(GraphConfig):
         return Stacking(
             VMAPPED,
             key=VMAPPED.architecture(self),
-            floats=self.batch_size * self.size(examples).activations,
+            floats=self.batch_size * self._plain_size(examples).activations,
             compiled=COMPILED_GNN if has_whole_gates else None,
         )
 
     def size(self, examples: Examples) -> Size:
-        features = self.features()
-        nodes = features.nodes.shape(examples)[0]
-        matrices_per_layer = 7 if self.conv == "gated" else 2
+        # The memory stays that of the plain module, which a GPU trains and which takes measures.
+        size = self._plain_size(examples)
+        stacking = self.stacking(examples)
+        if stacking is None or stacking.compiled is None:
+            return size
+
+        nodes = self.features().nodes.shape(examples)[0]
+        is_plain_sum = self.conv != "gat" and self.aggregation != "max"
+        edge_cost = _COMPILED_EDGE_COST if is_plain_sum else _COMPILED_WEIGHED_EDGE_COST
+        messages = self.depth * self._edges_per_node(nodes)
+        cost_per_unit = (self.depth + 1) * _COMPILED_NODE_COST + messages * edge_cost
+        return replace(size, cost=nodes * (self._layer_weights + self.width * cost_per_unit))
+
+    @property
+    def _layer_weights(self) -> float:
+        """About how many weights each node goes through."""
+        matrices_per_layer = {"gcn": 1, "gat": 1, "sage": 2, "gin": 2, "gated": 7}[self.conv]
         # A concatenating skip makes the input of the average layer this many times as wide.
         widening = (self.depth + 1) / 2 if self.skip == "concat" else 1
         matrices = self.depth * matrices_per_layer * widening + max(0, self.pre_layers - 1)
-        weights = matrices * self.width**2
+        return matrices * self.width**2
+
+    def _plain_size(self, examples: Examples) -> Size:
+        features = self.features()
+        nodes = features.nodes.shape(examples)[0]
+        weights = self._layer_weights
 
         if self.conv == "gated":
             floats_per_node = 14 * self.width

@@ -174,3 +174,12 @@ def test_only_runs_of_one_design_share_a_pack():
     packs = plan_packs(runs, EXAMPLES)
     assert [len(pack) for pack in packs] == [2] * len(designs)
     assert all(one.config == other.config for one, other in packs)
+
+
+def test_the_cost_follows_the_form_that_trains_and_the_edges_of_the_prior():
+    def cost(**keys):
+        return GNN(**keys).size(EXAMPLES).cost
+
+    assert cost(prior="none") < cost(prior="bipartite") < cost(prior="cooccurrence")
+    assert cost() < cost(conv="gat") < cost(conv="gated") < cost(conv="gat", dropout=0.1)
+    assert 2 * cost() < cost(dropout=0.1)
