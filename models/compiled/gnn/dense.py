@@ -10,7 +10,7 @@ from privtune.models.compiled.gnn.vectors import exp, total, zeros
 from privtune.models.compiled.simd import add_scaled, add_to, load, store, transpose_tile
 from privtune.models.stacked.stack import LANES
 
-_Matrix = tuple[int, Int, Int]
+_Matrix = tuple[Int, Int, Int]
 """A matrix in a flat array: its start, and the steps to its next row and to its next column."""
 _Shape = tuple[int, int, int]
 

@@ -42,7 +42,9 @@ class Program:
     def __init__(self, network: GraphNetwork, graph: Graph, stacked: Mapping[str, Tensor]) -> None:
         self._network = network
         self._graph = graph
-        self._stacked = {tensor: stacked[name] for name, tensor in network.named_parameters()}
+        self._stacked: dict[Tensor, Tensor] = {
+            parameter: stacked[name] for name, parameter in network.named_parameters()
+        }
         self._operations: list[Operation] = []
         self.length = 0
 
