@@ -23,14 +23,21 @@ check: install
 	MYPYPATH=$$(echo build/__editable__*) $(BIN)/mypy -p privtune
 	$(BIN)/lint-imports --no-cache --no-logo
 
-# With a Python that has torch and PyG already, it installs nothing: make gpu GPU_PYTHON=python
+# With a Python that has torch, PyG, Pillow and pillow-heif already, it installs nothing:
+# make gpu GPU_PYTHON=python
 GPU_PYTHON ?= $(BIN)/python
+GPU_TRAINER = PYTHONPATH=$(CURDIR)/build/path $(GPU_PYTHON) benchmarks/trainer.py --device cuda \
+	--seeds 20 --plain-seeds 1
 gpu: $(if $(filter $(BIN)/%,$(GPU_PYTHON)),install)
 	mkdir -p build/path && ln -sfn ../.. build/path/privtune
 	$(GPU_PYTHON) -c 'import torch; assert torch.cuda.is_available(), "torch finds no GPU"'
 	PYTHONPATH=$(CURDIR)/build/path $(GPU_PYTHON) -m pytest -m cuda tests/models
-	for graphs in 0 1; do PYTHONPATH=$(CURDIR)/build/path PRIVTUNE_CUDA_GRAPHS=$$graphs $(GPU_PYTHON) \
-		benchmarks/trainer.py --device cuda --seeds 20 --plain-seeds 1 --target 200 || exit; done
+	$(GPU_TRAINER) pixels
+	for graphs in 0 1; do export PRIVTUNE_CUDA_GRAPHS=$$graphs; echo "PRIVTUNE_CUDA_GRAPHS=$$graphs"; \
+		$(GPU_TRAINER) mlp-grid --target 200 && \
+		$(GPU_TRAINER) tags-dropout --max-epochs 30 && \
+		$(GPU_TRAINER) own-module --max-epochs 30 && \
+		$(GPU_TRAINER) gnn-design --max-epochs 10 || exit; done
 
 # A strict editable install links each file, so it is repeated when the list of files changes.
 install: .venv/dependencies

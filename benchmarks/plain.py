@@ -1,9 +1,10 @@
 """The training protocol as one would write it in ordinary PyTorch, with tensors in memory.
 
-It is the baseline of the benchmarks, and the tests hold the packed trainer to its results.
+It is the baseline of the benchmarks, and the tests hold the packed trainer to its results. It has
+what a careful user would give it: fused optimisers, gradients set to None, and nothing read back
+from the device before the end of an epoch.
 """
 
-import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from torch import nn
 from torch.optim import lr_scheduler
 
 from privtune.models.config import Run
+from privtune.models.families.custom import CustomFlat
 from privtune.models.inputs.features import Inputs
 from privtune.models.randomness import batch_order
 
@@ -45,18 +47,18 @@ def tensors(inputs: Inputs, device="cpu", dtype=torch.float32):
 
 
 def balanced_accuracy(logits, y):
-    correct = logits.argmax(1) == y
-    return sum(correct[y == c].sum().item() / (y == c).sum().item() for c in (0, 1)) / 2
+    tn, fp, fn, tp = (2 * y + logits.argmax(1)).bincount(minlength=4).tolist()
+    return (tn / (tn + fp) + tp / (tp + fn)) / 2
 
 
-def make_optimizer(model, config):
+def make_optimizer(parameters, config):
     name = config.get_setting("optimizer")
     momentum = float(config.get_setting("momentum"))
-    common = {"lr": config.lr, "weight_decay": config.weight_decay}
+    common = {"lr": config.lr, "weight_decay": config.weight_decay, "fused": True}
     if name == "sgd":
-        return torch.optim.SGD(model.parameters(), momentum=momentum, **common)
+        return torch.optim.SGD(parameters, momentum=momentum, **common)
     kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[name]
-    return kind(model.parameters(), betas=(momentum, 0.999), **common)
+    return kind(parameters, betas=(momentum, 0.999), **common)
 
 
 def sklearn_measure(monitor, logits, y):
@@ -76,6 +78,87 @@ def sklearn_measure(monitor, logits, y):
     return function(labels, (margins > 0).astype(int), pos_label=label, zero_division=0)
 
 
+def loss_weights(config, x, y):
+    return 1 - y.bincount().to(x.dtype) / len(y) if config.weighted_loss else None
+
+
+@torch.no_grad()
+def predict(model, config, x):
+    """Return the logits of a whole split."""
+    # On a CPU, a graph model's activations for a whole split would fall out of the cache.
+    is_small = config.model in ("mlp", "s2p") or isinstance(config, CustomFlat)
+    rows_at_once = len(x) if is_small or x.is_cuda else config.eval_rows
+    return torch.cat([model(part) for part in x.split(rows_at_once)], dim=-2)
+
+
+class Referee:
+    """Follows one model from epoch to epoch: its curves, its rate, its best epoch and its stop."""
+
+    def __init__(self, config, optimizer, y_val, weight):
+        self.config = config
+        self.optimizer = optimizer
+        self.y_val = y_val
+        self.weight = weight
+        self.result = PlainResult()
+        self.best = -math.inf
+        self.stopped = False
+
+        self.schedule, self.monitor = map(config.get_setting, ("schedule", "monitor"))
+        watches_loss = config.released and self.monitor == "val_balanced_accuracy"
+        self.watched = "val_loss" if watches_loss else self.monitor
+        # The other schedules stop at the first plateau, which then halves a rate that nothing uses.
+        unused = torch.optim.SGD([torch.zeros(1)], lr=1)
+        self.halved = optimizer if self.schedule == "plateau" else unused
+        self.plateau = lr_scheduler.ReduceLROnPlateau(
+            self.halved,
+            "min" if self.watched == "val_loss" else "max",
+            factor=0.5,
+            patience=config.get_setting("patience"),
+        )
+        if self.schedule == "cosine":
+            self.cosine = lr_scheduler.CosineAnnealingLR(optimizer, config.max_epochs)
+
+    @property
+    def lr(self):
+        return self.optimizer.param_groups[0]["lr"]
+
+    def observe(self, train_loss, logits, weights):
+        """Take an epoch's validation logits and its `state_dict`. Return the curves' new point."""
+        lr, monitor = self.lr, self.monitor
+        point = {
+            "train_loss": train_loss,
+            "val_loss": nn.functional.cross_entropy(logits, self.y_val, self.weight).item(),
+            "val_balanced_accuracy": balanced_accuracy(logits, self.y_val),
+            "lr": lr,
+        }
+        if monitor not in point:
+            point[monitor] = round(sklearn_measure(monitor, logits, self.y_val), 12)
+        for name, value in point.items():
+            self.result.curves.setdefault(name, []).append(value)
+
+        score = -point[monitor] if monitor == "val_loss" else point[monitor]
+        if score > self.best or (self.config.released and score == self.best):
+            self.best = score
+            self.result.best_epoch = self.result.epochs
+            self.result.weights = {name: tensor.clone() for name, tensor in weights.items()}
+
+        self.plateau.step(point[self.watched])
+        lowest = min(lr, 1e-5) if self.schedule == "plateau" else 1
+        self.stopped = self.halved.param_groups[0]["lr"] < lowest
+        if self.schedule == "cosine":
+            self.cosine.step()
+        return point
+
+    def finish(self, model, x_test, y_test):
+        """Give `model` the best weights, and test it."""
+        model.eval().load_state_dict(
+            {name: self.result.weights[name] for name in model.state_dict()}
+        )
+        logits = predict(model, self.config, x_test)
+        self.result.test_balanced_accuracy = balanced_accuracy(logits, y_test)
+        return self.result
+
+
 def train_plain(
     model: nn.Module,
     run: Run,
@@ -85,23 +168,11 @@ def train_plain(
 ) -> PlainResult:
     """Train one model to the end of the protocol. `data` is what `tensors` returns."""
     config = run.config
-    result = PlainResult()
-    (x, y), (x_val, y_val), (x_test, y_test) = data
-    weight = 1 - y.bincount().to(x.dtype) / len(y) if config.weighted_loss else None
+    (x, y), (x_val, y_val), test = data
+    weight = loss_weights(config, x, y)
     criterion = nn.CrossEntropyLoss(weight, label_smoothing=config.get_setting("label_smoothing"))
-    optimizer = make_optimizer(model, config)
-
-    schedule, patience, monitor = map(config.get_setting, ("schedule", "patience", "monitor"))
-    watched = "val_loss" if config.released and monitor == "val_balanced_accuracy" else monitor
-    # The other schedules stop at the first plateau, which then halves a rate that nothing uses.
-    halved = optimizer if schedule == "plateau" else torch.optim.SGD(model.parameters(), lr=1)
-    mode = "min" if watched == "val_loss" else "max"
-    plateau = lr_scheduler.ReduceLROnPlateau(halved, mode, factor=0.5, patience=patience)
-    if schedule == "cosine":
-        cosine = lr_scheduler.CosineAnnealingLR(optimizer, config.max_epochs)
-    best = -math.inf
-    # A graph model's activations for a whole split would fall out of the cache.
-    rows_at_once = len(x_val) if config.model in ("mlp", "s2p") else config.eval_rows
+    optimizer = make_optimizer(model.parameters(), config)
+    referee = Referee(config, optimizer, y_val, weight)
 
     for epoch in range(1, config.max_epochs + 1):
         model.train()
@@ -112,41 +183,17 @@ def train_plain(
             if on_batch:
                 on_batch(epoch, positions)
             images = order[positions]
-            optimizer.zero_grad()
-            loss = criterion(model(x[images]), y[images])
+            optimizer.zero_grad(set_to_none=True)
+            loss = criterion(model(x.index_select(0, images)), y[images])
             loss.backward()
             optimizer.step()
             losses.append(loss.detach())
 
-        model.eval()
-        with torch.no_grad():
-            logits = torch.cat([model(part) for part in x_val.split(rows_at_once)])
-        lr = optimizer.param_groups[0]["lr"]
-        point = {
-            "train_loss": torch.stack(losses).mean().item(),
-            "val_loss": nn.functional.cross_entropy(logits, y_val, weight).item(),
-            "val_balanced_accuracy": balanced_accuracy(logits, y_val),
-            "lr": lr,
-        }
-        if monitor not in point:
-            point[monitor] = round(sklearn_measure(monitor, logits, y_val), 12)
-        for name, value in point.items():
-            result.curves.setdefault(name, []).append(value)
+        logits = predict(model.eval(), config, x_val)
+        point = referee.observe(torch.stack(losses).mean().item(), logits, model.state_dict())
         if on_epoch:
             on_epoch(point)
-
-        score = -point[monitor] if monitor == "val_loss" else point[monitor]
-        if score > best or (config.released and score == best):
-            best = score
-            result.best_epoch = epoch
-            result.weights = copy.deepcopy(model.state_dict())
-        plateau.step(point[watched])
-        if halved.param_groups[0]["lr"] < (min(lr, 1e-5) if schedule == "plateau" else 1):
+        if referee.stopped:
             break
-        if schedule == "cosine":
-            cosine.step()
 
-    model.load_state_dict(result.weights)
-    with torch.no_grad():
-        result.test_balanced_accuracy = balanced_accuracy(model(x_test), y_test)
-    return result
+    return referee.finish(model, *test)

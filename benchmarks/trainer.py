@@ -1,10 +1,12 @@
-"""The packed trainer against a plain PyTorch loop, on one core or one GPU.
+"""The packed trainer against a plain PyTorch loop and `torch.func.vmap`, on one core or one GPU.
 
     python benchmarks/trainer.py mlp-grid --data demo --target 14
+    python benchmarks/trainer.py gnn-design --max-epochs 2 --plain-seeds 1 --vmap-seeds 0
 
-Both sides train the same runs to the end of the protocol. They take turns pack by pack, so that a
-drift in the machine's speed falls on both. The packed side's time includes compiling its kernels.
-Needs no Ray, Optuna or MLflow.
+All sides train the same runs to the end of the protocol. The plain loop takes one run at a time,
+and vmap the seeds of one configuration. They take turns pack by pack, so that a drift in the
+machine's speed falls on all. The packed side's time includes compiling its kernels. The workload
+`pixels` is described in pixels.py. Needs no Ray, Optuna or MLflow.
 """
 
 import argparse
@@ -16,9 +18,11 @@ import time
 import timeit
 
 import torch
-from common import FIRST_SEED, describe, hardware, verdict
+from common import FIRST_SEED, describe, hardware, record
+from ensemble import train_ensemble
+from pixels import compare_decoding
 from plain import tensors, train_plain
-from workloads import WORK
+from workloads import CPU_TARGETS, WORK, with_synthetic_tags
 
 from privtune.features import open_dataset
 from privtune.models.config import Run
@@ -74,41 +78,75 @@ def product_rate(device):
     return 2 * size**3 / seconds
 
 
-def main():
+def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", nargs="?", choices=WORK, default="mlp-grid")
+    parser.add_argument("work", nargs="?", choices=[*WORK, "pixels"], default="mlp-grid")
     parser.add_argument("--data", default="demo")
     parser.add_argument("--top-entities", type=int)
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--plain-seeds", type=int, help="fewer seeds for the slow side")
+    parser.add_argument("--plain-seeds", type=int, help="fewer seeds for the plain loop")
+    parser.add_argument("--vmap-seeds", type=int, help="fewer seeds for vmap, or 0 to leave it out")
     parser.add_argument("--max-epochs", type=int, default=1000, help="for a quick look")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--target", type=float)
+    parser.add_argument("--target", type=float, help="for the ratio to the plain loop")
     args = parser.parse_args()
+    args.plain_seeds = args.plain_seeds or args.seeds
+    if args.vmap_seeds is None:
+        args.vmap_seeds = args.seeds
+    if args.target is None and args.device == "cpu":
+        args.target = CPU_TARGETS.get(args.work)
+    return args
 
+
+def main():
+    args = parse_arguments()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
+    if args.work == "pixels":
+        compare_decoding(args.device, args.max_epochs)
+        return
+
     dataset = open_dataset(args.data)
+    data_name = describe(dataset)
     examples = Examples.of(dataset, ["scenes"])
     common = {"top_entities": args.top_entities, "max_epochs": args.max_epochs}
     configs = [dataclasses.replace(config, **common) for config in WORK[args.work]]
+    if configs[0].features().reads_tags and examples.tagging is None:
+        examples = with_synthetic_tags(examples)
+        data_name += " with synthetic tags"
     runs = [Run(config, FIRST_SEED + seed) for config in configs for seed in range(args.seeds)]
     inputs = functools.cache(lambda features: prepare(features, examples))
     data = functools.cache(lambda features: tensors(inputs(features), args.device))
 
-    def train_alone(run):
-        features = run.config.features()
-        module = initial_module(run, inputs(features)).to(args.device)
-        if first := run.config.prerequisite():
-            run.config.adopt(module, train_alone(Run(first, run.seed)).weights)
-        return train_plain(module, run, data(features))
+    def one_by_one(modules, runs, data):
+        return [train_plain(*each, data) for each in zip(modules, runs, strict=True)]
 
-    torch.optim.Adam([torch.zeros(1)])  # its first use imports for seconds
+    def train_with(loop, runs):
+        config = runs[0].config
+        modules = [initial_module(run, inputs(config.features())).to(args.device) for run in runs]
+        if first := config.prerequisite():
+            trained = train_with(loop, [Run(first, run.seed) for run in runs])
+            for module, result in zip(modules, trained, strict=True):
+                config.adopt(module, result.weights)
+        return loop(modules, runs, data(config.features()))
 
-    packed, plain = Side("packed"), Side("plain")
+    def time_peer(side, loop, runs):
+        torch.set_flush_denormal(True)  # the peers get this advantage too
+        data(runs[0].config.features())  # their tensors are in memory before their time starts
+        started = time.perf_counter()
+        results = train_with(loop, runs)
+        seconds = time.perf_counter() - started
+        scores = [result.test_balanced_accuracy for result in results]
+        side.add(seconds, sum(result.epochs for result in results), scores)
+
+    # No side pays for what all need: seconds of imports, and the start of the GPU.
+    torch.optim.Adam([torch.zeros(1, device=args.device)])
+    initial_module(runs[0], inputs(configs[0].features()))
+
+    packed, plain, vmapped = Side("packed"), Side("plain"), Side("vmap")
     wide_seconds = wide_flops = 0
     floats = CPU_FLOATS if args.device == "cpu" else gpu_floats()
-    for pack in plan_packs(runs, examples, floats=floats):
+    for pack in plan_packs(runs, examples, floats=floats, device=args.device):
         started = time.perf_counter()
         results = train(pack, examples, args.device)
         seconds = time.perf_counter() - started
@@ -118,18 +156,24 @@ def main():
             wide_seconds += seconds
             wide_flops += sum(dense_flops(result, inputs) for result in results)
 
-        torch.set_flush_denormal(True)  # the plain loop gets this advantage too
         for run in pack:
-            if run.seed < FIRST_SEED + (args.plain_seeds or args.seeds):
-                data(run.config.features())  # its tensors are in memory before its time starts
-                started = time.perf_counter()
-                result = train_alone(run)
-                seconds = time.perf_counter() - started
-                plain.add(seconds, result.epochs, [result.test_balanced_accuracy])
+            if run.seed < FIRST_SEED + args.plain_seeds:
+                time_peer(plain, one_by_one, [run])
+            if run.seed == FIRST_SEED and args.vmap_seeds:
+                seeds = range(FIRST_SEED, FIRST_SEED + args.vmap_seeds)
+                time_peer(vmapped, train_ensemble, [Run(run.config, seed) for seed in seeds])
 
-    ratio = packed.rate / plain.rate
-    print(f"{args.work} on {describe(dataset)}; {hardware(args.device)}", packed, plain, sep="\n")
-    print(f"ratio {ratio:.1f}{verdict(ratio, args.target)}")
+    print(f"{args.work} on {data_name}; {hardware(args.device)}")
+    print(*(side for side in (packed, plain, vmapped) if side.epochs), sep="\n")
+    what = f"the trainer on `{args.work}`"
+    if args.top_entities:
+        what += f", top {args.top_entities} entities"
+    if args.max_epochs < 1000:
+        what += f", up to epoch {args.max_epochs}"
+    record(what, data_name, "a plain PyTorch loop", packed.rate / plain.rate, args.target)
+    if vmapped.epochs:
+        against = f"`torch.func.vmap` over {args.vmap_seeds} seeds"
+        record(what, data_name, against, packed.rate / vmapped.rate)
     if wide_seconds:
         rate = wide_flops / wide_seconds
         peak = product_rate(args.device)
