@@ -85,9 +85,9 @@ def loss_weights(config, x, y):
 @torch.no_grad()
 def predict(model, config, x):
     """Return the logits of a whole split."""
-    # On a CPU, a graph model's activations for a whole split would fall out of the cache.
+    # A graph model's activations for a whole split would fall out of the cache.
     is_small = config.model in ("mlp", "s2p") or isinstance(config, CustomFlat)
-    rows_at_once = len(x) if is_small or x.is_cuda else config.eval_rows
+    rows_at_once = len(x) if is_small else config.eval_rows
     return torch.cat([model(part) for part in x.split(rows_at_once)], dim=-2)
 
 

@@ -5,7 +5,7 @@ That saves launches on a GPU. A CPU gains little or loses, so there the runs tak
 
 from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -23,7 +23,7 @@ from privtune.models.stacked.functional import UnpackableError, VmappedModule
 from privtune.models.stacked.pack import StackedNet, StackedPack
 from privtune.models.stacked.stack import Stack
 from privtune.models.training.module_pack import ModulesInTurn, arguments
-from privtune.models.training.pack import Pack
+from privtune.models.training.pack import Pack, initial_module
 
 DEVICES = ("cuda", "meta")
 """Where the form packs. `meta` stands in for a GPU on a machine without one."""
@@ -92,7 +92,12 @@ class VmappedNet(StackedNet):
         like = torch.empty(0, device=device, dtype=dtype)
         if not cls.runs_on(device):
             return ModulesInTurn(modules, inputs, like)
-        if obstacle := _find_obstacle(list(modules.values()), inputs, like):
+
+        compared = list(modules.values())
+        if len(modules) == 1:  # a run must take the same path alone as it would in a pack
+            (run,) = modules
+            compared.append(initial_module(replace(run, seed=run.seed + 1), inputs).to(dtype))
+        if obstacle := _find_obstacle(compared, inputs, like):
             return ModulesInTurn(modules, inputs, like, unpacked_because=obstacle)
         return VmappedPack(modules, inputs, like)
 

@@ -26,6 +26,7 @@ from privtune.models.inputs import tables
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import prepare
 from privtune.models.stacked import layers
+from privtune.models.stacked.pack import StackedPack
 from privtune.models.training.module_pack import ModulePack, module_margins
 from privtune.models.training.pack import initial_module
 
@@ -155,7 +156,9 @@ def fast_pack(config, examples=EXAMPLES):
     inputs = prepare(config.features(), examples)
     modules = {run: initial_module(run, inputs) for run in (Run(config, 1), Run(config, 2))}
     form = config.stacking(examples).form_for(torch.device("cuda"))
-    return form.make_pack(modules, inputs, GPU, torch.float32), inputs
+    pack = form.make_pack(modules, inputs, GPU, torch.float32)
+    assert isinstance(pack, StackedPack), pack.unpacked_because
+    return pack, inputs
 
 
 def assert_stays_on_the_gpu(pack, inputs):
@@ -217,7 +220,9 @@ def own_model(name, expression):
 
 
 def test_a_users_own_module():
-    assert_stays_on_the_gpu(*plain_pack(own_model("sound", "x * self.buffer")))
+    config = own_model("sound", "torch.nn.functional.dropout(x * self.buffer, 0.1, self.training)")
+    assert_stays_on_the_gpu(*plain_pack(config))
+    assert_stays_on_the_gpu(*fast_pack(config))
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from packaging.requirements import Requirement
 
 from privtune.models.networks.layers import make_activation
 from privtune.models.stacked.activations import STACKED_ACTIVATIONS
+from privtune.models.stacked.functional import _without_loops
 
 from support import ROOT
 
@@ -60,6 +61,13 @@ def test_foreach_copy_copies_each_tensor():
     with used_by("stacked/autograd_net.py", "torch._foreach_copy_"):
         torch._foreach_copy_(targets, (torch.ones(1), torch.ones(2)))
         assert torch.cat(targets).tolist() == [1, 1, 1]
+
+
+def test_vmaps_loop_over_the_members_can_be_turned_off():
+    with used_by("stacked/functional.py", "torch._C._functorch's switch for vmap's fallback"):
+        with _without_loops(), pytest.raises(RuntimeError, match="histc"):
+            torch.vmap(torch.histc)(torch.ones(2, 3))
+        assert torch._C._functorch._is_vmap_fallback_enabled()
 
 
 @pytest.mark.parametrize("name", STACKED_ACTIVATIONS)

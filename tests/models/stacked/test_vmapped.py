@@ -151,6 +151,7 @@ def test_a_module_that_cannot_be_packed_takes_the_plain_path_and_says_why(cause,
     pack_as_a_gpu(monkeypatch)
     training = Training(runs, EXAMPLES)
     assert cause in training.unpacked_because
+    assert cause in Training(runs[:1], EXAMPLES).unpacked_because
     for result, expected in zip(finish(training), alone, strict=True):
         assert_same_bits(result, expected)
 

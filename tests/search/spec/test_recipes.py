@@ -94,6 +94,6 @@ def test_a_model_too_large_for_the_machine_is_refused_up_front():
         search.run("spec.yaml", data="data")
 
 
-@pytest.mark.parametrize("name", ["mlp-grid", "ga-mlp-variants", "gpa-design"])
+@pytest.mark.parametrize("name", ["mlp-grid", "ga-mlp-variants", "gpa-design", "gnn-design"])
 def test_the_trainers_benchmark_measures_the_recipe(name):
     assert set(WORK[name]) == set(load_spec(recipe_path(name)).space.configs.values())
