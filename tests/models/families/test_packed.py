@@ -28,6 +28,11 @@ class UnpackedMLP(MLP):
         return None
 
 
+class UnpackedGNN(GNN):
+    def fast_forms(self, examples):
+        return None
+
+
 def pack(family, *own, **common):
     """Three members that differ in their seed, their training and the keys in `own`."""
     members = [
@@ -130,7 +135,7 @@ def test_each_member_trains_as_its_plain_module_does(name, device):
 
 def test_a_graph_network_that_merges_equal_rows_trains_as_the_plain_loop_does():
     (result,) = train(
-        [Run(GNN(max_epochs=5, weighted_loss=True), 1)], EXAMPLES, dtype=torch.float64
+        [Run(UnpackedGNN(max_epochs=5, weighted_loss=True), 1)], EXAMPLES, dtype=torch.float64
     )
     assert_same_training(result, train_alone(result.run))
 
