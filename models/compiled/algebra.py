@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from privtune.models.compiled import simd
+from privtune.models.compiled.linking import KernelCompiler
 from privtune.models.stacked.stack import LANES
 
 Array = NDArray[Any]
@@ -26,7 +27,8 @@ def kernel(function: _F) -> _F:
     """Compile a function that only compiled ones call. It counts no references, so it cannot
     allocate."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return cast(_F, numba.njit(function, error_model="numpy", **options))
+    compiled = numba.njit(function, error_model="numpy", pipeline_class=KernelCompiler, **options)
+    return cast(_F, compiled)
 
 
 def entry_point(function: _F) -> _F:
