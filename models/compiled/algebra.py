@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from privtune.models.compiled import simd
@@ -21,6 +22,10 @@ Array = NDArray[Any]
 Int = int | np.int64
 _F = TypeVar("_F", bound=Callable[..., Any])
 _SOURCE = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
+_HAS_ROOM_FOR_128 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+"""Whether the registers hold the sums of 128 columns."""
+_BLOCK = 64
+"""So many rows of a product's right matrix stay in the nearest cache."""
 
 
 def kernel(function: _F) -> _F:
@@ -42,19 +47,18 @@ def entry_point(function: _F) -> _F:
         return cast(_F, numba.njit(function, **options))
 
 
-def _strip_product(width: int) -> Callable[..., int]:
-    """Return a kernel that keeps the sums of `width` columns in registers."""
+def _sparse_strip_product(width: int) -> Callable[..., int]:
+    """Return a kernel that keeps the sums of `width` columns in registers, and skips zeros."""
 
     @kernel
     def strips(out: Array, a: Array, b: Array, rows: int, depth: int, size: int, first: int) -> int:
         """Add to the columns from `first`, `width` at a time, and return the first one left."""
         while first + width <= size:
-            for start in range(0, depth, 64):  # so much of `b` stays in the nearest cache
+            for start in range(0, depth, _BLOCK):
+                in_row = -1 if depth - start >= _BLOCK else (1 << (depth - start)) - 1
                 for row in range(rows):
                     at = row * depth + start
-                    bits = 0  # one for each element of this part of `a` that is not zero
-                    for part in range(0, min(64, depth - start), LANES):
-                        bits |= simd.nonzero(a, at + part) << part
+                    bits = simd.nonzero(simd.load(a, at, _BLOCK)) & in_row
                     total = simd.load(out, row * size + first, width)
                     while bits:
                         k = simd.lowest_bit(bits)
@@ -67,17 +71,56 @@ def _strip_product(width: int) -> Callable[..., int]:
     return strips
 
 
-_strips_of_64 = _strip_product(64)
-_strips_of_32 = _strip_product(32)
-_strips_of_16 = _strip_product(16)
-_strips_of_8 = _strip_product(LANES)
+def _dense_strip_product(width: int) -> Callable[..., int]:
+    """Return a kernel like that of `_sparse_strip_product`, which multiplies the zeros too.
+
+    In a narrow strip, each term of a sum waits for the one before. Four rows at once fill the wait.
+    """
+
+    @kernel
+    def strips(out: Array, a: Array, b: Array, rows: int, depth: int, size: int, first: int) -> int:
+        last = rows - 1
+        while first + width <= size:
+            for row0 in range(0, rows, 4):
+                # Past the end, the last row is worked out again, to the same result.
+                row1, row2, row3 = min(row0 + 1, last), min(row0 + 2, last), min(row0 + 3, last)
+                total0 = simd.load(out, row0 * size + first, width)
+                total1 = simd.load(out, row1 * size + first, width)
+                total2 = simd.load(out, row2 * size + first, width)
+                total3 = simd.load(out, row3 * size + first, width)
+                for k in range(depth):
+                    at = k * size + first
+                    total0 = simd.add_scaled(total0, a, row0 * depth + k, b, at)
+                    total1 = simd.add_scaled(total1, a, row1 * depth + k, b, at)
+                    total2 = simd.add_scaled(total2, a, row2 * depth + k, b, at)
+                    total3 = simd.add_scaled(total3, a, row3 * depth + k, b, at)
+                simd.store(out, row0 * size + first, total0)
+                simd.store(out, row1 * size + first, total1)
+                simd.store(out, row2 * size + first, total2)
+                simd.store(out, row3 * size + first, total3)
+            first += width
+        return first
+
+    return strips
+
+
+_strips_of_128 = _sparse_strip_product(128)
+_strips_of_64 = _sparse_strip_product(64)
+_strips_of_16 = _dense_strip_product(16)
+_strips_of_8 = _dense_strip_product(LANES)
 
 
 @kernel
 def add_product(out: Array, a: Array, b: Array, rows: int, depth: int, size: int) -> None:
-    """Add `a[rows, depth] @ b[depth, size]` to `out`. The zeros of `a` cost nothing."""
-    first = _strips_of_64(out, a, b, rows, depth, size, np.int64(0))
-    first = _strips_of_32(out, a, b, rows, depth, size, first)
+    """Add `a[rows, depth] @ b[depth, size]` to `out`. It reads up to `_BLOCK` elements past `a`.
+
+    The zeros of `a` are skipped only where that pays, so even the padding of `b` must be finite.
+    Each element is summed in the order of `depth`, whichever strip it is in.
+    """
+    first = np.int64(0)
+    if _HAS_ROOM_FOR_128:
+        first = _strips_of_128(out, a, b, rows, depth, size, first)
+    first = _strips_of_64(out, a, b, rows, depth, size, first)
     first = _strips_of_16(out, a, b, rows, depth, size, first)
     _strips_of_8(out, a, b, rows, depth, size, first)
 
@@ -85,6 +128,8 @@ def add_product(out: Array, a: Array, b: Array, rows: int, depth: int, size: int
 @kernel
 def transpose(out: Array, a: Array, rows: int, size: int) -> None:
     """Write the transpose of `a[rows, size]` to `out[size, rows]`."""
-    for row in range(0, rows, LANES):
+    # Two tiles, one above the other, fill whole cache lines of `out`.
+    for top in range(0, rows, 2 * LANES):
         for at in range(0, size, LANES):
-            simd.transpose_tile(out, at * rows + row, rows, a, row * size + at, size)
+            for row in range(top, min(top + 2 * LANES, rows), LANES):
+                simd.transpose_tile(out, at * rows + row, rows, a, row * size + at, size)

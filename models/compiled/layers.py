@@ -6,8 +6,6 @@
 
 import math
 
-import numpy as np
-
 from privtune.models.compiled import simd
 from privtune.models.compiled.algebra import Array, Int, add_product, kernel, transpose
 from privtune.models.stacked.stack import GRAD, LANES, VALUE
@@ -31,6 +29,25 @@ def add_rows(out: Array, out_step: Int, x: Array, x_step: Int, rows: Int, size: 
 
 
 @kernel
+def repeat_row(out: Array, row: Array, rows: int, size: int) -> None:
+    """Fill `out[rows, size]` with copies of `row`."""
+    for at in range(0, size, LANES):
+        part = simd.load(row, at, LANES)
+        for copy in range(rows):
+            simd.store(out, copy * size + at, part)
+
+
+@kernel
+def add_sum_of_rows(out: Array, x: Array, rows: int, size: int) -> None:
+    """Add all rows of `x[rows, size]` to the first row of `out`."""
+    for at in range(0, size, LANES):
+        total = simd.load(out, at, LANES)
+        for row in range(rows):
+            total = simd.add(total, x, row * size + at)
+        simd.store(out, at, total)
+
+
+@kernel
 def add_sparse_product(
     out: Array, to: Array, x: Array, source: Array, factors: Array, count: int, size: int
 ) -> None:
@@ -47,8 +64,7 @@ def add_sparse_product(
 def linear(state: Array, layer: Array, x: Array, y: Array, rows: int) -> None:
     """Map `x[rows, inputs]` to `y[rows, outputs]`."""
     size = layer[OUTPUTS]
-    clear(y, rows * size)
-    add_rows(y, size, state[VALUE][layer[BIAS] :], np.int64(0), rows, size)
+    repeat_row(y, state[VALUE][layer[BIAS] :], rows, size)
     add_product(y, x, state[VALUE][layer[WEIGHT] :], rows, layer[INPUTS], size)
 
 
@@ -62,8 +78,9 @@ def linear_backward(
     padded = (rows + LANES - 1) // LANES * LANES
 
     # The gradients of the bias and of the weight.
-    add_rows(state[GRAD][layer[BIAS] :], np.int64(0), grad, size, rows, size)
+    add_sum_of_rows(state[GRAD][layer[BIAS] :], grad, rows, size)
     clear(x[rows * inputs :], (padded - rows) * inputs)
+    clear(grad[rows * size :], (padded - rows) * size)
     transpose(scratch, x, padded, inputs)
     add_product(state[GRAD][layer[WEIGHT] :], scratch, grad, inputs, padded, size)
 

@@ -149,7 +149,8 @@ class CompiledPack(PackOnStack):
 
     def _buffers_for(self, arrays: int, rows: int, width: int) -> Array:
         """Return arrays that each hold `rows`, or a transposed layer. torch's are aligned."""
-        size = pad(max(rows, width)) * pad(width) + 80  # an odd length spreads them over the cache
+        # `add_product` reads past the end, and an odd length spreads the arrays over the cache.
+        size = pad(max(rows, width)) * pad(width) + 80
         if self._activation != RELU:
             size *= 2  # room for the slopes
         return torch.zeros(arrays, size, dtype=self._stack.dtype).numpy()

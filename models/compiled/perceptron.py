@@ -16,6 +16,7 @@ from privtune.models.compiled.layers import (
     WEIGHT,
     add_rows,
     add_sparse_product,
+    add_sum_of_rows,
     clear,
     cross_entropy,
     linear,
@@ -92,7 +93,7 @@ def classify(
     # Every slot includes the empty image, which therefore gets the gradients of them all.
     clear(work[0], slots * width)
     add_rows(work[0], width, grad, width, slots, width)
-    add_rows(work[0], np.int64(0), grad, width, slots, width)
+    add_sum_of_rows(work[0], grad, slots, width)
     return loss
 
 

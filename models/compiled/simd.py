@@ -179,15 +179,14 @@ def kept_bits(_: Any, key: Any, keys: Any, at: Any, threshold: Any) -> Any:
 
 
 @intrinsic
-def nonzero(_: Any, array: Any, at: Any) -> Any:
-    """Return a bit for each of `LANES` elements, which is set if the element is not 0."""
+def nonzero(_: Any, vector: Any) -> Any:
+    """Return a bit for each of at most 64 elements, which is set if the element is not 0."""
 
-    def emit(builder: Any, data: Any, at: Any) -> Any:
-        vector = _load(builder, data, at, LANES)
+    def emit(builder: Any, vector: Any) -> Any:
         flags = builder.fcmp_unordered("!=", vector, vector.type(None))
-        return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), cgutils.intp_t)
+        return builder.zext(builder.bitcast(flags, ir.IntType(vector.type.count)), cgutils.intp_t)
 
-    return _operation(types.intp, [array, types.intp], emit)
+    return _operation(types.intp, [vector], emit)
 
 
 @intrinsic
