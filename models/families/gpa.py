@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from privtune.models.compiled.gpa.form import COMPILED_GPA
-from privtune.models.config import Size, key
+from privtune.models.compiled.gpa.form import COMPILED_GPA, MAX_CLASSIFIER_WIDTH, MAX_OUTPUT_WIDTH
+from privtune.models.config import ELEMENTWISE_COST, Size, key
 from privtune.models.families.graph import GraphConfig
 from privtune.models.fast_forms import Stacking
 from privtune.models.inputs.examples import Examples
@@ -19,6 +19,11 @@ from privtune.models.networks.grm import Design, GraphReasoning
 from privtune.models.networks.layers import Activation
 from privtune.models.registry import register
 from privtune.models.stacked.gpa import StackedGPA
+
+_COMPILED_GAIN = 7
+"""About how many times as fast the compiled form is as `Design.size` expects."""
+_GAIN_WITHOUT_ENTITIES = 6
+"""The further gain where no edge leads to a privacy node, so that no entity is computed."""
 
 
 @register("gpa")
@@ -59,7 +64,19 @@ class GPA(GraphConfig):
         features = self.features()
         size = self.design().size(features.nodes.shape(examples)[0])
         stored = features.width(examples) * features.stored_share(examples)
-        return dataclasses.replace(size, inputs=stored)
+        size = dataclasses.replace(size, inputs=stored)
+        if self.output_width > MAX_OUTPUT_WIDTH or self.classifier_width > MAX_CLASSIFIER_WIDTH:
+            return size
+
+        cost = size.cost / _COMPILED_GAIN
+        if self.prior == "cooccurrence":
+            cost /= _GAIN_WITHOUT_ENTITIES
+        if self.privacy_features == "trained":
+            # The compiled form keeps its own copy of the scene logits, and reads it in each step.
+            scenes = features.width(examples) - features.nodes.width(examples)
+            stored += scenes
+            cost += ELEMENTWISE_COST * scenes
+        return dataclasses.replace(size, cost=cost, inputs=stored)
 
     def fast_forms(self, examples: Examples) -> Stacking:
         # The members of a pack may differ in their dropout and in their prior graph.

@@ -9,9 +9,9 @@ from privtune.models.fast_forms import ANY, SHARED_KEYS
 if TYPE_CHECKING:
     from privtune.models.compiled.gpa.pack import CompiledGPA
 
-_MAX_OUTPUT_WIDTH = 32
-_MAX_CLASSIFIER_WIDTH = 256
-"""Past these, the layers no longer fit in the cache, and torch's products are the better choice."""
+MAX_OUTPUT_WIDTH = 32
+MAX_CLASSIFIER_WIDTH = 256
+"""Past these, the layers no longer fit in the cache, and torch's products catch up."""
 
 
 def _import_pack() -> type["CompiledGPA"]:
@@ -30,8 +30,8 @@ COMPILED_GPA = CompiledForm(
         "prior": ANY,
         "reshape": ANY,
         "steps": ANY,
-        "output_width": range(_MAX_OUTPUT_WIDTH + 1),
-        "classifier_width": range(_MAX_CLASSIFIER_WIDTH + 1),
+        "output_width": range(MAX_OUTPUT_WIDTH + 1),
+        "classifier_width": range(MAX_CLASSIFIER_WIDTH + 1),
         "attention": ANY,
         "dropout": ANY,
         "activation": COMPILED_ACTIVATIONS,

@@ -1,7 +1,7 @@
 """Linear layers on tiles, and their gradients. `weights` is a row of `Stack.state`."""
 
 from privtune.models.compiled import simd
-from privtune.models.compiled.algebra import Array, kernel
+from privtune.models.compiled.algebra import Array, Int, kernel
 from privtune.models.compiled.gpa.tape import NO_BIAS, View
 from privtune.models.compiled.gpa.tiles import (
     TILE,
@@ -20,7 +20,7 @@ _BLOCK = 4
 
 @kernel
 def product(
-    tiles: Array, out: View, x: View, weights: Array, weight: View, bias: int, adds: int
+    tiles: Array, out: View, x: View, weights: Array, weight: View, bias: Int, adds: Int
 ) -> None:
     """Put `weight @ x + bias` into `out`, or add it."""
     zero = constant(tiles, 0.0)

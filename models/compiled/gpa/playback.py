@@ -76,6 +76,7 @@ def _gather(values: Array, out: View, x: View, tape: Tape, graph: int) -> None:
             # Two sums grow side by side, since each must wait for its own last addition.
             total = other_total = constant(values, 0.0)
             for edge in range(tape.starts[graph + node], tape.starts[graph + node + 1]):
+                # An unsigned index spares the check for a negative one.
                 sent = load(values, place(x, unit, tape.senders[np.uint64(edge)]))
                 total, other_total = other_total, total + spread(tape.edge_weights, edge) * sent
             store(values, place(out, unit, node), total + other_total)

@@ -188,11 +188,11 @@ def _nodes_that_matter(directions: Array, attended: Array, steps: int) -> tuple[
 
     The privacy nodes come first, and those that matter for longer come before the others.
     """
-    needed = attended.any(axis=0)
+    needed: Array = np.asarray(attended.any(axis=0))
     needed[:PRIVACY_NODES] = True
     order = np.flatnonzero(needed)
     counts = [len(order)]
-    edges = directions.any(axis=0)
+    edges: Array = np.asarray(directions.any(axis=0))
     for _ in range(steps):
         new_senders = edges[needed].any(axis=0) & ~needed
         needed = needed | new_senders

@@ -74,6 +74,9 @@ def _emitting(signature: Any, emit: Callable[..., Any]) -> Any:
 
 
 def _address(builder: Any, data: Any, at: Any) -> Any:
+    # LLVM leaves a loop alone that holds assembly, even none. Loops over tiles are short and
+    # vectors already, so unrolling them would only cost time, to compile and to run.
+    builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
     element = builder.gep(data, [builder.mul(at, at.type(TILE))])
     return builder.bitcast(element, ir.VectorType(data.type.pointee, TILE).as_pointer())
 
