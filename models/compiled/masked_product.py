@@ -121,6 +121,9 @@ def _strip_product(width: int) -> Callable[..., int]:
                 kept = bits[target]
                 total = simd.load(sums, kept % _SUBSETS * _STRIP, width)
                 for group in range(1, KEYS_AT_ONCE // _GROUP):
+                    # With constant bounds and this exit, LLVM still unrolls the loop.
+                    if group * _GROUP >= len(sources.rows):
+                        break
                     subset = group * _SUBSETS + (kept >> group * _GROUP) % _SUBSETS
                     total = simd.add(total, sums, subset * _STRIP)
                 row = targets.rows[target] * size + first

@@ -32,6 +32,7 @@ from privtune.models.compiled.sparse_rows import (
     SLOT,
     SparseRows,
     gather_batch,
+    prefetch_rows,
 )
 from privtune.models.inputs.tables import SparseTable
 from privtune.models.networks.perceptron import Perceptron
@@ -107,36 +108,29 @@ def _gather_images(
     An exception has the mask of its column, and the two therefore drop out together.
     """
     rows = job.rows[start : start + job.batch_size]
+    prefetch_rows(table, rows)
     dropout = job.dropout
     drops = len(dropout.image_keys) > 0
-    count = 0
-    if not drops:
-        count = table.starts[0]
-        for entry in range(count):
-            index[SLOT, entry], index[NODE, entry] = 0, table.nodes[entry]
-            factors[entry] = table.values[entry, 0]
+    slots, nodes = index[SLOT], index[NODE]
+    count = 0 if drops else table.starts[0]
+    for entry in range(count):
+        slots[entry], nodes[entry], factors[entry] = 0, table.nodes[entry], table.values[entry, 0]
 
+    # A dropped entry is overwritten by the next. A branch would be mispredicted often.
     for image in range(len(rows)):
         row = rows[image]
-        first = count
-        for entry in range(table.starts[row], table.starts[row + 1]):
-            index[NODE, count], factors[count] = table.nodes[entry], table.values[entry, 0]
-            count += 1
-        for at in range(len(dense.columns)):
-            index[NODE, count], factors[count] = dense.columns[at], dense.values[row, at]
-            count += 1
-
-        if drops:
-            image_key = dropout.image_keys[start + image]
-            end, count = count, first
-            for entry in range(first, end):
-                # A dropped entry is overwritten by the next. A branch would be mispredicted often.
-                node = index[NODE, entry]
-                index[NODE, count], factors[count] = node, factors[entry] * dropout.scale
-                count += keeps(image_key, dropout.input_keys[node], dropout.threshold)
         index[IMAGE_SLOT, image] = image + 1
-        for entry in range(first, count):
-            index[SLOT, entry] = image + 1
+        key = dropout.image_keys[start + image] if drops else np.int32(0)
+        for entry in range(table.starts[row], table.starts[row + 1]):
+            node = table.nodes[entry]
+            slots[count], nodes[count] = image + 1, node
+            factors[count] = table.values[entry, 0] * dropout.scale
+            count += keeps(key, dropout.input_keys[node], dropout.threshold) if drops else True
+        for at in range(len(dense.columns)):
+            node = dense.columns[at]
+            slots[count], nodes[count] = image + 1, node
+            factors[count] = dense.values[row, at] * dropout.scale
+            count += keeps(key, dropout.input_keys[node], dropout.threshold) if drops else True
     return len(rows) + 1, count
 
 

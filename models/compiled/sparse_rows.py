@@ -65,14 +65,22 @@ and for each image its slot."""
 
 
 @kernel
+def prefetch_rows(table: SparseRows, rows: Array) -> None:
+    """A large table is not in the cache. Asked for together, its rows arrive together."""
+    features = table.values.shape[1]
+    for row in rows:
+        first, last = table.starts[row], table.starts[row + 1] - 1
+        prefetch(table.slots, row)
+        prefetch(table.nodes, first)
+        prefetch(table.nodes, last)
+        prefetch(table.values, first * features)
+        prefetch(table.values, last * features)
+
+
+@kernel
 def gather_batch(table: SparseRows, rows: Array, index: Array) -> tuple[int, int]:
     """Fill `index` for a batch, and return the numbers of its slots and of its entries."""
-    # A large table is not in the cache. Asked for together, its rows arrive together.
-    for row in rows:
-        prefetch(table.slots, row)
-        prefetch(table.nodes, table.starts[row])
-        prefetch(table.values, table.starts[row] * table.values.shape[1])
-
+    prefetch_rows(table, rows)
     slots = 1
     count = table.starts[0]
     for entry in range(count):
