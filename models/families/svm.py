@@ -23,6 +23,8 @@ from privtune.models.registry import register
 from privtune.models.training.regression import solving
 
 C_GRID = (0.1, 0.5, 1, 1.5, 2, 5, 10, 100, 1000)
+WIDE_C_GRID = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1, 10)
+"""For the inputs that the paper's SVMs do not have. Thousands of tags overfit at any of its Cs."""
 FOLDS = 5
 CONCAT = "concat"
 TOP_TAG_SOURCES = {"scene_tags": ("scenes",), "image_tags": ("imagenet", "scenes")}
@@ -101,5 +103,7 @@ class SVM(DirectConfig):
         """Return the settings of `LinearSVC` that the keys allow."""
         wanted = "balanced" if self.weighted_loss else self.class_weights
         weights = {"search": (None, "balanced"), "balanced": ("balanced",), "none": (None,)}[wanted]
-        points = itertools.product((self.c,) if self.c else C_GRID, weights)
+        is_the_papers = self.input in ("entities", "scenes", "both", *TOP_TAG_SOURCES)
+        grid = C_GRID if is_the_papers else WIDE_C_GRID
+        points = itertools.product((self.c,) if self.c else grid, weights)
         return [{"C": c, "class_weight": weight} for c, weight in points]

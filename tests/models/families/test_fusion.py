@@ -203,6 +203,7 @@ def test_on_picalert_tags_with_its_user_tags():
     import_tables(folder / "labels.csv", **files, out="picalert")
     dataset = open_dataset("picalert")
 
+    assert result_of("svm", dataset, input="concat").val.balanced_accuracy > 0.8
     for model, least_auc in (("logistic", 0.885), ("gmmf", 0.88)):
         result = result_of(model, dataset)
         assert result.score_measures["test_auc"] >= least_auc
