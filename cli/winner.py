@@ -13,6 +13,9 @@ Tags = Annotated[
     Path | None,
     Option("--tags", metavar="FILE", help="The images' tags, for a model that reads them."),
 ]
+TagSeparator = Annotated[
+    str | None, Option(metavar="TEXT", help="What parts the tags in a cell.  [default: detected]")
+]
 
 
 def predict(
@@ -22,6 +25,7 @@ def predict(
     ],
     to: Annotated[Path, Option(metavar="FILE.csv", help="Where the predictions go.")],
     tags: Tags = None,
+    tag_separator: TagSeparator = None,
 ) -> None:
     """Apply a model to a dataset or to photos."""
     from privtune import search
@@ -30,7 +34,9 @@ def predict(
     from privtune.features.extraction.driver import extraction_status
 
     with live_progress(extraction_status) as show:
-        predictions = search.predict(out, source, to=to, tags=tags, on_progress=show)
+        predictions = search.predict(
+            out, source, to=to, tags=tags, tag_separator=tag_separator, on_progress=show
+        )
 
     label_counts = predictions["label"].value_counts()
     counts = ", ".join(f"{count:,} {label}" for label, count in label_counts.items())
@@ -48,12 +54,15 @@ def explain(
         str | None, Option(metavar="NAME", help="One image.  [default: the one pushed furthest]")
     ] = None,
     tags: Tags = None,
+    tag_separator: TagSeparator = None,
 ) -> None:
     """Show which entities, tags or concepts push a model towards the positive class."""
     from privtune import search
     from privtune.cli.model_output import print_explanation
 
-    print_explanation(search.explain(out, data=data, image=image, tags=tags))
+    print_explanation(
+        search.explain(out, data=data, image=image, tags=tags, tag_separator=tag_separator)
+    )
 
 
 def evaluate(
@@ -64,6 +73,7 @@ def evaluate(
         Path | None, Option(metavar="FILE.csv", help="Where each image's prediction goes.")
     ] = None,
     tags: Tags = None,
+    tag_separator: TagSeparator = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure a model on a labelled dataset, with 95% intervals."""
@@ -79,6 +89,7 @@ def evaluate(
             split=split,
             to=to,
             tags=tags,
+            tag_separator=tag_separator,
             on_progress=show,
         )
     if as_json:
@@ -99,6 +110,7 @@ def compare(
         str, Option(metavar="NAME", help="Any measure that evaluate gives.")
     ] = "balanced_accuracy",
     tags: Tags = None,
+    tag_separator: TagSeparator = None,
     as_json: AsJson = False,
 ) -> None:
     """Test whether two models differ on the same images."""
@@ -115,6 +127,7 @@ def compare(
             split=split,
             measure=measure,
             tags=tags,
+            tag_separator=tag_separator,
             on_progress=show,
         )
     if as_json:

@@ -88,6 +88,7 @@ def explain(
     data: str | Path | Dataset | None = None,
     image: str | None = None,
     tags: str | Path | pd.DataFrame | None = None,
+    tag_separator: str | None = None,
 ) -> Explanation:
     """Attribute a model to what it reads, and write tables and figures to OUT/explanation.
 
@@ -97,6 +98,7 @@ def explain(
         image: the name of the image to explain on its own. By default it is the one that is pushed
             furthest towards the positive class.
         tags: a table with the images' tags, for a model that reads them.
+        tag_separator: what parts the tags in one of its cells, if that is not clear from them.
     """
     reference = locate(out)
     model = Model(reference.open(data))
@@ -105,7 +107,10 @@ def explain(
     if source is None:
         raise InputError(f"{reference}: say with --data where its dataset {card.dataset} is.")
 
-    with dataset_for(card, source, tags=tags) as dataset, repeatable(torch.device("cpu")):
+    with (
+        dataset_for(card, source, tags=tags, tag_separator=tag_separator) as dataset,
+        repeatable(torch.device("cpu")),
+    ):
         examples = model.examples(dataset)
         index = None if image is None else _index_of(dataset, image)
         sample = _sample_images(examples)

@@ -51,6 +51,7 @@ def dataset_for(
     source: str | Path | Dataset,
     on_progress: Callable[[ExtractionProgress], None] | None = None,
     tags: "str | TableSource | pd.DataFrame | None" = None,
+    tag_separator: str | None = None,
 ) -> Iterator[Dataset]:
     """Yield the dataset that `source` names, or a temporary one that is made from its photos.
 
@@ -60,12 +61,12 @@ def dataset_for(
     reads_tags = "tags" in card.inputs
     if tags is not None and not reads_tags:
         _log.warning("The model does not read tags, so --tags plays no part.")
-        tags = None
+        tags = tag_separator = None
 
     if isinstance(source, Dataset) or _names_a_dataset(source):
         dataset = open_dataset(source)
         if tags is not None:
-            names, tagging = read_tags(tags, dataset.images)
+            names, tagging = read_tags(tags, dataset.images, separator=tag_separator)
             dataset = dataclasses.replace(dataset, tags=names, tagging=tagging)
         yield dataset
         return
@@ -74,7 +75,7 @@ def dataset_for(
     if not path.exists():
         raise InputError(f"{source}: no such dataset, folder of photos or photo.")
     settings = _extraction_settings(card, path)
-    settings["tags"] = tags
+    settings.update(tags=tags, tag_separator=tag_separator)
     if reads_tags and tags is None:
         raise InputError(
             f"{source}: the model reads tags, and photos have none. Give them with --tags FILE."

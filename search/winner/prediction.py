@@ -31,6 +31,7 @@ def predict(
     *,
     to: str | Path | None = None,
     tags: str | Path | pd.DataFrame | None = None,
+    tag_separator: str | None = None,
     on_progress: Callable[[ExtractionProgress], None] | None = None,
 ) -> pd.DataFrame:
     """Apply a search's model to a dataset or to photos.
@@ -40,6 +41,7 @@ def predict(
         source: a dataset, a folder of photos or one photo.
         to: a CSV file to write. It may replace earlier predictions, and nothing else.
         tags: a table with the images' tags, for a model that reads them.
+        tag_separator: what parts the tags in one of its cells, if that is not clear from them.
 
     Returns:
         The columns `image`, the predicted `label`, and the `probability` of the positive class.
@@ -49,7 +51,7 @@ def predict(
     if to is not None:
         check_target(Path(to))
 
-    with dataset_for(model.card, source, on_progress, tags) as dataset:
+    with dataset_for(model.card, source, on_progress, tags, tag_separator) as dataset:
         margins = dataset_margins(model, dataset)
         warn_about_blank_images(model.card, dataset)
     labels = np.take(model.card.classes, margins > model.card.cut)

@@ -65,6 +65,7 @@ def compare(
     split: str = "test",
     measure: str = "balanced_accuracy",
     tags: str | Path | pd.DataFrame | None = None,
+    tag_separator: str | None = None,
     on_progress: Callable[[ExtractionProgress], None] | None = None,
 ) -> Comparison:
     """Test whether two trained models differ, with their answers paired by image.
@@ -77,6 +78,7 @@ def compare(
         split: `train`, `val`, `test` or `all`.
         measure: any of those that `evaluate` gives.
         tags: a table with the images' tags, for a model that reads them.
+        tag_separator: what parts the tags in one of its cells, if that is not clear from them.
 
     Raises:
         InputError: a model is damaged, or the dataset lacks labels or a model's features.
@@ -94,7 +96,7 @@ def compare(
         datasets = []
         for card, other in ((first_card, second_card), (second_card, first_card)):
             own_tags = None if TAGS in other.inputs and TAGS not in card.inputs else tags
-            opened = labelled_dataset(card, source, on_progress, own_tags)
+            opened = labelled_dataset(card, source, on_progress, own_tags, tag_separator)
             datasets.append(stack.enter_context(opened))
         dataset, second_dataset = datasets
         _check_same_images(dataset, second_dataset)

@@ -55,6 +55,7 @@ def evaluate(
     split: str = "test",
     to: str | Path | None = None,
     tags: str | Path | pd.DataFrame | None = None,
+    tag_separator: str | None = None,
     on_progress: Callable[[ExtractionProgress], None] | None = None,
 ) -> Evaluation:
     """Measure a model on a labelled dataset, which need not be the one that it was trained on.
@@ -65,6 +66,7 @@ def evaluate(
         split: `train`, `val`, `test` or `all`.
         to: a CSV file for the `predictions`. It may replace earlier ones, and nothing else.
         tags: a table with the images' tags, for a model that reads them.
+        tag_separator: what parts the tags in one of its cells, if that is not clear from them.
 
     Raises:
         InputError: the model is damaged, or the dataset lacks labels or the model's features.
@@ -77,7 +79,7 @@ def evaluate(
     loaded = Model(reference.open(source))
     card = loaded.card
 
-    with labelled_dataset(card, source, on_progress, tags) as dataset:
+    with labelled_dataset(card, source, on_progress, tags, tag_separator) as dataset:
         images = labelled_images(dataset, split)
         answers = answers_of(loaded, dataset, images)
         warn_of_other_classes(card, dataset)

@@ -35,10 +35,11 @@ def labelled_dataset(
     source: Dataset | Path,
     on_progress: Callable[[ExtractionProgress], None] | None,
     tags: str | Path | pd.DataFrame | None,
+    tag_separator: str | None,
 ) -> Iterator[Dataset]:
     """Yield `source` for a model. Photos are extracted, and labelled by their folders."""
     if isinstance(source, Dataset):
-        with dataset_for(card, source, on_progress, tags) as dataset:
+        with dataset_for(card, source, on_progress, tags, tag_separator) as dataset:
             yield dataset
         return
 
@@ -52,7 +53,7 @@ def labelled_dataset(
                 "photos in a folder for each class, or use `privtune extract --labels` first."
             )
 
-    with dataset_for(card, source, on_progress, tags) as dataset:
+    with dataset_for(card, source, on_progress, tags, tag_separator) as dataset:
         labels = _labels(dataset.images, card.classes)
         if unlabelled := np.flatnonzero(labels < 0).tolist():
             _log.warning(

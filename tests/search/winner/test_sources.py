@@ -94,9 +94,10 @@ def test_unknown_tags_and_images_without_any_are_normal(out, caplog):
 @pytest.mark.system  # The command imports torch anew.
 def test_a_command_takes_the_tags_from_a_file(out):
     save_dataset(dataclasses.replace(DATA, tags=(), tagging=None, provenance={}), "untagged")
-    cells = ["; ".join(tags_of(DATA, image)).upper() for image in range(len(DATA.images))]
+    cells = ["~".join(tags_of(DATA, image)).upper() for image in range(len(DATA.images))]
     pd.DataFrame({"image": DATA.images, "tags": cells}).to_csv("tags.csv", index=False)
-    done = privtune("evaluate", out, "untagged", "--tags", "tags.csv", "--json")
+    options = ["--tags", "tags.csv", "--tag-separator", "~", "--json"]
+    done = privtune("evaluate", out, "untagged", *options)
     assert json.loads(done.stdout)["loss"] == search.evaluate(out, DATA).measures["loss"].value
 
 
