@@ -29,8 +29,8 @@ from privtune.features.extraction.stages import (
     concept_stage,
     plan_stages,
 )
-from privtune.features.importing.columns import Columns
-from privtune.features.importing.frames import Frame, TableSource, table_source, value_text
+from privtune.features.importing.tabular.columns import Columns
+from privtune.features.importing.tabular.frames import Frame, TableSource, table_source, value_text
 from privtune.features.photos.discovery import Skipped
 from privtune.features.store import load_dataset, occupied_error, previous_dataset, replace_dataset
 

@@ -10,8 +10,6 @@ from privtune.core.errors import InputError
 from privtune.core.storage import s3_address
 from privtune.features.dataset import Dataset
 from privtune.features.extraction.photo_tags import NO_TAGS, TagsByImage, tags_by_image
-from privtune.features.importing.columns import Columns
-from privtune.features.importing.frames import TableSource
 from privtune.features.importing.group_column import NamedGroups
 from privtune.features.importing.grouping import check_required_groups
 from privtune.features.importing.labels import (
@@ -20,6 +18,8 @@ from privtune.features.importing.labels import (
     encode_labels,
     read_labels,
 )
+from privtune.features.importing.tabular.columns import Columns
+from privtune.features.importing.tabular.frames import TableSource
 from privtune.features.importing.tags import carry_tags, read_tags
 from privtune.features.photos.discovery import Photo, Skipped, find_photos
 from privtune.features.photos.names import PhotoMatcher

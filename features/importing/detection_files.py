@@ -10,7 +10,7 @@ from pydantic import BaseModel, FiniteFloat, TypeAdapter, ValidationError
 from privtune.core import yaml_text
 from privtune.core.errors import InputError
 from privtune.core.files import MIB, read_text, visible_files
-from privtune.features.importing.table_files import MAX_BYTES
+from privtune.features.importing.tabular.table_files import MAX_BYTES
 from privtune.features.published import COCO_CLASSES
 
 _CLASS_LIST = "classes.txt"

@@ -14,8 +14,8 @@ import numpy as np
 
 from privtune.core.words import counted
 from privtune.features.groups import merge_groups, number_equal_keys
-from privtune.features.importing.columns import Columns
-from privtune.features.importing.tables import ROUNDED_ID, Table
+from privtune.features.importing.tabular.columns import Columns
+from privtune.features.importing.tabular.tables import ROUNDED_ID, Table
 
 log = logging.getLogger("privtune")
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from privtune.core.errors import InputError
 from privtune.core.storage import writable
 from privtune.features.dataset import SCENES, Dataset, Detections, Vectors
-from privtune.features.importing.columns import Columns
-from privtune.features.importing.frames import Frame, TableSource, table_source, value_text
 from privtune.features.importing.grouping import with_groups
 from privtune.features.importing.labels import encode_labels, read_labels
 from privtune.features.importing.scene_table import read_scene_table
-from privtune.features.importing.tables import Table
+from privtune.features.importing.tabular.columns import Columns
+from privtune.features.importing.tabular.frames import Frame, TableSource, table_source, value_text
+from privtune.features.importing.tabular.tables import Table
 from privtune.features.importing.tags import read_tags, separator_option
 from privtune.features.photos.names import LabelledImageMatcher
 from privtune.features.store import MANIFEST, load_dataset, write_once

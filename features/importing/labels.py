@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from privtune.core.errors import InputError
 from privtune.features.dataset import SPLITS
-from privtune.features.importing.columns import Columns
-from privtune.features.importing.frames import Frame, TableSource, column_option
 from privtune.features.importing.group_column import GroupColumn, NamedGroups
 from privtune.features.importing.splitting import stratified_split
-from privtune.features.importing.tables import Table
+from privtune.features.importing.tabular.columns import Columns
+from privtune.features.importing.tabular.frames import Frame, TableSource, column_option
+from privtune.features.importing.tabular.tables import Table
 
 SPLIT_SPELLINGS = {
     **dict.fromkeys(("train", "training"), 0),

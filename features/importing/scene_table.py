@@ -9,9 +9,9 @@ import numpy as np
 
 from privtune.core.errors import InputError
 from privtune.features.dataset import Floats
-from privtune.features.importing.columns import Columns
-from privtune.features.importing.frames import TableSource
-from privtune.features.importing.tables import Table
+from privtune.features.importing.tabular.columns import Columns
+from privtune.features.importing.tabular.frames import TableSource
+from privtune.features.importing.tabular.tables import Table
 
 log = logging.getLogger("privtune")
 _NUMBER = re.compile(r"[-+−]?([.,]?\d[\d.,]*(e[-+]?\d+)?%?|nan|inf)", re.IGNORECASE)

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from privtune.core.errors import InputError
-from privtune.features.importing.cell_lists import NONE, Decision, decide_separator
-from privtune.features.importing.columns import Columns
-from privtune.features.importing.frames import TableSource, column_option
-from privtune.features.importing.tables import MissingColumnError, Table
+from privtune.features.importing.tabular.cell_lists import NONE, Decision, decide_separator
+from privtune.features.importing.tabular.columns import Columns
+from privtune.features.importing.tabular.frames import TableSource, column_option
+from privtune.features.importing.tabular.tables import MissingColumnError, Table
 
 log = logging.getLogger("privtune")
 

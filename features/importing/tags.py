@@ -11,9 +11,9 @@ import numpy as np
 from privtune.core.errors import InputError
 from privtune.core.words import counted
 from privtune.features.dataset import Dataset, Tagging
-from privtune.features.importing.cell_lists import Decision, Separator, named_separator
-from privtune.features.importing.columns import Columns
-from privtune.features.importing.frames import Frame, TableSource, table_source
+from privtune.features.importing.tabular.cell_lists import Decision, Separator, named_separator
+from privtune.features.importing.tabular.columns import Columns
+from privtune.features.importing.tabular.frames import Frame, TableSource, table_source
 from privtune.features.importing.tag_table import TagCells
 from privtune.features.photos.names import LabelledImageMatcher
 

@@ -15,7 +15,7 @@ from privtune.features.dataset import CONCEPTS
 from privtune.features.extraction.api import extract
 from privtune.features.extraction.selection import UNLABELLED
 from privtune.features.extraction.stages import OBJECTS
-from privtune.features.importing.frames import TableSource
+from privtune.features.importing.tabular.frames import TableSource
 from privtune.features.importing.tags import read_tags
 from privtune.features.sources import NAMES
 from privtune.features.store import MANIFEST

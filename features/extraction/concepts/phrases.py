@@ -11,7 +11,7 @@ from typing import TypeAlias
 from privtune.core.errors import InputError
 from privtune.core.files import MIB, read_text
 from privtune.core.words import counted
-from privtune.features.importing.table_files import HeaderCandidate, header_candidates
+from privtune.features.importing.tabular.table_files import HeaderCandidate, header_candidates
 
 log = logging.getLogger("privtune")
 

@@ -6,7 +6,7 @@ import pytest
 from privtune.core import InputError
 from privtune.features import save_dataset
 from privtune.features.extraction.selection import select_photos
-from privtune.features.importing.columns import Columns
+from privtune.features.importing.tabular.columns import Columns
 
 from support import small_dataset
 

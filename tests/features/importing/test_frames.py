@@ -8,8 +8,8 @@ import pytest
 from privtune.core import InputError
 from privtune.features import import_tables, open_dataset
 from privtune.features.extraction.selection import select_photos
-from privtune.features.importing.columns import Columns
-from privtune.features.importing.frames import table_source
+from privtune.features.importing.tabular.columns import Columns
+from privtune.features.importing.tabular.frames import table_source
 
 from support import ROOT, write_photos
 

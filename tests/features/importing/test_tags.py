@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 from privtune.cli.data import app
 from privtune.core import InputError
 from privtune.features import dataset_stats, import_tables, open_dataset
-from privtune.features.importing.columns import Columns
+from privtune.features.importing.tabular.columns import Columns
 from privtune.features.importing.tags import carry_tags, clean_tag, read_tags
 
 from support import real_data

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from privtune.core.errors import InputError
-from privtune.features.importing.table_files import (
+from privtune.features.importing.tabular.table_files import (
     HeaderCandidate,
     Rows,
     cell_text,

@@ -5,9 +5,14 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from privtune.core.errors import InputError
-from privtune.features.importing.columns import Columns
-from privtune.features.importing.frames import Frame, TableSource, column_option, frame_candidates
-from privtune.features.importing.table_files import HeaderCandidate, header_candidates
+from privtune.features.importing.tabular.columns import Columns
+from privtune.features.importing.tabular.frames import (
+    Frame,
+    TableSource,
+    column_option,
+    frame_candidates,
+)
+from privtune.features.importing.tabular.table_files import HeaderCandidate, header_candidates
 
 ROUNDED_ID = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 _DATE_CELL = re.compile(r"\d{4}-\d\d-\d\d 00:00:00")
