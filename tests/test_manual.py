@@ -14,6 +14,7 @@ from privtune import search
 from privtune.cli.app import app
 from privtune.features import import_tables
 
+from embedding_support import siglip
 from support import ROOT, real_data, small_dataset, write_photos
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -54,6 +55,7 @@ def write_users_files(classes=("public", "private")):
             *(f"{n},{classes[at % 2]}" for at, n in enumerate(names)),
         ],
         "entities": ["image,entity", "0.jpg,bed"],
+        "tags": ["image,tags", "0.jpg,party cake", "1.jpg,beach"],
         "scenes": ["image,beach", *(f"{name},1" for name in names)],
     }
     for name, rows in tables.items():
@@ -71,6 +73,9 @@ def run_shortened(words, seeded_models):
     if words[0] == "extract":
         detector = [f"--detector={seeded_models['detector']}", "--detector-size=128"]
         words = [*words, *detector, "--scene-model=none"]
+        if {"--image-model", "--concepts"} & set(words):
+            folder = Path("siglip")
+            words.append(f"--image-model=hf:{folder if folder.exists() else siglip(folder)}")
     elif words[0] in ("run", "reproduce"):
         words = [*words, "--set=max_epochs=2", "--seeds=1"]
     done = CliRunner().invoke(app, words)
