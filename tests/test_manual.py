@@ -1,5 +1,6 @@
 """The commands, specs and links of the README and docs/."""
 
+import dataclasses
 import json
 import re
 import shlex
@@ -13,6 +14,7 @@ from typer.testing import CliRunner
 from privtune import search
 from privtune.cli.app import app
 from privtune.features import import_tables
+from privtune.features.dataset import Tagging
 
 from embedding_support import siglip
 from support import ROOT, real_data, small_dataset, write_photos
@@ -124,12 +126,15 @@ def test_the_tutorial_runs_from_photos_to_an_explanation(seeded_models):
 @pytest.mark.system
 @pytest.mark.usefixtures("ray_cluster", "no_tracking")
 def test_the_specs_and_the_python_example_run(capsys):
+    data = small_dataset()
+    tagging = Tagging.ordered(range(len(data.images)), data.labels)
+    data = dataclasses.replace(data, tags=["sky", "family"], tagging=tagging)
     for number, text in enumerate(blocks("yaml", [*REFERENCE_PAGES, TUTORIAL])):
         if "my_models" not in text:  # test_adaptive.py runs it
             Path("spec.yaml").write_text(text)
             short = {"seeds": 1, "overrides": {"max_epochs": 2}}
             short |= {"trials": 4} if "trials" in text else {}
-            result = search.run("spec.yaml", data=small_dataset(), out=str(number), **short)
+            result = search.run("spec.yaml", data=data, out=str(number), **short)
             assert set(result.runs["status"]) == {"finished"}
     exec(next(block for block in blocks("python") if "search.run" in block))
     assert "val_balanced_accuracy_mean" in capsys.readouterr().out

@@ -87,7 +87,8 @@ def test_ctrl_c_stops_cleanly_and_the_same_command_resumes():
     assert f"4 runs on synthetic data: 4 finished ({4 - len(before)} trained now)" in done.stdout
     assert "runs/stop/report.html" in done.stdout
     notices = [line for line in done.stderr.splitlines() if "runs on synthetic data" not in line]
-    device, collapse = notices
+    reuse, device, collapse = notices
+    assert f"reused, {4 - len(before)} to train" in reuse
     assert device.startswith("Training on CPU")
     assert "has nearly collapsed" in collapse, "so few epochs leave the model as it started"
     assert len(pd.read_parquet("runs/stop/runs.parquet").merge(before)) == len(before)
