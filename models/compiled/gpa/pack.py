@@ -36,16 +36,12 @@ class CompiledGPA(CompiledPack):
     """Each member plays its own tape, in a workspace that they take turns to use."""
 
     def __init__(self, modules: Mapping[Run, nn.Module], inputs: Inputs, dtype: torch.dtype):
-        rows = cast(Table, inputs.rows)
-        shape = cast(GraphEncoder, inputs.encoder).nodes.shape
-        nodes = {run: cast(GraphNodes, module.nodes) for run, module in modules.items()}
-        self._node_design = next(iter(nodes.values())).design
-        if self._node_design.privacy_features == "trained":
-            scenes = _scene_logits(rows, math.prod(shape), dtype)
-            self._privacy = dict.fromkeys(modules, scenes)
-        else:
-            self._privacy = {run: _fixed_values(nodes[run], rows, dtype) for run in modules}
-        super().__init__(modules, dataclasses.replace(inputs, rows=_node_table(rows, shape)), dtype)
+        self._rows = cast(Table, inputs.rows)
+        self._node_shape = cast(GraphEncoder, inputs.encoder).nodes.shape
+        self._node_design = cast(GraphNodes, next(iter(modules.values())).nodes).design
+        self._privacy_tables: dict[Run | None, Array] = {}
+        node_table = _node_table(self._rows, self._node_shape)
+        super().__init__(modules, dataclasses.replace(inputs, rows=node_table), dtype)
 
     def _sparse_rows(self, rows: SparseTable) -> SparseRows:
         self._empty_image = rows.empty.astype(self._dtype)
@@ -90,12 +86,29 @@ class CompiledGPA(CompiledPack):
             scale=1 / (1 - probability),
         )
 
+    def _privacy_table(self, member: int) -> Array:
+        """Return what each row has for `Ports.privacy`.
+
+        It is made in the first epoch, since only there does torch give the same bits everywhere.
+        """
+        trains_s2p = self._node_design.privacy_features == "trained"
+        owner = None if trains_s2p else self.runs[member]  # all members read the same scene logits
+        if owner not in self._privacy_tables:
+            dtype = self._stack.dtype
+            if trains_s2p:
+                table = _scene_logits(self._rows, math.prod(self._node_shape), dtype)
+            else:
+                nodes = cast(GraphNodes, self._stack.modules[member].nodes)
+                table = _fixed_values(nodes, self._rows, dtype)
+            self._privacy_tables[owner] = table
+        return self._privacy_tables[owner]
+
     def _run(self, member: int, job: Job) -> float:
         program = self._programs[member]
         return run_job(
             job,
             self._table,
-            self._privacy[self.runs[member]],
+            self._privacy_table(member),
             self._state,
             self._parameter_spans[member],
             program.tape,
