@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from numpy.typing import NDArray
 
@@ -16,6 +16,7 @@ from privtune.models.inputs.features import Rows
 
 Taken = NDArray[Any] | tuple[NDArray[Any], ...]
 """What `Rows` gives for a batch."""
+_Batch = TypeVar("_Batch", bound=Taken)
 
 THREADS = {"cuda": min(8, os.cpu_count() or 1)}
 """By the kind of device. On a CPU the other cores have workers of their own, so it gets none."""
@@ -23,7 +24,7 @@ _PHOTOS_PER_THREAD = 4
 """With small batches, so many photos are under way for each thread."""
 
 
-class PhotoRows(ABC):
+class PhotoRows(ABC, Generic[_Batch]):
     """`Rows` that are loaded image by image. Several threads may call `load` at once."""
 
     @abstractmethod
@@ -35,10 +36,10 @@ class PhotoRows(ABC):
         """Return one image's part of a batch."""
 
     @abstractmethod
-    def join(self, loaded: Sequence[Any]) -> Taken:
+    def join(self, loaded: Sequence[Any]) -> _Batch:
         """Return the batch of the images that `load` gave."""
 
-    def __getitem__(self, rows: Indices) -> Taken:
+    def __getitem__(self, rows: Indices) -> _Batch:
         return self.join([self.load(image) for image in rows.tolist()])
 
 
@@ -62,7 +63,7 @@ def read_ahead(table: Rows, batches: Sequence[Indices], device: str) -> Iterator
 
 
 def _decoded(
-    table: PhotoRows, batches: Sequence[Indices], pool: Executor, ahead: int
+    table: PhotoRows[Any], batches: Sequence[Indices], pool: Executor, ahead: int
 ) -> Iterator[Taken]:
     """Yield the batches, while at most `ahead` later images are loaded or under way."""
     unstarted = (pool.submit(table.load, image) for rows in batches for image in rows.tolist())

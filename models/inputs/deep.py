@@ -84,7 +84,7 @@ class DeepEncoder:
         return {"entities": self.entities, "widths": self.widths, **self.priors.state()}
 
 
-class _DeepRows(PhotoRows):
+class _DeepRows(PhotoRows[tuple[NDArray[Any], ...]]):
     """Gives the arguments of `DeepGraph`: a row per image, a row per region, and each region's
     image and node. The first two are features, pixels or empty."""
 

@@ -68,7 +68,7 @@ class PixelEncoder:
         return {}
 
 
-class SquarePhotos(PhotoRows):
+class SquarePhotos(PhotoRows[NDArray[np.uint8]]):
     """Loads `[rows, 3, size, size]` when it is indexed."""
 
     def __init__(self, photos: Photos, size: int) -> None:
