@@ -242,4 +242,5 @@ def test_the_trainer_and_its_benchmark_need_no_search_library(work, also_absent)
     done = subprocess.run(
         [sys.executable, "-c", code], cwd=ROOT / "benchmarks", capture_output=True, text=True
     )
-    assert "ratio" in done.stdout, done.stderr
+    assert "against a plain PyTorch loop" in done.stdout, done.stderr
+    assert "against `torch.func.vmap`" in done.stdout, done.stderr
