@@ -117,7 +117,7 @@ def add_product(out: Array, a: Array, b: Array, rows: int, depth: int, size: int
     The zeros of `a` are skipped only where that pays, so even the padding of `b` must be finite.
     Each element is summed in the order of `depth`, whichever strip it is in.
     """
-    first = np.int64(0)
+    first: Int = np.int64(0)
     if _HAS_ROOM_FOR_128:
         first = _strips_of_128(out, a, b, rows, depth, size, first)
     first = _strips_of_64(out, a, b, rows, depth, size, first)
