@@ -21,7 +21,7 @@ from privtune.models.stacked.stack import LANES
 Array = NDArray[Any]
 Int = int | np.int64
 _F = TypeVar("_F", bound=Callable[..., Any])
-_SOURCE = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
+_SOURCE = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.rglob("*.py")))
 _HAS_ROOM_FOR_128 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 """Whether the registers hold the sums of 128 columns."""
 _BLOCK = 64

@@ -1,12 +1,13 @@
 """The inputs of the models that fuse sources: Concat's tags, PCNH's pair, and rows in groups."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from privtune.models.inputs.decoding import PhotoRows
 from privtune.models.inputs.examples import TRAIN, Backbone, Examples, Indices
 from privtune.models.inputs.features import Features, State
 from privtune.models.inputs.joint import (
@@ -193,10 +194,17 @@ class FlatAndPixelEncoder:
 
 
 @dataclass(frozen=True, eq=False)
-class _PairedRows:
+class _PairedRows(PhotoRows[tuple[NDArray[Any], ...]]):
     table: Table
     row_of: Indices
     photos: SquarePhotos
 
-    def __getitem__(self, images: Indices) -> tuple[NDArray[Any], ...]:
-        return self.table[self.row_of[images]], self.photos[images]
+    def must_decode(self, rows: Indices) -> bool:
+        return self.photos.must_decode(rows)
+
+    def load(self, image: int) -> tuple[int, NDArray[np.uint8]]:
+        return image, self.photos.load(image)
+
+    def join(self, loaded: Sequence[tuple[int, NDArray[np.uint8]]]) -> tuple[NDArray[Any], ...]:
+        images, squares = zip(*loaded, strict=True)
+        return self.table[self.row_of[list(images)]], self.photos.join(squares)

@@ -1,8 +1,6 @@
 """One member's pass over its images, a tile at a time, so that the work stays in the cache."""
 
-import hashlib
 import math
-from pathlib import Path
 
 import numpy as np
 
@@ -50,7 +48,8 @@ def _cross_entropy(margin: float, negative: float, positive: float) -> tuple[flo
     return loss, (negative + positive) * (1 if margin > 0 else odds) / (1 + odds) - positive
 
 
-def _run(
+@entry_point
+def run_job(
     job: Job,
     table: SparseRows,
     privacy: Array,
@@ -104,9 +103,3 @@ def _run(
             step += 1
             optimizer_step(state, spans, job.optimizer, step)
     return loss
-
-
-# The name keys the code on disk, and `entry_point` only knows of changes in its own folder.
-_SOURCE = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
-_run.__qualname__ += hashlib.sha256(_SOURCE).hexdigest()[:8]
-run_job = entry_point(_run)

@@ -32,7 +32,8 @@ space:
     confidence: [false, true]
   - model: svm
     input: *unions
-    normalize: [none, zscore]
+    # On z-scored entities the solver can take a minute, and scores worse.
+    normalize: none
     c: {low: 1e-4, high: 1, log: true}
     class_weights: balanced
     tune_threshold: true

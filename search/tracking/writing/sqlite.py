@@ -107,7 +107,9 @@ class SqliteWriter:
                 connection.execute(_RENAME, (change.name, change.mlflow_id))
 
     def _add_content(self, connection: sqlite3.Connection, changes: Sequence[RunChange]) -> None:
-        tags, params, points, latest_points = [], [], [], []
+        tags, params = [], []
+        points: list[_Point] = []
+        latest_points: list[_Point] = []
         for change in changes:
             run = change.mlflow_id
             name = {} if change.name is None else {MLFLOW_RUN_NAME: change.name}

@@ -98,8 +98,9 @@ def test_the_stacked_ga_mlp_finds_the_medians_without_a_dense_table(monkeypatch)
         ({"dropout": 0.5, "normalize": "none"}, True),
         ({"dropout": 0.5, "input": "tags+scenes"}, True),
         ({"dropout": 0.5, "input": "entities+tags", "top_entities": 1000}, True),
-        ({"dropout": 0.5}, False),
-        ({"dropout": 0.5, "normalize": "none", "top_entities": 1000}, False),
+        ({"dropout": 0.5}, True),
+        ({"dropout": 0.5, "normalize": "none", "top_entities": 1000}, True),
+        ({"dropout": 0.5, "batch_norm": True}, False),
     ],
 )
 def test_wide_inputs_reach_the_form_that_skips_zeros(keys, is_compiled):
