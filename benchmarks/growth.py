@@ -23,7 +23,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from common import hardware, verdict
+from common import hardware, record, verdict
 
 from privtune.features import demo_dataset, save_dataset
 from privtune.features.dataset import SCENES, Dataset, Detections, Vectors
@@ -166,15 +166,19 @@ def grow_images():
     base = demo_dataset("ipd")
     datasets = [repeated(base, times) for times in (1, 10)]
     sizes = [Examples.of(dataset, [SCENES]) for dataset in datasets]
-    rows = {f"{config.model} epoch, s": epoch_seconds(config, sizes) for config in CONFIGS}
-    rows["scene logits, GB"] = [examples.vectors[SCENES].nbytes / 1e9 for examples in sizes]
+    rows = {
+        f"seconds of an epoch of `{config.model}`": epoch_seconds(config, sizes)
+        for config in CONFIGS
+    }
     del sizes
-    rows["search, GB"], rows["a worker's own, GB"] = np.transpose([*map(search_memory, datasets)])
-    print(f"{'images':22}{len(base.images):8,}{10 * len(base.images):9,}")
+    in_all, unshared = np.transpose([*map(search_memory, datasets)])
+    rows |= {"GB of all processes": in_all, "GB that one worker does not share": unshared}
+
     for name, (small, large) in rows.items():
-        ratio = large / small
-        target = "" if name.startswith("scene") else verdict(round(ratio, 1), 10, at_most=True)
-        print(f"{name:22}{small:8.3f}{large:9.3f}{ratio:6.1f}×{target}")
+        print(f"{name}: {small:.3f} and {large:.3f}")
+        what = f"{name}, with ten times the images"
+        against = f"{len(base.images):,} images"
+        record(what, "synthetic", against, round(large / small, 1), 10, at_most=True)
 
 
 def main():

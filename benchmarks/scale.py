@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 
 import numpy as np
 import psutil
-from common import hardware, verdict
+from common import hardware, record
 
 from privtune import search
 
@@ -55,10 +55,11 @@ def show(name, samples, part):
     runs = samples[:, 0]
     edges = [runs[0], runs[0] + part, runs[-1] - part, runs[-1]]
     wall, cpu, memory = (np.interp(edges, runs, column) for column in samples[:, 1:].T)
-    for what, at in (("time", wall), ("CPU", cpu)):
+    for what, at in (("time", wall), ("CPU time", cpu)):
         first, last = 1000 * np.diff(at)[::2] / part
-        ratio = f"{last / first:.2f}{verdict(last / first, 1.3, at_most=True)}"
-        print(f"{name:7}{what:7}{first:6.1f} ms a run at first, {last:6.1f} at last: {ratio}")
+        print(f"{name:7}{what:9}{first:6.1f} ms a run at first, {last:6.1f} at last")
+        measured = f"{name}: {what} for the last {part:,} runs of a search"
+        record(measured, "synthetic", f"the first {part:,}", last / first, 1.3, at_most=True)
     print(f"{name:7}memory {memory[1]:6.0f} MB after the first, {memory[3]:6.0f} at the end")
 
 

@@ -32,6 +32,7 @@ GROUPS = {
     ],
     "overheads": ["overheads.py"],
     "racing": ["racing.py"],
+    "growth": ["growth.py images", "scale.py"],
     "extraction": ["extraction.py speed {photos}"],
 }
 
