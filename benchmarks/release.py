@@ -93,7 +93,7 @@ def has_good_run(records):
 
 def time_to_good_run(side, data, sampler_seed):
     """Return the seconds until a run of the side's own `auto` is good, or infinity if none is."""
-    spec = yaml.safe_load((side.source / "search/spec/recipes/auto.yaml").read_text())
+    spec = yaml.safe_load(next(side.source.rglob("auto.yaml")).read_text())
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch, "auto.yaml")
         file.write_text(yaml.safe_dump(spec | {"sampler_seed": sampler_seed}, sort_keys=False))
