@@ -34,12 +34,15 @@ def import_(
     ],
     out: Out,
     entities: Annotated[
-        Path | None,
+        list[Path] | None,
         typer.Option(
             metavar="FILE",
-            help="A table of image, entity and, optionally, confidence; COCO JSON; or a folder of "
-            "Ultralytics label files.",
+            help="A table of image, entity and, optionally, confidence; COCO JSON; or the folder "
+            "of a COCO, YOLO or Pascal VOC export. Repeat it to join several.",
         ),
+    ] = None,
+    entity_separator: Annotated[
+        str | None, typer.Option(metavar="NAME", help="As --tag-separator, for --entities.")
     ] = None,
     scenes: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A table of image and a column per scene.")
@@ -79,6 +82,7 @@ def import_(
         labels,
         out=out,
         entities=entities,
+        entity_separator=entity_separator,
         scenes=scenes,
         tags=tags,
         tag_separator=tag_separator,

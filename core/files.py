@@ -1,5 +1,6 @@
 """Reading users' text files, and writing ours so that none is ever left half written."""
 
+import codecs
 import json
 import os
 import unicodedata
@@ -22,6 +23,9 @@ def read_text(path: Path, max_bytes: int) -> str:
     from bs4.dammit import UnicodeDammit
 
     data = _read_bytes(path, max_bytes)
+    # Beautiful Soup takes an empty result for a failure, and logs that it replaced characters.
+    if data in (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        return ""
     text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     if "\0" in text:
         raise InputError(f"{path}: not a text file. Save it as UTF-8 text.")

@@ -1,5 +1,6 @@
 """Which photos make up the dataset, under which names and with which labels."""
 
+import logging
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,6 +9,7 @@ import numpy as np
 
 from privtune.core.errors import InputError
 from privtune.core.storage import s3_address
+from privtune.core.words import counted
 from privtune.features.dataset import Dataset
 from privtune.features.extraction.photo_tags import NO_TAGS, TagsByImage, tags_by_image
 from privtune.features.importing.group_column import NamedGroups
@@ -24,6 +26,8 @@ from privtune.features.importing.tags import carry_tags, read_tags
 from privtune.features.photos.discovery import Photo, Skipped, find_photos
 from privtune.features.photos.names import PhotoMatcher
 from privtune.features.sources import NAMES, open_dataset
+
+log = logging.getLogger("privtune")
 
 UNLABELLED = "none"
 """The value of `--labels` for photos without labels, whatever their folders are called."""
@@ -74,7 +78,11 @@ def select_photos(
     if tag_separator and not has_tag_table:
         raise InputError("--tag-separator needs --tags FILE.")
 
-    photos, skipped = find_photos(root, ignored=out)
+    photos, skipped, sidecars = find_photos(root, ignored=out)
+    if sidecars:
+        kinds = ", ".join(f"{count:,} {suffix}" for suffix, count in sidecars.most_common())
+        files = counted(sidecars.total(), "file")
+        log.info("%s: left out %s of tables or notes (%s).", root, files, kinds)
     photos_by_name = {photo.name: photo for photo in photos}
     unlabelled = Selection(root, photos_by_name, skipped)
 

@@ -1,44 +1,32 @@
 """A dataset from a user's label, entity, tag and scene tables."""
 
-import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from privtune.core.errors import InputError
 from privtune.core.storage import writable
-from privtune.features.dataset import SCENES, Dataset, Detections, Vectors
+from privtune.features.dataset import SCENES, Dataset, Vectors
 from privtune.features.importing.grouping import with_groups
 from privtune.features.importing.labels import encode_labels, read_labels
 from privtune.features.importing.scene_table import read_scene_table
 from privtune.features.importing.tabular.columns import Columns
 from privtune.features.importing.tabular.frames import Frame, TableSource, table_source, value_text
-from privtune.features.importing.tabular.tables import Table
 from privtune.features.importing.tags import read_tags, separator_option
-from privtune.features.photos.names import LabelledImageMatcher
 from privtune.features.store import MANIFEST, load_dataset, write_once
 
 if TYPE_CHECKING:
     import pandas as pd
 
-log = logging.getLogger("privtune")
-
-_CASE_CLASHES_SHOWN = 3
 _NAME_WITHOUT_FOLDER = "imported"
-
-
-class _Instance(NamedTuple):
-    image: int
-    """The position among the labelled images."""
-    entity: str
-    confidence: float | None
 
 
 def import_tables(
     labels: "str | Path | pd.DataFrame",
     *,
     out: str | Path | None = None,
-    entities: "str | Path | pd.DataFrame | None" = None,
+    entities: "str | Path | pd.DataFrame | Sequence[str | Path | pd.DataFrame] | None" = None,
+    entity_separator: str | None = None,
     scenes: "str | Path | pd.DataFrame | None" = None,
     tags: "str | Path | pd.DataFrame | None" = None,
     tag_separator: str | None = None,
@@ -52,8 +40,9 @@ def import_tables(
         labels: a table of `image`, `label` and, optionally, `split` and `group`.
         out: the folder to write the dataset to. Without one, it is only returned.
         entities: a table of `image`, `entity` and, optionally, `confidence`, with a row per
-            detected instance. An image with no row has no entities. Also COCO JSON, or a folder
-            of Ultralytics label files.
+            detected instance or a list in a cell. An image with no row has no entities. Also COCO
+            JSON, the folder of a COCO, YOLO or Pascal VOC export, or a list of all these to join.
+        entity_separator: as `tag_separator`, for a table of entities.
         scenes: a table of `image` and a numeric column per scene, with a row per image.
         tags: a table of `image` and the tags that people gave it, with a row per tag, a list in a
             cell or a column per tag. An image with no row has no tags.
@@ -66,11 +55,13 @@ def import_tables(
             `confidence` or `tag`.
     """
     label_source = table_source(labels, "labels")
-    entity_source = _optional_source(entities, "entities")
+    entity_sources = _entity_sources(entities)
     scene_source = _optional_source(scenes, "scenes")
     tag_source = _optional_source(tags, "tags")
     if tag_separator and not tag_source:
         raise InputError(f"{separator_option(label_source)}: there is no table of tags to split.")
+    if entity_separator and not entity_sources:
+        raise InputError("--entity-separator: there is no table of entities to split.")
     positive = None if positive is None else value_text(positive)
 
     headers = Columns(columns)
@@ -78,10 +69,12 @@ def import_tables(
     encoded = encode_labels(label_source, label_by_image, split_by_image, positive)
     positions = {image: position for position, image in enumerate(encoded.images)}
 
-    instances = _read_instances(entity_source, names, positions, headers)
-    vocabulary, detections = _encode_instances(instances)
-    if entity_source and not vocabulary:
-        raise InputError(f"{entity_source}: holds no entity.")
+    # The readers of COCO need pydantic, which is slow to load.
+    from privtune.features.importing.entities.instances import read_entities
+
+    vocabulary, detections = read_entities(
+        entity_sources, encoded.images, names, headers, entity_separator
+    )
 
     scene_names: list[str] = []
     vectors = {}
@@ -96,18 +89,14 @@ def import_tables(
         if not tag_names:
             raise InputError(f"{tag_source}: holds no tag of a labelled image.")
 
-    given = {
-        "labels": label_source,
-        "entities": entity_source,
-        "scenes": scene_source,
-        "tags": tag_source,
+    sources = {
+        "labels": [label_source],
+        "entities": entity_sources,
+        "scenes": [scene_source] if scene_source else [],
+        "tags": [tag_source] if tag_source else [],
     }
-    sources = {role: source for role, source in given.items() if source}
-    headers.check_all_found(list(sources.values()))
-    origins = {
-        role: "data frame" if isinstance(source, Frame) else source.name
-        for role, source in sources.items()
-    }
+    headers.check_all_found([source for given in sources.values() for source in given])
+    origins = {role: ", ".join(map(_origin, given)) for role, given in sources.items() if given}
 
     plain = Dataset(
         name=_NAME_WITHOUT_FOLDER if out is None else Path(out).resolve().name,
@@ -127,7 +116,6 @@ def import_tables(
             previous = _earlier_import(plain, folder)
             dataset = with_groups(plain, groups, bool(split_by_image), previous)
             write_once(dataset, folder, out)
-    _warn_of_case_clashes(entity_source, vocabulary)
     return dataset
 
 
@@ -144,104 +132,12 @@ def _earlier_import(plain: Dataset, folder: Path) -> Dataset | None:
     return previous if previous.fingerprint == plain.fingerprint else None
 
 
-def _read_instances(
-    entities: TableSource | None,
-    names: str | Path | None,
-    positions: Mapping[str, int],
-    headers: Columns,
-) -> list[_Instance]:
-    """Read what `--entities` names: a table, COCO JSON or a folder of label files."""
-    if isinstance(entities, Path) and (entities.is_dir() or entities.suffix.lower() == ".json"):
-        return list(_from_detection_files(entities, names, positions))
-    if names:
-        raise InputError(f"--names {names}: it goes with --entities as JSON or as a folder.")
-    if entities:
-        return list(_from_table(entities, positions, headers))
-    return []
+def _entity_sources(given: object) -> list[TableSource]:
+    if isinstance(given, list | tuple):
+        return [table_source(item, f"entities[{number}]") for number, item in enumerate(given)]
+    source = _optional_source(given, "entities")
+    return [source] if source else []
 
 
-def _from_table(
-    source: TableSource, positions: Mapping[str, int], headers: Columns
-) -> Iterator[_Instance]:
-    table = Table(source, ("image", "entity"), headers)
-    image_column = table.required_column("image")
-    entity_column = table.required_column("entity")
-    confidence_column = table.column("confidence")
-
-    for cells in table:
-        image = table.image_position(cells[image_column], positions)
-        entity = cells[entity_column]
-        confidence_cell = None if confidence_column is None else cells[confidence_column]
-        if not entity:
-            if confidence_cell:
-                raise table.error("a confidence, but no entity.")
-            # A join of two tables writes such a row for an image that has no entities.
-            continue
-
-        confidence = None
-        if confidence_cell is not None:
-            confidence = table.number(confidence_cell, "the confidence")
-            if not 0 <= confidence <= 1:
-                raise table.error(f"the confidence is {confidence_cell}, outside 0 to 1.")
-        yield _Instance(image, entity, confidence)
-
-
-def _from_detection_files(
-    path: Path, names: str | Path | None, positions: Mapping[str, int]
-) -> Iterator[_Instance]:
-    # Only these formats need pydantic, which is slow to load.
-    from privtune.features.importing.detection_files import read_detections
-
-    matcher = LabelledImageMatcher(positions)
-    first = None
-    for detection in read_detections(path, names):
-        where, name, entity, confidence = detection
-        if first is None:
-            first = detection
-        if (confidence is None) != (first.confidence is None):
-            raise InputError(f"{where}: only one of this and {first.where} has a confidence.")
-        if confidence is not None and not 0 <= confidence <= 1:
-            raise InputError(f"{where}: the confidence is {confidence}, outside 0 to 1.")
-
-        image = matcher.match(name, where)
-        if image is None:
-            raise InputError(f"{where}: image {name!r} is not in the labels.")
-        yield _Instance(positions[image], entity, confidence)
-
-
-def _encode_instances(instances: list[_Instance]) -> tuple[list[str], Detections]:
-    """Return the sorted names of the entities, and the detections that refer to them."""
-    vocabulary = sorted({instance.entity for instance in instances})
-    position_of = {entity: position for position, entity in enumerate(vocabulary)}
-    images = [instance.image for instance in instances]
-    entities = [position_of[instance.entity] for instance in instances]
-
-    # The readers have checked that all instances have a confidence, or that none has.
-    confidences = None
-    if instances and instances[0].confidence is not None:
-        confidences = [instance.confidence for instance in instances]
-    return vocabulary, Detections.ordered(images, entities, confidences)
-
-
-def _warn_of_case_clashes(source: TableSource | None, entities: list[str]) -> None:
-    """Warn of entities whose names differ only in letter case.
-
-    They are not merged, because ImageNet has both the dog `Cardigan` and the garment `cardigan`.
-    """
-    first_spellings: dict[str, str] = {}
-    clashes = []
-    for entity in entities:
-        first = first_spellings.setdefault(entity.casefold(), entity)
-        if first != entity:
-            clashes.append(f"{first!r} and {entity!r}")
-    if not clashes:
-        return
-
-    shown = clashes[:_CASE_CLASHES_SHOWN]
-    if len(clashes) > len(shown):
-        shown.append(f"and {len(clashes) - len(shown):,} more")
-    log.warning(
-        "%s: names that differ only in letter case count as different entities: %s.",
-        source,
-        "; ".join(shown),
-    )
+def _origin(source: TableSource) -> str:
+    return "data frame" if isinstance(source, Frame) else source.name

@@ -14,6 +14,7 @@ from privtune.features.importing.splitting import stratified_split
 from privtune.features.importing.tabular.columns import Columns
 from privtune.features.importing.tabular.frames import Frame, TableSource, column_option
 from privtune.features.importing.tabular.tables import Table
+from privtune.features.spelling import class_key
 
 SPLIT_SPELLINGS = {
     **dict.fromkeys(("train", "training"), 0),
@@ -50,6 +51,7 @@ def read_labels(
         possible_split_columns = set(range(len(table.header))) - {label_column}
 
     labels: dict[str, str] = {}
+    spellings: dict[str, set[str]] = {}
     splits: dict[str, int] = {}
     first_line_of_image: dict[str, int] = {}
     first_line_of_label: dict[str, int] = {}
@@ -63,7 +65,8 @@ def read_labels(
         first_line = first_line_of_image.setdefault(image, table.line)
         group_column.read(image, cells)
 
-        label = cells[label_column].casefold()
+        label = class_key(cells[label_column])
+        spellings.setdefault(label, set()).add(cells[label_column].casefold())
         if not label:
             raise table.error(f"image {image!r} has no label.")
         first_line_of_label.setdefault(label, table.line)
@@ -99,6 +102,9 @@ def read_labels(
             f"{column_option(source, 'split', header)}, or "
             f"{column_option(source, 'split', 'none')} for a new one."
         )
+
+    if all(len(written) == 1 for written in spellings.values()):
+        labels = {image: min(spellings[label]) for image, label in labels.items()}
     return labels, splits, group_column.groups(SPLIT_SPELLINGS)
 
 
@@ -110,7 +116,14 @@ def encode_labels(
     Raises:
         InputError: there are not two classes, or a split lacks one. The message names `source`.
     """
-    negative, positive = _negative_and_positive(source, sorted(set(labels.values())), positive)
+    # The classes' names are part of the fingerprint, so they stay as written where that fits.
+    wanted = "private" if positive is None else positive.strip().casefold()
+    if wanted not in labels.values():
+        wanted = class_key(wanted)
+        labels = {image: class_key(label) for image, label in labels.items()}
+    negative = _negative_class(source, sorted(set(labels.values())), wanted, positive)
+    positive = wanted
+
     images = sorted(labels)
     label_codes = np.array([labels[image] == positive for image in images], np.int8)
     if splits:
@@ -130,15 +143,15 @@ def encode_labels(
     return EncodedLabels(images, (negative, positive), label_codes, split_codes)
 
 
-def _negative_and_positive(
-    source: TableSource, names: list[str], positive: str | None
-) -> tuple[str, str]:
+def _negative_class(
+    source: TableSource, names: list[str], wanted: str, positive: str | None
+) -> str:
+    """Return the one of `names` that is not `wanted`. `positive` is that as the user gave it."""
     if not names:
         raise InputError(f"{source}: no labelled image.")
     if len(names) == 1:
         raise InputError(f"{source}: only one class, {names[0]!r}. A dataset needs two.")
 
-    wanted = "private" if positive is None else positive.strip().casefold()
     if wanted not in names:
         option = "`positive`" if isinstance(source, Frame) else "--positive"
         if positive is None:
@@ -146,5 +159,4 @@ def _negative_and_positive(
         else:
             advice = f"{option} {positive!r} is neither."
         raise InputError(f"{source}: the labels are {names[0]!r} and {names[1]!r}. {advice}")
-    negative = names[1] if names[0] == wanted else names[0]
-    return negative, wanted
+    return names[1] if names[0] == wanted else names[0]

@@ -18,7 +18,7 @@ log = logging.getLogger("privtune")
 _YES = {"1", "1.0", "1,0", "true", "yes", "x"}
 _NO = {"0", "0.0", "0,0", "false", "no", ""}
 _SINGULAR_HEADERS = {"tag", "keyword", "hashtag"}
-_REPEATED_SHARE = 0.1
+REPEATED_SHARE = 0.1
 """From this share of images with several rows, those rows are the layout and no accident."""
 _LONG_LIST_SHARE = 0.4
 """Few single tags have three words or more. From this share of such cells, they are lists."""
@@ -73,7 +73,7 @@ class TagCells:
         _, cells_per_image = np.unique(pairs >> 32, return_counts=True)
 
         repeated = np.count_nonzero(cells_per_image > 1)
-        if len(self._tag_headers) > 1 or repeated > _REPEATED_SHARE * len(cells_per_image):
+        if len(self._tag_headers) > 1 or repeated > REPEATED_SHARE * len(cells_per_image):
             return decide_separator(uses_by_text, expects_lists=False)
 
         as_lists = decide_separator(uses_by_text, expects_lists=True)

@@ -1,26 +1,23 @@
 """The tags that people gave to images: their spelling, and reading them for a set of images."""
 
 import logging
-import re
-import unicodedata
 from array import array
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from privtune.core.errors import InputError
 from privtune.core.words import counted
 from privtune.features.dataset import Dataset, Tagging
-from privtune.features.importing.tabular.cell_lists import Decision, Separator, named_separator
+from privtune.features.importing.tabular.cell_lists import NONE, Decision, named_separator
 from privtune.features.importing.tabular.columns import Columns
 from privtune.features.importing.tabular.frames import Frame, TableSource, table_source
+from privtune.features.importing.tabular.scored_lists import holds_scores, split_scored
 from privtune.features.importing.tag_table import TagCells
 from privtune.features.photos.names import LabelledImageMatcher
+from privtune.features.spelling import clean_name
 
 log = logging.getLogger("privtune")
-
-_INVISIBLE = re.compile("[\0\u00ad\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069\ufeff]")
-"""Marks that come along with copied text. The joiners, which Persian and emoji need, stay."""
 
 
 def clean_tag(text: str) -> str:
@@ -29,10 +26,8 @@ def clean_tag(text: str) -> str:
     Letter case, Unicode's variant forms of a character, stray spaces and a leading `#` do not
     count, so `#New  York` is `new york`.
     """
-    text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
     # Folding the case can take a character apart, so it is composed again.
-    text = unicodedata.normalize("NFKC", text.casefold())
-    return " ".join(text.split()).lstrip("# ")
+    return clean_name(clean_name(text).casefold()).lstrip("# ")
 
 
 def read_tags(
@@ -57,10 +52,14 @@ def read_tags(
         raise InputError(f"{table}: has no row below its header.")
     positions = _match_images(table, cells.images, images)
 
-    decision = Decision(chosen) if chosen else cells.decide_separator()
-    tags_by_text = list(_split_cells(cells, decision.separator))
-    if not chosen:
-        _report(table, decision, cells.texts, tags_by_text)
+    if chosen is not NONE and holds_scores(dict.fromkeys(cells.texts, 1)):
+        log.warning("%s: a tag keeps no confidence. To keep them, give it as --entities.", table)
+        tags_by_text = list(_split_cells(cells, _present_tags))
+    else:
+        decision = Decision(chosen) if chosen else cells.decide_separator()
+        tags_by_text = list(_split_cells(cells, decision.separator.split))
+        if not chosen:
+            _report(table, decision, cells.texts, tags_by_text)
 
     pairs = zip(cells.image_of_cell, cells.text_of_cell, strict=True)
     return encode_tags(
@@ -131,12 +130,17 @@ def _match_images(source: TableSource, names: Collection[str], images: Sequence[
     return positions
 
 
-def _split_cells(cells: TagCells, separator: Separator) -> Iterator[list[str]]:
+def _present_tags(cell: str) -> list[str]:
+    """Return the names in a cell such as `dog:0.9;cat:0`, except those with confidence 0."""
+    return [tag for tag, score in split_scored(cell) if score.strip("0.,%")]
+
+
+def _split_cells(cells: TagCells, split: Callable[[str], list[str]]) -> Iterator[list[str]]:
     # Sharing one string among the uses of a tag keeps a large table small in memory.
     shared: dict[str, str] = {}
     for text, line in zip(cells.texts, cells.first_lines, strict=True):
         try:
-            yield [shared.setdefault(tag, tag) for tag in separator.split(text)]
+            yield [shared.setdefault(tag, tag) for tag in split(text)]
         except ValueError as error:
             raise cells.table.error(f"cannot read the tags {text[:60]!r}: {error}.", line) from None
 

@@ -3,6 +3,8 @@
 import io
 import math
 import warnings
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pillow_heif
@@ -10,7 +12,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 MAX_PIXELS = 120_000_000
-_FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "BMP", "GIF", "TIFF")
+_NOT_DECODED = {"EPS", "WMF", "BUFR", "GRIB", "HDF5", "MPEG"}
+"""Pillow only recognises these formats, or has another program run the file."""
 
 pillow_heif.register_heif_opener()
 # Pillow warns below `MAX_PIXELS`, about photos that we accept.
@@ -23,10 +26,28 @@ class UnreadableError(Exception):
     """A photo cannot be decoded. The message is the reason for the list of skipped photos."""
 
 
+def is_image(path: Path) -> bool:
+    """Return whether a file starts as an image that `decode` knows, whatever it is called."""
+    try:
+        with warnings.catch_warnings(action="ignore"), _pillow_open(path, formats=_formats()):
+            return True
+    except Image.DecompressionBombError:
+        return True
+    except Exception:
+        return False
+
+
+@cache
+def _formats() -> list[str]:
+    Image.preinit()  # The usual formats are then tried first.
+    Image.init()
+    return [name for name in Image.ID if name not in _NOT_DECODED]
+
+
 def decode(data: bytes) -> Image.Image:
     """Return the photo in RGB, turned upright by its EXIF data."""
     try:
-        image: Image.Image = _pillow_open(io.BytesIO(data), formats=_FORMATS)
+        image: Image.Image = _pillow_open(io.BytesIO(data), formats=_formats())
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         image.load()
@@ -37,7 +58,10 @@ def decode(data: bytes) -> Image.Image:
         raise UnreadableError(f"larger than the limit of {megapixels} megapixels") from None
     except UnidentifiedImageError:
         raise UnreadableError("not an image, or its header is damaged") from None
-    except (OSError, EOFError, SyntaxError, ValueError, RuntimeError) as error:
+    except MemoryError:
+        raise
+    except Exception as error:
+        # Each of Pillow's decoders fails in ways of its own.
         cause_on_one_line = " ".join(str(error).split())
         raise UnreadableError(f"truncated or damaged: {cause_on_one_line}") from None
 

@@ -2,21 +2,27 @@
 
 import os
 import unicodedata
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from privtune.core.errors import InputError
+from privtune.core.words import counted
 
 MAX_PHOTOS = 5_000_000
 PHOTO_SUFFIXES = frozenset((
     ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".heic", ".heif", ".avif", ".bmp", ".gif",
     ".tif", ".tiff",
 ))  # fmt: skip
-_SIDECAR_SUFFIXES = frozenset(
-    (".csv", ".tsv", ".txt", ".json", ".md", ".xlsx", ".xmp", ".db", ".ini")
-)
-"""Such files often lie beside photos. Nobody takes them for photos, so they are not reported."""
+"""A file with one of these should be a photo. Any other is one if its content says so."""
+_RAW_SUFFIXES = frozenset((".dng", ".nef", ".nrw", ".cr2", ".arw", ".pef", ".srw", ".3fr", ".erf"))
+"""Pillow takes these for TIFF, and would read only the small preview in them."""
+_SIDECAR_SUFFIXES = frozenset((
+    ".csv", ".tsv", ".txt", ".json", ".md", ".xlsx", ".xmp", ".db", ".ini", ".xml", ".yaml", ".yml",
+    ".names", ".cache",
+))  # fmt: skip
+"""Such files often lie beside photos. Nobody takes them for photos, so they are only counted."""
 
 
 class Skipped(NamedTuple):
@@ -37,15 +43,20 @@ class Photo:
         return unicodedata.normalize("NFC", self.file)
 
 
-def find_photos(root: Path, ignored: Path) -> tuple[list[Photo], list[Skipped]]:
-    """Return the photos at any depth below `root`, and the files that cannot be used.
+class FolderContent(NamedTuple):
+    photos: list[Photo]
+    skipped: list[Skipped]
+    sidecars: Counter[str]
+    """How many tables, notes and the like there are, by their extension."""
 
-    Hidden files and the folder `ignored` are in neither list.
-    """
+
+def find_photos(root: Path, ignored: Path) -> FolderContent:
+    """Sort the files at any depth below `root`, except hidden ones and the folder `ignored`."""
     if not root.is_dir():
         raise InputError(f"{root}: not a folder of photos.")
     photos: dict[str, Photo] = {}
     skipped: list[Skipped] = []
+    sidecars: Counter[str] = Counter()
     visited = {root.resolve(), ignored.resolve()}
 
     def skip_folder(error: OSError) -> None:
@@ -61,10 +72,13 @@ def find_photos(root: Path, ignored: Path) -> tuple[list[Photo], list[Skipped]]:
             suffix = Path(file).suffix.lower()
             if printable_name != photo.name:
                 skipped.append(Skipped(printable_name, "its name is not valid Unicode"))
-            elif suffix in _SIDECAR_SUFFIXES:
-                continue
-            elif suffix not in PHOTO_SUFFIXES:
-                skipped.append(Skipped(photo.name, "not a supported type of photo"))
+            elif suffix in _RAW_SUFFIXES:
+                skipped.append(Skipped(photo.name, "a camera's raw file; save it as JPEG"))
+            elif suffix not in PHOTO_SUFFIXES and not _is_image(Path(folder, file)):
+                if suffix in _SIDECAR_SUFFIXES:
+                    sidecars[suffix] += 1
+                else:
+                    skipped.append(Skipped(photo.name, "not a supported type of photo"))
             elif photo.name in photos:
                 skipped.append(Skipped(photo.name, "another file has the same name"))
             else:
@@ -73,8 +87,18 @@ def find_photos(root: Path, ignored: Path) -> tuple[list[Photo], list[Skipped]]:
             raise InputError(f"{root}: more than the limit of {MAX_PHOTOS:,} photos.")
 
     if not photos:
-        raise InputError(f"{root}: no photo in it ({', '.join(sorted(PHOTO_SUFFIXES))}).")
-    return list(photos.values()), skipped
+        others = counted(len(skipped) + sidecars.total(), "other file")
+        example = f", such as {skipped[0].image} ({skipped[0].reason})" if skipped else ""
+        raise InputError(f"{root}: no photo in it. It has {others}{example}.")
+    return FolderContent(list(photos.values()), skipped, sidecars)
+
+
+def _is_image(path: Path) -> bool:
+    # Importing tables needs this module too, and should not wait for the image libraries.
+    from privtune.features.photos.decoding import is_image
+
+    # Opening a pipe would wait for ever.
+    return path.is_file() and is_image(path)
 
 
 def _subfolders_to_enter(folder: str, subfolders: list[str], visited: set[Path]) -> list[str]:

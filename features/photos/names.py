@@ -5,20 +5,29 @@ by the ending of their path: `a/1.jpg` in the labels matches the photo `train/a/
 
 `NameMatcher` does the matching. Its two subclasses only say which spellings count as equal, and in
 which order they are tried. The two rules differ, and datasets that users have made depend on each.
+If neither finds a name, it is tried as one that a labelling tool has changed.
 """
 
 import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import ClassVar
 
 from privtune.core.errors import InputError
 from privtune.features.photos.discovery import PHOTO_SUFFIXES
+from privtune.features.photos.tool_names import (
+    is_from_roboflow,
+    path_in_address,
+    unmarked,
+    without_punctuation,
+)
 
-_PHOTO_SUFFIX = re.compile(f"({'|'.join(map(re.escape, PHOTO_SUFFIXES))})$", re.IGNORECASE)
+_SUFFIXES = (*PHOTO_SUFFIXES, ".jp2", ".j2k", ".mpo", ".ppm", ".pgm", ".pnm", ".tga", ".pcx")
+_PHOTO_SUFFIX = re.compile(f"({'|'.join(map(re.escape, _SUFFIXES))})$", re.IGNORECASE)
 
 
 class NameMatcher(ABC):
@@ -29,16 +38,20 @@ class NameMatcher(ABC):
     _TAKEN: ClassVar[str]
     """The message for a `name` that fits the same `known` name as an `earlier` one."""
 
-    def __init__(self) -> None:
+    def __init__(self, known: Collection[str]) -> None:
+        self._known = known
         self._matched_by: dict[str, str] = {}
 
-    def match(self, name: str, where: str) -> str | None:
+    def match(self, name: str, where: str, aliases: Sequence[str] = ()) -> str | None:
         """Return the known name that `name` means, or None. Errors start with `where`.
+
+        Args:
+            aliases: other names of the same image, which are tried if `name` fits none.
 
         Raises:
             InputError: `name` fits two known names, or another name has matched the same one.
         """
-        candidates = next((found for found in self._lookups(name) if found), None)
+        candidates = next((found for found in self._all_lookups([name, *aliases]) if found), None)
         if candidates is None:
             return None
         if len(candidates) > 1:
@@ -49,8 +62,22 @@ class NameMatcher(ABC):
         earlier = self._matched_by.setdefault(known, name)
         if earlier != name:
             cause = self._TAKEN.format(earlier=earlier, name=name, known=known)
+            if is_from_roboflow(name):
+                cause += " In Roboflow, export a version without augmentations."
             raise InputError(f"{where}: {cause}")
         return known
+
+    def _all_lookups(self, names: Sequence[str]) -> Iterator[list[str]]:
+        for name in names:
+            yield from self._lookups(name)
+        for name in names:
+            if path := path_in_address(name):
+                yield from self._lookups(path)
+            yield from self._tool_names.lookups(name)
+
+    @cached_property
+    def _tool_names(self) -> "_ToolNameIndex":
+        return _ToolNameIndex(self._known)
 
     @abstractmethod
     def _lookups(self, name: str) -> Iterator[list[str]]:
@@ -67,12 +94,11 @@ class LabelledImageMatcher(NameMatcher):
     _TAKEN = "{earlier!r} and {name!r} are both the image {known!r}."
 
     def __init__(self, images: Collection[str]) -> None:
-        super().__init__()
-        self._images = images
+        super().__init__(images)
         self._index = _PathIndex(images, lambda image: [self._normalize(image)])
 
     def _lookups(self, name: str) -> Iterator[list[str]]:
-        if name in self._images:
+        if name in self._known:
             yield [name]
         path = self._normalize(name)
         yield self._index.equal_to(path)
@@ -94,10 +120,11 @@ class PhotoMatcher(NameMatcher):
     _TAKEN = "{earlier!r} and {name!r} are both {known}."
 
     def __init__(self, photos: Collection[str], root: Path) -> None:
-        super().__init__()
+        super().__init__(photos)
         self._root_name = root.resolve().name
         self._exact = _PathIndex(photos, self._spellings)
         self._any_case = _PathIndex(photos, lambda photo: map(str.casefold, self._spellings(photo)))
+        self._by_stem = _PathIndex(photos, self._spelling_without_odd_suffix)
 
     def _lookups(self, name: str) -> Iterator[list[str]]:
         as_written = PurePosixPath(name.replace("\\", "/")).as_posix()
@@ -108,10 +135,57 @@ class PhotoMatcher(NameMatcher):
             yield self._exact.ending_with(path)
             yield self._any_case.equal_to(path.casefold())
             yield self._any_case.ending_with(path.casefold())
+            yield self._by_stem.equal_to(path.casefold())
+            yield self._by_stem.ending_with(path.casefold())
 
     @staticmethod
     def _spellings(photo: str) -> list[str]:
-        return [photo, _without_suffix(photo)]
+        has_usual_suffix = PurePosixPath(photo).suffix.lower() in PHOTO_SUFFIXES
+        return [photo, _without_suffix(photo)] if has_usual_suffix else [photo]
+
+    @staticmethod
+    def _spelling_without_odd_suffix(photo: str) -> list[str]:
+        """These are tried last, so that `1` is still `1.jpg` if `1.psd` lies beside it."""
+        suffix = PurePosixPath(photo).suffix
+        return [] if suffix.lower() in PHOTO_SUFFIXES else [photo.removesuffix(suffix).casefold()]
+
+
+class _ToolNameIndex:
+    """Looks names up where a labelling tool has changed either them or the known names."""
+
+    def __init__(self, known: Collection[str]) -> None:
+        addresses = [name for name in known if path_in_address(name)]
+        self._addresses = _PathIndex(addresses, lambda name: [self._path(name)])
+        self._all = _PathIndex(known, lambda name: [self._path(name)])
+
+        # A tool that adds a hash also drops the folders, so only the files' names are compared.
+        self._by_words: dict[str, list[str]] = defaultdict(list)
+        self._by_unmarked_words: dict[str, list[str]] = defaultdict(list)
+        for name in known:
+            stem = self._stem(name)
+            self._by_words[without_punctuation(stem)].append(name)
+            if original := unmarked(stem):
+                self._by_unmarked_words[without_punctuation(original)].append(name)
+
+    def lookups(self, name: str) -> Iterator[list[str]]:
+        path, stem = self._path(name), self._stem(name)
+        index = self._all if path_in_address(name) else self._addresses
+        yield index.equal_to(path)
+        yield index.ending_with(path) + index.endings_of(path)
+
+        if original := unmarked(stem):
+            yield self._by_words.get(without_punctuation(stem), [])
+            yield self._all.equal_to(original) + self._all.ending_with(original)
+            yield self._by_words.get(without_punctuation(original), [])
+        yield self._by_unmarked_words.get(without_punctuation(stem), [])
+
+    @staticmethod
+    def _path(name: str) -> str:
+        path = path_in_address(name) or unicodedata.normalize("NFC", name).replace("\\", "/")
+        return _without_suffix(path)
+
+    def _stem(self, name: str) -> str:
+        return self._path(name).rpartition("/")[2]
 
 
 class _PathIndex:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from privtune.features import Dataset
 from privtune.features.dataset import SCENES
 from privtune.search.winner.card import ModelCard
+from privtune.search.winner.matching import with_entities_as_the_model_spells
 
 _NAMES_SHOWN = 3
 
@@ -20,7 +21,9 @@ def warn_about_blank_images(card: ModelCard, dataset: Dataset) -> None:
 
     The dataset must match the model.
     """
-    for lack, is_lacking, consequence in _lacks(card, dataset):
+    for lack, is_lacking, consequence in _lacks(
+        card, with_entities_as_the_model_spells(card, dataset)
+    ):
         images = np.flatnonzero(is_lacking)
         if not len(images):
             continue

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from privtune.core.errors import InputError
 from privtune.features import Dataset
 from privtune.features.dataset import CONCEPTS, SCENES
 from privtune.features.extraction.stages import OBJECTS
+from privtune.features.spelling import clean_name, scene_key
 from privtune.models.inputs.examples import Examples, Floats
 from privtune.search.winner.card import TAGS, ModelCard
 
@@ -39,16 +40,35 @@ def matching_examples(
     cause = next(_mismatches(card, dataset), None)
     if cause:
         raise InputError(f"{dataset.name}: does not match the model: {cause}.")
+    dataset = with_entities_as_the_model_spells(card, dataset)
     if "entities" in card.inputs:
         _check_unknown_entities(card, dataset, max_unknown_share)
 
     examples = Examples.of(dataset, card.widths)
     vectors = dict(examples.vectors)
-    if SCENES in card.widths and set(dataset.scenes) == set(card.scenes):
-        vectors[SCENES] = _in_order(vectors[SCENES], dataset.scenes, card.scenes)
+    if SCENES in card.widths:
+        scenes = as_the_model_spells(dataset.scenes, card.scenes, scene_key)
+        vectors[SCENES] = _in_order(vectors[SCENES], scenes, card.scenes)
     if CONCEPTS in card.widths:
         vectors[CONCEPTS] = _in_order(vectors[CONCEPTS], dataset.concepts, card.concepts)
     return dataclasses.replace(examples, vectors=vectors)
+
+
+def with_entities_as_the_model_spells(card: ModelCard, dataset: Dataset) -> Dataset:
+    """Respell the entities. A stored name can have a no-break space, which an import replaces."""
+    entities = as_the_model_spells(dataset.entities, card.entities, clean_name)
+    if entities == list(dataset.entities):
+        return dataset
+    return dataclasses.replace(dataset, entities=entities)
+
+
+def as_the_model_spells(
+    names: Sequence[str], known: Sequence[str], key: Callable[[str], str]
+) -> list[str]:
+    """Replace each unknown name by a `known` one with the same `key` that `names` lack."""
+    known_names = set(known)
+    unused = {key(name): name for name in sorted(known_names.difference(names))}
+    return [name if name in known_names else unused.pop(key(name), name) for name in names]
 
 
 def _in_order(matrix: Floats, names: Sequence[str], wanted: Sequence[str]) -> Floats:
@@ -91,14 +111,11 @@ def _mismatches(card: ModelCard, dataset: Dataset) -> Iterator[str]:
         others = f" or {len(missing) - _NAMES_SHOWN:,} more" if missing[_NAMES_SHOWN:] else ""
         yield f"it has no concept {names}{others}. The model's list is `concepts` in its model.json"
 
-    # The published files and the scene model's own list spell the same scenes differently.
-    either_is_published = "fetch" in (
-        card.provenance.get("source"),
-        dataset.provenance.get("source"),
-    )
-    if SCENES in card.widths and not either_is_published:
-        for name in sorted(set(card.scenes) - set(dataset.scenes)):
-            yield f"it has no scene {name!r}"
+    if SCENES in card.widths:
+        scenes = as_the_model_spells(dataset.scenes, card.scenes, scene_key)
+        for name in sorted(set(card.scenes) - set(scenes)):
+            unknown = min(set(scenes) - set(card.scenes), default="")
+            yield f"it has no scene {name!r}, and the model has no {unknown!r}"
 
 
 def _has_input(dataset: Dataset, name: str) -> bool:

@@ -14,6 +14,7 @@ import pandas as pd
 
 from privtune.features.importing.tags import clean_tag
 from privtune.features.photos.decoding import UnreadableError
+from privtune.features.spelling import clean_name
 from privtune.models.inputs.examples import Examples, Tagging
 from privtune.models.training.measures import probability
 from privtune.search.winner.card import TAGS
@@ -49,6 +50,7 @@ class _ServedModel:
         self._card = with_carried_networks(stored.card, Path(folder))
         self._model = Model(dataclasses.replace(stored, card=self._card))
         self._known_entities = frozenset(self._card.entities)
+        self._entity_spellings = {clean_name(name): name for name in self._card.entities}
         self._extractor = PhotoExtractor(self._card) if self._card.takes_photos else None
 
     def predict(
@@ -66,6 +68,9 @@ class _ServedModel:
 
     def _answer_features(self, rows: list[Row], threshold: float) -> pd.DataFrame:
         if "entities" in self._card.inputs:
+            rows = [
+                {**row, "entities": list(map(self._respelled, row["entities"]))} for row in rows
+            ]
             self._log_unknown_entities(rows)
 
         answers = []
@@ -107,6 +112,11 @@ class _ServedModel:
         is_stored = threshold == card.threshold
         is_positive = margin > card.cut if is_stored else positive_share > threshold
         return card.classes[is_positive], positive_share
+
+    def _respelled(self, entity: str) -> str:
+        if entity in self._known_entities:
+            return entity
+        return self._entity_spellings.get(clean_name(entity), entity)
 
     def _log_unknown_entities(self, rows: list[Row]) -> None:
         names = [name for row in rows for name in row["entities"]]

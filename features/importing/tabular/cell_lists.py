@@ -75,15 +75,16 @@ NONE = Separator("none", "is kept whole")
 BRACKETS = Separator("brackets", "is read as a list in brackets")
 SPACE = Separator("space", "is split at spaces", r"\s")
 HASHTAG = Separator("hashtag", "is split into hashtags", r"\s#＃")
-_PUNCTUATION = (
+COMMA = Separator("comma", "is split at commas", ",，、､،")
+PUNCTUATION = (
     Separator("newline", "is split at line breaks", r"\r\n"),
     Separator("tab", "is split at tabs", r"\t"),
     Separator("bar", "is split at bars", "|｜"),
     Separator("semicolon", "is split at semicolons", ";；؛"),
-    Separator("comma", "is split at commas", ",，、､،"),
+    COMMA,
 )
 """On a tie the earlier one wins, since it is less likely to be part of an item."""
-_BY_NAME = {each.name: each for each in (*_PUNCTUATION, SPACE, HASHTAG, BRACKETS, NONE)}
+_BY_NAME = {each.name: each for each in (*PUNCTUATION, SPACE, HASHTAG, BRACKETS, NONE)}
 
 
 @dataclass(frozen=True)
@@ -121,11 +122,11 @@ def decide_separator(cells: Mapping[str, int], expects_lists: bool) -> Decision:
 
     total = sum(cells.values())
     half = total / 2
-    if count(_is_bracketed) > half:
+    if count(is_bracketed) > half:
         return Decision(BRACKETS)
 
     cells = {cell: uses for cell, uses in cells.items() if not _is_quoted_list(cell)}
-    divided = {each: count(each.divides) for each in _PUNCTUATION}
+    divided = {each: count(each.divides) for each in PUNCTUATION}
     best = max(divided, key=divided.__getitem__)
     has_hashtags = count(lambda cell: cell[0] in "#＃") > half
     at_spaces = HASHTAG if has_hashtags else SPACE
@@ -150,18 +151,18 @@ def decide_separator(cells: Mapping[str, int], expects_lists: bool) -> Decision:
         return Decision(at_spaces)
     if for_spaces > divided[best] / 2:
         return Decision(best, rival=at_spaces)
-    others = (each for each in _PUNCTUATION if divided[each] and any(map(each.divides, words)))
+    others = (each for each in PUNCTUATION if divided[each] and any(map(each.divides, words)))
     return Decision(best, rival=next(others, None))
 
 
-def _is_bracketed(cell: str) -> bool:
+def is_bracketed(cell: str) -> bool:
     return cell[-1] == _CLOSING_BRACKETS.get(cell[0])
 
 
 def _is_quoted_list(cell: str) -> bool:
     # A cell such as `("a" b) c` only starts with a bracket, but a cut-off list starts with `[`.
     return cell == "set()" or bool(
-        _QUOTED_LIST.match(cell) and (_is_bracketed(cell) or cell.startswith(("['", '["')))
+        _QUOTED_LIST.match(cell) and (is_bracketed(cell) or cell.startswith(("['", '["')))
     )
 
 
@@ -169,7 +170,7 @@ def _split_bracketed(cell: str) -> list[str]:
     """Read a list as Python, JSON, NumPy (which writes no commas) or PostgreSQL spells it."""
     if cell == "set()":
         return []
-    if not _is_bracketed(cell):
+    if not is_bracketed(cell):
         raise ValueError("the list does not end")
 
     content = cell[1:-1].strip()

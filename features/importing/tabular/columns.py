@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 from privtune.core.errors import InputError, suggest
 
 _SPELLINGS = {
-    "image": ("image", "filename", "file name", "image name", "image id", "photoid", "photo"),
+    "image": ("image", "filename", "file name", "image name", "image id", "photoid", "photo",
+              "imageid"),
     "label": ("label", "privacy"),
     "split": ("split",),
     "group": ("group",),
-    "entity": ("entity",),
-    "confidence": ("confidence", "conf", "score"),
+    "entity": ("entity", "entities", "labelname", "label name", "class name", "name", "class",
+               "object", "objects"),
+    "confidence": ("confidence", "conf", "score", "confidences", "scores"),
     "tag": ("user tags", "usertags", "user tag", "tags", "tag", "keywords", "keyword", "hashtags",
             "hashtag"),
 }  # fmt: skip

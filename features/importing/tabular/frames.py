@@ -147,10 +147,20 @@ def _value_or_list_text(value: object) -> str:
     import pandas as pd
 
     items = np.atleast_1d(value).tolist() if isinstance(value, np.ndarray) else value
-    # A list within the list stays one, so that the reader of the cell can refuse it.
-    texts = [
-        [] if isinstance(item, _COLLECTIONS) else value_text(item)
-        for item in items
-        if item is not pd.NA
-    ]
+    texts = [_list_item(item) for item in items if item is not pd.NA]
     return json.dumps([text for text in texts if text != ""], ensure_ascii=False)
+
+
+def _list_item(item: object) -> object:
+    """Return an item as JSON can spell it. A name with its confidence stays a pair."""
+    match item:
+        case (str(name), int() | float() | np.floating() as score):
+            return [name, float(score)]
+        case dict():
+            return {str(key): _scalar(value) for key, value in item.items()}
+    # Any other list within the list stays one, so that the reader of the cell can refuse it.
+    return [] if isinstance(item, _COLLECTIONS) else value_text(item)
+
+
+def _scalar(value: object) -> object:
+    return float(value) if isinstance(value, int | float | np.floating) else value_text(value)

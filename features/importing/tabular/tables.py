@@ -84,13 +84,13 @@ class Table:
             if any(cells) and cells != self.header:
                 yield cells
 
-    def column(self, name: str) -> int | None:
+    def column(self, name: str, may_hold_lists: bool = False) -> int | None:
         """Return the position of the column that stands for `name`, if there is one."""
         positions = self._columns.positions(self.header, name)
         if len(positions) > 1:
             header = self.header[positions[0]]
             raise InputError(f"{self.source}: two columns are called {header!r}.")
-        if self._nested_columns.intersection(positions):
+        if self._nested_columns.intersection(positions) and not may_hold_lists:
             header = self.header[positions[0]]
             raise InputError(
                 f"{self.source}: the column {header!r} holds lists. Give each value a row of its "
@@ -98,9 +98,9 @@ class Table:
             )
         return positions[0] if positions else None
 
-    def required_column(self, name: str) -> int:
+    def required_column(self, name: str, may_hold_lists: bool = False) -> int:
         """Return the position of one of the columns that the table was opened with."""
-        position = self.column(name)
+        position = self.column(name, may_hold_lists)
         assert position is not None, "the header was chosen because it has this column"
         return position
 
@@ -147,8 +147,11 @@ class Table:
 
     def error(self, cause: str, line: int | None = None) -> InputError:
         """Return the error for a line, by default that of the row that was read last."""
-        line = self.line if line is None else line
-        return InputError(f"{self.source}, {self.unit} {line}: {cause}")
+        return InputError(f"{self.place(line)}: {cause}")
+
+    def place(self, line: int | None = None) -> str:
+        """Return how a message names a line, by default that of the row that was read last."""
+        return f"{self.source}, {self.unit} {self.line if line is None else line}"
 
     def _find_header(self, required: Sequence[str]) -> HeaderCandidate:
         """Return the first line that has the `required` columns, and at least two in all."""

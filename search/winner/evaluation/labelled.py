@@ -9,6 +9,7 @@ from privtune.core.errors import InputError, suggest
 from privtune.features import Dataset
 from privtune.features.dataset import SPLITS
 from privtune.features.importing.labels import SPLIT_SPELLINGS
+from privtune.features.spelling import class_key
 from privtune.models.inputs.examples import Indices
 from privtune.search.stats.resampling import count_groups
 from privtune.search.winner.card import ModelCard
@@ -88,4 +89,4 @@ def warn_of_other_classes(card: ModelCard, dataset: Dataset) -> None:
 
 def _comparable(classes: tuple[str, str] | None) -> list[str]:
     assert classes
-    return [name.strip().casefold() for name in classes]
+    return [class_key(name) for name in classes]

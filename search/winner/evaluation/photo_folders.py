@@ -14,6 +14,7 @@ from privtune.core.errors import InputError
 from privtune.features import Dataset, ExtractionProgress, open_dataset
 from privtune.features.importing.labels import SPLIT_SPELLINGS
 from privtune.features.photos.discovery import find_photos
+from privtune.features.spelling import class_key
 from privtune.features.store import MANIFEST
 from privtune.models.inputs.examples import TEST
 from privtune.search.winner.card import ModelCard
@@ -44,7 +45,7 @@ def labelled_dataset(
         return
 
     # This is checked first, because an extraction may take hours.
-    photos, _ = find_photos(source, ignored=source)
+    photos = find_photos(source, ignored=source).photos
     found = _labels([photo.name for photo in photos], card.classes)
     for label, name in enumerate(card.classes):
         if label not in found:
@@ -67,8 +68,10 @@ def labelled_dataset(
 
 def _labels(images: Sequence[str], classes: tuple[str, str]) -> NDArray[np.int8]:
     """Return the class whose folder is on each image's path, or -1 unless there is exactly one."""
-    names = [name.strip().casefold() for name in classes]
-    is_in = np.array([[name in _folders(image) for name in names] for image in images], bool)
+    names = [class_key(name) for name in classes]
+    is_in = np.array(
+        [[name in map(class_key, _folders(image)) for name in names] for image in images], bool
+    )
     is_in = is_in.reshape(len(images), 2)
     return np.where(is_in.sum(1) == 1, is_in.argmax(1), -1).astype(np.int8)
 

@@ -8,7 +8,7 @@ from privtune.features import save_dataset
 from privtune.features.extraction.selection import select_photos
 from privtune.features.importing.tabular.columns import Columns
 
-from support import small_dataset
+from support import picture, small_dataset
 
 FILLER = [f"filler-{number}.jpg" for number in range(6)]
 
@@ -95,3 +95,21 @@ def test_a_link_to_a_parent_folder_is_no_loop():
     choose(["a/x.jpg"])
     Path("photos/a/up").symlink_to("..")
     assert list(choose([]).photos) == ["a/x.jpg"]
+
+
+def test_a_photo_is_known_by_its_content_and_the_other_files_are_counted(caplog):
+    caplog.set_level("INFO", "privtune")
+    Path("photos").mkdir()
+    kinds = {"a.jpg_large": "JPEG", "b": "PNG", "c.ppm": "PPM", "d.txt": "JPEG", "e.psd": "PNG"}
+    for name, kind in (kinds | {"f.nef": "TIFF", "g.eps": "EPS"}).items():
+        picture(0).save(Path("photos", name), kind)
+
+    selection = choose(["e.jpg", "README.txt", "data.yaml"], ["a", "b", "c", "d.txt", "e"])
+    files = {photo.file for photo in selection.photos.values()} - set(FILLER)
+    assert files == {"a.jpg_large", "b", "c.ppm", "d.txt", "e.jpg"}
+    assert dict(selection.skipped) == {
+        "e.psd": "a photo with no label",
+        "f.nef": "a camera's raw file; save it as JPEG",
+        "g.eps": "not a supported type of photo",
+    }
+    assert "left out 2 files of tables or notes (1 .txt, 1 .yaml)" in caplog.text

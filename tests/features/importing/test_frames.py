@@ -121,7 +121,7 @@ def test_numbers_in_an_unnamed_index_get_a_warning(caplog):
         ("labels", lambda f: pd.concat({"a": f}, axis=1), ": its columns have several levels"),
         ("labels", lambda f: pd.concat([f, f.label], axis=1), ": two columns are called 'label'"),
         ("entities", lambda f: f.assign(image=8), ", row 0: image '8' is not in the labels"),
-        ("entities", lambda f: f.assign(entity=[["a", "b"]] * 4), "as .explode('entity') does"),
+        ("entities", lambda f: f.assign(image=[["a", "b"]] * 4), "as .explode('image') does"),
         ("entities", lambda f: f[:0], ": holds no entity"),
         ("scenes", lambda f: f.assign(beach=f.beach.mask(f.index == 2)), ", row 2: beach is ''"),
         ("scenes", lambda f: f[1:], ": no row for 1 of the labelled images"),

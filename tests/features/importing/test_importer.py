@@ -214,3 +214,22 @@ def test_picalert_tags():
     stats = dataset_stats("picalert")
     assert (stats["images"], stats["entities"], stats["scenes"]) == (11688, 998, 0)
     assert stats["splits"]["test"] == {"private": 838, "public": 2850}
+
+
+@pytest.mark.parametrize(
+    ("private", "public", "positive"),
+    [("0.0", "1.0", "0"), ("0", "1", "0.0"), ('"0,0"', '"1,00"', "0"), ("0.0", "1.0", 0)],
+)
+def test_a_label_is_the_same_with_or_without_a_decimal_zero(private, public, positive):
+    def numbered(private, public):
+        return LABELS.replace("private", private).replace("public", public)
+
+    clean = load("a", labels=numbered("0", "1"), positive="0").fingerprint
+    assert load("b", labels=numbered(private, public), positive=positive).fingerprint == clean
+    mixed = numbered(private, public).replace(f"e,{private}", "e,0.00")
+    assert load("c", labels=mixed, positive=positive).fingerprint == clean
+
+
+def test_labels_that_positive_matches_as_written_keep_their_spelling():
+    labels = LABELS.replace("private", "0.0").replace("public", "1.0")
+    assert load(labels=labels, positive="0.0").classes == ("1.0", "0.0")

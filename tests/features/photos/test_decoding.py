@@ -38,6 +38,7 @@ CASES = {
         for kind in ("JPEG", "PNG", "WEBP", "HEIF")
     },
     **{f"turned {kind}": (turned(kind), UPRIGHT) for kind in ("JPEG", "WEBP", "HEIF")},
+    **{kind: (saved(UPRIGHT, kind), UPRIGHT) for kind in ("PPM", "JPEG2000", "TGA")},
     "grey": (saved(GREY, "JPEG", quality=95), GREY),
     "cmyk": (saved(UPRIGHT.convert("CMYK"), "JPEG", quality=95), UPRIGHT),
     "16 bits": (saved(Image.fromarray(np.asarray(GREY).astype(np.uint16) * 257), "PNG"), GREY),

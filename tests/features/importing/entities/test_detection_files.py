@@ -94,5 +94,5 @@ def test_ultralytics_label_files(file, text, clean):
 def test_a_line_that_is_no_box():
     write_label_files()
     Path("run/labels/f.txt").write_text("0 0.5 0.5 0.1 0.1 0.9\n0 0.5 0.5\n")
-    with pytest.raises(InputError, match=r"f.txt, line 2: not a class, a box"):
+    with pytest.raises(InputError, match=r"f.txt, line 2: not a class, a box or a polygon"):
         load("run", names="coco")

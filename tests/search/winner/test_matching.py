@@ -1,0 +1,39 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+from privtune import search
+from privtune.core import InputError
+from privtune.features.dataset import Vectors
+
+from support import small_dataset, stored_model
+
+PLACES = ["/a/airfield", "/a/arena/hockey", "/b/bar", "/b/bow_window/indoor", "/c/cafe", "/d/dam"]
+BASE = small_dataset()
+PUBLISHED = dataclasses.replace(
+    BASE,
+    scenes=["airfield", "arena-hockey", "bar", "bow_window/indoor", "cafe", "dam"],
+    entities=[name.replace("e", "e\u00a0x", 1) for name in BASE.entities],
+    provenance={"source": "fetch"},
+)
+
+
+def probabilities(dataset):
+    return search.predict("out", dataset)["probability"].to_numpy()
+
+
+def test_scenes_and_entities_are_found_under_their_other_spellings():
+    stored_model({"input": "both", "max_epochs": 2}, PUBLISHED, "out")
+    extracted = dataclasses.replace(
+        PUBLISHED,
+        scenes=PLACES[::-1],
+        vectors={"scenes": Vectors.of(BASE.vectors["scenes"].array()[:, ::-1])},
+        entities=[name.replace("\u00a0", " ") for name in PUBLISHED.entities],
+        provenance={"source": "import"},
+    )
+    assert np.array_equal(probabilities(extracted), probabilities(PUBLISHED))
+
+    numbered = dataclasses.replace(extracted, scenes=[f"class-{n:03}" for n in range(6)])
+    with pytest.raises(InputError, match="no scene 'airfield', and the model has no 'class-000'"):
+        probabilities(numbered)
