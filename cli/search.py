@@ -138,6 +138,9 @@ def report(
 
 
 def ui(
+    out: Annotated[
+        Path | None, typer.Argument(help="A search folder.  [default: the search that ran last]")
+    ] = None,
     port: Annotated[
         int | None, typer.Option(metavar="N", help="The port.  [default: 5000, or a free one]")
     ] = None,
@@ -146,17 +149,13 @@ def ui(
     import contextlib
     import signal
 
-    from privtune.cli.terminal import print_stdout
+    from privtune.cli.ui_output import print_links
     from privtune.search import serve_ui
 
     # These signals are made to act like Ctrl-C, so that the server ends with this command.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
 
-    with contextlib.suppress(KeyboardInterrupt), serve_ui(port) as served:
-        print_stdout(f"MLflow is at {served.address}  (Ctrl-C stops it)")
-        if served.latest:
-            print_stdout(f"The latest search is “{served.latest}”:")
-        for view, link in served.links.items():
-            print_stdout(f"  {view + ':':9}{link}")
+    with contextlib.suppress(KeyboardInterrupt), serve_ui(port, out) as served:
+        print_links(served, out)
         signal.pause()

@@ -14,6 +14,7 @@ from privtune.cluster.dashboard import Dashboard, new_job_id
 from privtune.cluster.jobs import Job, job_metadata, to_job
 from privtune.core.errors import InputError
 from privtune.core.files import MIB, visible_files
+from privtune.core.sqlite_uri import sqlite_uri
 from privtune.core.storage import s3_address
 
 MAX_SHIPPED_BYTES = 100 * MIB
@@ -90,7 +91,7 @@ class Submission:
         id_ = new_job_id()
         home = PurePosixPath(self._head["home"])
         job_folder = s3_address(out) or str(home / Path(out).as_posix())
-        mlflow = _own_mlflow_server() or self._head["mlflow"] or f"sqlite:///{home}/runs/mlflow.db"
+        mlflow = _own_mlflow_server() or self._head["mlflow"] or sqlite_uri(home / "runs/mlflow.db")
 
         command = [self._head["python"], "-P", "-m", "privtune.cli", *words]
         command += _as_options({"out": job_folder, **flags})

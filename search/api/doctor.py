@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from privtune.core.errors import PrivtuneError
 from privtune.core.files import cache_folder
+from privtune.core.sqlite_uri import sqlite_file
 from privtune.core.storage import s3_address
 from privtune.search.api import doctor_probes
 from privtune.search.tracking.settings import (
     is_tracking,
     mlflow_environment,
     plain_cause,
-    sqlite_file,
     tracking_uri,
 )
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from filelock import FileLock
 from mlflow import MlflowClient
@@ -12,10 +13,12 @@ from mlflow.entities import LifecycleStage, ViewType
 from mlflow.exceptions import MlflowException
 
 from privtune.core.errors import PrivtuneError
+from privtune.core.sqlite_uri import sqlite_file, sqlite_uri
 from privtune.search.store.folder import Manifest
 from privtune.search.tracking.limits import MAX_EXPERIMENT_NAME, fit
-from privtune.search.tracking.saved_views import is_outdated, view_tags
-from privtune.search.tracking.settings import experiment_name, sqlite_file, tracking_uri
+from privtune.search.tracking.local_store import artifact_folder, ensure_created, follow_move
+from privtune.search.tracking.saved_views import Configurations, is_outdated, view_tags
+from privtune.search.tracking.settings import experiment_name, tracking_uri
 from privtune.search.tracking.tags import NAMED_TAG, SEARCH_TAG, member_tag, searches_in
 
 _REFUSALS = ("PERMISSION_DENIED", "INVALID_PARAMETER_VALUE")
@@ -48,12 +51,16 @@ def open_client() -> MlflowClient:
     if database is None:
         return MlflowClient(uri)
 
-    # Two processes that create one database race on its schema. So the first request, which
-    # creates the schema, is made under a lock.
+    def create(file: Path) -> None:
+        MlflowClient(sqlite_uri(file)).search_experiments(max_results=1)
+
+    # Two processes that create one database would race on its schema.
     database.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(database.with_name(f".{database.name}.lock")):
+        ensure_created(database, create)
         client = MlflowClient(uri)
         client.search_experiments(max_results=1)
+        follow_move(database)
     return client
 
 
@@ -66,10 +73,14 @@ def experiment_of(client: MlflowClient, manifest: Manifest) -> Experiment:
     """Return the experiment that the user has named, else the search's latest, else a new one."""
     if name := experiment_name():
         stored = _named_experiment(client, name, manifest.id)
-        _join(client, stored, manifest)
+        client.set_experiment_tag(stored.experiment_id, NAMED_TAG, "true")
+        _note_use(client, stored, manifest)
     else:
         stored = _latest_experiment(client, manifest.id) or _create_own(client, manifest)
-    _save_views(client, stored, manifest, add_missing=bool(name))
+        # Here the tag only orders the links of `privtune ui`, so a server may refuse it.
+        with suppress(MlflowException):
+            _note_use(client, stored, manifest)
+    _save_views(client, stored, manifest, configurations=None)
 
     return Experiment(
         stored.experiment_id,
@@ -105,23 +116,35 @@ def _latest_experiment(client: MlflowClient, search_id: str) -> StoredExperiment
     return max(found, key=last_used, default=None)
 
 
-def _join(client: MlflowClient, stored: StoredExperiment, manifest: Manifest) -> None:
-    """Note in a named experiment that the search is in it."""
+def _note_use(client: MlflowClient, stored: StoredExperiment, manifest: Manifest) -> None:
     now = str(int(time.time() * 1000))
-    client.set_experiment_tag(stored.experiment_id, NAMED_TAG, "true")
     client.set_experiment_tag(stored.experiment_id, member_tag(manifest.id), now)
 
 
-def _save_views(
-    client: MlflowClient, stored: StoredExperiment, manifest: Manifest, add_missing: bool
+def fit_views(
+    client: MlflowClient, experiment: Experiment, manifest: Manifest, configurations: Configurations
 ) -> None:
-    """Replace the search's views that an earlier spec has left, and add the missing if asked."""
+    """Fit the search's views to the names and the keys of the configurations that it has."""
+    _save_views(client, client.get_experiment(experiment.id), manifest, configurations)
+
+
+def _save_views(
+    client: MlflowClient,
+    stored: StoredExperiment,
+    manifest: Manifest,
+    configurations: Configurations | None,
+) -> None:
+    """Replace the views that no longer fit, and add the missing to an experiment that is named."""
+    views = view_tags(manifest, _is_made_for(stored, manifest), configurations or {})
     # A managed server may limit the number or the size of tags. The runs matter more than their
     # views, and an outage fails the next request too.
     with suppress(MlflowException):
-        for key, view in view_tags(manifest, _is_made_for(stored, manifest)).items():
+        for key, view in views.items():
             saved = stored.tags.get(key)
-            is_needed = add_missing if saved is None else is_outdated(saved, manifest)
+            if saved is None:
+                is_needed = bool(experiment_name())
+            else:
+                is_needed = is_outdated(saved, manifest, view if configurations else None)
             if is_needed:
                 client.set_experiment_tag(stored.experiment_id, key, view)
 
@@ -144,7 +167,7 @@ def _named_experiment(client: MlflowClient, name: str, search_id: str) -> Stored
 def _create_own(client: MlflowClient, manifest: Manifest) -> StoredExperiment:
     """Create the experiment. If another one has its name, it gets a number, as in `NAME #2`."""
     title = search_title(manifest)
-    tags = {SEARCH_TAG: manifest.id, **view_tags(manifest, is_own=True)}
+    tags = {SEARCH_TAG: manifest.id, **view_tags(manifest, is_own=True, configurations={})}
 
     number = 1
     while True:
@@ -170,7 +193,7 @@ def _create(client: MlflowClient, name: str, search_id: str, tags: Mapping[str, 
     """Create an experiment and return its id, or None if the name is taken."""
     # A local store keeps its artifacts beside the database. A server chooses their place itself.
     database = sqlite_file(tracking_uri())
-    artifacts = (database.parent / "mlflow-artifacts" / search_id).as_uri() if database else None
+    artifacts = artifact_folder(database, search_id).as_uri() if database else None
 
     # Without this tag, the UI opens the experiment in its views for language models.
     all_tags = {**tags, "mlflow.experimentKind": "custom_model_development"}

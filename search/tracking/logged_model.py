@@ -1,15 +1,19 @@
 """The search's model in MLflow, and in its registry."""
 
 import hashlib
+import time
 from contextlib import suppress
 from pathlib import Path
 
 import mlflow
 from mlflow import MlflowClient
+from mlflow.entities import DatasetInput, Metric
 from mlflow.exceptions import MlflowException
 
 from privtune.search.tracking.experiments import Experiment
 from privtune.search.tracking.limits import MAX_PARAM_VALUE, fit_values
+from privtune.search.tracking.local_store import local_path
+from privtune.search.tracking.run_writer import as_dataset, milliseconds
 from privtune.search.tracking.tags import SEARCH_TAG
 from privtune.search.winner.card import CARD_FILE, ModelCard
 from privtune.search.winner.serving import flavor
@@ -25,9 +29,13 @@ def log_model(client: MlflowClient, experiment: Experiment, run_id: str, folder:
     for model in client.search_logged_models([experiment.id], f"tags.`{_DIGEST_TAG}` = '{digest}'"):
         if not experiment.belongs_to_search(model.tags):
             continue
-        if model.status == "READY":
+        stored = local_path(model.artifact_location)
+        if model.status == "READY" and (stored is None or (stored / "MLmodel").exists()):
+            if not any(metric.dataset_name for metric in model.metrics or ()):
+                _link_scores(client, run_id, model.model_id, card)
             return str(model.model_uri)
-        # An earlier attempt broke off. A user who may not delete its remains still gets the model.
+        # An earlier attempt broke off, or its files are lost. A user who may not delete the remains
+        # still gets the model.
         with suppress(MlflowException):
             client.delete_logged_model(model.model_id)
 
@@ -38,6 +46,8 @@ def log_model(client: MlflowClient, experiment: Experiment, run_id: str, folder:
         flavor=flavor,
         name="model",
         run_id=run_id,
+        # MLflow gives a model the run's metrics at this step. Those at 0 may be an earlier model's.
+        step=1,
         folder=folder,
         # Trying the input example would load the model, and with it torch, which takes seconds.
         validate_serving_input=False,
@@ -49,7 +59,19 @@ def log_model(client: MlflowClient, experiment: Experiment, run_id: str, folder:
             "synthetic": str(card.synthetic).lower(),
         },
     )
+    _link_scores(client, run_id, info.model_id, card)
     return str(info.model_uri)
+
+
+def _link_scores(client: MlflowClient, run_id: str, model_id: str, card: ModelCard) -> None:
+    """Give a model its measures, with the dataset that they were taken on. So does the run."""
+    dataset = as_dataset(card.dataset, card.fingerprint)
+    client.log_inputs(run_id, [DatasetInput(dataset)])
+
+    now = milliseconds(time.time())
+    links = {"model_id": model_id, "dataset_name": dataset.name, "dataset_digest": dataset.digest}
+    scores = card.metrics | {"threshold": card.threshold}
+    client.log_batch(run_id, [Metric(key, value, now, 0, **links) for key, value in scores.items()])
 
 
 def register(client: MlflowClient, uri: str, run_id: str, name: str) -> str:
@@ -58,8 +80,8 @@ def register(client: MlflowClient, uri: str, run_id: str, name: str) -> str:
     with suppress(MlflowException):
         client.create_registered_model(name)
 
-    for version in client.search_model_versions(f"run_id = '{run_id}'"):
-        if version.name == name and version.source == uri:
+    for version in client.search_model_versions(f"name = '{name}'"):
+        if version.source == uri:
             return f"models:/{name}/{version.version}"
     version = client.create_model_version(name, uri, run_id, model_id=uri.removeprefix("models:/"))
     return f"models:/{name}/{version.version}"

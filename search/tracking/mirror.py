@@ -13,13 +13,15 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from mlflow.entities import Metric
 
 from privtune.search.store.folder import SearchFolder
 from privtune.search.store.means import ConfigurationResults
 from privtune.search.store.records import Record
-from privtune.search.tracking.experiments import experiment_of, open_client, search_title
+from privtune.search.tracking.experiments import experiment_of, fit_views, open_client, search_title
+from privtune.search.tracking.local_store import local_path
 from privtune.search.tracking.logged_model import log_model, register
 from privtune.search.tracking.run_writer import (
     Label,
@@ -28,6 +30,7 @@ from privtune.search.tracking.run_writer import (
     digest_of,
     milliseconds,
 )
+from privtune.search.tracking.saved_views import Configurations
 from privtune.search.winner.card import CARD_FILE, ModelCard
 
 CURVE_POINTS = 16
@@ -64,11 +67,14 @@ class Mirror:
         self._client = open_client()
         self.experiment = experiment_of(self._client, self._manifest)
         self._writer = RunWriter(self._client, self.experiment, self._manifest)
-        self.notice = self._writer.notice
         self._records_by_config: dict[str, dict[str, Record]] = defaultdict(dict)
         self._left_out_by_config: dict[str, list[Record]] = defaultdict(list)
         if self.experiment.artifact_location.startswith("s3:"):
             _apply_checksum_defaults()
+
+    @property
+    def notice(self) -> str | None:
+        return self._writer.notice
 
     def add(self, record: Record) -> None:
         """Log a run and, if it is the last of its configuration, their means."""
@@ -109,6 +115,7 @@ class Mirror:
         first_row = next(iter(summary_rows.values()), {})
         self._log_summary_run(_numeric_cells(first_row, _SHARE_COLUMNS))
         self.flush()
+        fit_views(self._client, self.experiment, self._manifest, self._configurations())
 
         if not self._has_current_model():
             return None
@@ -117,6 +124,13 @@ class Mirror:
         if registered_name:
             return register(self._client, uri, run_id, registered_name)
         return uri
+
+    def _configurations(self) -> Configurations:
+        firsts = (next(iter(records.values())) for records in self._records_by_config.values())
+        return {
+            record.name: {*record.config, *self._label(record.name, record).added_params}
+            for record in firsts
+        }
 
     def _has_current_model(self) -> bool:
         """Say whether the folder has a model, and that is not left from an earlier space."""
@@ -138,14 +152,15 @@ class Mirror:
         label = self._label(self._seed_run_name(record), record)
         digest = digest_of(record.finished_at)
         logged_digest = self._writer.logged_digest(record.id)
+        self._start_configuration_run(record)
         if logged_digest == digest:
+            self._writer.nest(record.id, record.config_id)
             self._writer.relabel(record.id, label)
             return
         if logged_digest:
             # The run was trained again. Logging into the old one would double its curves.
             self._writer.discard(record.id)
 
-        self._start_configuration_run(record)
         tags = {
             "status": record.status,
             "collapsed": str(record.collapsed).lower(),
@@ -154,7 +169,8 @@ class Mirror:
         }
         if record.error:
             tags["error"] = record.error
-        self._writer.start(record.id, "seed", label, record.started_at, tags, record.config_id)
+        self._writer.start(record.id, "seed", label, record.started_at, tags)
+        self._writer.nest(record.id, record.config_id)
         self._writer.relabel(record.id, label)
         if record.status == "failed":
             self._log_traceback(record)
@@ -226,7 +242,7 @@ class Mirror:
         views = [*folder.views, folder.spec_file]
         files = [file for file in views if file.exists()]
         digest = digest_of([hashlib.sha256(file.read_bytes()).hexdigest() for file in files])
-        if self._writer.logged_digest(_SUMMARY) == digest:
+        if self._writer.logged_digest(_SUMMARY) == digest and not self._summary_lacks(files):
             return
 
         name = _SUMMARY
@@ -240,6 +256,12 @@ class Mirror:
         blanks = self._writer.blanks(_SUMMARY, _SHARE_COLUMNS)
         metrics = as_metrics({**blanks, **variance_shares}, now)
         self._writer.complete(_SUMMARY, digest, {}, metrics, "FINISHED", now)
+
+    def _summary_lacks(self, files: list[Path]) -> bool:
+        """Say whether a local store has lost one of the summary run's files."""
+        run = self._client.get_run(self._writer.mlflow_id(_SUMMARY))
+        folder = local_path(run.info.artifact_uri)
+        return folder is not None and not all((folder / file.name).exists() for file in files)
 
     def _read_summary(self) -> dict[str, dict[str, str]]:
         """Return the rows of summary.csv by name, with their `rank`. A killed search has none."""

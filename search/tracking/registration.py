@@ -55,8 +55,7 @@ def _log_and_register(folder: Path, name: str) -> str:
         tags = {KIND_TAG: "export", _DIGEST_TAG: digest, "synthetic": str(card.synthetic).lower()}
         run_name = limits.fit(f"{card.configuration} on {card.dataset}", limits.MAX_RUN_NAME)
         run_id = client.create_run(experiment.id, tags=tags, run_name=run_name).info.run_id
-        values = card.metrics | {"threshold": card.threshold, "wanted_recall": card.wanted_recall}
-        client.log_batch(run_id, as_metrics(values, time.time()))
+        client.log_batch(run_id, as_metrics({"wanted_recall": card.wanted_recall}, time.time()))
     client.set_terminated(run_id)
 
     return register(client, log_model(client, experiment, run_id, folder), run_id, name)

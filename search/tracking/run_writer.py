@@ -11,14 +11,16 @@ from functools import cached_property
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities import Dataset, Metric, Run
+from mlflow.entities import Dataset, Metric, Run, ViewType
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
+from privtune.core.sqlite_uri import sqlite_file
+from privtune.core.words import counted
 from privtune.search.store.folder import Manifest
 from privtune.search.tracking import limits
 from privtune.search.tracking.experiments import Experiment, search_title
 from privtune.search.tracking.limits import fit, fit_values
-from privtune.search.tracking.settings import sqlite_file, tracking_uri
+from privtune.search.tracking.settings import tracking_uri
 from privtune.search.tracking.tags import IN_SPACE_TAG, KIND_TAG, SEARCH_NAME_TAG, SEARCH_TAG
 from privtune.search.tracking.writing.changes import BatchWriter, RunChange
 from privtune.search.tracking.writing.client import ClientWriter
@@ -60,16 +62,13 @@ class RunWriter:
     if that is incomplete or out of date. The other runs of the experiment are left alone.
 
     Changes are held back and written in batches, so the caller must end with `flush`.
-
-    Attributes:
-        notice: why the runs are written more slowly than they could be, if they are.
     """
 
     def __init__(self, client: MlflowClient, experiment: Experiment, manifest: Manifest) -> None:
         self._client = client
         self._experiment = experiment
         self._fingerprint = manifest.dataset["fingerprint"]
-        self._batch_writer, self.notice = _batch_writer(client, experiment, manifest)
+        self._batch_writer, self._slowness = _batch_writer(client, experiment, manifest)
         self._changes: dict[str, RunChange] = {}
         self._parents: dict[str, str] = {}
         self._search_tags = {
@@ -82,11 +81,12 @@ class RunWriter:
         self._statistics_digests: dict[str, str | None] = {}
         self._label_digests: dict[str, str | None] = {}
         self._metric_names: dict[str, set[str]] = {}
+        self._logged_parents: dict[str, str | None] = {}
 
         # A request that was sent twice leaves two runs with one id. The second is deleted only
         # after the listing, because a deletion would shift the pages.
         duplicates = []
-        for run in self._existing_runs():
+        for run in self._existing_runs(ViewType.ACTIVE_ONLY):
             tags = run.data.tags
             our_id = tags.get(_ID_TAG)
             if our_id in self._mlflow_ids:
@@ -95,12 +95,28 @@ class RunWriter:
                 self._mlflow_ids[our_id] = run.info.run_id
                 self._statistics_digests[our_id] = tags.get(_STATISTICS_DIGEST_TAG)
                 self._label_digests[our_id] = tags.get(_LABEL_DIGEST_TAG)
+                self._logged_parents[our_id] = tags.get(MLFLOW_PARENT_RUN_ID)
                 if tags.get(KIND_TAG) != "seed":
                     self._metric_names[our_id] = set(run.data.metrics)
                 if run.info.status != "RUNNING":
                     self._content_digests[our_id] = tags.get(_CONTENT_DIGEST_TAG)
         for mlflow_id in duplicates:
             self._delete(mlflow_id)
+
+        deleted = {run.data.tags.get(_ID_TAG) for run in self._existing_runs(ViewType.DELETED_ONLY)}
+        self._deleted = deleted - self._mlflow_ids.keys()
+
+    @property
+    def notice(self) -> str | None:
+        """What the user should know of how the runs were written, if anything."""
+        notices = [self._slowness] if self._slowness else []
+        if again := len(self._deleted & self._mlflow_ids.keys()):
+            notices.append(
+                f"{counted(again, 'run')} that had been deleted in MLflow came back, because it "
+                "shows all that the search folder has. To take a configuration out of the ranking, "
+                "take it out of the spec."
+            )
+        return " ".join(notices) or None
 
     def mlflow_id(self, our_id: str) -> str:
         """Return MLflow's id for a run that was started, which is written first if need be."""
@@ -119,9 +135,8 @@ class RunWriter:
         label: Label,
         started_at: float,
         tags: Mapping[str, str],
-        parent: str | None = None,
     ) -> None:
-        """Create a run unless it exists. `parent` is our id for a run that was started before."""
+        """Create a run unless it exists."""
         if our_id in self._mlflow_ids or our_id in self._changes:
             return
         all_tags = {**tags, **label.tags, **self._search_tags, _ID_TAG: our_id, KIND_TAG: kind}
@@ -129,9 +144,17 @@ class RunWriter:
         change.name = fit(label.name, limits.MAX_RUN_NAME)
         change.started_at = milliseconds(started_at)
         change.first_tags = fit_values(all_tags, limits.MAX_TAG_VALUE)
-        if parent:
-            self._parents[our_id] = parent
         self._label_digests[our_id] = label.digest
+
+    def nest(self, our_id: str, parent: str) -> None:
+        """Put a run under another, unless it is there. Both were started.
+
+        A parent that was deleted in the UI is created anew, so its children have to follow it.
+        """
+        parent_id = self._mlflow_ids.get(parent)
+        if parent_id is None or self._logged_parents.get(our_id) != parent_id:
+            self._change_of(our_id)
+            self._parents[our_id] = parent
 
     def relabel(self, our_id: str, label: Label) -> None:
         """Give a run that was started a label, unless it has that one."""
@@ -186,13 +209,16 @@ class RunWriter:
         """Delete a run, so that `start` creates it anew."""
         self.flush()
         self._delete(self._mlflow_ids.pop(our_id))
+        self._logged_parents.pop(our_id, None)
 
     def flush(self) -> None:
         """Write all that has been held back. After a failure, this object is of no more use."""
         # A child names its parent by MLflow's id, so the others go first.
         self._write([our_id for our_id in self._changes if our_id not in self._parents])
         for our_id, parent in self._parents.items():
-            self._changes[our_id].first_tags[MLFLOW_PARENT_RUN_ID] = self._mlflow_ids[parent]
+            change = self._changes[our_id]
+            tags = change.last_tags if change.mlflow_id else change.first_tags
+            tags[MLFLOW_PARENT_RUN_ID] = self._logged_parents[our_id] = self._mlflow_ids[parent]
         self._write(list(self._parents))
         self._changes.clear()
         self._parents.clear()
@@ -216,13 +242,13 @@ class RunWriter:
         self._client.set_terminated(mlflow_id, "KILLED")
         self._client.delete_run(mlflow_id)
 
-    def _existing_runs(self) -> Iterator[Run]:
+    def _existing_runs(self, stage: int) -> Iterator[Run]:
         experiment = self._experiment
         # A named experiment may be large, so the server picks this search's runs from it.
         filter_ = "" if experiment.is_own else f"tags.`{SEARCH_TAG}` = '{experiment.search_id}'"
         token = None
         while True:
-            page = self._client.search_runs([experiment.id], filter_, page_token=token)
+            page = self._client.search_runs([experiment.id], filter_, stage, page_token=token)
             yield from (run for run in page if experiment.belongs_to_search(run.data.tags))
             token = page.token
             if not token:
@@ -233,9 +259,7 @@ def _batch_writer(
     client: MlflowClient, experiment: Experiment, manifest: Manifest
 ) -> tuple[BatchWriter, str | None]:
     """Return the fastest way to write to the store, and a notice if a faster one is ruled out."""
-    name = fit(manifest.dataset["name"], limits.MAX_DATASET_NAME)
-    dataset = Dataset(name, manifest.dataset["fingerprint"], "local", json.dumps({"uri": name}))
-
+    dataset = as_dataset(manifest.dataset["name"], manifest.dataset["fingerprint"])
     database = sqlite_file(tracking_uri())
     if database is None:
         return ClientWriter(client, experiment.id, dataset, _THREADS), None
@@ -245,6 +269,11 @@ def _batch_writer(
         f"{database} has a schema that this privtune does not know, so its runs were logged one by "
         "one through MLflow's client. That gives the same result, more slowly."
     )
+
+
+def as_dataset(name: str, fingerprint: str) -> Dataset:
+    name = fit(name, limits.MAX_DATASET_NAME)
+    return Dataset(name, fingerprint, "local", json.dumps({"uri": name}))
 
 
 def as_metrics(values: Mapping[str, float | None], logged_at: float) -> list[Metric]:

@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 
 from privtune.core.errors import InputError
+from privtune.core.sqlite_uri import sqlite_file, sqlite_uri
 from privtune.search.tracking.limits import MAX_EXPERIMENT_NAME
 
-_SQLITE_PREFIX = "sqlite:///"
-_DEFAULT_URI = f"{_SQLITE_PREFIX}runs/mlflow.db"
+DEFAULT_DATABASE = Path("runs/mlflow.db")
 _CREDENTIALS = re.compile(r"(?P<user_info>://\S*@)|(?<=password=)[^&\s]+")
 """These are the two places of a password in a URI: before the host, and in the query."""
 
@@ -28,9 +28,10 @@ def check_name(register: str | None) -> None:
 
 def tracking_uri() -> str:
     """Return the address of MLflow's store. The path of an SQLite file is made absolute."""
-    uri = os.environ.get("MLFLOW_TRACKING_URI") or _DEFAULT_URI
+    uri = os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(DEFAULT_DATABASE)
     database = sqlite_file(uri)
-    return f"{_SQLITE_PREFIX}{database}" if database else uri
+    _, mark, options = uri.partition("?")
+    return sqlite_uri(database) + mark + options if database else uri
 
 
 def experiment_name() -> str | None:
@@ -56,13 +57,6 @@ def plain_cause(error: object) -> str:
     message = str(error).strip() or repr(error)
     first_line = message.splitlines()[0]
     return _CREDENTIALS.sub(lambda match: "://" if match["user_info"] else "", first_line)[:300]
-
-
-def sqlite_file(uri: str) -> Path | None:
-    """Return the database file that a URI names, or None if it is another kind of store."""
-    if not uri.startswith(_SQLITE_PREFIX):
-        return None
-    return Path(uri.removeprefix(_SQLITE_PREFIX)).absolute()
 
 
 def mlflow_environment() -> dict[str, str]:

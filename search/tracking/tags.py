@@ -15,11 +15,11 @@ KIND_TAG = "privtune.kind"
 IN_SPACE_TAG = "privtune.in_space"
 """A run's tag for whether it counts for the search's current spec: `true` or `false`."""
 NAMED_TAG = "privtune.named"
-"""It marks an experiment that has a `member_tag`, because a filter cannot match part of a key."""
+"""It marks a named experiment, because a filter cannot match the start of a `member_tag`."""
 
 
 def member_tag(search_id: str) -> str:
-    """Return a named experiment's tag for one of its searches. It holds when that last came."""
+    """Return an experiment's tag for one of its searches. It holds when that last came."""
     return f"{SEARCH_TAG}.{search_id}"
 
 

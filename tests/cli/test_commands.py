@@ -134,6 +134,8 @@ def test_repeated_entities_are_joined_and_any_other_repeat_gets_a_warning():
     Path("labels.csv").write_text("image,label\n" + rows)
     for name in "ab":
         Path(name).write_text(f"image,entity\n1,{name}\n")
-    done = privtune(*["data", "import", "labels.csv", "--entities", "a", "--entities", "b", "--out", "c", "--out=d"])
+    done = privtune(
+        "data", "import", "labels.csv", "--entities=a", "--entities=b", "--out=c", "--out=d"
+    )
     assert done.stderr == "Warning: --out is given 2 times, and only the last counts.\n"
     assert json.loads(privtune("data", "stats", "d", "--json").stdout)["entities"] == 2

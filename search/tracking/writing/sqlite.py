@@ -10,7 +10,6 @@ import sqlite3
 import sys
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from pathlib import Path
 
 from mlflow.entities import Dataset
@@ -18,6 +17,7 @@ from mlflow.utils.mlflow_tags import MLFLOW_RUN_NAME
 from mlflow.utils.uri import append_to_uri_path
 
 from privtune.core.errors import PrivtuneError
+from privtune.search.tracking.local_store import connected
 from privtune.search.tracking.writing.changes import RunChange
 
 KNOWN_REVISIONS = {"a8f7c2d654e9"}
@@ -31,7 +31,6 @@ _COLUMN_COUNTS = {
     "datasets": 8,
     "inputs": 6,
 }
-_BUSY_SECONDS = 60
 
 _NEW_RUN = """
 INSERT INTO runs (
@@ -64,7 +63,7 @@ _Point = tuple[str, str, int, int, float, bool]
 
 
 def has_known_schema(database: Path) -> bool:
-    with closing(sqlite3.connect(database, _BUSY_SECONDS)) as connection:
+    with connected(database) as connection:
         (revision,) = connection.execute("SELECT version_num FROM alembic_version").fetchone()
         count_columns = "SELECT count(*) FROM pragma_table_info(?)"
         counts = {
@@ -81,9 +80,7 @@ class SqliteWriter:
         self._dataset = dataset
 
     def write(self, changes: Sequence[RunChange]) -> None:
-        # Opening it read-write never makes a new, empty database where one has been removed.
-        address = f"{self._database.as_uri()}?mode=rw"
-        with closing(sqlite3.connect(address, _BUSY_SECONDS, uri=True)) as connection, connection:
+        with connected(self._database) as connection:
             connection.execute("BEGIN IMMEDIATE")
             self._create_runs(connection, changes)
             self._add_content(connection, changes)

@@ -11,11 +11,12 @@ from mlflow import MlflowClient
 from mlflow.entities import Dataset, Metric
 
 from privtune.core.errors import PrivtuneError
+from privtune.core.sqlite_uri import sqlite_file
 from privtune.search.reporting.views import write_views
 from privtune.search.store.folder import SearchFolder
 from privtune.search.tracking.experiments import open_client
 from privtune.search.tracking.mirror import Mirror
-from privtune.search.tracking.settings import sqlite_file, tracking_uri
+from privtune.search.tracking.settings import tracking_uri
 from privtune.search.tracking.writing import sqlite
 from privtune.search.tracking.writing.changes import RunChange
 from privtune.search.tracking.writing.client import ClientWriter
