@@ -2,8 +2,8 @@
 
     python benchmarks/soak.py [--kills 100] [--seed 1]
 
-The search is a job on the tests' cluster (tests/lab.py): a head, two nodes, MLflow on PostgreSQL
-and S3, in network namespaces that lead nowhere. It needs what those tests need.
+The search is a job on the cluster of tests/helpers/lab.py: a head, two nodes, MLflow on
+PostgreSQL and S3, in network namespaces that lead nowhere. It needs what those tests need.
 
 Starting a process takes far longer than killing it, so the kills come in bursts. A burst begins
 once both nodes are training again. The seed decides what is killed, and in which order. The moment
@@ -28,7 +28,7 @@ from pathlib import Path
 
 import psutil
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests/helpers"))
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 from privtune import search

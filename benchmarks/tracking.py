@@ -85,7 +85,7 @@ def logging_rate(side, lab, cursor):
 def server(scratch, args):
     import psycopg2
 
-    sys.path.append(str(ROOT / "tests"))
+    sys.path.append(str(ROOT / "tests/helpers"))
     from lab import empty_lab
 
     sides = [Side(args.against, scratch / "before"), Side("HEAD", scratch / "now")]

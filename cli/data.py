@@ -66,7 +66,7 @@ def import_(
     tag_column: Header = None,
 ) -> None:
     """Make a dataset from tables."""
-    from privtune.cli.dataset_output import print_dataset
+    from privtune.cli.output.dataset import print_dataset
     from privtune.features import dataset_stats, import_tables
 
     columns = {
@@ -101,7 +101,7 @@ def demo(
     ] = "privacyalert",
 ) -> None:
     """Make a synthetic dataset."""
-    from privtune.cli.dataset_output import print_dataset
+    from privtune.cli.output.dataset import print_dataset
     from privtune.features import dataset_stats, demo_dataset, save_dataset
 
     dataset = demo_dataset(size)
@@ -126,7 +126,7 @@ def fetch(
     ] = True,
 ) -> None:
     """Import one of the paper's data sets from its published features."""
-    from privtune.cli.dataset_output import print_dataset
+    from privtune.cli.output.dataset import print_dataset
     from privtune.features import dataset_stats, fetch_dataset
 
     dataset = fetch_dataset(name, out=out, source=source, min_confidence=min_confidence, tags=tags)
@@ -142,7 +142,7 @@ def stats(
     ] = None,
 ) -> None:
     """Describe a dataset, with the paper's Figures 3 and 4."""
-    from privtune.cli.dataset_output import print_charts, print_dataset
+    from privtune.cli.output.dataset import print_charts, print_dataset
     from privtune.features import dataset_stats, draw_stats, open_dataset
 
     dataset = open_dataset(data)

@@ -70,8 +70,8 @@ def extract(
 ) -> None:
     """Make a dataset from photos, or bring it up to date."""
     from privtune import features
-    from privtune.cli.dataset_output import print_extraction
     from privtune.cli.live import live_progress
+    from privtune.cli.output.dataset import print_extraction
     from privtune.features.extraction.driver import extraction_status
 
     with live_progress(extraction_status, "photos") as show:

@@ -106,7 +106,7 @@ def reproduce(
 def _run_search(spec: Path, settings: list[str] | None, **options: Any) -> None:
     from privtune import search
     from privtune.cli.live import live_progress
-    from privtune.cli.search_output import print_search
+    from privtune.cli.output.search import print_search
     from privtune.core.errors import PrivtuneError
     from privtune.search.execution.progress import search_status
     from privtune.search.spec.loading import parse_overrides
@@ -129,7 +129,7 @@ def report(
 ) -> None:
     """Rebuild a search's tables, report and MLflow runs. The search may be running."""
     from privtune import search
-    from privtune.cli.search_output import print_search
+    from privtune.cli.output.search import print_search
     from privtune.cli.terminal import print_stdout
 
     print_search(search.report(out, register=register, paper=paper))
@@ -149,7 +149,7 @@ def ui(
     import contextlib
     import signal
 
-    from privtune.cli.ui_output import print_links
+    from privtune.cli.output.ui import print_links
     from privtune.search import serve_ui
 
     # These signals are made to act like Ctrl-C, so that the server ends with this command.

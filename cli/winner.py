@@ -58,7 +58,7 @@ def explain(
 ) -> None:
     """Show which entities, tags or concepts push a model towards the positive class."""
     from privtune import search
-    from privtune.cli.model_output import print_explanation
+    from privtune.cli.output.model import print_explanation
 
     print_explanation(
         search.explain(out, data=data, image=image, tags=tags, tag_separator=tag_separator)
@@ -79,7 +79,7 @@ def evaluate(
     """Measure a model on a labelled dataset, with 95% intervals."""
     from privtune import search
     from privtune.cli.live import live_progress
-    from privtune.cli.model_output import evaluation_json, print_evaluation
+    from privtune.cli.output.model import evaluation_json, print_evaluation
     from privtune.features.extraction.driver import extraction_status
 
     with live_progress(extraction_status) as show:
@@ -116,7 +116,7 @@ def compare(
     """Test whether two models differ on the same images."""
     from privtune import search
     from privtune.cli.live import live_progress
-    from privtune.cli.model_output import comparison_json, print_comparison
+    from privtune.cli.output.model import comparison_json, print_comparison
     from privtune.features.extraction.driver import extraction_status
 
     with live_progress(extraction_status) as show:
@@ -152,6 +152,6 @@ def export(
 ) -> None:
     """Write a model to a folder that works on its own."""
     from privtune import search
-    from privtune.cli.model_output import print_export
+    from privtune.cli.output.model import print_export
 
     print_export(search.export(model, to=to, recall=recall, register=register, data=data))

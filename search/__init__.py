@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from privtune.search.api.run import report, reproduce, run
     from privtune.search.api.submit import submit
     from privtune.search.execution.progress import Progress
-    from privtune.search.tracking.ui import serve_ui
+    from privtune.search.tracking.ui.server import serve_ui
     from privtune.search.winner.evaluation.compare import Comparison, compare
     from privtune.search.winner.evaluation.evaluate import Evaluation, evaluate
     from privtune.search.winner.evaluation.intervals import Estimate
@@ -56,7 +56,7 @@ _MODULE_OF = {
     "report": "api.run",
     "reproduce": "api.run",
     "run": "api.run",
-    "serve_ui": "tracking.ui",
+    "serve_ui": "tracking.ui.server",
     "submit": "api.submit",
 }
 

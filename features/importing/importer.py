@@ -70,7 +70,7 @@ def import_tables(
     positions = {image: position for position, image in enumerate(encoded.images)}
 
     # The readers of COCO need pydantic, which is slow to load.
-    from privtune.features.importing.entities.instances import read_entities
+    from privtune.features.importing.entities.instances import read_entities, warn_of_case_clashes
 
     vocabulary, detections = read_entities(
         entity_sources, encoded.images, names, headers, entity_separator
@@ -116,6 +116,7 @@ def import_tables(
             previous = _earlier_import(plain, folder)
             dataset = with_groups(plain, groups, bool(split_by_image), previous)
             write_once(dataset, folder, out)
+    warn_of_case_clashes(entity_sources, vocabulary)
     return dataset
 
 

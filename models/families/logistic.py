@@ -24,8 +24,8 @@ from privtune.models.networks.fusion import (
     LateFusion,
 )
 from privtune.models.registry import register
-from privtune.models.training import fusion, regression
-from privtune.models.training.regression import Doubles, Matrix
+from privtune.models.solvers import fusion, regression
+from privtune.models.solvers.regression import Doubles, Matrix
 
 _USUAL_CANDIDATES = 6
 """About how many values of C are tried before the held-out loss has risen."""

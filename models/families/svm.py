@@ -20,7 +20,7 @@ from privtune.models.inputs.tables import rows_as_matrix
 from privtune.models.inputs.vectors import LogitFeatures
 from privtune.models.networks.direct import Hyperplane
 from privtune.models.registry import register
-from privtune.models.training.regression import solving
+from privtune.models.solvers.regression import solving
 
 C_GRID = (0.1, 0.5, 1, 1.5, 2, 5, 10, 100, 1000)
 WIDE_C_GRID = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1, 10)

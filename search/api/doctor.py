@@ -17,6 +17,7 @@ from privtune.core.errors import PrivtuneError
 from privtune.core.files import cache_folder
 from privtune.core.sqlite_uri import sqlite_file
 from privtune.core.storage import s3_address
+from privtune.features.extraction.networks.shared_install import ultralytics_problem
 from privtune.search.api import doctor_probes
 from privtune.search.tracking.settings import (
     is_tracking,
@@ -140,6 +141,9 @@ def _check_own_gpus() -> tuple[State, str]:
 
 
 def _check_weights() -> tuple[State, str]:
+    if problem := ultralytics_problem():
+        return "problem", problem
+
     folder = cache_folder() / "weights"
     absent = [name for name in _FLAG_OF_WEIGHTS if not (folder / name).is_file()]
     if absent:

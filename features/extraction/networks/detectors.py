@@ -10,9 +10,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from privtune.core.errors import PrivtuneError
 from privtune.features.dataset import Floats, distinct_names
 from privtune.features.extraction.networks.base import run_by_shape
 from privtune.features.extraction.networks.precision import autocast, quantize_if_int8
+from privtune.features.extraction.networks.shared_install import ultralytics_problem
 from privtune.features.extraction.stages import OutputSchema
 
 _ROW_WIDTH = 6
@@ -30,6 +32,9 @@ class UltralyticsDetector:
     """The steps of `YOLO.predict`, taken apart so that resizing can overlap inference."""
 
     def __init__(self, folder: Path, settings: Mapping[str, Any], device: torch.device) -> None:
+        if problem := ultralytics_problem():
+            raise PrivtuneError(problem)
+
         from ultralytics import YOLO
         from ultralytics.utils import nms
 

@@ -144,7 +144,7 @@ def _confidences(
 
 def _split_numbers(cell: str, expected: int, separator: Separator) -> list[str]:
     if cell[:1] in ("[", "(", "{"):
-        return cell[1:-1].replace(",", " ").split()
+        return cell[1:-1].replace(",", " ").replace('"', "").split()
     return [cell] if expected == 1 or separator is BRACKETS else separator.split(cell)
 
 

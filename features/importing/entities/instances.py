@@ -110,7 +110,6 @@ def read_entities(
     _warn_of_uncovered_images(all_names, sources, images)
     _warn_of_overlap(sources)
     vocabulary = sorted({instance.entity for instance in instances})
-    _warn_of_case_clashes(all_names, vocabulary)
 
     image_positions = {image: position for position, image in enumerate(images)}
     entity_positions = {entity: position for position, entity in enumerate(vocabulary)}
@@ -193,7 +192,7 @@ def _warn_of_overlap(sources: Sequence[_Source]) -> None:
         earlier |= pairs
 
 
-def _warn_of_case_clashes(source: str, entities: list[str]) -> None:
+def warn_of_case_clashes(sources: Sequence[TableSource], entities: list[str]) -> None:
     """Warn of entities whose names differ only in letter case.
 
     They are not merged, because ImageNet has both the dog `Cardigan` and the garment `cardigan`.
@@ -212,6 +211,6 @@ def _warn_of_case_clashes(source: str, entities: list[str]) -> None:
         shown.append(f"and {len(clashes) - len(shown):,} more")
     log.warning(
         "%s: names that differ only in letter case count as different entities: %s.",
-        source,
+        ", ".join(map(str, sources)),
         "; ".join(shown),
     )

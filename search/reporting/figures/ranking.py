@@ -1,12 +1,14 @@
 """Panels that compare configurations with each other."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
+from matplotlib.transforms import Bbox
 
 from privtune.search.reporting.figures.style import (
     BLUE,
@@ -98,11 +100,29 @@ def draw_front(axes: Axes, summary: pd.DataFrame, objectives: Sequence[str], oth
     front_format = "o-" if len(objectives) == 2 else "o"
     axes.plot(x.drop(front), y.drop(front), "o", color=GREY, ms=4)
     axes.errorbar(x[front], y[front], y_std[front], fmt=front_format, color=BLUE, ms=5)
-    for rank in sorted(front)[:MAX_LABELS]:
-        point = (x[rank], y[rank])
-        axes.annotate(f"#{rank + 1}", point, (4, 4), textcoords="offset points", size="small")
     axes.set_ylabel(axis_label(first))
     axes.grid(alpha=0.25)
+    axes.margins(0.08)
+    _label_points(axes, {f"#{rank + 1}": (x[rank], y[rank]) for rank in sorted(front)[:MAX_LABELS]})
+
+
+def _label_points(axes: Axes, points: Mapping[str, tuple[float, float]]) -> None:
+    """Put each label at a corner of its point where it covers no earlier one, or leave it out."""
+    axes.autoscale_view()
+    # The layout may still shrink the panel, which the spare room around each label allows for.
+    points_per_pixel = 72 / axes.figure.dpi
+    taken: list[Bbox] = []
+    for label, point in points.items():
+        x, y = axes.transData.transform(point) * points_per_pixel
+        width, height = 6.5 * len(label), 9
+        for left, bottom in itertools.product((4, -4 - width), (4, -4 - height)):
+            box = Bbox.from_bounds(x + left, y + bottom, width, height).padded(2)
+            if not box.count_overlaps(taken):
+                axes.annotate(
+                    label, point, (left, bottom), textcoords="offset points", size="small"
+                )
+                taken.append(box)
+                break
 
 
 def _use_size_axis(axes: Axes, sizes: "pd.Series[float]") -> None:

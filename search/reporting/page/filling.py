@@ -122,7 +122,12 @@ def _captioned_figures(contents: Contents) -> list[tuple[str, str]]:
     if filled_table := contents.filled_table:
         if filled_table.has_figures:
             uri = pictures.model_comparison(filled_table, manifest.dataset["positive"], note)
-            return [(uri, "Figures 5 and 6. Bars are one standard deviation over seeds.")]
+            caption = (
+                "Balanced accuracy against recall and against size, as in the paper's Figures 5 "
+                "and 6. Bars are one standard deviation over seeds. On the dotted line, both "
+                "classes have the same recall."
+            )
+            return [(uri, caption)]
     elif contents.best:
         uri = pictures.leading_configurations(contents.summary, manifest.objective, note)
         return [(uri, "The leading configurations. Bars are one standard deviation over seeds.")]

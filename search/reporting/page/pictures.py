@@ -2,6 +2,7 @@
 
 import base64
 import io
+import textwrap
 import warnings
 from collections.abc import Mapping, Sequence
 
@@ -17,7 +18,9 @@ from privtune.search.reporting.text import on_test
 from privtune.search.store.records import Record
 
 _WIDTH = 11
-_MAX_LABELLED_COLUMNS = 12
+_MAX_LABELLED_COLUMNS = 10
+_LABEL_CHARACTERS = 75
+_LABEL_LINES = 3
 
 
 @mpl.rc_context(STYLE)
@@ -50,8 +53,19 @@ def heat_maps(rows: pd.DataFrame, objective: str, note: str) -> str:
 @mpl.rc_context(STYLE)
 def leading_configurations(summary: pd.DataFrame, objective: str, note: str) -> str:
     rows = summary[summary["n"] > 0].head(MAX_LABELS)
-    figure = new_figure(_WIDTH, 1.2 + 0.26 * len(rows), note)
-    ranking.draw_leaders(figure.subplots(), rows, rows["configuration"].tolist(), objective)
+    names = [
+        textwrap.wrap(
+            name,
+            _LABEL_CHARACTERS,
+            max_lines=_LABEL_LINES,
+            placeholder=" …",
+            break_on_hyphens=False,
+        )
+        for name in rows["configuration"]
+    ]
+    row_height = 0.1 + 0.16 * max(map(len, names))
+    figure = new_figure(_WIDTH, 1.2 + row_height * len(rows), note)
+    ranking.draw_leaders(figure.subplots(), rows, list(map("\n".join, names)), objective)
     figure.legend(loc="outside upper right", ncols=2, frameon=False)
     return _data_uri(figure)
 

@@ -18,7 +18,7 @@ from PIL import Image
 from torchvision import transforms
 
 from privtune import search
-from privtune.cli.dataset_output import print_dataset
+from privtune.cli.output.dataset import print_dataset
 from privtune.core import InputError
 from privtune.features import dataset_stats, extract, import_tables, open_dataset, save_dataset
 

@@ -16,10 +16,10 @@ from privtune.models.config import Run
 from privtune.models.families import svm
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import prepare
-from privtune.models.training import fusion
+from privtune.models.solvers import fusion
+from privtune.models.solvers.regression import draw_folds
 from privtune.models.training.checkpoint import to_bytes
 from privtune.models.training.measures import probability
-from privtune.models.training.regression import draw_folds
 from privtune.models.training.trainer import train
 
 from fusion_support import entities_only, with_tags, with_vectors

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from privtune import search
-from privtune.cli.search_output import print_search
+from privtune.cli.output.search import print_search
 from privtune.search.reporting.views import write_views
 
 from fusion_support import entities_only, with_tags

@@ -5,6 +5,7 @@ import os
 import resource
 import shutil
 import sqlite3
+import tempfile
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -14,10 +15,10 @@ import pytest
 from privtune.core.sqlite_uri import sqlite_file
 from privtune.search.store.folder import SearchFolder
 from privtune.search.tracking.experiments import open_client
-from privtune.search.tracking.links import searches_by_last_use
 from privtune.search.tracking.mirror import Mirror
 from privtune.search.tracking.settings import tracking_uri
 from privtune.search.tracking.tags import KIND_TAG
+from privtune.search.tracking.ui.links import searches_by_last_use
 from privtune.search.winner.card import ModelCard
 
 from support import small_dataset, stored_model
@@ -29,19 +30,23 @@ AWKWARD = "100%41 a?b#c [é]'*"
 @pytest.fixture
 def project(monkeypatch):
     """Go into a folder with a search and its model, which uses the default store."""
-    monkeypatch.delenv("MLFLOW_TRACKING_URI")
     Path("old/runs").mkdir(parents=True)
     monkeypatch.chdir("old")
     stored_model({"max_epochs": 1}, small_dataset(), "trained")
     folder = store_search("out")
     shutil.copytree("trained/model", folder.model)
     folder.report_file.write_text("the report")
-    yield Path.cwd()
-    mlflow.set_tracking_uri(None)
+    use_default_store(monkeypatch)
+    return Path.cwd()
+
+
+def use_default_store(monkeypatch):
+    """Set the variable as the logging process gets it."""
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri())
 
 
 def sync(name="m"):
-    mlflow.set_tracking_uri(tracking_uri())
     folder = SearchFolder("out")
     copy = Mirror(folder, runs_per_config=0)
     for record in folder.records():
@@ -57,10 +62,12 @@ def assert_model_and_report_load(uri, experiment):
     (summary,) = runs_of(experiment, "summary")
     report = open_client().download_artifacts(summary.info.run_id, "report.html")
     assert Path(report).read_text() == "the report"
-    assert mlflow.pyfunc.load_model(uri).metadata.signature
+    # Without another folder, MLflow would take the %41 in the model's own path for an A.
+    with tempfile.TemporaryDirectory() as copy:
+        assert mlflow.pyfunc.load_model(uri, dst_path=copy).metadata.signature
 
 
-def test_the_model_and_the_report_follow_a_move_and_come_back_after_a_loss(project):
+def test_the_model_and_the_report_come_back_after_a_loss_and_follow_a_move(project, monkeypatch):
     uri, copy = sync()
     (model,) = open_client().search_logged_models([copy.experiment.id])
     card = ModelCard.read(Path("out/model"))
@@ -69,14 +76,16 @@ def test_the_model_and_the_report_follow_a_move_and_come_back_after_a_loss(proje
     datasets = {(metric.dataset_name, metric.dataset_digest) for metric in model.metrics}
     assert datasets == {(card.dataset, card.fingerprint)}
 
+    shutil.rmtree("runs/mlflow-artifacts")
+    uri, _ = sync()
+    assert_model_and_report_load(uri, copy.experiment)
+
     os.chdir(project.rename(project.with_name(AWKWARD)))
-    assert sync()[0] == uri == "models:/m/1"
+    use_default_store(monkeypatch)
+    assert sync()[0] == uri == "models:/m/2"
     assert sqlite_file(tracking_uri()) == Path("runs/mlflow.db").absolute()
     assert_model_and_report_load(uri, copy.experiment)
     assert not project.exists()
-
-    shutil.rmtree("runs/mlflow-artifacts")
-    assert_model_and_report_load(sync()[0], copy.experiment)
 
 
 @contextmanager
@@ -119,7 +128,6 @@ def test_a_deleted_configuration_comes_back_with_its_seeds_under_it(with_seeds):
         for run in runs_of(experiment, "seed")
     ]
     assert sorted(nested) == [(n, f"{n} seed={s}") for n in ("one", "two") for s in (789, 790)]
-    mlflow.set_tracking_uri(None)
 
 
 def test_the_search_that_ran_last_comes_first():

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from privtune import search
-from privtune.cli.model_output import print_explanation
+from privtune.cli.output.model import print_explanation
 from privtune.search.winner.model import Model
 
 from applying_support import CONCEPTS, with_every_source

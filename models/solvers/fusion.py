@@ -12,7 +12,7 @@ from privtune.models.networks.fusion import (
     LateFusion,
     neighbour_weights,
 )
-from privtune.models.training.regression import (
+from privtune.models.solvers.regression import (
     Doubles,
     Labels,
     Matrix,

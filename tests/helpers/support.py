@@ -19,7 +19,7 @@ from PIL import Image
 
 from privtune.features.dataset import SCENES, Dataset, Detections, Vectors
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 PRIVTUNE = str(Path(sys.executable).with_name("privtune"))
 
 

@@ -22,7 +22,6 @@ from privtune.core.errors import InputError, PrivtuneError
 from privtune.core.sqlite_uri import sqlite_file, sqlite_uri
 from privtune.core.storage import readable, shown
 from privtune.search.store.folder import SearchFolder
-from privtune.search.tracking.links import SearchLinks, searches_by_last_use
 from privtune.search.tracking.local_store import follow_move, has_search
 from privtune.search.tracking.settings import (
     DEFAULT_DATABASE,
@@ -33,6 +32,7 @@ from privtune.search.tracking.settings import (
     tracking_uri,
 )
 from privtune.search.tracking.tags import NAMED_TAG, SEARCH_TAG
+from privtune.search.tracking.ui.links import SearchLinks, searches_by_last_use
 
 _HOST = "127.0.0.1"
 _DEFAULT_PORT = 5000
