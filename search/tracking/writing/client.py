@@ -46,11 +46,12 @@ class ClientWriter:
         elif change.name is not None:
             client.update_run(change.mlflow_id, name=change.name)
 
+        # To check a permission, a server loads the whole run. So the content is sent last.
         if change.end:
             client.log_inputs(change.mlflow_id, [DatasetInput(self._dataset)])
-        # MLflow writes a batch's tags last.
+            client.set_terminated(change.mlflow_id, *change.end)
+
+        # MLflow writes a batch's tags last, and only they mark a run as complete.
         params = [Param(key, value) for key, value in change.params.items()]
         tags = [RunTag(key, value) for key, value in change.last_tags.items()]
         client.log_batch(change.mlflow_id, change.metrics, params, tags)
-        if change.end:
-            client.set_terminated(change.mlflow_id, *change.end)
