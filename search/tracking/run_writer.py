@@ -32,8 +32,8 @@ _STATISTICS_DIGEST_TAG = "privtune.statistics"
 _LABEL_DIGEST_TAG = "privtune.label"
 _MAX_BATCH = 500
 """The most runs in a batch. A local store is locked against its other writers for one batch."""
-_THREADS = 4
-"""How many runs are sent to a server at a time. It has as many workers by default."""
+_THREADS = 8
+"""How many runs are sent to a server at a time. Fewer leave some of its workers idle."""
 
 
 @dataclass(frozen=True)
