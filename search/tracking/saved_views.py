@@ -120,13 +120,13 @@ def _table_view(
     columns = [f"metrics.`{name}`" for name in metrics] + [f"params.`{name}`" for name in params]
     # The widths are in pixels, and leave room for the whole heading or name.
     widths = {column: 20 + 7 * len(column) for column in columns}
-    widths[_NAME_COLUMN] = min(110 + 7 * name_length, _MAX_NAME_PIXELS)
+    widths[_NAME_COLUMN] = min(90 + 7 * name_length, _MAX_NAME_PIXELS)
     return {
         "searchFilter": f"tags.`{KIND_TAG}` = '{kind}' and tags.`{IN_SPACE_TAG}` = 'true'",
         "orderByKey": columns[0],
         "orderByAsc": direction(metrics[0].removesuffix("_mean")) < 0,
         "selectedColumns": columns,
-        "columnOrder": columns,
+        "columnOrder": [_NAME_COLUMN, *columns],
         "columnWidths": widths,
         "runsHiddenMode": "SHOW_ALL",
     }
@@ -153,39 +153,38 @@ def _charts(
     keys: list[str], axes: list[list[str]], objective: str, test_metric: str
 ) -> dict[str, Any]:
     """Return plots of parallel coordinates, and scatter plots of the objective against keys."""
-    charts: list[dict[str, Any]] = [
-        {
-            "type": "PARALLEL",
-            "displayName": f"Configurations with {', '.join(params)}"
-            if number
-            else "All configurations",
-            "selectedParams": params,
-            "selectedMetrics": [test_metric, objective],
-        }
-        for number, params in enumerate(axes)
+    parallel = [
+        {"type": "PARALLEL", "selectedParams": params, "selectedMetrics": [test_metric, objective]}
+        for params in axes
     ]
-    for key in keys[:_MAX_SCATTER_PLOTS]:
-        charts.append(
-            {
-                "type": "SCATTER",
-                "runsCountToCompare": 100,
-                "xaxis": {"key": key, "type": "PARAM"},
-                "yaxis": {"key": objective, "type": "METRIC"},
-            }
-        )
+    scatter = [
+        {
+            "type": "SCATTER",
+            "runsCountToCompare": 100,
+            "xaxis": {"key": key, "type": "PARAM"},
+            "yaxis": {"key": objective, "type": "METRIC"},
+        }
+        for key in keys[:_MAX_SCATTER_PLOTS]
+    ]
+    layout: list[tuple[str, int, list[dict[str, Any]]]] = [
+        ("All configurations", 1, parallel[:1]),
+        ("The families that have more keys", 1, parallel[1:]),
+        ("One key at a time", 2, scatter),
+    ]
 
-    section = {
-        "uuid": "search",
-        "name": "Search",
-        "display": True,
-        "isReordered": True,
-        "columns": 2,
-    }
+    sections, charts = [], []
+    for name, columns, its_charts in layout:
+        if not its_charts:
+            continue
+        id_ = f"section-{len(sections)}"
+        sections.append(
+            {"uuid": id_, "name": name, "display": True, "isReordered": True, "columns": columns}
+        )
+        for number, chart in enumerate(its_charts):
+            place = {"uuid": f"{id_}-{number}", "metricSectionId": id_, "deleted": False}
+            charts.append(chart | place)
     return {
-        "compareRunCharts": [
-            chart | {"uuid": f"search-{number}", "metricSectionId": "search", "deleted": False}
-            for number, chart in enumerate(charts)
-        ],
-        "compareRunSections": [section],
+        "compareRunCharts": charts,
+        "compareRunSections": sections,
         "isAccordionReordered": True,
     }

@@ -84,10 +84,12 @@ def _spellings(file_name: str, folder: str) -> Spellings:
     return with_bare_name(file_name)
 
 
-def _box(bbox: JsonValue) -> tuple[JsonValue, ...] | None:
+def _box(bbox: JsonValue) -> tuple[float | str, ...] | None:
     """Return None for the empty or all-zero box that some tools write for a mask or a tag."""
-    is_flat = isinstance(bbox, list) and all(isinstance(side, int | float | str) for side in bbox)
-    return tuple(bbox) if isinstance(bbox, list) and is_flat and any(bbox) else None
+    if not isinstance(bbox, list):
+        return None
+    sides = tuple(side for side in bbox if isinstance(side, int | float | str))
+    return sides if any(sides) else None
 
 
 def _parse(path: Path) -> _Coco:

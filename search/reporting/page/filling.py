@@ -24,6 +24,7 @@ from privtune.search.reporting.figures.grid import grids_of
 from privtune.search.reporting.figures.style import note_for
 from privtune.search.reporting.findings import noise_findings, variance_shares
 from privtune.search.reporting.page import pictures
+from privtune.search.reporting.page.model_names import meanings_of
 from privtune.search.reporting.paper_tables import measure_headings, reference_table
 from privtune.search.spec.paper import REFERENCE_TABLE
 from privtune.search.store.folder import SearchFolder
@@ -56,6 +57,9 @@ def write_report(folder: SearchFolder, contents: Contents) -> None:
 
     problems = [(record.name, record.status, record.error) for record in records if record.error]
     environments = {tuple(record.environment.items()) for record in records if record.environment}
+    overview = _overview(contents)
+    tables = filter(None, [overview["filled_table"], overview["references"]])
+    methods = [cell for table in tables for row in table.rows for cell in row.design]
     page = _template().render(
         text=text,
         counted=counted,
@@ -73,7 +77,8 @@ def write_report(folder: SearchFolder, contents: Contents) -> None:
         source_findings=source_findings(contents.source_gains, manifest.objective),
         doubts=doubts(contents),
         earlier_work=earlier_work(contents),
-        **_overview(contents),
+        **overview,
+        model_names=meanings_of([*contents.summary["configuration"].head(MAX_ROWS), *methods]),
         **_ablation(contents),
         **_model(contents),
         **_statistics(contents),

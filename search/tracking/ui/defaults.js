@@ -6,6 +6,9 @@ if (localStorage.getItem(MODE_KEY) === null) {
   localStorage.setItem(MODE_KEY, JSON.stringify("machine_learning"));
 }
 
+// The assistant would open by itself, over a quarter of the window.
+localStorage.setItem("mlflow.assistant.fab.autoOpenedOnFirstLoad_v1", "true");
+
 const visitedExperiments = new Set();
 let currentView = null;
 
