@@ -5,7 +5,7 @@ import unicodedata
 
 _INVISIBLE = re.compile("[\0\u00ad\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069\ufeff]")
 """Marks that come along with copied text. The joiners, which Persian and emoji need, stay."""
-_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
+_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+(?:e[-+]0+)?|0(?:[.,]0+)?e[-+]\d+")
 _PLACES_FOLDER = re.compile(r"^/?[a-z]/")
 
 
@@ -18,10 +18,10 @@ def clean_name(text: str) -> str:
 
 
 def class_key(label: str) -> str:
-    """Return what all spellings of a class share. pandas writes the label 0 as `0.0`."""
+    """Return what all spellings of a class share. Programs write 0 as `0.0` or `0.0e+00`."""
     label = clean_name(label).casefold()
     number = _WHOLE_NUMBER.fullmatch(label)
-    return number[1] if number else label
+    return (number[1] or "0") if number else label
 
 
 def scene_key(name: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from privtune.core.words import counted
-from privtune.features.importing.entities.found import Detection, Spellings, with_bare_name
+from privtune.features.importing.entities.found import Detection, Spellings
 from privtune.features.importing.entities.list_layout import decide_layout
 from privtune.features.importing.tabular.cell_lists import (
     BRACKETS,
@@ -88,7 +88,7 @@ def _read_rows(table: Table) -> Iterator[_Row]:
     for cells in table:
         name = cells[image_column]
         if name not in images:
-            images[name] = with_bare_name(table.image_name(name))
+            images[name] = (table.image_name(name),)
         confidence = None if confidence_column is None else cells[confidence_column]
         box = tuple(cells[column] for column in box_columns)
 

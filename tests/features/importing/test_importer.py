@@ -218,7 +218,13 @@ def test_picalert_tags():
 
 @pytest.mark.parametrize(
     ("private", "public", "positive"),
-    [("0.0", "1.0", "0"), ("0", "1", "0.0"), ('"0,0"', '"1,00"', "0"), ("0.0", "1.0", 0)],
+    [
+        ("0.0", "1.0", "0"),
+        ("0", "1", "0.0"),
+        ('"0,0"', '"1,00"', "0"),
+        ("0.0", "1.0", 0),
+        ("0.000e+00", "1.000e+00", "0"),
+    ],
 )
 def test_a_label_is_the_same_with_or_without_a_decimal_zero(private, public, positive):
     def numbered(private, public):
