@@ -172,7 +172,8 @@ def _charts(
         ("One key at a time", 2, scatter),
     ]
 
-    sections, charts = [], []
+    sections: list[dict[str, Any]] = []
+    charts = []
     for name, columns, its_charts in layout:
         if not its_charts:
             continue
