@@ -59,7 +59,8 @@ def test_rows_that_lack_features_are_skipped_and_the_others_run():
 
     # The data is not the paper's, so no published figure stands beside ours.
     assert "81.51" not in text
-    assert "within" not in text.partition("Table 5")[2]
+    assert not re.search(r"\d\.\d\d (within|outside|published)", text)
+    assert "Under each figure is the published one" not in text
 
 
 @pytest.mark.system  # It starts a worker of its own for a whole recipe.
