@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from privtune.search.spec.definition import Spec
-from privtune.search.spec.objectives import direction
+from privtune.search.spec.objectives import PARAMETERS, direction
 from privtune.search.store.means import ConfigurationResults
 from privtune.search.store.records import Record, Status
 
@@ -37,7 +37,7 @@ class Scores:
         self._signs = np.array([direction(name) for name in spec.objectives])
         self._results: dict[str, ConfigurationResults] = defaultdict(ConfigurationResults)
         self._leader: Leader | None = None
-        self._leaders_rank = (0, 0.0)
+        self._leaders_rank = (0, 0.0, 0.0)
         self._new_contenders: dict[str, str] = {}
         self.statuses: dict[str, Status] = {}
         self.pruned: set[str] = set()
@@ -66,15 +66,18 @@ class Scores:
     def leader(self) -> Leader | None:
         """Return the best configuration among those with the most seeds.
 
-        More seeds come before a better mean, because one lucky seed would lead otherwise.
+        More seeds come before a better mean, because one lucky seed would lead otherwise. On a
+        tie, the smaller model leads, as it does in the summary.
         """
         for config_id, name in self._new_contenders.items():
             means = self.mean(config_id)
             seeds = self._results[config_id].finished // self._spec.folds
             if means is None or seeds == 0:
                 continue
-            if (seeds, means[0]) > self._leaders_rank:
-                self._leaders_rank = (seeds, means[0])
+            (parameters,) = self._results[config_id].mean([PARAMETERS])
+            rank = (seeds, means[0], -parameters)
+            if rank > self._leaders_rank:
+                self._leaders_rank = rank
                 self._leader = Leader(name, float(self._signs[0] * means[0]), seeds)
         self._new_contenders.clear()
         return self._leader
