@@ -138,10 +138,11 @@ def print_export(result: "ExportResult") -> None:
 
 
 def _print_new_threshold(result: "ExportResult", assured_recall: float) -> None:
+    old, new = f"{result.threshold_before:.4g}", f"{result.threshold:.4g}"
+    change = f"stays at {new}" if new == old else f"moves from {old} to {new}"
     print_stdout(
-        f"The threshold moves from {result.threshold_before:.4g} to {result.threshold:.4g}. With "
-        f"95% confidence, the model then finds {assured_recall:.1%} or more of new "
-        f"{result.positive} images like the validation images. In %:"
+        f"The threshold {change}. With 95% confidence, the model then finds {assured_recall:.1%} "
+        f"or more of new {result.positive} images like the validation images. In %:"
     )
     before, after = result.metrics_before, result.metrics
     changes = table("measure", "val before", "val now", "test before", "test now")

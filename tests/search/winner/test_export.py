@@ -48,6 +48,13 @@ def test_the_command_moves_the_threshold_and_prints_the_cost(three_rows):
     assert f"costs {100 * cost:.1f} points on the validation images" in done.stdout
 
 
+def test_the_command_says_if_the_threshold_stays(three_rows):
+    first = CliRunner().invoke(app, ["export", "out", "--to", "shipped", "--recall", "0.95"])
+    second = CliRunner().invoke(app, ["export", "shipped", "--to", "again", "--recall", "0.95"])
+    assert "The threshold moves from" in first.stdout
+    assert f"The threshold stays at {Model('shipped').card.threshold:.4g}." in second.stdout
+
+
 def test_the_test_split_plays_no_part_in_the_threshold():
     labels = DATA.labels.copy()
     labels[-200:] = 1 - labels[-200:]
