@@ -100,6 +100,14 @@ def load_dataset(folder: Path) -> Dataset:
     return dataset
 
 
+def stated_fingerprint(folder: Path) -> str | None:
+    """Return the fingerprint in a folder's manifest, unchecked, or None if it holds no dataset."""
+    try:
+        return read_manifest(folder / MANIFEST, "dataset", FORMAT_VERSION).get("fingerprint")
+    except InputError:
+        return None
+
+
 def previous_dataset(folder: Path) -> Dataset | None:
     """Return the dataset in an output folder, if any, unchecked and without reading its vectors."""
     if not (folder / MANIFEST).is_file():

@@ -12,6 +12,7 @@ from privtune.features import Dataset
 from privtune.search.store.folder import MANIFEST, SearchFolder
 from privtune.search.winner.card import CARD_FILE, model_files
 from privtune.search.winner.sources.rows import NO_MODEL_YET, model_of_row, ranked_names
+from privtune.search.winner.sources.training_data import after_move
 from privtune.search.winner.stored import StoredModel
 
 _MAX_ROW_DIGITS = 9
@@ -56,8 +57,10 @@ class ModelReference:
         if is_model_folder or (not is_search and model_files(self.folder)):
             if self.row is not None:
                 raise InputError(f"{self}: {self.location} is one model. Only a search has rows.")
-            return self._with_folds(StoredModel.read(self.folder))
-        return self._with_folds(self._open_search(data, strict))
+            model = StoredModel.read(self.folder)
+        else:
+            model = self._open_search(data, strict)
+        return self._with_moved_data(self._with_folds(model))
 
     def _open_search(self, data: str | Path | Dataset | None, strict: bool) -> StoredModel:
         search = SearchFolder(self.folder)
@@ -94,6 +97,11 @@ class ModelReference:
             return model
         card = dataclasses.replace(model.card, folds=self.search.manifest().folds)
         return dataclasses.replace(model, card=card)
+
+    def _with_moved_data(self, model: StoredModel) -> StoredModel:
+        """A model in a project that has moved learns where its dataset is now."""
+        data = after_move(model.card.data, model.card.fingerprint, self.folder)
+        return dataclasses.replace(model, card=dataclasses.replace(model.card, data=data))
 
 
 def locate(reference: str | Path) -> ModelReference:

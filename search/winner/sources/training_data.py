@@ -7,6 +7,9 @@ from typing import NamedTuple
 from privtune.core.errors import InputError
 from privtune.features import Dataset, open_dataset
 from privtune.features.sources import lasting_name
+from privtune.features.store import stated_fingerprint
+
+_MAX_DEPTH_IN_PROJECT = 16
 
 
 class FoundData(NamedTuple):
@@ -19,6 +22,25 @@ def still_there(name: str | None) -> str | None:
     """Return a model card's `data`, unless that is a folder which is gone."""
     has_moved = name is not None and name.startswith("/") and not Path(name).exists()
     return None if has_moved else name
+
+
+def after_move(noted: str | None, fingerprint: str, model_folder: Path) -> str | None:
+    """Return a model card's `data`, or its new path if it has moved together with the model.
+
+    In a project that has moved, the dataset's path has the same ending as before, and that ending
+    starts from one of the folders above the model.
+    """
+    if noted is None or still_there(noted):
+        return noted
+
+    names = Path(noted).parts[1:][-_MAX_DEPTH_IN_PROJECT:]
+    model_folder = model_folder.resolve()
+    for project in (model_folder, *model_folder.parents):
+        for start in range(len(names)):
+            candidate = project.joinpath(*names[start:])
+            if stated_fingerprint(candidate) == fingerprint:
+                return str(candidate)
+    return noted
 
 
 def find_training_data(

@@ -8,6 +8,7 @@ import pytest
 
 from privtune import search
 from privtune.core import InputError
+from privtune.features import save_dataset
 from privtune.search.winner.model import Model
 
 from support import ROOT, small_dataset, snapshot
@@ -52,6 +53,22 @@ def test_a_folder_may_have_an_at_sign_in_its_name(three_rows, caplog):
     assert "The row is out/@3" in caplog.text
     assert Model("out/@3").card.configuration == Model("out@3@3").card.configuration
     assert Model("out/@3").card.configuration == "all-private"
+
+
+def test_a_dataset_that_moved_with_its_project_is_found_by_its_fingerprint(no_tracking):
+    spec = {"seeds": 1, "space": {"model": "s2p", "lr": [0.1, 0.01], "max_epochs": 2}}
+    save_dataset(small_dataset(), "project/data/mine")
+    trained_search(spec, "project/data/mine", "project/runs/out")
+    Path("project").rename("moved")
+    save_dataset(small_dataset(seed=1), "moved/runs/mine")
+
+    for model in ("moved/runs/out", "moved/runs/out/model", "moved/runs/out@2"):
+        assert Model(model).card.data == str(Path("moved/data/mine").resolve())
+    assert search.explain("moved/runs/out").images > 0
+
+    shutil.rmtree("moved/data")
+    with pytest.raises(InputError, match="say with --data where its dataset"):
+        search.explain("moved/runs/out")
 
 
 @pytest.mark.parametrize("lose", [Path.unlink, flip_a_bit])
