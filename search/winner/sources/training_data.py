@@ -1,5 +1,6 @@
 """Finding the dataset that a model was trained on."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -19,9 +20,11 @@ class FoundData(NamedTuple):
 
 
 def still_there(name: str | None) -> str | None:
-    """Return a model card's `data`, unless that is a folder which is gone."""
-    has_moved = name is not None and name.startswith("/") and not Path(name).exists()
-    return None if has_moved else name
+    """Return a model card's `data`, unless that is a folder which is gone or out of reach."""
+    if name is None or not name.startswith("/"):
+        return name
+    # `Path.exists` would raise an error for a path in another user's private folder.
+    return name if os.path.exists(name) else None  # noqa: PTH110
 
 
 def after_move(noted: str | None, fingerprint: str, model_folder: Path) -> str | None:

@@ -1,5 +1,6 @@
 """What MODEL names, and what happens when a row's weights are gone."""
 
+import dataclasses
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from privtune import search
 from privtune.core import InputError
 from privtune.features import save_dataset
 from privtune.search.winner.model import Model
+from privtune.search.winner.stored import StoredModel
 
 from support import ROOT, small_dataset, snapshot
 from winner_support import flip_a_bit, trained_search
@@ -69,6 +71,18 @@ def test_a_dataset_that_moved_with_its_project_is_found_by_its_fingerprint(no_tr
     shutil.rmtree("moved/data")
     with pytest.raises(InputError, match="say with --data where its dataset"):
         search.explain("moved/runs/out")
+
+
+def test_a_model_works_if_the_path_of_its_dataset_cannot_be_looked_up(three_rows):
+    # A name that is too long fails as another user's folder does, and for root too.
+    model = StoredModel.read(Path("out/model"))
+    card = dataclasses.replace(model.card, data="/" + "x" * 300)
+    dataclasses.replace(model, card=card).write(Path("theirs"))
+
+    assert search.predict("theirs", three_rows).equals(search.predict("out", three_rows))
+    assert search.evaluate("theirs", three_rows).configuration == card.configuration
+    with pytest.raises(InputError, match="say with --data where its dataset"):
+        search.explain("theirs")
 
 
 @pytest.mark.parametrize("lose", [Path.unlink, flip_a_bit])
