@@ -38,7 +38,7 @@ from privtune.search.winner.card import (
     WEIGHTS_FILE,
     ModelCard,
 )
-from privtune.search.winner.sources.training_data import after_move, find_training_data
+from privtune.search.winner.sources.training_data import current_data_path, find_training_data
 from privtune.search.winner.stored import StoredModel
 
 _ROUNDING_SHARE = 0.002
@@ -68,7 +68,8 @@ class RunSetup:
             card = read_manifest(folder.model / CARD_FILE, "model", FORMAT_VERSION)
             noted = card["data"] if isinstance(card.get("data"), str) else None
         fingerprint = manifest.dataset["fingerprint"]
-        found = find_training_data(fingerprint, after_move(noted, fingerprint, folder.model), data)
+        noted = current_data_path(noted, fingerprint, folder.model)
+        found = find_training_data(fingerprint, noted, data)
         if found is None:
             raise InputError(
                 f"it needs the search's dataset, {manifest.dataset['name']}, which is not found. "

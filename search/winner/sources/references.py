@@ -12,7 +12,7 @@ from privtune.features import Dataset
 from privtune.search.store.folder import MANIFEST, SearchFolder
 from privtune.search.winner.card import CARD_FILE, model_files
 from privtune.search.winner.sources.rows import NO_MODEL_YET, model_of_row, ranked_names
-from privtune.search.winner.sources.training_data import after_move
+from privtune.search.winner.sources.training_data import current_data_path
 from privtune.search.winner.stored import StoredModel
 
 _MAX_ROW_DIGITS = 9
@@ -100,7 +100,7 @@ class ModelReference:
 
     def _with_moved_data(self, model: StoredModel) -> StoredModel:
         """A model in a project that has moved learns where its dataset is now."""
-        data = after_move(model.card.data, model.card.fingerprint, self.folder)
+        data = current_data_path(model.card.data, model.card.fingerprint, self.folder)
         return dataclasses.replace(model, card=dataclasses.replace(model.card, data=data))
 
 

@@ -11,6 +11,7 @@ from privtune.features.sources import lasting_name
 from privtune.features.store import stated_fingerprint
 
 _MAX_DEPTH_IN_PROJECT = 16
+"""How many folders deep a dataset may lie in a project and still be found after a move."""
 
 
 class FoundData(NamedTuple):
@@ -27,11 +28,11 @@ def still_there(name: str | None) -> str | None:
     return name if os.path.exists(name) else None  # noqa: PTH110
 
 
-def after_move(noted: str | None, fingerprint: str, model_folder: Path) -> str | None:
+def current_data_path(noted: str | None, fingerprint: str, model_folder: Path) -> str | None:
     """Return a model card's `data`, or its new path if it has moved together with the model.
 
-    In a project that has moved, the dataset's path has the same ending as before, and that ending
-    starts from one of the folders above the model.
+    Each ending of the noted path is tried below each folder that holds the model. For example,
+    the model `/new/runs/auto/model` finds `/old/data/mine` at `/new/data/mine`.
     """
     if noted is None or still_there(noted):
         return noted
