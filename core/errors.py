@@ -12,6 +12,10 @@ class InputError(PrivtuneError, ValueError):
     """A file, spec or argument is wrong. The message names it and the cause (exit status 2)."""
 
 
+class DamagedFileError(InputError):
+    """A file that privtune has stored is no longer as it was written."""
+
+
 class FolderInUseError(InputError):
     """Another process holds a folder's lock."""
 

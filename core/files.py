@@ -5,16 +5,19 @@ import json
 import os
 import unicodedata
 import uuid
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
-from privtune.core.errors import FolderInUseError, InputError
+from privtune.core.errors import DamagedFileError, FolderInUseError, InputError
 
 MIB = 2**20
+
+_Stored = TypeVar("_Stored")
 
 
 def read_text(path: Path, max_bytes: int) -> str:
@@ -134,7 +137,8 @@ def read_manifest(path: Path, kind: str, newest: int) -> dict[str, Any]:
     except (FileNotFoundError, NotADirectoryError):
         raise InputError(f"{path.parent}: not a privtune {kind}: it has no {path.name}.") from None
     except (OSError, ValueError, KeyError, TypeError, RecursionError):
-        raise InputError(f"{path}: damaged, or not the manifest of a privtune {kind}.") from None
+        cause = f"damaged, or not the manifest of a privtune {kind}"
+        raise DamagedFileError(f"{path}: {cause}.") from None
 
     if format_name != f"privtune-{kind}":
         raise InputError(f"{path}: not the manifest of a privtune {kind}.")
@@ -144,3 +148,24 @@ def read_manifest(path: Path, kind: str, newest: int) -> dict[str, Any]:
             f"{newest}. Upgrade privtune."
         )
     return manifest
+
+
+def validated(schema: type[_Stored], content: object, file: Path) -> _Stored:
+    """Return the content of a stored JSON file as the dataclass `schema`, or name its damage."""
+    from pydantic import ValidationError
+
+    try:
+        checked: _Stored = _adapter(schema).validate_python(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = ".".join(map(str, first["loc"])) or "its content"
+        raise DamagedFileError(f"{file}: damaged: {field}: {first['msg']}.") from None
+    return checked
+
+
+@cache
+def _adapter(schema: Hashable) -> Any:
+    # pydantic is slow to load, and the trainer runs without it.
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(schema)

@@ -1,7 +1,7 @@
 """Dividing images into stratified parts, such as splits or folds, without cutting a group.
 
 scikit-learn's `StratifiedGroupKFold` makes only equal parts, and can leave one without a class.
-Stored searches were trained on the folds that this module draws, so its results must not change.
+Formats 1 and 2 did not store their folds, so `divide_groups` must go on drawing the same ones.
 """
 
 import itertools
@@ -70,6 +70,42 @@ def divide_groups(labels: Integers, groups: Integers, wanted: Numbers) -> NDArra
             other.improve()
             best = min(best, other, key=_Division.cost)
     return best.part_of[groups]
+
+
+def add_groups(labels: Integers, groups: Integers, parts: Integers, wanted: Numbers) -> Integers:
+    """Return `parts` with each -1 filled in, so that the parts come near `wanted`.
+
+    An image that has a part keeps it. The other arguments are those of `divide_groups`, and a
+    group must be new as a whole.
+    """
+    is_new = parts < 0
+    room = (wanted - class_counts(labels[~is_new], parts[~is_new], len(wanted))).astype(float)
+    class_weights = 1 / wanted.sum(axis=0) ** 2
+
+    new_groups, group_of = np.unique(groups[is_new], return_inverse=True)
+    sizes = class_counts(labels[is_new], group_of, len(new_groups))
+    part_of = np.empty(len(new_groups), np.int64)
+    # Each group goes where there is most room for it. All groups of one size are placed at once.
+    for size in sorted(np.unique(sizes, axis=0), key=np.sum, reverse=True):
+        members = np.flatnonzero((sizes == size).all(axis=1))
+        weights = size * class_weights
+        room_after = (room @ weights)[:, None] - (size @ weights) * np.arange(len(members))
+        best_places = np.argsort(-room_after, axis=None, kind="stable")[: len(members)]
+        part_of[members] = best_places // len(members)
+        np.subtract.at(room, part_of[members], size)
+
+    filled = parts.copy()
+    filled[is_new] = part_of[group_of]
+    return filled
+
+
+def lowest_part_of_group(groups: Integers, parts: Integers) -> Integers:
+    """Return for each image the lowest part in its group, or -1 if the group has only -1."""
+    unknown = np.iinfo(parts.dtype).max
+    lowest = np.full(groups.max() + 1, unknown, parts.dtype)
+    np.minimum.at(lowest, groups[parts >= 0], parts[parts >= 0])
+    lowest[lowest == unknown] = -1
+    return lowest[groups]
 
 
 def _first_draft(sizes: Integers, wanted: Numbers) -> NDArray[np.int64]:

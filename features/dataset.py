@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from privtune.core.errors import InputError
+from privtune.features.assignments import SPLITS as SPLITS
+from privtune.features.assignments import TEST, Assignments, draw_folds
 
-SPLITS = ("train", "val", "test")
 SCENES = "scenes"
 CONCEPTS = "concepts"
 
@@ -154,8 +155,10 @@ class Dataset:
     """Each image's group as the user named it. Identical photos can join several into one."""
     digests: Sequence[str] | None = None
     """The SHA-256 of each image's file, if it is known."""
-    predates_groups: bool = False
-    """Whether the splits were made before privtune kept groups together."""
+    given_folds: NDArray[np.int8] | None = None
+    """The fold that came with each image's label, from 0, or -1 if it came without one."""
+    assignments: Assignments | None = None
+    """The splits and folds that its folder has stored. A dataset in memory may have none."""
     tags: Sequence[str] = ()
     """Every word that people have attached to the images, in any split."""
     tagging: Tagging | None = None
@@ -188,6 +191,7 @@ class Dataset:
 
         columns = {"labels": self.labels, "splits": self.splits, **vars(self.detections)}
         columns["groups"] = self.groups
+        columns["given_folds"] = self.given_folds
         if self.tagging:
             columns |= {"tagged_image": self.tagging.image, "tag": self.tagging.tag}
         for name, column in columns.items():
@@ -200,6 +204,25 @@ class Dataset:
             for block in vectors.blocks():
                 digest.update(block.tobytes())
         return digest.hexdigest()[:16]
+
+    def fold_of(self, folds: int) -> NDArray[np.int8]:
+        """Return which of so many folds validates on each image, or -1 where none does.
+
+        Raises:
+            InputError: the labels came with another number of folds.
+        """
+        if self.given_folds is not None:
+            given = self.given_folds.max() + 1
+            if folds != given:
+                raise InputError(
+                    f"{self.name}: its labels came with {given} folds, not {folds}. Use --folds "
+                    f"{given}, or make the dataset with --fold-column none."
+                )
+            return np.where(self.splits == TEST, -1, self.given_folds).astype(np.int8)
+
+        if self.assignments and folds in self.assignments.folds:
+            return self.assignments.folds[folds][self.assignments.rows_by_name(self.images)]
+        return draw_folds(self.labels, self.splits, self.groups, folds)
 
     def __repr__(self) -> str:
         note = " (synthetic)" if self.synthetic else ""

@@ -1,7 +1,6 @@
-"""Images that belong together: finding them, counting them, and warning where they are apart."""
+"""Images that belong together: finding them, counting them, and saying where they are apart."""
 
 import hashlib
-import logging
 from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
@@ -10,10 +9,6 @@ from numpy.typing import NDArray
 from privtune.core.partition import Integers
 from privtune.core.words import counted
 from privtune.features.dataset import SPLITS, Dataset
-
-log = logging.getLogger("privtune")
-
-_EXAMPLES_SHOWN = 3
 
 
 def number_equal_keys(keys: Iterable[Hashable | None]) -> NDArray[np.int32]:
@@ -73,52 +68,26 @@ def divided_groups(groups: Integers, parts: Integers) -> list[tuple[int, int]]:
     return list(zip(firsts.tolist(), strays[first_strays].tolist(), strict=True))
 
 
-def warn_of_leaks(dataset: Dataset, fold_of: Integers | None = None) -> None:
-    """Warn of identical photos, and of named groups, that lie in more than one split.
+def describe_leak(dataset: Dataset, fold_of: Integers | None = None) -> str | None:
+    """Name a photo or a group that lies in more than one split, as formats 1 and 2 allowed.
 
     Args:
-        fold_of: each image's cross-validation fold, or -1 in the test split. The folds then take
-            the place of the training and validation splits.
+        fold_of: from `Dataset.fold_of`. The folds then take the place of train and val.
     """
     parts: Integers = dataset.splits
     part_names: Sequence[str] = SPLITS
-    unit = "split"
     if fold_of is not None:
-        parts = fold_of + 1
-        part_names = ["test", *(f"fold {fold}" for fold in range(int(parts.max())))]
-        unit = "split or fold"
+        parts = np.where(fold_of < 0, dataset.splits, len(SPLITS) + fold_of.astype(np.int64))
+        part_names = [*SPLITS, *(f"fold {fold}" for fold in range(fold_of.max() + 1))]
 
-    def warn(groups: Integers, subject: str, names: Sequence[str | None] | None = None) -> None:
-        pairs = divided_groups(groups, parts)
-        if not pairs:
-            return
-        images = np.isin(groups, groups[[first for first, _ in pairs]]).sum()
-        log.warning(
-            f"%s: {subject} lie in more than one %s: %s, with %s images in all, such as %s. The "
-            "splits stay as they are, so validation and test scores may be too good.",
-            dataset.name,
-            unit,
-            counted(len(pairs), "group" if names else "photo"),
-            f"{images:,}",
-            _examples(dataset, pairs, parts, part_names, names),
-        )
-
-    warn(identical_photos(dataset), "duplicates (identical photos)")
-    if dataset.group_names is not None:
-        warn(number_equal_keys(dataset.group_names), "groups", dataset.group_names)
-
-
-def warn_of_conflicting_labels(dataset: Dataset) -> None:
-    """Warn of identical photos that are not all in one class."""
-    pairs = divided_groups(identical_photos(dataset), dataset.labels)
-    if pairs and dataset.classes:
-        log.warning(
-            "%s: identical photos have different labels: %s, such as %s. Each keeps its label, so "
-            "every model will be wrong on some of them.",
-            dataset.name,
-            counted(len(pairs), "photo"),
-            _examples(dataset, pairs, dataset.labels, dataset.classes),
-        )
+    for kind, groups in (("photo", identical_photos(dataset)), ("group", dataset.groups)):
+        if groups is not None and (pairs := divided_groups(groups, parts)):
+            images = (f"{dataset.images[at]!r} ({part_names[parts[at]]})" for at in pairs[0])
+            return (
+                f"it has {counted(len(pairs), kind)} in more than one split or fold, such as "
+                f"that of {' and '.join(images)}"
+            )
+    return None
 
 
 def describe_largest_group(dataset: Dataset, groups: Integers) -> str:
@@ -135,17 +104,3 @@ def describe_largest_group(dataset: Dataset, groups: Integers) -> str:
     else:
         known_as = f"{names[0]!r} and {len(names) - 1:,} more that identical photos join to it"
     return f"The largest group, {known_as}, has {len(members):,} of the {len(groups):,} images."
-
-
-def _examples(
-    dataset: Dataset,
-    pairs: Sequence[tuple[int, int]],
-    parts: Integers,
-    part_names: Sequence[str],
-    group_names: Sequence[str | None] | None = None,
-) -> str:
-    examples = []
-    for pair in pairs[:_EXAMPLES_SHOWN]:
-        images = " and ".join(f"{dataset.images[at]!r} ({part_names[parts[at]]})" for at in pair)
-        examples.append(f"{images} of {group_names[pair[0]]!r}" if group_names else images)
-    return "; ".join(examples)

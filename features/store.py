@@ -1,10 +1,11 @@
 """The dataset folder: Parquet tables and a manifest. docs/formats.md describes it."""
 
 import json
-import logging
 import shutil
 import uuid
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,19 +16,36 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from privtune.core.errors import InputError
-from privtune.core.files import is_vacant, read_manifest
+from privtune.core.errors import DamagedFileError, InputError
+from privtune.core.files import is_vacant, read_manifest, validated
 from privtune.core.storage import shown, writable
+from privtune.features.assignments import Assignments, extended
 from privtune.features.dataset import SPLITS, Dataset, Detections, Floats, Photos, Tagging, Vectors
 
-log = logging.getLogger("privtune")
-
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
+ASSIGNMENTS_FILE = "splits.parquet"
 _ROWS_PER_GROUP = 512
 _BOX_COLUMNS = ("left", "top", "width", "height")
-_DAMAGE = (OSError, KeyError, TypeError, ValueError, pa.ArrowException)
-"""What reading a damaged dataset raises."""
+_FOLDS_PREFIX = "fold_of_"
+
+
+@dataclass(frozen=True)
+class _Manifest:
+    """The stored fields. Those with a default are absent from some folders of formats 1 and 2."""
+
+    format_version: int
+    name: str
+    fingerprint: str
+    synthetic: bool
+    classes: tuple[str, str] | None
+    provenance: dict[str, Any]
+    photos: str | None
+    vectors: dict[str, int]
+    entities: list[str]
+    scenes: list[str]
+    tags: list[str] | None = None
+    concepts: list[str] = field(default_factory=list)
 
 
 def save_dataset(dataset: Dataset, out: str | Path) -> Path:
@@ -69,10 +87,13 @@ def replace_dataset(dataset: Dataset, out: Path) -> None:
         raise InputError(f"{out}: cannot be created: {error.strerror}.") from None
     try:
         _write(dataset, scratch)
+        # The assignments only grow, so they fit the old dataset too, and no kill can lose them.
+        if (scratch / ASSIGNMENTS_FILE).exists():
+            (scratch / ASSIGNMENTS_FILE).replace(out / ASSIGNMENTS_FILE)
         # A folder without a manifest is not a dataset. So the old manifest is removed first and
         # the new one arrives last, and nobody can open a mix of old and new tables.
         if (out / MANIFEST).exists():
-            old_vectors = read_manifest(out / MANIFEST, "dataset", FORMAT_VERSION)["vectors"]
+            old_vectors = _read_manifest(out).vectors
             (out / MANIFEST).unlink()
             for file in out.glob("*.parquet"):
                 if file.stem in (*old_vectors, "tags"):
@@ -86,12 +107,10 @@ def replace_dataset(dataset: Dataset, out: Path) -> None:
 
 def load_dataset(folder: Path) -> Dataset:
     """Open a dataset folder and check its content against its fingerprint."""
-    manifest = read_manifest(folder / MANIFEST, "dataset", FORMAT_VERSION)
-    try:
+    manifest = _read_manifest(folder)
+    with _refusing_damage(folder):
         dataset = _read(folder, manifest)
-        intact = dataset.fingerprint == manifest["fingerprint"]
-    except _DAMAGE as error:
-        raise InputError(f"{folder}: the dataset is damaged: {error}") from None
+        intact = dataset.fingerprint == manifest.fingerprint
     if not intact:
         raise InputError(
             f"{folder}: the dataset was changed after it was written: its content does not "
@@ -112,12 +131,41 @@ def previous_dataset(folder: Path) -> Dataset | None:
     """Return the dataset in an output folder, if any, unchecked and without reading its vectors."""
     if not (folder / MANIFEST).is_file():
         return None
-    manifest = read_manifest(folder / MANIFEST, "dataset", FORMAT_VERSION)
     try:
-        return _read(folder, manifest)
-    except _DAMAGE:
-        log.warning("%s: the dataset there is damaged, so its splits are not known.", folder)
-        return None
+        manifest = _read_manifest(folder)
+        with _refusing_damage(folder):
+            return _read(folder, manifest)
+    except DamagedFileError as error:
+        raise InputError(
+            f"{error} To make the dataset anew, delete its {MANIFEST}. Its images keep their "
+            f"splits if {ASSIGNMENTS_FILE} is there."
+        ) from None
+
+
+def previous_assignments(folder: Path, previous: Dataset | None) -> Assignments | None:
+    """Return the splits and folds that an output folder has given out, if any.
+
+    Args:
+        previous: the dataset in the folder. In formats 1 and 2, it alone has the splits.
+    """
+    if (folder / ASSIGNMENTS_FILE).is_file():
+        return _read_assignments(folder / ASSIGNMENTS_FILE)
+    return None if previous is None else extended(None, previous)
+
+
+def _read_manifest(folder: Path) -> _Manifest:
+    file = folder / MANIFEST
+    return validated(_Manifest, read_manifest(file, "dataset", FORMAT_VERSION), file)
+
+
+@contextmanager
+def _refusing_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, KeyError, TypeError, ValueError, pa.ArrowException) as error:
+        raise DamagedFileError(f"{path}: damaged: {str(error).rstrip('.')}.") from None
 
 
 def _write(dataset: Dataset, folder: Path) -> None:
@@ -127,6 +175,8 @@ def _write(dataset: Dataset, folder: Path) -> None:
         pq.write_table(_tags_table(dataset, dataset.tagging), folder / "tags.parquet")
     for name, vectors in dataset.vectors.items():
         _write_vectors(vectors, folder / f"{name}.parquet")
+    if assignments := dataset.assignments or extended(None, dataset):
+        _write_assignments(assignments, folder / ASSIGNMENTS_FILE)
 
     manifest = {
         "format": "privtune-dataset",
@@ -135,7 +185,6 @@ def _write(dataset: Dataset, folder: Path) -> None:
         "fingerprint": dataset.fingerprint,
         "synthetic": dataset.synthetic,
         "classes": dataset.classes,
-        "predates_groups": dataset.predates_groups,
         "provenance": dataset.provenance,
         "photos": dataset.photos.root if dataset.photos else None,
         "vectors": {name: vectors.width for name, vectors in dataset.vectors.items()},
@@ -162,6 +211,8 @@ def _images_table(dataset: Dataset) -> Any:
         columns["group"] = pa.array(dataset.group_names, pa.string())
     if dataset.groups is not None:
         columns["group_number"] = pa.array(dataset.groups)
+    if dataset.given_folds is not None:
+        columns["fold"] = pa.array(dataset.given_folds)
     return pa.table(columns)
 
 
@@ -184,53 +235,88 @@ def _tags_table(dataset: Dataset, tagging: Tagging) -> Any:
     return pa.table({"image": images, "tag": _to_names(tagging.tag, dataset.tags)})
 
 
-def _read(folder: Path, manifest: dict[str, Any]) -> Dataset:
-    table = pq.ParquetFile(folder / "images.parquet").read()
+def _read(folder: Path, manifest: _Manifest) -> Dataset:
+    table = _read_table(folder / "images.parquet")
     images = table["image"].to_pylist()
-    classes = manifest["classes"]
+    classes = manifest.classes
 
     photos = None
-    if manifest["photos"]:
-        photos = Photos(manifest["photos"], table["file"].to_pylist(), table["sha256"].to_pylist())
+    if manifest.photos:
+        photos = Photos(manifest.photos, table["file"].to_pylist(), table["sha256"].to_pylist())
     present = table.column_names
-    tags = manifest.get("tags")
+    tags = manifest.tags
+
+    assignments = None
+    if classes and manifest.format_version >= 3:
+        assignments = _read_assignments(folder / ASSIGNMENTS_FILE)
+        if (assignments.rows_by_name(images) < 0).any():
+            raise DamagedFileError(f"{folder / ASSIGNMENTS_FILE}: damaged: it lacks some images.")
 
     # Vectors are read later, perhaps from another current folder, so their path is absolute.
     vectors = {
         name: Vectors(width, partial(_read_vectors, folder.resolve() / f"{name}.parquet"))
-        for name, width in manifest["vectors"].items()
+        for name, width in manifest.vectors.items()
     }
     return Dataset(
-        name=manifest["name"],
+        name=manifest.name,
         images=images,
-        classes=(classes[0], classes[1]) if classes else None,
+        classes=classes,
         labels=_to_positions(table["label"], classes or (), np.int8),
         splits=_to_positions(table["split"], SPLITS, np.int8),
-        entities=manifest["entities"],
-        detections=_read_detections(folder / "entities.parquet", images, manifest["entities"]),
-        scenes=manifest["scenes"],
+        entities=manifest.entities,
+        detections=_read_detections(folder / "entities.parquet", images, manifest.entities),
+        scenes=manifest.scenes,
         vectors=vectors,
         photos=photos,
-        synthetic=manifest["synthetic"],
-        provenance=manifest["provenance"],
+        synthetic=manifest.synthetic,
+        provenance=manifest.provenance,
         groups=table["group_number"].to_numpy() if "group_number" in present else None,
         group_names=table["group"].to_pylist() if "group" in present else None,
         digests=table["sha256"].to_pylist() if "sha256" in present else None,
-        predates_groups=manifest.get("predates_groups", True),
+        given_folds=table["fold"].to_numpy() if "fold" in present else None,
+        assignments=assignments,
         tags=tags or (),
         tagging=None if tags is None else _read_tagging(folder / "tags.parquet", images, tags),
-        concepts=manifest.get("concepts", ()),
+        concepts=manifest.concepts,
     )
 
 
+def _read_table(path: Path) -> Any:
+    with _refusing_damage(path):
+        return pq.ParquetFile(path, page_checksum_verification=True).read()
+
+
+def _write_assignments(assignments: Assignments, path: Path) -> None:
+    columns = {
+        "image": pa.array(assignments.images, pa.string()),
+        "sha256": pa.array(assignments.digests, pa.string()),
+        "split": _to_names(assignments.splits, SPLITS),
+    }
+    columns |= {f"{_FOLDS_PREFIX}{folds}": fold for folds, fold in assignments.folds.items()}
+    # The fingerprint does not cover this table, so it has checksums of its own.
+    pq.write_table(pa.table(columns), path, write_page_checksum=True)
+
+
+def _read_assignments(path: Path) -> Assignments:
+    table = _read_table(path)
+    with _refusing_damage(path):
+        folds = {
+            int(name.removeprefix(_FOLDS_PREFIX)): table[name].to_numpy()
+            for name in table.column_names
+            if name.startswith(_FOLDS_PREFIX)
+        }
+        splits = _to_positions(table["split"], SPLITS, np.int8)
+        return Assignments(table["image"].to_pylist(), table["sha256"].to_pylist(), splits, folds)
+
+
 def _read_tagging(path: Path, images: Sequence[str], tags: Sequence[str]) -> Tagging:
-    table = pq.ParquetFile(path).read()
+    table = _read_table(path)
     image = _to_positions(table["image"], images, np.int32)
     return Tagging(image, _to_positions(table["tag"], tags, np.int32))
 
 
 def _read_detections(path: Path, images: Sequence[str], entities: Sequence[str]) -> Detections:
-    table = pq.ParquetFile(path).read()
+    table = _read_table(path)
     confidence = None
     if "confidence" in table.column_names:
         confidence = table["confidence"].to_numpy()
@@ -265,7 +351,7 @@ def _write_vectors(vectors: Vectors, path: Path) -> None:
 
 
 def _read_vectors(path: Path) -> Iterator[Floats]:
-    with pq.ParquetFile(path) as file:
+    with _refusing_damage(path), pq.ParquetFile(path) as file:
         for group in range(file.num_row_groups):
             values = file.read_row_group(group)["values"].combine_chunks()
             yield values.flatten().to_numpy().reshape(len(values), values.type.list_size)

@@ -1,31 +1,19 @@
 """Assembling a dataset from the features in the cache."""
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from privtune.core.words import counted
-from privtune.features.dataset import (
-    CONCEPTS,
-    SCENES,
-    SPLITS,
-    Dataset,
-    Detections,
-    Floats,
-    Photos,
-    Vectors,
-)
+from privtune.features.assignments import Assignments
+from privtune.features.dataset import CONCEPTS, SCENES, Dataset, Detections, Floats, Photos, Vectors
 from privtune.features.extraction.cache import FeatureCache
 from privtune.features.extraction.concepts.scores import Concepts
 from privtune.features.extraction.selection import Selection
 from privtune.features.extraction.stages import OBJECTS, Stage
-from privtune.features.importing.grouping import with_groups
+from privtune.features.importing.splitting import with_assignments
 from privtune.features.importing.tags import encode_tags
-
-log = logging.getLogger("privtune")
 
 _PHOTOS_PER_BLOCK = 256
 _MIN_SHARE_OF_PUBLISHED = 0.95
@@ -40,15 +28,16 @@ def assemble_dataset(
     cache: FeatureCache,
     concepts: Concepts | None,
     with_pixels: bool,
-    previous: Dataset | None,
+    earlier: Assignments | None,
 ) -> Dataset:
     """Return the dataset of the images in `digests`, which gives the hash of each one's photo.
 
     The dataset reads its vectors from `cache`, so it must be saved while the cache is open.
-    `previous` is the dataset that it will replace.
+    Images keep the splits and folds that they had `earlier`. A copy of a photo that is in an
+    earlier split is left out.
     """
-    encoded = selection.encode(digests)
-    ordered_digests = [digests[image] for image in encoded.images]
+    division = selection.divide(digests, earlier)
+    ordered_digests = [digests[image] for image in division.images]
 
     entities: list[str] = []
     detections = Detections.ordered([], [])
@@ -71,18 +60,18 @@ def assemble_dataset(
 
     photos = None
     if with_pixels:
-        files = [selection.photos[image].file for image in encoded.images]
+        files = [selection.photos[image].file for image in division.images]
         photos = Photos(str(selection.root.resolve()), files, ordered_digests)
 
     tags: list[str] = []
     tagging = None
     if selection.tags is not None:
-        tags_of_images = [selection.tags.get(image, ()) for image in encoded.images]
+        tags_of_images = [selection.tags.get(image, ()) for image in division.images]
         tags, tagging = encode_tags(enumerate(tags_of_images))
 
-    plain = Dataset(
+    dataset = Dataset(
         name=name,
-        **vars(encoded),
+        **vars(division),
         entities=entities,
         detections=detections,
         scenes=scenes,
@@ -94,33 +83,7 @@ def assemble_dataset(
         tagging=tagging,
         concepts=list(concepts.phrases) if concepts else (),
     )
-    dataset = with_groups(plain, selection.groups, bool(selection.splits), previous)
-    if previous and previous.classes and dataset.classes:
-        _warn_of_changed_splits(previous, dataset)
-    return dataset
-
-
-def _warn_of_changed_splits(previous: Dataset, dataset: Dataset) -> None:
-    """Warn of photos that were in another split, under their present name or an earlier one."""
-    old_splits = previous.splits.tolist()
-    by_image = dict(zip(previous.images, old_splits, strict=True))
-    by_digest = dict(zip(previous.digests or (), old_splits, strict=False))
-
-    moves = []
-    for image, digest, split in zip(
-        dataset.images, dataset.digests or (), dataset.splits.tolist(), strict=True
-    ):
-        old_split = by_image.get(image, by_digest.get(digest, split))
-        if old_split != split:
-            moves.append(f"{image!r} from {SPLITS[old_split]} to {SPLITS[split]}")
-    if moves:
-        log.warning(
-            "%s: %s moved to another split since the last extraction, such as %s. A model from "
-            "the earlier dataset may have been trained on what is now held out.",
-            dataset.name,
-            counted(len(moves), "image"),
-            moves[0],
-        )
+    return with_assignments(dataset, earlier)
 
 
 def _to_detections(rows_by_photo: Sequence[Floats]) -> Detections:

@@ -1,25 +1,23 @@
 """Which photos make up the dataset, under which names and with which labels."""
 
 import logging
-from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-
-import numpy as np
 
 from privtune.core.errors import InputError
 from privtune.core.storage import s3_address
 from privtune.core.words import counted
+from privtune.features.assignments import Assignments
 from privtune.features.dataset import Dataset
 from privtune.features.extraction.photo_tags import NO_TAGS, TagsByImage, tags_by_image
-from privtune.features.importing.group_column import NamedGroups
-from privtune.features.importing.grouping import check_required_groups
 from privtune.features.importing.labels import (
     SPLIT_SPELLINGS,
-    EncodedLabels,
+    Labelling,
     encode_labels,
     read_labels,
 )
+from privtune.features.importing.splitting import Division, divide_images
 from privtune.features.importing.tabular.columns import Columns
 from privtune.features.importing.tabular.frames import TableSource
 from privtune.features.importing.tags import carry_tags, read_tags
@@ -41,24 +39,23 @@ class Selection:
     photos: dict[str, Photo]
     """Each photo, by the name that its image has in the dataset."""
     skipped: list[Skipped]
-    labels: dict[str, str] = field(default_factory=dict)
-    """Each image's label. This is empty if the photos have no labels."""
-    splits: dict[str, int] = field(default_factory=dict)
-    """Each image's position in `SPLITS`. This is empty if the user gave no splits."""
+    labelling: Labelling
+    """It is empty if the photos have no labels."""
     positive: str | None = None
     label_dataset: Dataset | None = None
     """The dataset that the labels come from, if they come from one."""
-    groups: NamedGroups = field(default_factory=NamedGroups)
     tags: TagsByImage | None = None
     """It is None if neither the user nor the labels' dataset gave tags."""
 
-    def encode(self, images: Collection[str]) -> EncodedLabels:
-        """Return the labels of those `images` that made it, and their splits without groups."""
-        if not self.labels:
-            unknown = np.full(len(images), -1, np.int8)
-            return EncodedLabels(sorted(images), classes=None, labels=unknown, splits=unknown)
-        labels = {image: self.labels[image] for image in images}
-        return encode_labels(self.root, labels, self.splits, self.positive)
+    def divide(
+        self, digests: Mapping[str, str | None], earlier: Assignments | None = None
+    ) -> Division:
+        """Return the labels and splits of the images in `digests`, by the hash of each photo."""
+        if not self.labelling.labels:
+            return Division.unlabelled(sorted(digests))
+        labels = {image: self.labelling.labels[image] for image in digests}
+        labelling = replace(self.labelling, labels=labels)
+        return divide_images(labelling, self.positive, digests, earlier)
 
 
 def select_photos(
@@ -84,7 +81,7 @@ def select_photos(
         files = counted(sidecars.total(), "file")
         log.info("%s: left out %s of tables or notes (%s).", root, files, kinds)
     photos_by_name = {photo.name: photo for photo in photos}
-    unlabelled = Selection(root, photos_by_name, skipped)
+    unlabelled = Selection(root, photos_by_name, skipped, Labelling(root))
 
     if labels != UNLABELLED and isinstance(labels, str | Path) and _names_a_dataset(labels):
         labels = open_dataset(labels)
@@ -109,7 +106,7 @@ def select_photos(
     # These two calls report what is wrong with the labels before any network runs.
     if labels != UNLABELLED:
         columns.check_all_found([labels or root, tags] if has_tag_table else [labels or root])
-    selection.encode(selection.photos)
+    selection.divide(dict.fromkeys(selection.photos))
     return selection
 
 
@@ -121,13 +118,11 @@ def _label_by_table(
     unlabelled: Selection, table: str | TableSource, positive: str | None, columns: Columns
 ) -> Selection:
     source = Path(table) if isinstance(table, str) else table
-    labels, splits, groups = read_labels(source, columns)
-    # The whole table is checked first, so that an error names the table and not the photos.
-    encoded = encode_labels(source, labels, splits, positive)
-    if not splits:
-        check_required_groups(encoded, groups)
-    photos, skipped = _match_photos(unlabelled, labels, source=str(table))
-    return Selection(unlabelled.root, photos, skipped, labels, splits, positive, groups=groups)
+    labelling = read_labels(source, columns)
+    # The classes are checked first, so that a fault in them is not put down to missing photos.
+    encode_labels(source, labelling.labels, labelling.splits, positive)
+    photos, skipped = _match_photos(unlabelled, labelling.labels, source=str(table))
+    return Selection(unlabelled.root, photos, skipped, labelling, positive)
 
 
 def _label_by_dataset(
@@ -140,13 +135,17 @@ def _label_by_dataset(
     splits = dict(zip(dataset.images, dataset.splits.tolist(), strict=True))
     positive = positive or dataset.classes[1]
 
-    groups = NamedGroups()
+    groups = {}
     if dataset.group_names and "group" not in columns.named:
         names = zip(dataset.images, dataset.group_names, strict=True)
-        groups = NamedGroups(dataset.name, {image: name for image, name in names if name})
+        groups = {image: name for image, name in names if name}
+    folds = {}
+    if dataset.given_folds is not None and "fold" not in columns.named:
+        folds = dict(zip(dataset.images, dataset.given_folds.tolist(), strict=True))
 
+    labelling = Labelling(Path(dataset.name), labels, splits, groups, folds)
     photos, skipped = _match_photos(unlabelled, labels, source=dataset.name)
-    return Selection(unlabelled.root, photos, skipped, labels, splits, positive, dataset, groups)
+    return Selection(unlabelled.root, photos, skipped, labelling, positive, dataset)
 
 
 def _match_photos(
@@ -206,7 +205,7 @@ def _label_by_folders(unlabelled: Selection, positive: str | None) -> Selection:
             "is not."
         )
     photos = {name: unlabelled.photos[name] for name in labels}
-    return Selection(root, photos, skipped, labels, splits, positive)
+    return Selection(root, photos, skipped, Labelling(root, labels, splits), positive)
 
 
 def _class_folders(root: Path, paths: Collection[list[str]], positive: str | None) -> set[str]:

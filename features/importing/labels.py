@@ -1,27 +1,40 @@
-"""Labels and splits: reading them, checking them, and splitting where the user did not."""
+"""What the user says of each image: its label, and any split, group and fold."""
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from privtune.core.errors import InputError
-from privtune.features.dataset import SPLITS
-from privtune.features.importing.group_column import GroupColumn, NamedGroups
-from privtune.features.importing.splitting import stratified_split
+from privtune.features.assignments import SPLITS, TEST, TRAIN, VAL
+from privtune.features.importing.fold_columns import FoldColumns
+from privtune.features.importing.group_column import GroupColumn
 from privtune.features.importing.tabular.columns import Columns
 from privtune.features.importing.tabular.frames import Frame, TableSource, column_option
 from privtune.features.importing.tabular.tables import Table
 from privtune.features.spelling import class_key
 
 SPLIT_SPELLINGS = {
-    **dict.fromkeys(("train", "training"), 0),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), 1),
-    **dict.fromkeys(("test", "testing"), 2),
+    **dict.fromkeys(("train", "training"), TRAIN),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), VAL),
+    **dict.fromkeys(("test", "testing"), TEST),
 }
 """The position in `SPLITS` for each usual name of a split."""
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """Each mapping is by the names of the images, and is empty if the user gave no such values."""
+
+    source: TableSource
+    """The table, folder or dataset that a message names."""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    splits: Mapping[str, int] = field(default_factory=dict)
+    """Positions in `SPLITS`."""
+    groups: Mapping[str, str] = field(default_factory=dict)
+    folds: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -34,21 +47,21 @@ class EncodedLabels:
     splits: NDArray[np.int8]
 
 
-def read_labels(
-    source: TableSource, columns: Columns
-) -> tuple[dict[str, str], dict[str, int], NamedGroups]:
-    """Return each image's label, split and group. The table need not have the last two."""
+def read_labels(source: TableSource, columns: Columns) -> Labelling:
+    """Read a table of images and labels, which may also have splits, groups and folds."""
     table = Table(source, ("image", "label"), columns)
     image_column = table.required_column("image")
     label_column = table.required_column("label")
     split_column = table.column("split")
-    group_column = GroupColumn(table, columns)
+    group_column = GroupColumn(table)
+    fold_columns = FoldColumns(table, columns, SPLIT_SPELLINGS)
 
     # A split under an unknown header must not be replaced by a new one in silence. So any other
     # column counts as a possible split for as long as all its cells name one.
     possible_split_columns: set[int] = set()
     if split_column is None and "split" not in columns.named:
         possible_split_columns = set(range(len(table.header))) - {label_column}
+        possible_split_columns -= set(fold_columns.positions)
 
     labels: dict[str, str] = {}
     spellings: dict[str, set[str]] = {}
@@ -64,6 +77,7 @@ def read_labels(
         image = table.image_name(cells[image_column])
         first_line = first_line_of_image.setdefault(image, table.line)
         group_column.read(image, cells)
+        fold_columns.read(image, cells)
 
         label = class_key(cells[label_column])
         spellings.setdefault(label, set()).add(cells[label_column].casefold())
@@ -105,16 +119,17 @@ def read_labels(
 
     if all(len(written) == 1 for written in spellings.values()):
         labels = {image: min(spellings[label]) for image, label in labels.items()}
-    return labels, splits, group_column.groups(SPLIT_SPELLINGS)
+    splits, folds = fold_columns.splits_and_folds(splits)
+    return Labelling(source, labels, splits, group_column.groups(SPLIT_SPELLINGS), folds)
 
 
 def encode_labels(
     source: TableSource, labels: Mapping[str, str], splits: Mapping[str, int], positive: str | None
 ) -> EncodedLabels:
-    """Encode each image's label and split. If `splits` is empty, make a stratified split.
+    """Encode each image's label and split. If `splits` is empty, each split is -1.
 
     Raises:
-        InputError: there are not two classes, or a split lacks one. The message names `source`.
+        InputError: there are not two classes. The message names `source`.
     """
     # The classes' names are part of the fingerprint, so they stay as written where that fits.
     wanted = "private" if positive is None else positive.strip().casefold()
@@ -126,20 +141,7 @@ def encode_labels(
 
     images = sorted(labels)
     label_codes = np.array([labels[image] == positive for image in images], np.int8)
-    if splits:
-        split_codes = np.array([splits[image] for image in images], np.int8)
-        advice = (
-            "Each of train, val and test needs both classes. Without the split column, "
-            "the images are split for you."
-        )
-    else:
-        split_codes = stratified_split(images, label_codes)
-        advice = "Each class needs at least three images."
-
-    for split_code, split in enumerate(SPLITS):
-        for label_code, label in enumerate((negative, positive)):
-            if not np.any((split_codes == split_code) & (label_codes == label_code)):
-                raise InputError(f"{source}: the {split} split has no {label!r} image. {advice}")
+    split_codes = np.array([splits.get(image, -1) for image in images], np.int8)
     return EncodedLabels(images, (negative, positive), label_codes, split_codes)
 
 

@@ -1,44 +1,272 @@
-"""Drawing the splits where the user gave none."""
+"""Giving each image its split, so that no photo or group lies in two and none ever moves."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from privtune.core.partition import Integers, divide_groups
-from privtune.features.dataset import SPLITS
+from privtune.core.errors import InputError
+from privtune.core.partition import (
+    Integers,
+    add_groups,
+    divide_groups,
+    groups_per_class,
+    lowest_part_of_group,
+)
+from privtune.core.words import counted
+from privtune.features.assignments import SPLITS, TEST, TRAIN, VAL, Assignments, extended
+from privtune.features.dataset import Dataset
+from privtune.features.groups import (
+    count_joined,
+    describe_largest_group,
+    divided_groups,
+    identical_photos,
+    merge_groups,
+    number_equal_keys,
+)
+from privtune.features.importing.labels import EncodedLabels, Labelling, encode_labels
+from privtune.features.importing.tabular.frames import column_option
 
-_HELD_OUT_SHARE = 0.2
-"""The share of each class that goes to val, and again to test."""
+log = logging.getLogger("privtune")
+
+_HELD_OUT_SHARES = {TEST: 0.2, VAL: 0.2}
+"""The shares of each class that go to test and to val, where the user gave no splits."""
+_VAL_SHARE_OF_TRAIN = {VAL: 0.25}
+"""Where the user gave only train and test, train is cut 3:1, as the 60 and the 20 are above."""
+_FEW_HELD_OUT_GROUPS = 10
 
 
-def stratified_split(images: Sequence[str], labels: NDArray[np.int8]) -> NDArray[np.int8]:
-    """Divide each class 60/20/20, and return each image's position in `SPLITS`."""
-    order = _hash_order(images)
-    splits = np.full(len(images), SPLITS.index("train"), np.int8)
-    for label in (0, 1):
-        members = order[labels[order] == label]
-        held_out = max(1, round(_HELD_OUT_SHARE * len(members)))
-        splits[members[:held_out]] = SPLITS.index("test")
-        splits[members[held_out : 2 * held_out]] = SPLITS.index("val")
+@dataclass(frozen=True)
+class Division(EncodedLabels):
+    """The fields that a `Dataset` has under the same names."""
+
+    groups: NDArray[np.int32] | None = None
+    group_names: Sequence[str | None] | None = None
+    given_folds: NDArray[np.int8] | None = None
+
+    @classmethod
+    def unlabelled(cls, images: list[str]) -> Self:
+        unknown = np.full(len(images), -1, np.int8)
+        return cls(images, classes=None, labels=unknown, splits=unknown)
+
+
+def divide_images(
+    labelling: Labelling,
+    positive: str | None,
+    digests: Mapping[str, str | None],
+    earlier: Assignments | None,
+) -> Division:
+    """Give each labelled image its split: the one that it had, the user's, or a drawn one.
+
+    Of identical photos in several splits, only the copies in the earliest split are returned.
+
+    Args:
+        digests: the hash of each image's photo, where that is known.
+
+    Raises:
+        InputError: an image would move, a group would be cut, or a split would lack a class.
+    """
+    encoded = encode_labels(labelling.source, labelling.labels, labelling.splits, positive)
+    photo_keys = [digests.get(image) for image in encoded.images]
+    group_names = [labelling.groups.get(image) for image in encoded.images]
+
+    splits = np.full(len(encoded.images), -1, np.int8)
+    if earlier:
+        splits = np.append(earlier.splits, np.int8(-1))[earlier.rows(encoded.images, photo_keys)]
+    splits = _with_given_splits(labelling, encoded, splits)
+
+    # A new image joins its group, and else the copies of its photo.
+    for groups in (number_equal_keys(group_names), _joined_groups(group_names, photo_keys)):
+        splits = np.where(splits < 0, _split_of_group(groups, splits, encoded.splits), splits)
+
+    # Until it is drawn, the split of an image that the user put in train is -1, which is earliest.
+    copies = number_equal_keys(photo_keys)
+    kept = np.flatnonzero(splits.clip(min=TRAIN) == lowest_part_of_group(copies, splits.clip(min=TRAIN)))
+    images = [encoded.images[at] for at in kept]
+    group_names = [group_names[at] for at in kept]
+    groups = _joined_groups(group_names, [photo_keys[at] for at in kept])
+    folds = [labelling.folds.get(image, -1) for image in images]
+    division = Division(
+        images,
+        encoded.classes,
+        encoded.labels[kept],
+        splits[kept],
+        groups=groups if count_joined(groups) else None,
+        group_names=group_names if any(group_names) else None,
+        given_folds=np.array(folds, np.int8) if labelling.folds else None,
+    )
+
+    division = replace(division, splits=_drawn_splits(labelling, division, groups))
+    _check_groups_are_whole(labelling, division, groups)
+    _check_classes(labelling, division, groups, copies_left_out=len(encoded.images) - len(kept))
+    return division
+
+
+def with_assignments(dataset: Dataset, earlier: Assignments | None) -> Dataset:
+    """Return a new dataset with its folds, and tell the user what to know of its splits."""
+    if dataset.classes is not None and dataset.groups is not None:
+        _report_conflicting_labels(dataset)
+        _report_few_groups(dataset, dataset.groups)
+    return replace(dataset, assignments=extended(earlier, dataset))
+
+
+def _with_given_splits(
+    labelling: Labelling, encoded: EncodedLabels, earlier_splits: NDArray[np.int8]
+) -> NDArray[np.int8]:
+    """Return the earlier splits together with the user's, and -1 where one is still to be drawn."""
+    given = encoded.splits
+    if not labelling.splits:
+        return earlier_splits
+
+    is_cut = (given == TRAIN) & _lacks_val(labelling)
+    has_moved = np.where(is_cut, earlier_splits == TEST, earlier_splits != given)
+    if moved := np.flatnonzero(has_moved & (earlier_splits >= 0)).tolist():
+        first = moved[0]
+        raise InputError(
+            f"{labelling.source}: would move {counted(len(moved), 'image')} to another split, such "
+            f"as {encoded.images[first]!r} from {SPLITS[earlier_splits[first]]} to "
+            f"{SPLITS[given[first]]}. An image keeps its split for good. For other splits, choose "
+            "a new --out."
+        )
+    return np.where(is_cut, earlier_splits, given)
+
+
+def _lacks_val(labelling: Labelling) -> bool:
+    return bool(labelling.splits) and VAL not in labelling.splits.values()
+
+
+def _split_of_group(groups: Integers, splits: Integers, given: Integers) -> NDArray[np.int8]:
+    """Return the earliest split in each image's group. What the user put in train is never test."""
+    lowest = lowest_part_of_group(groups, splits)
+    return np.where((given == TRAIN) & (lowest == TEST), -1, lowest).astype(np.int8)
+
+
+def _joined_groups(
+    group_names: Sequence[str | None], photo_keys: Sequence[str | None]
+) -> NDArray[np.int32]:
+    """Number the groups, of which those that share a photo are one."""
+    by_name = number_equal_keys(group_names)
+    copies = number_equal_keys(photo_keys)
+    return merge_groups(by_name, copies) if count_joined(copies) else by_name
+
+
+def _drawn_splits(labelling: Labelling, division: Division, groups: Integers) -> NDArray[np.int8]:
+    """Return the splits with each -1 drawn, so that each class comes near the wanted shares."""
+    splits = division.splits.copy()
+    if (splits >= 0).all():
+        return splits
+    shares = _VAL_SHARE_OF_TRAIN if labelling.splits else _HELD_OUT_SHARES
+    split_of_part = np.array([*shares, TRAIN], np.int8)
+    pool = np.flatnonzero(np.isin(splits, [-1, *split_of_part]))
+    labels = division.labels[pool]
+
+    class_sizes = np.bincount(labels, minlength=2)
+    if class_sizes.min() < len(split_of_part):
+        return splits
+    held_out = np.maximum(1, np.outer(list(shares.values()), class_sizes).round())
+    wanted = np.vstack([held_out, class_sizes - held_out.sum(axis=0)])
+
+    # A group takes the place of its first image in the order of the names' hashes.
+    _, first_images, group_of = np.unique(groups[pool], return_index=True, return_inverse=True)
+    place_of_group = np.argsort(_hash_order(division.images[at] for at in pool[first_images]))
+    ordered_groups = place_of_group[group_of]
+
+    parts = np.full(len(pool), -1, np.int64)
+    for part, split in enumerate(split_of_part):
+        parts[splits[pool] == split] = part
+    if (parts >= 0).any():
+        splits[pool] = split_of_part[add_groups(labels, ordered_groups, parts, wanted)]
+        return splits
+
+    drawn = divide_groups(labels, ordered_groups, wanted)
+    splits[pool] = split_of_part[drawn]
     return splits
 
 
-def split_by_groups(
-    images: Sequence[str], labels: NDArray[np.int8], groups: Integers, wanted: Integers
-) -> NDArray[np.int8]:
-    """Return splits that keep each group whole, with about `wanted[split, label]` images."""
-    # A group takes its first image's place in the order of `stratified_split`, and test is filled
-    # first here too. So a few duplicates leave most other images where they would have been.
-    _, first_images, group_of = np.unique(groups, return_index=True, return_inverse=True)
-    place_of_group = np.argsort(_hash_order(images[image] for image in first_images))
-    counted_from_test = divide_groups(labels, place_of_group[group_of], wanted[::-1])
-    return (SPLITS.index("test") - counted_from_test).astype(np.int8)
-
-
 def _hash_order(images: Iterable[str]) -> NDArray[np.intp]:
-    # scikit-learn's `train_test_split` shuffles by position, so one added image would move many
-    # others to another split, and it would not give the splits that users have stored. Ordering
-    # by a hash of the names moves only the few images at the borders.
+    # scikit-learn's `train_test_split` shuffles by position. With a hash of the names, the same
+    # labels give the same splits in any order of their rows, and in every release.
     return np.argsort([hashlib.sha256(f"789:{image}".encode()).hexdigest() for image in images])
+
+
+def _check_groups_are_whole(labelling: Labelling, division: Division, groups: Integers) -> None:
+    source = labelling.source
+    ways_out = f"say {column_option(source, 'group', 'none')}"
+    if pairs := divided_groups(groups, division.splits):
+        images = [f"{division.images[at]!r} ({SPLITS[division.splits[at]]})" for at in pairs[0]]
+        new_splits = "leave out the splits" if labelling.splits else "choose a new --out"
+        raise InputError(
+            f"{source}: has {counted(len(pairs), 'group')} in more than one split, such as that of "
+            f"{' and '.join(images)}. To keep the groups together, {new_splits}. To ignore them, "
+            f"{ways_out}."
+        )
+
+    if division.given_folds is None:
+        return
+    folds = np.where(division.splits == TEST, -1, division.given_folds)
+    if pairs := divided_groups(groups, folds):
+        first, second = (division.images[at] for at in pairs[0])
+        raise InputError(
+            f"{source}: {first!r} and {second!r} are one group or one photo, but lie in different "
+            f"folds. To have the folds drawn, say {column_option(source, 'fold', 'none')}."
+        )
+
+
+def _check_classes(
+    labelling: Labelling, division: Division, groups: Integers, copies_left_out: int
+) -> None:
+    """Refuse splits of which one lacks a class, with the likeliest cause."""
+    source = labelling.source
+    if labelling.splits and TEST not in labelling.splits.values():
+        raise InputError(
+            f"{source}: there is no test split. If the val images are the published test set, call "
+            "them test, and val is cut from train. Without splits, all three are drawn."
+        )
+
+    class_groups = groups_per_class(division.labels, groups)
+    for label, name in enumerate(division.classes or ()):
+        of_class = division.splits[division.labels == label]
+        lacking = [SPLITS[split] for split in (TEST, TRAIN, VAL) if split not in of_class]
+        if not lacking:
+            continue
+        if copies_left_out:
+            cause = (
+                f"That is without {counted(copies_left_out, 'photo')} of which an earlier split "
+                "has an identical copy. Add other photos to it."
+            )
+        elif labelling.splits:
+            cause = "Each split needs both classes. Without splits, they are drawn for you."
+        elif len(of_class) < len(SPLITS):
+            cause = "Each class needs at least three images."
+        elif class_groups[label] >= len(SPLITS):
+            cause = "The images keep the splits that they had. For new ones, choose a new --out."
+        else:
+            cause = f"Those images lie in only {counted(class_groups[label], 'group')}"
+            if labelling.groups:
+                cause += f". To ignore the groups, say {column_option(source, 'group', 'none')}."
+            else:
+                cause += " of identical photos. Add other photos."
+        raise InputError(f"{source}: the {lacking[0]} split has no {name!r} image. {cause}")
+
+
+def _report_conflicting_labels(dataset: Dataset) -> None:
+    if pairs := divided_groups(identical_photos(dataset), dataset.labels):
+        first, second = (dataset.images[at] for at in pairs[0])
+        log.warning(
+            "%s: the copies of %s have different labels, such as %r and %r. Each keeps its own.",
+            *(dataset.name, counted(len(pairs), "photo"), first, second),
+        )
+
+
+def _report_few_groups(dataset: Dataset, groups: Integers) -> None:
+    count, split = min((len(np.unique(groups[dataset.splits == at])), at) for at in (VAL, TEST))
+    if dataset.group_names and count < min(np.sum(dataset.splits == split), _FEW_HELD_OUT_GROUPS):
+        log.warning(
+            "%s: the %s split has only %s, and intervals and tests draw whole groups. %s",
+            *(dataset.name, SPLITS[split], counted(count, "group")),
+            describe_largest_group(dataset, groups),
+        )
