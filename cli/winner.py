@@ -8,6 +8,10 @@ from typer import Argument, Option
 _MODEL_HELP = "A model folder, a search folder, or OUT@N for row N of a search's summary."
 Model = Annotated[str, Argument(metavar="MODEL", help=_MODEL_HELP)]
 Split = Annotated[str, Option(metavar="NAME", help="train, val, test or all.")]
+Positive = Annotated[
+    str | None,
+    Option(metavar="LABEL", help="DATA's name for the model's positive class, if it has another."),
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Tags = Annotated[
     Path | None,
@@ -69,6 +73,7 @@ def evaluate(
     model: Model,
     data: Annotated[str, Argument(metavar="DATA", help="A labelled dataset, or class folders.")],
     split: Split = "test",
+    positive: Positive = None,
     to: Annotated[
         Path | None, Option(metavar="FILE.csv", help="Where each image's prediction goes.")
     ] = None,
@@ -87,6 +92,7 @@ def evaluate(
             model,
             data,
             split=split,
+            positive=positive,
             to=to,
             tags=tags,
             tag_separator=tag_separator,
@@ -106,6 +112,7 @@ def compare(
         Option("--data", metavar="DATA", help="As for evaluate.  [default: the models' own]"),
     ] = None,
     split: Split = "test",
+    positive: Positive = None,
     measure: Annotated[
         str, Option(metavar="NAME", help="Any measure that evaluate gives.")
     ] = "balanced_accuracy",
@@ -125,6 +132,7 @@ def compare(
             second,
             data=data,
             split=split,
+            positive=positive,
             measure=measure,
             tags=tags,
             tag_separator=tag_separator,
@@ -147,7 +155,7 @@ def export(
         str | None, Option(metavar="NAME", help="Put the model in MLflow's registry.")
     ] = None,
     data: Annotated[
-        str | None, Option("--data", metavar="DATA", help="The search's dataset, if it has moved.")
+        str | None, Option("--data", metavar="DATA", help="The search's dataset, if needed.")
     ] = None,
 ) -> None:
     """Write a model to a folder that works on its own."""

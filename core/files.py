@@ -5,7 +5,7 @@ import json
 import os
 import unicodedata
 import uuid
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -154,8 +154,9 @@ def validated(schema: type[_Stored], content: object, file: Path) -> _Stored:
     """Return the content of a stored JSON file as the dataclass `schema`, or name its damage."""
     from pydantic import ValidationError
 
+    hashable: Any = schema  # mypy does not know that every class is.
     try:
-        checked: _Stored = _adapter(schema).validate_python(content)
+        checked: _Stored = _adapter(hashable).validate_python(content)
     except ValidationError as error:
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"])) or "its content"
@@ -164,7 +165,7 @@ def validated(schema: type[_Stored], content: object, file: Path) -> _Stored:
 
 
 @cache
-def _adapter(schema: Hashable) -> Any:
+def _adapter(schema: Any) -> Any:
     # pydantic is slow to load, and the trainer runs without it.
     from pydantic import TypeAdapter
 

@@ -85,11 +85,13 @@ def add_groups(labels: Integers, groups: Integers, parts: Integers, wanted: Numb
     new_groups, group_of = np.unique(groups[is_new], return_inverse=True)
     sizes = class_counts(labels[is_new], group_of, len(new_groups))
     part_of = np.empty(len(new_groups), np.int64)
-    # Each group goes where there is most room for it. All groups of one size are placed at once.
+    # All groups of one size are placed at once. They get their share of each part's room, and each
+    # goes where most of that is left.
     for size in sorted(np.unique(sizes, axis=0), key=np.sum, reverse=True):
         members = np.flatnonzero((sizes == size).all(axis=1))
+        their_room = room * len(members) * size / room.sum(axis=0).clip(min=1)
         weights = size * class_weights
-        room_after = (room @ weights)[:, None] - (size @ weights) * np.arange(len(members))
+        room_after = (their_room @ weights)[:, None] - (size @ weights) * np.arange(len(members))
         best_places = np.argsort(-room_after, axis=None, kind="stable")[: len(members)]
         part_of[members] = best_places // len(members)
         np.subtract.at(room, part_of[members], size)

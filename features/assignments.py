@@ -85,13 +85,15 @@ def extended(earlier: Assignments | None, dataset: DividedImages) -> Assignments
     if dataset.classes is None:
         return earlier
     earlier = earlier or Assignments([], [], np.empty(0, np.int8), {})
-    digests = dataset.digests or [None] * len(dataset.images)
+    digests: Sequence[str | None] = dataset.digests or [None] * len(dataset.images)
     rows = earlier.rows(dataset.images, digests)
     gone = np.setdiff1d(np.arange(len(earlier.images)), earlier.rows_by_name(dataset.images))
 
     in_folds = dataset.splits != TEST
     groups = np.arange(len(in_folds)) if dataset.groups is None else dataset.groups
-    most_folds = min(*groups_per_class(dataset.labels[in_folds], groups[in_folds]), MOST_STORED_FOLDS)
+    most_folds = min(
+        *groups_per_class(dataset.labels[in_folds], groups[in_folds]), MOST_STORED_FOLDS
+    )
 
     folds = {}
     for count in sorted({*range(2, most_folds + 1), *earlier.folds}):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from privtune.cli.terminal import escape, print_stdout, stdout, table
+from privtune.core.words import counted
 from privtune.search.reporting.text import (
     SPLIT_NAMES,
     formatted,
@@ -76,6 +77,7 @@ def comparison_json(result: "Comparison") -> str:
 def print_evaluation(result: "Evaluation", to: Path | None) -> None:
     negative, positive = result.classes
     print_stdout(f"{result.configuration}, seed {result.seed}, on {_images(result)}.")
+    _print_seen(result.seen, "the model")
     print_stdout(f"The positive class is {positive}. All measures but the loss are in %:")
     measures = table("measure", "value", "95% from", "to")
     for name, estimate in result.measures.items():
@@ -93,6 +95,7 @@ def print_evaluation(result: "Evaluation", to: Path | None) -> None:
 
 def print_comparison(result: "Comparison", first: str, second: str) -> None:
     name = result.measure
+    _print_seen(result.seen, "one of the models")
     print_stdout(f"On {_images(result)}, with {result.positive} as the positive class:")
     header = f"{measure_name(name)} in %" if is_percentage(name) else name
     models = table("model", header, "right alone")
@@ -159,6 +162,11 @@ def _print_new_threshold(result: "ExportResult", assured_recall: float) -> None:
         verb = "costs" if loss >= 0 else "gains"
         costs.append(f"{verb} {percent(abs(loss))} points on the {SPLIT_NAMES[split]} images")
     print_stdout(f"In precision, that {costs[0]}, and {costs[1]}.")
+
+
+def _print_seen(count: int, who: str) -> None:
+    if count:
+        print_stdout(f"Left out: {counted(count, 'image')} that {who} has seen in its search.")
 
 
 def _images(result: "Evaluation | Comparison") -> str:

@@ -17,11 +17,7 @@ _SPLIT_NUMBERS = {str(split): split for split in range(len(SPLITS))}
 
 
 class FoldColumns:
-    """Collects the folds of a table while its rows are read.
-
-    Attributes:
-        positions: the columns that it reads.
-    """
+    """Collects the folds of a table while its rows are read."""
 
     def __init__(self, table: Table, columns: Columns, split_words: Mapping[str, int]) -> None:
         self._table = table
@@ -31,6 +27,8 @@ class FoldColumns:
 
         single = table.column("fold")
         numbered = list(columns.numbered_folds(table.header).values())
+        if len(numbered) == 1:
+            numbered = []  # One such column is a split column under another name.
         if single is not None and numbered:
             raise InputError(
                 f"{table.source}: both {table.header[single]!r} and {table.header[numbered[0]]!r} "
@@ -38,13 +36,13 @@ class FoldColumns:
                 "delete that column."
             )
         self._is_column_per_fold = single is None
-        self.positions = numbered if single is None else [single]
+        self._positions = numbered if single is None else [single]
 
     def read(self, image: str, cells: Sequence[str]) -> None:
         """Take the folds from the row that the table has just given."""
-        if not self.positions:
+        if not self._positions:
             return
-        values = [class_key(cells[position]) for position in self.positions]
+        values = [class_key(cells[position]) for position in self._positions]
         self._lines.setdefault(image, self._table.line)
         if self._cells.setdefault(image, values) != values:
             raise self._error(image, f"is in another fold on {self._table.unit} {self._table.line}")
@@ -57,7 +55,7 @@ class FoldColumns:
         """
         if self._is_column_per_fold:
             splits, folds = self._from_column_per_fold(splits)
-            count = len(self.positions)
+            count = len(self._positions)
         else:
             names = {image: name for image, (name,) in self._cells.items() if name not in _NO_FOLD}
             # Sorting by length first puts 10 after 9.

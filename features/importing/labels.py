@@ -61,7 +61,8 @@ def read_labels(source: TableSource, columns: Columns) -> Labelling:
     possible_split_columns: set[int] = set()
     if split_column is None and "split" not in columns.named:
         possible_split_columns = set(range(len(table.header))) - {label_column}
-        possible_split_columns -= set(fold_columns.positions)
+        if len(of_folds := Columns().numbered_folds(table.header)) > 1:
+            possible_split_columns -= set(of_folds.values())
 
     labels: dict[str, str] = {}
     spellings: dict[str, set[str]] = {}

@@ -83,9 +83,9 @@ def divide_images(
     for groups in (number_equal_keys(group_names), _joined_groups(group_names, photo_keys)):
         splits = np.where(splits < 0, _split_of_group(groups, splits, encoded.splits), splits)
 
-    # Until it is drawn, the split of an image that the user put in train is -1, which is earliest.
-    copies = number_equal_keys(photo_keys)
-    kept = np.flatnonzero(splits.clip(min=TRAIN) == lowest_part_of_group(copies, splits.clip(min=TRAIN)))
+    # An image that the user put in train is -1 until val is cut, and comes before a copy in test.
+    ranks = splits.clip(min=TRAIN)
+    kept = np.flatnonzero(ranks == lowest_part_of_group(number_equal_keys(photo_keys), ranks))
     images = [encoded.images[at] for at in kept]
     group_names = [group_names[at] for at in kept]
     groups = _joined_groups(group_names, [photo_keys[at] for at in kept])
@@ -122,7 +122,7 @@ def _with_given_splits(
     if not labelling.splits:
         return earlier_splits
 
-    is_cut = (given == TRAIN) & _lacks_val(labelling)
+    is_cut = (given == TRAIN) & (VAL not in given)
     has_moved = np.where(is_cut, earlier_splits == TEST, earlier_splits != given)
     if moved := np.flatnonzero(has_moved & (earlier_splits >= 0)).tolist():
         first = moved[0]
@@ -133,10 +133,6 @@ def _with_given_splits(
             "a new --out."
         )
     return np.where(is_cut, earlier_splits, given)
-
-
-def _lacks_val(labelling: Labelling) -> bool:
-    return bool(labelling.splits) and VAL not in labelling.splits.values()
 
 
 def _split_of_group(groups: Integers, splits: Integers, given: Integers) -> NDArray[np.int8]:
@@ -180,10 +176,8 @@ def _drawn_splits(labelling: Labelling, division: Division, groups: Integers) ->
         parts[splits[pool] == split] = part
     if (parts >= 0).any():
         splits[pool] = split_of_part[add_groups(labels, ordered_groups, parts, wanted)]
-        return splits
-
-    drawn = divide_groups(labels, ordered_groups, wanted)
-    splits[pool] = split_of_part[drawn]
+    else:
+        splits[pool] = split_of_part[divide_groups(labels, ordered_groups, wanted)]
     return splits
 
 
@@ -195,14 +189,13 @@ def _hash_order(images: Iterable[str]) -> NDArray[np.intp]:
 
 def _check_groups_are_whole(labelling: Labelling, division: Division, groups: Integers) -> None:
     source = labelling.source
-    ways_out = f"say {column_option(source, 'group', 'none')}"
     if pairs := divided_groups(groups, division.splits):
         images = [f"{division.images[at]!r} ({SPLITS[division.splits[at]]})" for at in pairs[0]]
         new_splits = "leave out the splits" if labelling.splits else "choose a new --out"
         raise InputError(
             f"{source}: has {counted(len(pairs), 'group')} in more than one split, such as that of "
             f"{' and '.join(images)}. To keep the groups together, {new_splits}. To ignore them, "
-            f"{ways_out}."
+            f"say {column_option(source, 'group', 'none')}."
         )
 
     if division.given_folds is None:

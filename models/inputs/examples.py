@@ -1,13 +1,11 @@
 """What the models know of a dataset: plain arrays, which Ray shares without a copy."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
-
-from privtune.core.partition import divide_groups, equal_parts
 
 TRAIN, VAL, TEST = range(3)
 
@@ -79,8 +77,8 @@ class Examples:
     groups: NDArray[np.int32] | None = None
     """Images with the same number belong together. With None, each image stands alone."""
     tagging: Tagging | None = None
-    _folds_by_count: dict[int, Indices] = field(default_factory=dict, init=False, repr=False)
-    """The driver draws the folds once, and they travel to the workers with the examples."""
+    fold_of: NDArray[np.int8] | None = None
+    """With cross-validation, the fold that validates on each image, or -1 where none does."""
 
     @classmethod
     def of(
@@ -88,6 +86,7 @@ class Examples:
         dataset: Any,
         vectors: Collection[str] = (),
         backbones: Mapping[str, Backbone] | None = None,
+        fold_of: NDArray[np.int8] | None = None,
     ) -> Self:
         """Take a `privtune.features.Dataset`, with those of its `vectors` that are needed."""
         found = dataset.detections
@@ -115,48 +114,16 @@ class Examples:
             published=dataset.provenance.get("published"),
             groups=dataset.groups,
             tagging=dataset.tagging and Tagging(dataset.tags, **vars(dataset.tagging)),
+            fold_of=fold_of,
         )
 
-    def in_fold(self, fold: int, folds: int) -> Self:
-        """Return the examples with one of `folds` stratified parts of train and val as val.
-
-        The parts are the same for every seed and configuration. One fold is the given split.
-        """
-        if folds == 1:
+    def in_fold(self, fold: int) -> Self:
+        """Return the examples with one fold as val. Without folds, the splits stay as they are."""
+        if self.fold_of is None:
             return self
-
-        fold_of = self.fold_of(folds)
-        splits = self.splits.copy()
-        splits[fold_of >= 0] = TRAIN
-        splits[fold_of == fold] = VAL
+        splits = np.where(self.splits == TEST, TEST, TRAIN).astype(np.int8)
+        splits[self.fold_of == fold] = VAL
         return replace(self, splits=splits)
-
-    def fold_of(self, folds: int) -> Indices:
-        """Return the fold that validates on each image, or -1 in the test split.
-
-        A group stays in one fold, even if it lies in both train and val.
-        """
-        if folds not in self._folds_by_count:
-            self._folds_by_count[folds] = self._draw_folds(folds)
-        return self._folds_by_count[folds]
-
-    def _draw_folds(self, folds: int) -> Indices:
-        # scikit-learn's StratifiedKFold deals the images out differently, and the runs in a stored
-        # search were trained on these folds.
-        generator = np.random.default_rng(folds)
-        pool = generator.permutation(np.flatnonzero(self.splits != TEST))
-        pool = pool[np.argsort(self.labels[pool], kind="stable")]
-        fold_of = np.full(len(self.splits), -1, np.int64)
-        fold_of[pool] = np.arange(len(pool)) % folds
-        if self.groups is None:
-            return fold_of
-
-        groups, group_of = np.unique(self.groups[pool], return_inverse=True)
-        if len(groups) < len(pool):
-            wanted = equal_parts(self.labels[pool], folds)
-            shuffled = generator.permutation(len(groups))[group_of]
-            fold_of[pool] = divide_groups(self.labels[pool], shuffled, wanted)
-        return fold_of
 
     def within(self, split: int) -> Indices:
         """Return the positions of the images in a split."""

@@ -14,6 +14,7 @@ from privtune.search.tracking.registration import register_folder
 from privtune.search.tracking.settings import check_name
 from privtune.search.winner.card import CARD_FILE, FORMAT_VERSION
 from privtune.search.winner.collapse import warn_if_collapsed
+from privtune.search.winner.evaluation.overlap import with_seen_images
 from privtune.search.winner.evaluation.rethreshold import with_recall
 from privtune.search.winner.model import Model
 from privtune.search.winner.sources.references import ModelReference, locate
@@ -60,7 +61,7 @@ def export(
         recall: a share, such as 0.9. The threshold is moved on the validation images, so that the
             model finds that share of new positive images with 95% confidence.
         register: the name under which the model goes into MLflow's registry.
-        data: the dataset of the search, if it has moved or was only in memory.
+        data: the dataset of the search, if it is needed and is not where it was.
 
     Raises:
         InputError: before anything is written.
@@ -73,7 +74,7 @@ def export(
     _check_target(to, reference)
     dataset = None if data is None else open_dataset(data)
 
-    stored = reference.open(data, strict=True)
+    stored = with_seen_images(reference, reference.open(data), data)
     before = stored.card
     if dataset is not None and dataset.fingerprint != before.fingerprint:
         raise InputError(

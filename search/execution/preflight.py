@@ -11,12 +11,14 @@ import torch
 
 from privtune.cluster.machine.limits import allowed_memory
 from privtune.core.errors import InputError
-from privtune.core.partition import class_counts, equal_parts, groups_per_class, is_uneven
+from privtune.core.partition import Integers, class_counts, equal_parts, is_uneven
 from privtune.features import Dataset
 from privtune.features.extraction.networks.backbones import Backbone
-from privtune.features.groups import describe_largest_group, warn_of_leaks
-from privtune.models.inputs.examples import TEST, Examples
+from privtune.features.groups import describe_largest_group, describe_leak
+from privtune.models.inputs.examples import Examples
 from privtune.search.spec.definition import Spec
+from privtune.search.store.folder import SearchFolder
+from privtune.search.store.images import folds_of_search
 
 log = logging.getLogger("privtune")
 
@@ -51,8 +53,11 @@ class MemoryNeed(NamedTuple):
     configuration: str
 
 
-def examples_for(spec: Spec, dataset: Dataset) -> Examples:
+def examples_for(spec: Spec, dataset: Dataset, folder: SearchFolder | None = None) -> Examples:
     """Load those parts of `dataset` that the search's models read.
+
+    Args:
+        folder: the search's, if it is on this machine. One that has begun keeps its folds.
 
     Raises:
         InputError: the search cannot run on this dataset.
@@ -67,11 +72,12 @@ def examples_for(spec: Spec, dataset: Dataset) -> Examples:
         backbone = Backbone.of(dataset, name)
         if backbone is not None:
             backbones[name] = backbone
-    examples = Examples.of(dataset, vectors, backbones)
-
-    if spec.folds > 1:
-        _check_folds(spec.folds, dataset, examples)
-    warn_of_leaks(dataset, examples.fold_of(spec.folds) if spec.folds > 1 else None)
+    fold_of = folds_of_search(folder, dataset, spec.folds)
+    if fold_of is not None:
+        _check_folds(spec.folds, dataset, fold_of)
+    if folder:
+        _check_leaks(dataset, fold_of, has_begun=folder.manifest_file.exists())
+    examples = Examples.of(dataset, vectors, backbones, fold_of)
 
     lacking = [features.lacking(examples) for features in all_features]
     # A paper's table is of use even with no row of ours, since it says what each row needs.
@@ -80,29 +86,33 @@ def examples_for(spec: Spec, dataset: Dataset) -> Examples:
     return examples
 
 
-def _check_folds(folds: int, dataset: Dataset, examples: Examples) -> None:
-    """Refuse folds of which one would lack a class, and warn if groups make them uneven."""
-    in_folds = examples.splits != TEST
-    labels = examples.labels[in_folds]
-    class_sizes = np.bincount(labels, minlength=2)
-    if folds > class_sizes.min():
+def _check_leaks(dataset: Dataset, fold_of: Integers | None, has_begun: bool) -> None:
+    """Refuse a new search on splits that share a photo or a group. A stored one still resumes."""
+    leak = describe_leak(dataset, fold_of)
+    if leak and not has_begun:
         raise InputError(
-            f"{dataset.name}: {folds} folds need as many images of each class outside the "
-            f"test split, and one class has {class_sizes.min()}."
+            f"{dataset.name}: {leak}, so a model would be scored on what it has seen. Extract or "
+            "import it again."
         )
-    if examples.groups is None:
-        return
+    if leak:
+        log.warning("%s: %s. So this search's scores are too good.", dataset.name, leak)
 
-    group_counts = groups_per_class(labels, examples.groups[in_folds])
-    fewest, name = min(zip(group_counts, dataset.classes or (), strict=True))
-    if folds > fewest:
-        raise InputError(
-            f"{dataset.name}: {folds} folds need as many groups with each class outside the test "
-            f"split, and the {name!r} images there lie in {fewest}. Use fewer folds."
-        )
 
-    counts = class_counts(labels, examples.fold_of(folds)[in_folds], folds)
-    if is_uneven(counts, equal_parts(labels, folds)):
+def _check_folds(folds: int, dataset: Dataset, fold_of: Integers) -> None:
+    """Refuse folds of which one lacks a class, and say so if groups make them uneven."""
+    labels = dataset.labels[fold_of >= 0]
+    counts = class_counts(labels, fold_of[fold_of >= 0], folds)
+    for name, of_class in zip(dataset.classes or (), counts.T, strict=True):
+        if not of_class.all():
+            way_out = "Use fewer folds."
+            if dataset.given_folds is not None:
+                way_out = "To have the folds drawn, make the dataset with --fold-column none."
+            raise InputError(
+                f"{dataset.name}: each of the {folds} folds needs a {name!r} image, and only "
+                f"{np.count_nonzero(of_class)} have one. {way_out}"
+            )
+
+    if dataset.groups is not None and is_uneven(counts, equal_parts(labels, folds)):
         ranges = [
             f"{column.min():,} to {column.max():,} {name!r}"
             for name, column in zip(dataset.classes or (), counts.T, strict=True)
@@ -111,7 +121,7 @@ def _check_folds(folds: int, dataset: Dataset, examples: Examples) -> None:
             "%s: with each group kept together, the folds are uneven: they have %s images. %s",
             dataset.name,
             " and ".join(ranges),
-            describe_largest_group(dataset, examples.groups),
+            describe_largest_group(dataset, dataset.groups),
         )
 
 

@@ -3,25 +3,28 @@
 import dataclasses
 import itertools
 import json
+import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from filelock import FileLock, Timeout
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
-from privtune.core.errors import InputError
-from privtune.core.files import read_manifest, write_bytes
+from privtune.core.files import read_manifest, validated, write_bytes
 from privtune.search.store.history import History
 from privtune.search.store.records import Record
 
 if TYPE_CHECKING:
     from privtune.core.s3 import S3Folder
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "search.json"
+
+_log = logging.getLogger("privtune")
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,36 @@ class Manifest:
         return self.objectives[0]
 
 
-_MANIFEST = TypeAdapter(Manifest)
+@dataclass(frozen=True)
+class _DatasetFacts:
+    """What every release has stored in `Manifest.dataset`, and the views rely on."""
+
+    name: str
+    synthetic: bool
+    fingerprint: str
+    images: int
+    entities: int
+    scenes: int
+    vectors: dict[str, int]
+    positive: str
+    splits: dict[str, dict[str, int]]
+    provenance: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _RecordDetails:
+    """The long fields of a record's file, which are read only when they are needed."""
+
+    curves: dict[str, list[float]]
+    right: Annotated[str, Field(pattern="^([0-9a-f]{2})*$")]
+
+
+@dataclass(frozen=True)
+class _Proposal:
+    config: dict[str, Any]
+    params: dict[str, Any]
+
+
 _RECORD = TypeAdapter(Record)
 
 
@@ -69,12 +101,15 @@ class SearchFolder:
         self.summary_file = self.path / "summary.csv"
         self.report_file = self.path / "report.html"
         self.images_file = self.path / "images.parquet"
+        self.dataset_file = self.path / "dataset.json"
+        self.seen_file = self.path / "seen.safetensors"
         self.study_file = self.path / "study.log"
         self.ablation_file = self.path / "ablation.csv"
         self.views = [self.report_file, self.summary_file, self.runs_file, self.ablation_file]
         self.model = self.path / "model"
         self.code = self.path / "code"
         self.weights = self.path / "weights"
+        self.preprocessing = self.path / "preprocessing"
         self.checkpoints = self.path / "checkpoints"
         self.errors = self.path / "errors"
         self._records = self.path / "records"
@@ -100,11 +135,10 @@ class SearchFolder:
         file.unlink(missing_ok=True)
 
     def manifest(self) -> Manifest:
-        try:
-            stored = read_manifest(self.manifest_file, "search", FORMAT_VERSION)
-            return _MANIFEST.validate_python(stored)
-        except ValidationError:
-            raise InputError(f"{self.manifest_file}: damaged.") from None
+        stored = read_manifest(self.manifest_file, "search", FORMAT_VERSION)
+        manifest = validated(Manifest, stored, self.manifest_file)
+        validated(_DatasetFacts, manifest.dataset, self.manifest_file)
+        return manifest
 
     def write_manifest(self, manifest: Manifest) -> None:
         header = {"format": "privtune-search", "format_version": FORMAT_VERSION}
@@ -149,22 +183,25 @@ class SearchFolder:
         return map(self.history().scope.restate, self.stored_records())
 
     def stored_records(self, ids: Iterable[str] | None = None) -> Iterator[Record]:
-        """Yield the runs as they were stored. A file that was cut short is a run still to do."""
+        """Yield the runs as they were stored. A damaged file is a run still to do."""
         if ids is None:
             ids = sorted(file.stem for file in self._records.glob("*.json"))
         for id_ in ids:
+            file = self._records / f"{id_}.json"
             try:
-                yield _RECORD.validate_json((self._records / f"{id_}.json").read_bytes())
-            except (ValidationError, FileNotFoundError):
+                yield _RECORD.validate_json(file.read_bytes())
+            except FileNotFoundError:
                 continue
+            except ValidationError:
+                _report_damaged_record(file.absolute())
 
     def curves(self, record: Record) -> dict[str, list[float]]:
         """Return a run's values at each epoch. They stay on disk, so that memory stays flat."""
-        return dict(self._read_record_file(record)["curves"])
+        return self._details(record).curves
 
     def correct(self, record: Record) -> bytes:
         """Return a bit per test image, the positive ones first: whether the run got it right."""
-        return bytes.fromhex(self._read_record_file(record)["right"])
+        return bytes.fromhex(self._details(record).right)
 
     def scores_file(self, record: Record) -> Path:
         """Return where a finished run's score for each image is. `images.py` reads it."""
@@ -178,11 +215,14 @@ class SearchFolder:
         self.write(self._round_file(stage, number), json.dumps(proposals))
 
     def round(self, stage: int, number: int) -> list[dict[str, Any]]:
-        """Return what a sampler proposed in a round. One that was cut short is drawn again."""
+        """Return what a sampler proposed in a round. One that is damaged is drawn again."""
+        file = self._round_file(stage, number)
         try:
-            return list(json.loads(self._round_file(stage, number).read_bytes()))
+            proposals: list[dict[str, Any]] = json.loads(file.read_bytes())
+            validated(list[_Proposal], proposals, file)
         except (FileNotFoundError, ValueError):
             return []
+        return proposals
 
     def proposals(self, stage: int) -> list[dict[str, Any]]:
         """Return what a stage's sampler has proposed in all its rounds."""
@@ -195,5 +235,12 @@ class SearchFolder:
     def _stage_folder(self, stage: int) -> Path:
         return self.path / "stages" / str(stage) if stage else self.path
 
-    def _read_record_file(self, record: Record) -> Any:
-        return json.loads((self._records / f"{record.id}.json").read_bytes())
+    def _details(self, record: Record) -> _RecordDetails:
+        file = self._records / f"{record.id}.json"
+        return validated(_RecordDetails, json.loads(file.read_bytes()), file)
+
+
+@cache
+def _report_damaged_record(file: Path) -> None:
+    """Say it once, however many views read the records."""
+    _log.warning("%s: damaged, so its run counts as missing. Running the search trains it.", file)

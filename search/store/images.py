@@ -11,6 +11,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
+from privtune.core.errors import DamagedFileError
 from privtune.features import Dataset
 from privtune.models.inputs.examples import TEST, VAL, Examples
 from privtune.search.store.folder import SearchFolder
@@ -33,9 +34,8 @@ class HeldOutImages:
     @classmethod
     def read(cls, folder: SearchFolder, split: str) -> Self | None:
         """Return the images of `val` or `test`, or None if the folder does not have them."""
-        try:
-            table = pd.read_parquet(folder.images_file)
-        except (FileNotFoundError, pa.ArrowException):
+        table = _read_images(folder)
+        if table is None:
             return None
         rows = table[table["split"] == split]
         groups = rows["group"].to_numpy(np.int64) if "group" in rows else None
@@ -43,14 +43,40 @@ class HeldOutImages:
         return cls(rows["image"].tolist(), labels, groups, rows["fold"].to_numpy(np.int64))
 
 
-def write_images(folder: SearchFolder, dataset: Dataset, examples: Examples, folds: int) -> None:
+def folds_of_search(
+    folder: SearchFolder | None, dataset: Dataset, folds: int
+) -> NDArray[np.int8] | None:
+    """Return `Examples.fold_of`: the folds that a search has begun on, or else its dataset's."""
+    if folds == 1:
+        return None
+    val = HeldOutImages.read(folder, "val") if folder else None
+    if val is None:
+        return dataset.fold_of(folds)
+    stored = dict(zip(val.names, val.folds.tolist(), strict=True))
+    return np.array([stored.get(image, -1) for image in dataset.images], np.int8)
+
+
+def _read_images(folder: SearchFolder) -> pd.DataFrame | None:
+    if not folder.images_file.exists():
+        return None
+    try:
+        return pd.read_parquet(folder.images_file)
+    except (OSError, pa.ArrowException):
+        raise DamagedFileError(
+            f"{folder.images_file}: damaged. Delete it, and run the search to write it anew."
+        ) from None
+
+
+def write_images(folder: SearchFolder, dataset: Dataset, examples: Examples) -> None:
     """Store the images that some run is measured on, so that no view needs the dataset."""
-    fold_of = examples.fold_of(folds) if folds > 1 else np.where(examples.splits == VAL, 0, -1)
+    fold_of = examples.fold_of
+    if fold_of is None:
+        fold_of = np.where(examples.splits == VAL, 0, -1)
     splits = np.select([examples.splits == TEST, fold_of >= 0], ["test", "val"], "")
-    fold_of = fold_of.clip(min=0).astype(np.int16)
+    folds = fold_of.clip(min=0).astype(np.int16)
 
     table = pd.DataFrame(
-        {"image": dataset.images, "label": examples.labels, "split": splits, "fold": fold_of}
+        {"image": dataset.images, "label": examples.labels, "split": splits, "fold": folds}
     )
     if examples.groups is not None:
         table["group"] = examples.groups

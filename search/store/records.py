@@ -41,6 +41,14 @@ class Record:
     """`val_auc` and the like. A run of format version 1 has none."""
     pruned_because: str | None = None
     """It is None for a pruned run of format version 1."""
+    preprocessing: str | None = None
+    """The name of a finished run's file in the folder `preprocessing`."""
+
+    def __post_init__(self) -> None:
+        if "model" not in self.config:
+            raise ValueError("it names no model")
+        if self.status == "finished" and None in (self.val, self.test, self.cut):
+            raise ValueError("a finished run lacks its counts or its threshold")
 
     @property
     def id(self) -> str:

@@ -5,6 +5,8 @@ from collections import Counter
 from typing import Any
 
 from privtune.models.config import Run
+from privtune.models.inputs.examples import Examples
+from privtune.models.inputs.features import Features
 from privtune.models.training.checkpoint import is_whole
 from privtune.models.training.results import Result
 from privtune.search.spec.definition import Spec
@@ -12,6 +14,7 @@ from privtune.search.spec.space import config_id
 from privtune.search.store.checkpoints import CheckpointStore, id_of
 from privtune.search.store.folder import SearchFolder
 from privtune.search.store.images import write_margins
+from privtune.search.store.preprocessing import Preprocessing
 from privtune.search.store.records import Record, Status
 from privtune.search.store.scores import Scores
 from privtune.search.store.weights import WeightStore, weights_file
@@ -32,7 +35,11 @@ class RunStore:
         outdated: how many of the others cannot be reused, by their status.
     """
 
-    def __init__(self, spec: Spec, folder: SearchFolder, retry_failed: bool = False) -> None:
+    def __init__(
+        self, spec: Spec, examples: Examples, folder: SearchFolder, retry_failed: bool = False
+    ) -> None:
+        self._examples = examples
+        self._preprocessing_names: dict[tuple[Features, int], str] = {}
         self._spec = spec
         self._folder = folder
         self.scores = Scores(spec)
@@ -92,6 +99,7 @@ class RunStore:
             chosen=result.chosen,
             score_measures=result.score_measures,
             pruned_because=result.pruned_because,
+            preprocessing=self._store_preprocessing(result.run) if weights else None,
         )
         # The weights go first, so that a kill never leaves the best record without them.
         if weights:
@@ -115,6 +123,14 @@ class RunStore:
         self._remember(record)
         self.checkpoints.delete(run)
         return record
+
+    def _store_preprocessing(self, run: Run) -> str:
+        """Fit a run's preprocessing again, which gives the worker's to the bit. Return its name."""
+        features = run.config.features()
+        if (features, run.fold) not in self._preprocessing_names:
+            fitted = Preprocessing.fit(features, self._examples.in_fold(run.fold))
+            self._preprocessing_names[features, run.fold] = fitted.write(self._folder)
+        return self._preprocessing_names[features, run.fold]
 
     def _record(self, run: Run, status: Status, **outcome: Any) -> Record:
         return Record(

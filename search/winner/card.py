@@ -7,15 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import TypeAdapter, ValidationError
-
 from privtune.core.errors import InputError
-from privtune.core.files import read_manifest, visible_files
+from privtune.core.files import read_manifest, validated, visible_files
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
 PREPROCESSING_FILE = "preprocessing.safetensors"
+SEEN_FILE = "seen.safetensors"
 CODE_FOLDER = "code"
 
 ENTITIES = "entities"
@@ -68,10 +67,7 @@ class ModelCard:
         content = read_card_content(folder)
         if "files" in content:
             _check_files(folder, content["files"])
-        try:
-            return TypeAdapter(cls).validate_python(content)
-        except ValidationError:
-            raise InputError(f"{folder / CARD_FILE}: damaged.") from None
+        return validated(cls, content, folder / CARD_FILE)
 
     def to_json(self, files: Mapping[str, bytes]) -> str:
         """Return the text of model.json, with checksums of the model's other files and itself."""
@@ -101,7 +97,8 @@ def read_card_content(folder: Path) -> dict[str, Any]:
 
 def model_files(folder: Path) -> list[str]:
     """Return the relative paths of the files that a model folder has beside its card."""
-    arrays = [name for name in (PREPROCESSING_FILE, WEIGHTS_FILE) if (folder / name).is_file()]
+    names = (PREPROCESSING_FILE, WEIGHTS_FILE, SEEN_FILE)
+    arrays = [name for name in names if (folder / name).is_file()]
     sources = [name for name in visible_files(folder / CODE_FOLDER) if name.endswith(".py")]
     return arrays + [f"{CODE_FOLDER}/{name}" for name in sorted(sources)]
 

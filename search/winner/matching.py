@@ -32,7 +32,8 @@ def matching_examples(
 
     Args:
         max_unknown_share: the largest share of detections that may be of entities which the
-            training data does not have. Up to it, a warning gives the share. With 1, any is taken.
+            training data does not have. Up to it, a warning gives the share. With 1, it is
+            enough that some are known.
 
     Raises:
         InputError: the dataset's features are not those that the model was trained on.
@@ -160,6 +161,6 @@ def _check_unknown_entities(card: ModelCard, dataset: Dataset, max_share: float)
         f"{unknown_total:,} of its {len(detections):,} detections ({share:.1%}) are of entities "
         f"that {card.dataset} does not have, such as {most_common!r}"
     )
-    if share > max_share:
+    if share > max_share or share == 1:
         raise InputError(f"{dataset.name}: does not match the model: {cause}.")
     _log.warning("%s: %s. They play no part.", dataset.name, cause)

@@ -35,6 +35,7 @@ class Model:
     ) -> None:
         stored = source if isinstance(source, StoredModel) else locate(source).open(data)
         self.card = stored.card
+        self.stored = stored
         try:
             self.config = _restore_config(stored)
             self.encoder: Any = self._restore_encoder(stored)

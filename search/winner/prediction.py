@@ -75,7 +75,8 @@ def dataset_margins(
 
     Args:
         max_unknown_share: the largest share of detections that may be of entities which the
-            training data does not have. Up to it, a warning gives the share. With 1, any is taken.
+            training data does not have. Up to it, a warning gives the share. With 1, it is
+            enough that some are known.
 
     Raises:
         InputError: the dataset's features are not those that the model was trained on.

@@ -65,7 +65,7 @@ def test_an_edited_table_is_noticed():
 def test_a_table_cut_short_is_noticed():
     table = save_dataset(small_dataset(), "data") / "scenes.parquet"
     table.write_bytes(table.read_bytes()[:100])
-    with pytest.raises(InputError, match="data: the dataset is damaged"):
+    with pytest.raises(InputError, match=r"data/scenes\.parquet: damaged"):
         open_dataset("data")
 
 

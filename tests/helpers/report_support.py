@@ -7,17 +7,12 @@ from pathlib import Path
 
 from privtune.models.training.checkpoint import to_bytes
 from privtune.models.training.trainer import Training
-from privtune.search.execution.preflight import examples_for
 from privtune.search.planning.plan import Plan
 from privtune.search.planning.time_budget import TimeBudget
 from privtune.search.reporting.views import write_views
-from privtune.search.spec.loading import load_spec
 from privtune.search.store.folder import SearchFolder
-from privtune.search.store.images import write_images
-from privtune.search.store.resume import start_or_resume
-from privtune.search.store.runs import RunStore
 
-from support import ROOT, small_dataset
+from support import ROOT, begun_search, small_dataset
 
 DATA = small_dataset(held_out=400)
 RULES = {"seeds": 2, "space": {"model": ["person-rule", "all-private"]}}
@@ -25,19 +20,14 @@ RULES = {"seeds": 2, "space": {"model": ["person-rule", "all-private"]}}
 
 def trained_folder(spec, dataset=DATA, out="out", max_runs=None):
     """Train a search without Ray, or its first `max_runs` runs as if it had been stopped."""
-    spec, folder = load_spec(spec), SearchFolder(out)
-    examples = examples_for(spec, dataset)
-    start_or_resume(folder, spec, dataset, retry_failed=False)
-    write_images(folder, dataset, examples, spec.folds)
-    store = RunStore(spec, folder)
-
+    spec, examples, folder, store = begun_search(spec, dataset, out)
     for round_ in Plan(spec, examples, folder, store.scores, TimeBudget(folder, None)).rounds():
         for run in round_:
             if store.trained == max_runs:
                 return folder
             if store.status(run):
                 continue
-            training = Training([run], examples.in_fold(run.fold, spec.folds), prune_below=round_)
+            training = Training([run], examples.in_fold(run.fold), prune_below=round_)
             while training.schedules:
                 for result in training.epoch():
                     weights = to_bytes(result.weights) if result.val else None

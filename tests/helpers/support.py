@@ -71,7 +71,7 @@ def as_format_1(folder):
     """Rewrite a dataset without groups or pixels as version 0.1 stored it."""
     manifest_file, images_file = Path(folder, "manifest.json"), Path(folder, "images.parquet")
     manifest = json.loads(manifest_file.read_text()) | {"format_version": 1}
-    del manifest["predates_groups"]
+    Path(folder, "splits.parquet").unlink()
     manifest_file.write_text(json.dumps(manifest))
     pq.write_table(pq.read_table(images_file, columns=["image", "label", "split"]), images_file)
     return folder
@@ -164,17 +164,32 @@ def stored_model(keys, dataset, out):
     """Train one run in this process and store it as a search's model. Return its result."""
     from privtune.models.training.checkpoint import to_bytes
     from privtune.models.training.trainer import train
+    from privtune.search.winner.sources.best_model import update_best_model
+
+    spec, examples, folder, store = begun_search({"seeds": 1, "space": keys}, dataset, out)
+    (config,) = spec.space.configs.values()
+    (result,) = train(spec.runs(config), examples)
+    record = store.add_result(result, to_bytes(result.weights), 0, {})
+    update_best_model(folder, record, dataset, may_train=False)
+    return result
+
+
+def begun_search(spec, data, out):
+    """Do what `run` does before it trains. Return the spec, examples, folder and run store."""
+    from privtune.features import open_dataset
+    from privtune.features.sources import lasting_name
     from privtune.search.execution.preflight import examples_for
     from privtune.search.spec.loading import load_spec
     from privtune.search.store.folder import SearchFolder
+    from privtune.search.store.images import write_images
+    from privtune.search.store.resume import start_or_resume
     from privtune.search.store.runs import RunStore
-    from privtune.search.winner.sources.assembly import RunSetup, assemble_model
+    from privtune.search.winner.sources.independence import keep_what_models_need
+    from privtune.search.winner.sources.training_data import FoundData
 
-    spec, folder = load_spec({"seeds": 1, "space": keys}), SearchFolder(out)
-    (config,), examples = spec.space.configs.values(), examples_for(spec, dataset)
-    (result,) = train(spec.runs(config), examples)
-    folder.path.mkdir()
-    record = RunStore(spec, folder).add_result(result, to_bytes(result.weights), 0, {})
-    setup = RunSetup(config, dataset, examples, spec.folds, None)
-    assemble_model(folder, record, setup).write(folder.model)
-    return result
+    spec, folder, dataset = load_spec(spec), SearchFolder(out), open_dataset(data)
+    examples = examples_for(spec, dataset, folder)
+    start_or_resume(folder, spec, dataset, retry_failed=False)
+    write_images(folder, dataset, examples)
+    keep_what_models_need(folder, FoundData(dataset, lasting_name(data)))
+    return spec, examples, folder, RunStore(spec, examples, folder)

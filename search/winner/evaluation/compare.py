@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from privtune.core.errors import InputError, suggest
-from privtune.features import Dataset, ExtractionProgress
+from privtune.features import Dataset, ExtractionProgress, open_dataset
 from privtune.models.training.measures import MEASURES
 from privtune.search.stats.resampling import count_groups
 from privtune.search.winner.card import TAGS, ModelCard
@@ -17,14 +17,14 @@ from privtune.search.winner.evaluation.intervals import Answers
 from privtune.search.winner.evaluation.labelled import (
     answers_of,
     checked_split,
-    labelled_images,
-    warn_of_other_classes,
+    labels_for,
+    unseen_images,
 )
-from privtune.search.winner.evaluation.overlap import warn_of_overlap
+from privtune.search.winner.evaluation.overlap import seen_among
 from privtune.search.winner.evaluation.photo_folders import dataset_or_photos, labelled_dataset
 from privtune.search.winner.model import Model
 from privtune.search.winner.sources.references import locate
-from privtune.search.winner.sources.training_data import find_training_data
+from privtune.search.winner.sources.training_data import still_there
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,8 @@ class Comparison:
     dataset: str
     split: str
     images: int
+    seen: int
+    """How many more images of the split are left out, because either model has seen them."""
     groups: int
     """How many independent groups the images form. Without groups, it is their number."""
     synthetic: bool
@@ -63,6 +65,7 @@ def compare(
     *,
     data: str | Path | Dataset | None = None,
     split: str = "test",
+    positive: str | None = None,
     measure: str = "balanced_accuracy",
     tags: str | Path | pd.DataFrame | None = None,
     tag_separator: str | None = None,
@@ -70,18 +73,22 @@ def compare(
 ) -> Comparison:
     """Test whether two trained models differ, with their answers paired by image.
 
+    The images that have trained or validated either model are left out.
+
     Args:
         first: a model folder, a search folder, or `OUT@N` for row N of a search's summary. So is
             `second`.
         data: a labelled dataset, or photos in a folder for each class. By default, the dataset
             that both were trained on.
         split: `train`, `val`, `test` or `all`.
+        positive: the class of `data` that is the models' positive one, if the names do not show it.
         measure: any of those that `evaluate` gives.
         tags: a table with the images' tags, for a model that reads them.
         tag_separator: what parts the tags in one of its cells, if that is not clear from them.
 
     Raises:
-        InputError: a model is damaged, or the dataset lacks labels or a model's features.
+        InputError: a model is damaged, or the dataset lacks labels, new images or a model's
+            features.
     """
     split = checked_split(split)
     name = _checked_measure(measure)
@@ -98,18 +105,23 @@ def compare(
             own_tags = None if TAGS in other.inputs and TAGS not in card.inputs else tags
             opened = labelled_dataset(card, source, on_progress, own_tags, tag_separator)
             datasets.append(stack.enter_context(opened))
-        dataset, second_dataset = datasets
-        _check_same_images(dataset, second_dataset)
-        images = labelled_images(dataset, split)
+        _check_same_images(*datasets)
 
-        of_first = answers_of(models[0], dataset, images)
-        of_second = answers_of(models[1], second_dataset, images)
+        labels = [
+            labels_for(model.card, dataset, positive)
+            for model, dataset in zip(models, datasets, strict=True)
+        ]
+        sides = list(zip(models, datasets, labels, strict=True))
+        seen_by_first, seen_by_second = (
+            seen_among(reference, model.stored, dataset, its_labels)
+            for reference, (model, dataset, its_labels) in zip(references, sides, strict=True)
+        )
+        dataset = datasets[0]
+        images, seen = unseen_images(dataset, split, seen_by_first | seen_by_second)
+
+        of_first, of_second = (answers_of(*side, images) for side in sides)
         if (of_first.labels != of_second.labels).all():  # Their positive classes are opposite.
             of_second = Answers(of_first.labels, -of_second.margins, ~of_second.predicted)
-        for card in {model.card.classes: model.card for model in models}.values():
-            warn_of_other_classes(card, dataset)
-        for reference, model in zip(references, models, strict=True):
-            warn_of_overlap(str(reference), model.card, dataset, images)
 
     (difference, low, high), p_value = intervals.estimate_difference(name, of_first, of_second)
     return Comparison(
@@ -128,6 +140,7 @@ def compare(
         dataset=dataset.name,
         split=split,
         images=len(images),
+        seen=seen,
         groups=count_groups(len(images), of_first.groups),
         synthetic=dataset.synthetic,
     )
@@ -149,12 +162,13 @@ def _check_same_images(first: Dataset, second: Dataset) -> None:
 
 
 def _shared_training_data(first: ModelCard, second: ModelCard) -> Dataset:
-    if first.fingerprint != second.fingerprint:
+    """Return the dataset where both models found theirs. It may have grown since."""
+    is_same_place = first.data is not None and first.data == second.data
+    if first.fingerprint != second.fingerprint and not is_same_place:
         raise InputError(
             f"The models were trained on different datasets, {first.dataset} ({first.fingerprint}) "
             f"and {second.dataset} ({second.fingerprint}). Say with --data what to compare them on."
         )
-    for card in (first, second):
-        if found := find_training_data(card.fingerprint, card.data, offered=None):
-            return found.dataset
+    if place := still_there(first.data) or still_there(second.data):
+        return open_dataset(place)
     raise InputError(f"The models' dataset, {first.dataset}, is not found. Give one with --data.")

@@ -15,10 +15,10 @@ from privtune.search.winner.evaluation.intervals import Estimate, estimate_measu
 from privtune.search.winner.evaluation.labelled import (
     answers_of,
     checked_split,
-    labelled_images,
-    warn_of_other_classes,
+    labels_for,
+    unseen_images,
 )
-from privtune.search.winner.evaluation.overlap import warn_of_overlap
+from privtune.search.winner.evaluation.overlap import seen_among
 from privtune.search.winner.evaluation.photo_folders import dataset_or_photos, labelled_dataset
 from privtune.search.winner.model import Model
 from privtune.search.winner.prediction import check_target
@@ -37,6 +37,8 @@ class Evaluation:
     dataset: str
     split: str
     images: int
+    seen: int
+    """How many more images of the split are left out, because the model has seen them."""
     groups: int
     """How many independent groups the images form. Without groups, it is their number."""
     synthetic: bool
@@ -53,6 +55,7 @@ def evaluate(
     data: str | Path | Dataset,
     *,
     split: str = "test",
+    positive: str | None = None,
     to: str | Path | None = None,
     tags: str | Path | pd.DataFrame | None = None,
     tag_separator: str | None = None,
@@ -60,16 +63,20 @@ def evaluate(
 ) -> Evaluation:
     """Measure a model on a labelled dataset, which need not be the one that it was trained on.
 
+    The images that have trained or validated the model are left out.
+
     Args:
         model: a model folder, a search folder, or `OUT@N` for row N of a search's summary.
         data: a labelled dataset, or photos in a folder for each of the model's classes.
         split: `train`, `val`, `test` or `all`.
+        positive: the class of `data` that is the model's positive one, if the names do not show it.
         to: a CSV file for the `predictions`. It may replace earlier ones, and nothing else.
         tags: a table with the images' tags, for a model that reads them.
         tag_separator: what parts the tags in one of its cells, if that is not clear from them.
 
     Raises:
-        InputError: the model is damaged, or the dataset lacks labels or the model's features.
+        InputError: the model is damaged, or the dataset lacks labels, new images or the model's
+            features.
     """
     split = checked_split(split)
     if to is not None:
@@ -80,10 +87,10 @@ def evaluate(
     card = loaded.card
 
     with labelled_dataset(card, source, on_progress, tags, tag_separator) as dataset:
-        images = labelled_images(dataset, split)
-        answers = answers_of(loaded, dataset, images)
-        warn_of_other_classes(card, dataset)
-        warn_of_overlap(str(reference), card, dataset, images)
+        labels = labels_for(card, dataset, positive)
+        is_seen = seen_among(reference, loaded.stored, dataset, labels)
+        images, seen = unseen_images(dataset, split, is_seen)
+        answers = answers_of(loaded, dataset, labels, images)
 
     predictions = pd.DataFrame(
         {
@@ -106,6 +113,7 @@ def evaluate(
         dataset=dataset.name,
         split=split,
         images=len(images),
+        seen=seen,
         groups=count_groups(len(images), answers.groups),
         synthetic=dataset.synthetic,
         measures=estimate_measures(answers),

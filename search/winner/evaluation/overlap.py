@@ -1,57 +1,62 @@
-"""Warnings about measuring a model on images that it has learnt from."""
+"""The images that a model has learnt from, on which it must not be measured."""
 
+import dataclasses
 import logging
-from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
+from privtune.core.errors import InputError
 from privtune.core.files import cache_folder
 from privtune.features import Dataset
-from privtune.models.inputs.examples import TRAIN, VAL, Examples, Indices
-from privtune.search.winner.card import ModelCard
-from privtune.search.winner.evaluation.labelled import is_reversed
+from privtune.search.winner.card import SEEN_FILE
+from privtune.search.winner.seen import SeenImages
+from privtune.search.winner.sources.references import ModelReference
+from privtune.search.winner.sources.search_data import SearchData
 from privtune.search.winner.sources.training_data import find_training_data
-
-_SAME_LABELS_SHARE = 0.95
-_SAME_ENTITIES_SHARE = 0.5
+from privtune.search.winner.stored import StoredModel
 
 _log = logging.getLogger("privtune")
 
 
-def splits_of_run(card: ModelCard, training_data: Dataset) -> NDArray[np.int8]:
-    """Return the split that each image had for a model. With folds, it is not the dataset's."""
-    # A model of format version 1 does not say how many folds there were.
-    if card.folds is None or card.folds == 1:
-        return training_data.splits
-    return Examples.of(training_data).in_fold(card.fold, card.folds).splits
+def with_seen_images(
+    reference: ModelReference, model: StoredModel, data: str | Path | Dataset | None
+) -> StoredModel:
+    """Give a model of format 1 or 2 the digests of its images, if its search or dataset has them.
+
+    Args:
+        data: what may be its training data.
+    """
+    if SEEN_FILE in model.files:
+        return model
+
+    card, search = model.card, reference.search
+    seen = None
+    if found := find_training_data(card.fingerprint, _on_this_machine(card.data), data):
+        seen = SeenImages.of(found.dataset).to_bytes()
+    elif search and search.dataset_file.exists():
+        with suppress(InputError):
+            _, seen = SearchData(search).described
+    if seen is None:
+        return model
+    return dataclasses.replace(model, files={**model.files, SEEN_FILE: seen})
 
 
-def warn_of_overlap(name: str, card: ModelCard, dataset: Dataset, images: Indices) -> None:
-    """Warn if some of `images` trained the model `name`, or chose it, in any dataset."""
-    found = find_training_data(card.fingerprint, _on_this_machine(card.data), dataset)
-    if found is None:
-        _log.info(
-            "%s: its dataset, %s, is not here, so any overlap with these images is not checked.",
-            *(name, card.dataset),
-        )
-        return
-
-    training_data = found.dataset
-    splits = splits_of_run(card, training_data)
-    identities = list(_identities(card, dataset, training_data))
-    for split, use in ((TRAIN, "was trained on"), (VAL, "was validated, and so chosen, on")):
-        is_used = np.zeros(len(dataset.images), bool)
-        for keys, training_keys in identities:
-            is_used |= pd.Index(keys).isin(pd.Index(training_keys)[splits == split])
-        shared = images[is_used[images]].tolist()
-        if shared:
-            _log.warning(
-                "%s",
-                f"{name} {use} {len(shared):,} of these {len(images):,} images, such as "
-                f"{dataset.images[shared[0]]!r}. It will do worse on new images than on those.",
-            )
+def seen_among(
+    reference: ModelReference, model: StoredModel, dataset: Dataset, labels: NDArray[np.int8]
+) -> NDArray[np.bool_]:
+    """Return whether each image of a dataset has trained or validated a model."""
+    files = with_seen_images(reference, model, dataset).files
+    if SEEN_FILE in files:
+        return SeenImages.from_bytes(files[SEEN_FILE]).among(dataset, labels)
+    _log.warning(
+        "%s: is too old to list the images that it has seen, and its dataset, %s, is not found. "
+        "So no image is left out. `privtune export` with --data adds the list.",
+        *(reference, model.card.dataset),
+    )
+    return np.zeros(len(labels), bool)
 
 
 def _on_this_machine(data: str | None) -> str | None:
@@ -59,44 +64,3 @@ def _on_this_machine(data: str | None) -> str | None:
     if data is None or data == "demo" or data.startswith("/"):
         return data
     return data if (cache_folder() / "datasets" / data).is_dir() else None
-
-
-def _identities(
-    card: ModelCard, dataset: Dataset, training_data: Dataset
-) -> Iterator[tuple[Sequence[str], Sequence[str]]]:
-    """Yield each way to know an image again: a key for every image of both datasets."""
-    if dataset.digests and training_data.digests:
-        yield dataset.digests, training_data.digests
-    # A photo that has been scaled or saved again has another digest, but may keep its name.
-    if _names_mean_the_same(card, dataset, training_data):
-        yield dataset.images, training_data.images
-
-
-def _names_mean_the_same(card: ModelCard, dataset: Dataset, training_data: Dataset) -> bool:
-    """Say whether images of the same name are the same. Any two datasets may have a `1.jpg`.
-
-    They are if nearly all have the same label, or if many have the same entities.
-    """
-    positions = pd.Index(training_data.images).get_indexer(pd.Index(dataset.images))
-    here = np.flatnonzero(positions >= 0)
-    there = positions[here]
-    if not len(here):
-        return False
-
-    same_label = (dataset.labels[here] == training_data.labels[there]) != is_reversed(card, dataset)
-    if same_label.mean() >= _SAME_LABELS_SHARE:
-        return True
-
-    entities = _entity_hashes(dataset)[here]
-    training_entities = _entity_hashes(training_data)[there]
-    has_any = entities != 0
-    same_entities = entities[has_any] == training_entities[has_any]
-    return bool(has_any.any() and same_entities.mean() >= _SAME_ENTITIES_SHARE)
-
-
-def _entity_hashes(dataset: Dataset) -> NDArray[np.int64]:
-    """Return a number for each image that depends only on the names of its detections."""
-    of_entity = np.array([hash(name) for name in dataset.entities], np.int64)
-    hashes = np.zeros(len(dataset.images), np.int64)
-    np.add.at(hashes, dataset.detections.image, of_entity[dataset.detections.entity])
-    return hashes

@@ -7,14 +7,13 @@ import numpy as np
 
 from privtune.core.errors import InputError
 from privtune.features import Dataset
-from privtune.models.inputs.examples import TEST, VAL
+from privtune.models.inputs.examples import TEST, VAL, Examples
 from privtune.models.training.measures import Confusion, probability
 from privtune.search.store.folder import SearchFolder
 from privtune.search.store.images import HeldOutImages, read_margins
 from privtune.search.winner.card import ModelCard
 from privtune.search.winner.evaluation.intervals import Answers
 from privtune.search.winner.evaluation.labelled import finite_margins
-from privtune.search.winner.evaluation.overlap import splits_of_run
 from privtune.search.winner.evaluation.threshold import CONFIDENCE, threshold_for_recall
 from privtune.search.winner.model import Model
 from privtune.search.winner.sources.references import ModelReference
@@ -34,14 +33,18 @@ def with_recall(
     Only the validation images decide the threshold.
     """
     card = model.card
-    held_out = _from_dataset(model, data) or _from_search(card, reference.search)
+    from_search = _from_search(card, reference.search)
+    # The dataset gives exact scores, but only the search is sure to have the run's own folds.
+    has_folds = card.folds is not None and card.folds > 1
+    held_out = (has_folds and from_search) or _from_dataset(model, data) or from_search
     if held_out is None:
         raise InputError(
-            f"{reference}: --recall needs the validation images of {card.dataset}, which is not "
-            "found. Give it with --data."
+            f"{reference}: --recall needs the validation images of {card.dataset} as it was, "
+            "which is not found. Give it with --data, or export from the search folder."
         )
     val = held_out["val"]
-    _check_same_validation(reference, card, val)
+    if held_out is not from_search and card.folds != 1:
+        _check_same_validation(reference, card, val)
 
     cut, assured = threshold_for_recall(val.labels, val.margins, val.groups, wanted)
     if assured < wanted:
@@ -73,7 +76,9 @@ def _from_dataset(model: Model, data: Dataset | None) -> dict[str, Answers] | No
 
     dataset = found.dataset
     margins = finite_margins(model, dataset)
-    splits = splits_of_run(card, dataset)
+    # A model of format 1 does not say how many folds there were.
+    fold_of = dataset.fold_of(card.folds) if card.folds and card.folds > 1 else None
+    splits = Examples.of(dataset, fold_of=fold_of).in_fold(card.fold).splits
     answers = {}
     for name, split in (("val", VAL), ("test", TEST)):
         images = np.flatnonzero(splits == split)
@@ -104,16 +109,11 @@ def _from_search(card: ModelCard, search: SearchFolder | None) -> dict[str, Answ
 
 
 def _check_same_validation(reference: ModelReference, card: ModelCard, val: Answers) -> None:
-    """Refuse a model of format version 1 that may have been validated on a fold.
-
-    Its card does not say so, and the dataset's own validation split may have trained it.
-    """
-    if card.folds is not None:
-        return
+    """Refuse images that do not give the model's validation measures, and may have trained it."""
     measures = val.confusion.measures()
     gap = max(abs(value - card.metrics[f"val_{name}"]) for name, value in measures.items())
-    if card.fold or gap > _ROUNDING:
+    if gap > _ROUNDING or (card.folds is None and card.fold):
         raise InputError(
-            f"{reference}: was not validated on the val split of {card.dataset}, and does not say "
-            "on which fold. Export it from its search folder."
+            f"{reference}: was validated on a fold that {card.dataset} does not show. Export it "
+            "from its search folder."
         )

@@ -4,39 +4,40 @@ import dataclasses
 import logging
 
 from privtune.core.errors import InputError
+from privtune.features import Dataset
 from privtune.search.store.folder import SearchFolder
 from privtune.search.store.records import Record
 from privtune.search.store.weights import weights_file
 from privtune.search.winner.card import CARD_FILE, WEIGHTS_FILE, ModelCard
 from privtune.search.winner.collapse import warn_if_collapsed
-from privtune.search.winner.sources.assembly import RunSetup, assemble_model
+from privtune.search.winner.sources.assembly import assemble_model
+from privtune.search.winner.sources.search_data import SearchData
 from privtune.search.winner.stored import StoredModel
 
 _log = logging.getLogger("privtune")
 
 
 def update_best_model(
-    folder: SearchFolder, best: Record, setup: RunSetup | None, may_train: bool
+    folder: SearchFolder, best: Record, dataset: Dataset | None, may_train: bool
 ) -> None:
     """Store the best run as the search's model, or else say what the folder holds and why.
 
     Args:
-        setup: without it, a model of the best run is left as it is.
+        dataset: the search's, if it is at hand.
         may_train: whether to train the run again if neither its weights nor its model are left.
     """
     card = _intact_card(folder)
     is_up_to_date = card is not None and card.run == best.id
-    if setup is not None or not is_up_to_date:
-        try:
-            setup = setup or RunSetup.find(folder, best, data=None)
-            model = assemble_model(folder, best, setup, may_train and not is_up_to_date)
-            _keep_weights(folder, best, model)
-        except InputError as error:
-            if not is_up_to_date:
-                _warn_of_outdated_model(folder, card, best, str(error))
-        else:
-            model.write(folder.model)
-            card = model.card
+    try:
+        data = SearchData(folder, dataset)
+        model = assemble_model(folder, best, data, may_train and not is_up_to_date)
+        _keep_weights(folder, best, model)
+    except InputError as error:
+        if not is_up_to_date:
+            _warn_of_outdated_model(folder, card, best, str(error))
+    else:
+        model.write(folder.model)
+        card = model.card
 
     if card is None:
         return

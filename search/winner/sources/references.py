@@ -44,13 +44,11 @@ class ModelReference:
                 return search
         return None
 
-    def open(self, data: str | Path | Dataset | None = None, strict: bool = False) -> StoredModel:
+    def open(self, data: str | Path | Dataset | None = None) -> StoredModel:
         """Read the model, or make it from its run. Nothing is written.
 
         Args:
-            data: what may be the training data. A row needs that to fit its preprocessing again.
-            strict: whether a search folder means its first row even if its `model` folder holds
-                another run. Otherwise that folder is read, with a warning.
+            data: what may be the training data, which only a run with lost parts needs.
         """
         is_model_folder = (self.folder / CARD_FILE).exists()
         is_search = (self.folder / MANIFEST).exists()
@@ -59,17 +57,16 @@ class ModelReference:
                 raise InputError(f"{self}: {self.location} is one model. Only a search has rows.")
             model = StoredModel.read(self.folder)
         else:
-            model = self._open_search(data, strict)
+            model = self._open_search(data)
         return self._with_moved_data(self._with_folds(model))
 
-    def _open_search(self, data: str | Path | Dataset | None, strict: bool) -> StoredModel:
+    def _open_search(self, data: str | Path | Dataset | None) -> StoredModel:
         search = SearchFolder(self.folder)
         has_summary = search.summary_file.exists()
         if self.row is None and (search.model / CARD_FILE).exists():
             # It is read in any case, so that damage to it is refused and not passed over.
             model = StoredModel.read(search.model)
-            if not (strict and has_summary):
-                self._warn_if_outdated(search, model)
+            if _is_first_row(search, model):
                 return model
 
         # If the folder is no search either, reading its manifest raises the error that says so.
@@ -80,16 +77,6 @@ class ModelReference:
             return model_of_row(search, 1 if self.row is None else self.row, data)
         except InputError as error:
             raise InputError(f"{self}: {error}") from None
-
-    def _warn_if_outdated(self, search: SearchFolder, model: StoredModel) -> None:
-        # A search's model does not depend on its summary, so one that cannot be read is no fault.
-        with suppress(InputError):
-            best = next(iter(ranked_names(search)), model.card.configuration)
-            if best != model.card.configuration:
-                _log.warning(
-                    "The model in %s is %s, but its summary begins with %s. That one is %s@1.",
-                    *(self, model.card.configuration, best, self),
-                )
 
     def _with_folds(self, model: StoredModel) -> StoredModel:
         """A model of format version 1 learns its folds from the search around it."""
@@ -102,6 +89,15 @@ class ModelReference:
         """A model in a project that has moved learns where its dataset is now."""
         data = current_data_path(model.card.data, model.card.fingerprint, self.folder)
         return dataclasses.replace(model, card=dataclasses.replace(model.card, data=data))
+
+
+def _is_first_row(search: SearchFolder, model: StoredModel) -> bool:
+    """Say whether a search's stored model is still its best. It is not while the search runs on."""
+    try:
+        return ranked_names(search)[:1] in ([], [model.card.configuration])
+    except InputError:
+        # A search's model does not depend on its summary, so one that cannot be read is no fault.
+        return True
 
 
 def locate(reference: str | Path) -> ModelReference:

@@ -30,7 +30,7 @@ def model_of_row(search: SearchFolder, row: int, data: str | Path | Dataset | No
 
     Args:
         row: counted from 1.
-        data: what may be the search's dataset, to which the preprocessing is fitted again.
+        data: what may be the search's dataset, which only a run with lost parts needs.
 
     Raises:
         InputError: with a message that is to follow the search's name.
@@ -54,9 +54,10 @@ def model_of_row(search: SearchFolder, row: int, data: str | Path | Dataset | No
             return StoredModel.read(search.model)
 
     # A served model is loaded through this module, and should not need what training needs.
-    from privtune.search.winner.sources.assembly import RunSetup, assemble_model
+    from privtune.search.winner.sources.assembly import assemble_model
+    from privtune.search.winner.sources.search_data import SearchData
 
     try:
-        return assemble_model(search, record, RunSetup.find(search, record, data))
+        return assemble_model(search, record, SearchData(search, data))
     except InputError as error:
         raise InputError(f"{name} cannot be made a model, because {error}") from None

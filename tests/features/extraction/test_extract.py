@@ -20,7 +20,8 @@ from torchvision import transforms
 from privtune import search
 from privtune.cli.output.dataset import print_dataset
 from privtune.core import InputError
-from privtune.features import dataset_stats, extract, import_tables, open_dataset, save_dataset
+from privtune.features import dataset_stats, extract, open_dataset, save_dataset
+from privtune.features.assignments import SPLITS
 
 from support import as_format_1, real_data, small_dataset, snapshot, write_photos
 
@@ -250,48 +251,49 @@ def test_copies_of_a_photo_share_a_split(again, capsys):
     assert "Duplicates:  8" in capsys.readouterr().out
 
 
-def test_a_copy_joins_the_groups_of_two_owners_and_another_label_is_pointed_out(again, caplog):
+def test_a_copy_with_another_label_keeps_it_and_is_pointed_out(again, caplog):
     shutil.copy("photos/private/0.jpg", "photos/public/copy.jpg")
-    images = [*NAMES, "public/copy.jpg"]
-    owners = ["anna", "anna", "", "", "ben", "", "", "", "ben"]
-    groups = by_image(again(labels=write_labels(images, group=owners)).dataset, "groups")
-    assert [groups[image] for image in images] == [0, 0, 2, 3, 0, 5, 6, 7, 0]
-    assert "'private/0.jpg' (private) and 'public/copy.jpg' (public)" in caplog.text
-    assert "moved to another split since the last extraction" in caplog.text
+    groups = by_image(again().dataset, "groups")
+    assert groups["private/0.jpg"] == groups["public/copy.jpg"]
+    assert "'private/0.jpg' and 'public/copy.jpg'" in caplog.text
     assert by_image(again(labels=open_dataset("out")).dataset, "groups") == groups
 
 
-def test_copies_across_given_splits_get_a_warning(again, caplog):
-    shutil.copy("photos/private/0.jpg", "photos/private/copy.jpg")
-    images = [*NAMES, "private/copy.jpg"]
-    splits = ["train", "train", "val", "test"] * 2 + ["test"]
-    dataset = again(labels=write_labels(images, split=splits)).dataset
-    assert by_image(dataset, "splits")["private/copy.jpg"] == 2
-    assert dataset_stats(dataset)["duplicates_across_splits"] == 1
-    assert "'private/0.jpg' (train) and 'private/copy.jpg' (test)" in caplog.text
+def test_a_copy_in_a_later_split_is_left_out_and_listed(again, first):
+    splits = by_image(first[1].dataset, "splits")
+    shutil.copy(Path("photos", min(splits, key=splits.get)), "photos/private/copy.jpg")
+    given = [SPLITS[splits[name]] for name in NAMES] + ["test"]
+    result = again(labels=write_labels([*NAMES, "private/copy.jpg"], split=given))
+    assert by_image(result.dataset, "splits") == splits
+    assert "earlier split" in dict(result.skipped)["private/copy.jpg"]
+    assert "private/copy.jpg" in Path("out/skipped.csv").read_text()
 
 
-def test_an_extraction_of_the_first_release_keeps_its_splits(again, seeded_models, caplog):
-    copies = copy_photos()
-    images = sorted(NAMES + copies)
-    import_tables(write_labels(images), out="ungrouped")
-    old = dataclasses.replace(again(labels="ungrouped").dataset, groups=None)
-    as_format_1(save_dataset(old, "old"))
+def test_a_photo_finds_its_split_again_after_an_extraction_without_labels(again, first):
+    before = by_image(first[1].dataset, "splits")
+    again(labels="none")
+    Path("out/manifest.json").unlink()  # So does a kill at the worst moment.
+    for name in NAMES:
+        Path("photos", name).rename(Path("photos", name.replace("/", "/new-")))
+    after = by_image(again().dataset, "splits")
+    assert {name.replace("new-", ""): split for name, split in after.items()} == before
+
+
+def test_an_extraction_of_the_first_release_keeps_its_splits_and_loses_its_leaks(again):
+    copy_photos()
+    old = dataclasses.replace(again().dataset, groups=None, assignments=None)
+    old_splits = old.splits.copy()
+    old_splits[old.splits == 0] = 2 * (np.arange(np.sum(old.splits == 0)) % 4 == 3)
+    as_format_1(save_dataset(dataclasses.replace(old, splits=old_splits), "old"))
     shutil.copytree("old", "out", dirs_exist_ok=True)
-    stats = dataset_stats("out")
-    assert stats["duplicates"] == 8
-    assert stats["duplicates_across_splits"] > 0
+    Path("out/splits.parquet").unlink()
+    before = by_image(open_dataset("out"), "splits")
+    assert dataset_stats("out")["duplicates_across_splits"] == 2
 
-    assert again().dataset.fingerprint == stats["fingerprint"]
-    assert "it gets no groups" in caplog.text
-    Path("photos", copies[0]).unlink()
-    assert again().dataset.groups is None
-
-    Path("new").mkdir()
-    shutil.copy("out/extraction-cache.sqlite", "new")
-    new = extract("photos", out="new", **seeded_models)
-    assert dataset_stats(new.dataset)["duplicates_across_splits"] == 0
-    assert not any(new.computed.values())
+    dataset = again().dataset
+    assert by_image(dataset, "splits").items() <= before.items()
+    assert len(dataset.images) == len(before) - 2
+    assert dataset_stats(dataset)["duplicates_across_splits"] == 0
 
 
 class Hostile:

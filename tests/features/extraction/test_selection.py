@@ -69,23 +69,23 @@ def test_class_folders_are_labels_and_split_folders_are_splits():
         f"{s}/{c}/trip/1.jpg" for s in ("Train", "valid", "test") for c in ("Public", "PRIVATE")
     ]
     selection = choose([*files, "loose.jpg"])
-    assert [selection.labels[file] for file in files] == ["public", "private"] * 3
-    assert [selection.splits[file] for file in files] == [0, 0, 1, 1, 2, 2]
+    assert [selection.labelling.labels[file] for file in files] == ["public", "private"] * 3
+    assert [selection.labelling.splits[file] for file in files] == [0, 0, 1, 1, 2, 2]
     assert selection.skipped == [("loose.jpg", "not in exactly one class folder")]
 
 
 def test_other_folders_are_classes_only_with_positive():
     files = [f"{name}/{file}" for name in ("cats", "dogs") for file in FILLER]
     unlabelled, labelled = choose(files), choose(files, positive="Cats")
-    assert unlabelled.encode(files).classes is None
-    assert labelled.encode(files).classes == ("dogs", "cats")
+    assert unlabelled.divide(dict.fromkeys(files)).classes is None
+    assert labelled.divide(dict.fromkeys(files)).classes == ("dogs", "cats")
 
 
 def test_a_dataset_lends_its_labels_and_splits():
     dataset = dataclasses.replace(small_dataset(), classes=("0", "1"))
     save_dataset(dataset, "data")
     selection = choose([f"batch0/{image}.jpg" for image in dataset.images[1:]], labels="data")
-    known = selection.encode(selection.photos)
+    known = selection.divide(dict.fromkeys(selection.photos))
     assert (known.images, known.classes) == (dataset.images[1:], ("0", "1"))
     assert known.splits.tolist() == dataset.splits[1:].tolist()
     assert known.labels.tolist() == dataset.labels[1:].tolist()

@@ -75,49 +75,46 @@ def test_only_which_images_belong_together_counts():
 
 
 def test_empty_cells_and_placeholders_join_no_images(caplog):
+    caplog.set_level("INFO", "privtune")
     table = OWNERS.copy()
     table.loc[:9, "group"] = [""] * 5 + ["NA"] * 5
     assert load(table).groups[:12].tolist() == [*range(11), 10]
-    assert caplog.messages == [
-        "labels.csv, line 7: the group 'NA' is taken to mean that the image has no group "
-        "(5 such rows)."
-    ]
+    assert "labels.csv, line 7: the group 'NA'" in caplog.text
 
 
 def test_an_image_in_two_groups_joins_them(caplog):
+    caplog.set_level("INFO", "privtune")
     dataset = load(pd.concat([OWNERS, OWNERS[:1].assign(group="owner 1")]))
     assert dataset.groups[:11].tolist() == [0] * 10 + [10]
     assert "line 302: the group 'owner 1' holds image '000.jpg'" in caplog.text
 
 
-def test_given_splits_stay_and_a_group_across_them_gets_a_warning(caplog):
+def test_a_group_across_given_splits_is_refused_and_both_ways_out_work():
     table = OWNERS.assign(split=GIVEN_SPLITS)
-    load(table, "clean")
-    assert caplog.messages == []
+    assert load(table, "clean").splits.tolist() == np.repeat([0, 1, 2], 100).tolist()
 
     table.loc[299, "group"] = "owner 0"
-    dataset = load(table)
-    assert dataset.splits.tolist() == np.repeat([0, 1, 2], 100).tolist()
-    assert dataset_stats(dataset)["groups_across_splits"] == 1
-    (message,) = caplog.messages
-    assert "1 group, with 6 images in all" in message
-    assert "'000.jpg' (train) and '299.jpg' (test) of 'owner 0'" in message
-
-
-def test_too_few_groups_are_ignored_with_a_warning_or_refused_if_the_column_was_named(caplog):
-    table = PLAIN.assign(group=np.repeat(["control", "treated"], 150))
-    cause = "labels.csv: the 'public' images lie in only 2 groups, and train, val and test need"
-    assert load(table).fingerprint == FIRST_RELEASE
-    (message,) = caplog.messages
-    assert message.startswith(cause)
-    assert "the groups are ignored" in message
-
+    cause = r"labels.csv: .* '000.jpg' \(train\) and '299.jpg' \(test\).*--group-column none"
     with pytest.raises(InputError, match=cause):
-        load(table, "named", group="group")
-    assert not Path("named").exists()
-    assert (
-        dataset_stats(load(table.assign(split=GIVEN_SPLITS), "given", group="group"))["groups"] == 2
-    )
+        load(table)
+    assert not Path("out").exists()
+    assert load(table, group="none").groups is None
+    assert dataset_stats(load(table, "drawn", split="none"))["groups_across_splits"] == 0
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        (PLAIN.assign(group=np.repeat(["anna", "ben"], 150)), "lie in only 2 groups"),
+        (PLAIN.assign(group=GIVEN_SPLITS, split=GIVEN_SPLITS), "holds names of splits"),
+        (PLAIN.assign(group="1.2E+11"), "a spreadsheet rounded"),
+        (pd.concat([OWNERS, OWNERS["group"]], axis=1), "two columns are called 'group'"),
+    ],
+)
+def test_a_group_column_is_never_ignored_unasked(table, cause):
+    with pytest.raises(InputError, match=f"labels.csv.*{cause}"):
+        load(table)
+    assert load(table, group="none").groups is None
 
 
 def test_a_group_column_that_holds_splits_is_still_taken_for_splits():
@@ -125,22 +122,20 @@ def test_a_group_column_that_holds_splits_is_still_taken_for_splits():
     with pytest.raises(InputError, match="'group' looks like a split"):
         load(table)
     assert load(table, split="group").groups is None
-    assert load(table, "new", split="none").fingerprint == FIRST_RELEASE
 
 
-def test_uneven_splits_and_few_groups_are_pointed_out(caplog):
+def test_few_groups_are_pointed_out(caplog):
     load(PLAIN.assign(group=np.repeat(list("abc"), [240, 30, 30])))
-    uneven, few = caplog.messages
-    assert "the splits are 80/10/10 for 'public' and 80/10/10 for 'private'" in uneven
-    assert "The largest group, 'a', has 240 of the 300 images." in uneven
-    assert "split has only 1 group" in few
+    assert "split has only 1 group" in caplog.text
+    assert "The largest group, 'a', has 240 of the 300 images." in caplog.text
 
 
-def test_importing_again_leaves_a_dataset_of_the_first_release_as_it_is(caplog):
-    load(OWNERS, group="none")
+def test_importing_again_leaves_a_dataset_of_the_first_release_as_it_is():
+    load(PLAIN)
     before = snapshot(as_format_1("out"))
-    assert load(OWNERS).fingerprint == FIRST_RELEASE
-    assert "it gets no groups" in caplog.text
+    assert load(PLAIN).fingerprint == FIRST_RELEASE
+    with pytest.raises(InputError, match="choose a new --out"):
+        load(OWNERS)
     assert snapshot("out") == before
 
 

@@ -9,6 +9,7 @@ import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from privtune.core.errors import InputError
+from privtune.features.assignments import draw_folds
 from privtune.models.catalog import family_of
 from privtune.models.config import Run
 from privtune.models.families.mlp import MLP
@@ -114,7 +115,9 @@ def test_tags_are_tf_idf_from_the_training_split_without_the_rare_and_the_unseen
 
 
 def test_a_fold_has_its_own_vocabulary():
-    fold = EXAMPLES.in_fold(0, 2)
+    fold = dataclasses.replace(
+        EXAMPLES, fold_of=draw_folds(EXAMPLES.labels, EXAMPLES.splits, None, 2)
+    ).in_fold(0)
     tagging = fold.tagging
     counts = np.bincount(tagging.tag[fold.splits[tagging.image] == TRAIN])
     expected = [tagging.names[tag] for tag in np.flatnonzero(counts > 1)]

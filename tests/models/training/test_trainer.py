@@ -195,7 +195,8 @@ def test_a_tuned_threshold_is_the_best_on_validation():
 
 
 def test_folds_divide_train_and_val_by_class_and_leave_the_test_alone():
-    splits = np.array([EXAMPLES.in_fold(fold, 4).splits for fold in range(4)])
+    examples = Examples.of(small_dataset(), fold_of=small_dataset().fold_of(4))
+    splits = np.array([examples.in_fold(fold).splits for fold in range(4)])
     assert ((splits == TEST) == (EXAMPLES.splits == TEST)).all()
     assert ((splits == VAL).sum(axis=0) == (EXAMPLES.splits != TEST)).all()
     assert np.ptp((splits == VAL) @ EXAMPLES.labels.astype(int)) <= 1

@@ -133,11 +133,12 @@ def test_the_stored_spec_on_one_worker_extended_by_seeds_gives_the_same_numbers(
 def test_inputs_that_workers_share_give_the_same_numbers(monkeypatch, no_tracking):
     monkeypatch.setattr(shared_data, "LARGE_IMAGES", 1)
     spec = {"seeds": 1, "folds": 2, "space": {"model": ["mlp", "s2p"], "max_epochs": 3}}
-    examples, runs = Examples.of(DATA, ["scenes"]), search.run(spec, data=DATA).runs
+    examples = Examples.of(DATA, ["scenes"], fold_of=DATA.fold_of(2))
+    runs = search.run(spec, data=DATA).runs
     for row in runs.itertuples():
         run = Run({"mlp": MLP, "s2p": S2P}[row.model](max_epochs=3), row.seed, row.fold)
-        assert shared_data.SharedData.of(examples, 2, [run], gpu=False).for_run(run)[1]
-        (alone,) = train([run], examples.in_fold(row.fold, 2))
+        assert shared_data.SharedData.of(examples, [run], gpu=False).for_run(run)[1]
+        (alone,) = train([run], examples.in_fold(row.fold))
         assert row.val_balanced_accuracy == alone.val.balanced_accuracy
 
 

@@ -112,7 +112,9 @@ def test_folds_are_a_second_kind_of_repeat():
     runs, (row,) = result.runs.set_index(["seed", "fold"]), result.summary.itertuples()
     assert runs.index.tolist() == [(seed, fold) for seed in (789, 790) for fold in range(3)]
     assert (row.n, row.n_seeds) == (6, 2)
-    (alone,) = train([Run(MLP(max_epochs=9), 790)], Examples.of(DATA).in_fold(2, 3))
+    (alone,) = train(
+        [Run(MLP(max_epochs=9), 790)], Examples.of(DATA, fold_of=DATA.fold_of(3)).in_fold(2)
+    )
     assert runs.loc[790, 2][[f"val_{m}" for m in COUNT_MEASURES]].tolist() == [
         *alone.val.measures().values()
     ]

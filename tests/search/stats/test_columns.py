@@ -6,31 +6,25 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from privtune.models.inputs.examples import VAL, Examples
+from privtune.models.inputs.examples import VAL
 from privtune.models.training.measures import Confusion
 from privtune.models.training.trainer import train
 from privtune.search.reporting.findings import noise_findings
 from privtune.search.reporting.views import write_views
-from privtune.search.spec.loading import load_spec
 from privtune.search.store.folder import SearchFolder
-from privtune.search.store.images import HeldOutImages, read_margins, write_images
-from privtune.search.store.resume import start_or_resume
-from privtune.search.store.runs import RunStore
+from privtune.search.store.images import HeldOutImages, read_margins
 
-from support import small_dataset
+from support import begun_search, small_dataset
 
 DATA = small_dataset(held_out=300)
 
 
 def stored_search(spec, dataset=DATA, change=lambda result: result, out="out"):
     """Train a spec's runs, and store what `change` makes of each. Return the folder's views."""
-    spec, folder, examples = load_spec(spec), SearchFolder(out), Examples.of(dataset)
-    start_or_resume(folder, spec, dataset, retry_failed=False)
-    write_images(folder, dataset, examples, spec.folds)
-    store = RunStore(spec, folder)
+    spec, examples, folder, store = begun_search(spec, dataset, out)
     for config in spec.space.configs.values():
         for run in spec.runs(config):
-            (result,) = train([run], examples.in_fold(run.fold, spec.folds))
+            (result,) = train([run], examples.in_fold(run.fold))
             if changed := change(result):
                 store.add_result(changed, None, 0, {})
     return write_views(folder)

@@ -34,7 +34,7 @@ FOLDER = SearchFolder("out")
 def begin(spec):
     """Make a spec the current one, and train nothing. Return it with its store and plan."""
     spec = start_or_resume(FOLDER, load_spec(spec), DATA, retry_failed=False)
-    store = RunStore(spec, FOLDER)
+    store = RunStore(spec, Examples.of(DATA), FOLDER)
     budget = TimeBudget(FOLDER, spec.time)
     return spec, store, Plan(spec, Examples.of(DATA), FOLDER, store.scores, budget)
 

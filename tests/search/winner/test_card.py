@@ -21,7 +21,9 @@ DAMAGES = {
 
 
 @pytest.mark.parametrize("damage", DAMAGES)
-@pytest.mark.parametrize("name", ["weights.safetensors", "preprocessing.safetensors", "model.json"])
+@pytest.mark.parametrize(
+    "name", ["weights.safetensors", "preprocessing.safetensors", "seen.safetensors", "model.json"]
+)
 def test_damage_is_refused_by_the_files_name(three_rows, name, damage):
     DAMAGES[damage](Path("out/model", name))
     with pytest.raises(InputError, match=re.escape(name)):
@@ -70,7 +72,7 @@ def test_format_1_is_evaluated_and_exported_with_checksums():
     shutil.copytree("search/model", "alone")
     exported = search.export("alone", to="shipped", recall=0.5, data="dataset")
     assert exported.metrics["val_recall"] > 0.5
-    assert json.loads(Path("shipped/model.json").read_text())["format_version"] == 2
+    assert json.loads(Path("shipped/model.json").read_text())["format_version"] == 3
 
     DAMAGES["cut short"](Path("alone/weights.safetensors"))
     with pytest.raises(InputError, match=r"alone/weights\.safetensors: missing or damaged"):

@@ -41,9 +41,11 @@ def test_the_command_moves_the_threshold_and_prints_the_cost(three_rows):
     old, new = Model("out").card, Model("shipped").card
     assert new.threshold < old.threshold
     assert new.metrics["val_recall"] >= new.wanted_recall == 0.95
-    for split in ("val", "test"):
-        for name, estimate in search.evaluate("shipped", DATA, split=split).measures.items():
-            assert new.metrics[f"{split}_{name}"] == pytest.approx(estimate.value)
+    for name, estimate in search.evaluate("shipped", DATA).measures.items():
+        assert new.metrics[f"test_{name}"] == pytest.approx(estimate.value)
+    called = search.predict("shipped", DATA)["label"][DATA.splits == 1] == "private"
+    precision = metrics.precision_score(DATA.labels[DATA.splits == 1], called)
+    assert new.metrics["val_precision"] == pytest.approx(precision)
     cost = old.metrics["val_precision"] - new.metrics["val_precision"]
     assert f"costs {100 * cost:.1f} points on the validation images" in done.stdout
 

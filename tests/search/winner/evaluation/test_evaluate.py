@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-import logging
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,6 @@ from privtune.features.dataset import Detections
 from privtune.models.training.measures import MEASURES
 
 from support import small_dataset, stored_model
-from winner_support import trained_search
 
 DATA = small_dataset(held_out=200)
 """The dataset of `three_rows`."""
@@ -56,10 +55,34 @@ def test_classes_are_matched_by_their_names(three_rows, caplog):
     assert not caplog.text
 
     assert search.evaluate("out", REVERSED).measures == expected
-    assert "its 'PRIVATE' counts as the model's positive class" in caplog.text
-    renamed = dataclasses.replace(DATA, classes=("safe", "risky"))
-    assert search.evaluate("out", renamed).measures == expected
-    assert "its 'risky' counts as the model's positive class, 'private'" in caplog.text
+    one_name = dataclasses.replace(REVERSED, classes=("private", "other"))
+    assert search.evaluate("out", one_name).measures == expected
+
+
+def test_classes_of_other_names_are_matched_by_the_user_alone(three_rows):
+    expected = search.evaluate("out", DATA).measures
+    save_dataset(dataclasses.replace(REVERSED, classes=("personal", "shareable")), "other")
+    with pytest.raises(InputError, match=r"'personal' and 'shareable'.* --positive"):
+        search.evaluate("out", "other")
+    with pytest.raises(InputError, match="--positive 'secret' is neither"):
+        search.compare("out", "out@2", data="other", positive="secret")
+
+    result = json.loads(printed("evaluate", "out", "other", "--positive", "Personal", "--json"))
+    assert result["auc"] == expected["auc"].value
+    compared = search.compare("out", "out@2", data="other", positive="personal", measure="auc")
+    assert compared.first == expected["auc"].value
+
+
+def test_numbers_as_classes_match_only_if_the_same_one_is_positive():
+    ones = dataclasses.replace(DATA, classes=("0", "1"))
+    stored_model({"model": "person-rule"}, ones, "out")
+    zeros = dataclasses.replace(DATA, classes=("1", "0"))
+    with pytest.raises(InputError, match="--positive"):
+        search.evaluate("out", zeros)
+    assert (
+        search.evaluate("out", zeros, positive="0").measures
+        == search.evaluate("out", ones).measures
+    )
 
 
 def test_another_vocabulary_is_matched_by_name(three_rows, caplog):
@@ -73,38 +96,61 @@ def test_another_vocabulary_is_matched_by_name(three_rows, caplog):
     assert "are of entities that small does not have" in caplog.text
 
 
+def test_a_dataset_with_no_known_entity_is_refused(three_rows):
+    shouted = dataclasses.replace(DATA, entities=[name.upper() for name in DATA.entities])
+    with pytest.raises(InputError, match="such as 'PERSON'"):
+        search.evaluate("out@2", shouted)
+
+
+MIXED = np.arange(561, dtype=np.int16) % 3
+
+
 @pytest.mark.parametrize(
-    ("dataset", "split", "warning"),
+    ("dataset", "split", "images", "seen"),
     [
-        (DATA, "train", "out was trained on 161 of these 161 images"),
-        (DATA, "Validation", "out was validated, and so chosen, on 200 of these 200"),
-        (DATA, "all", "trained on 161 of these 561"),
-        (dataclasses.replace(REVERSED, splits=DATA.splits[::-1]), "test", "on 161 of these 200"),
-        (dataclasses.replace(DATA, labels=DATA.labels[::-1]), "train", "trained on 161"),
-        (small_dataset(seed=1), "all", None),  # Other images have the same names.
+        (DATA, "test", 200, 0),
+        (DATA, "all", 200, 361),
+        (dataclasses.replace(REVERSED, splits=MIXED), "test", 67, 120),
+        (dataclasses.replace(DATA, labels=DATA.labels[::-1]), "all", 200, 361),
+        (small_dataset(seed=1), "all", 281, 0),  # Other images have the same names.
     ],
 )
-def test_images_that_the_model_has_seen_get_a_warning(three_rows, dataset, split, warning, caplog):
-    search.evaluate("out", dataset, split=split)
-    assert warning in caplog.text if warning else not caplog.text
+def test_images_that_the_model_has_seen_are_left_out(three_rows, dataset, split, images, seen):
+    shutil.copytree("out/model", "alone")
+    result = search.evaluate("alone", dataset, split=split)
+    assert (result.images, result.seen) == (images, seen)
+    assert not seen or set(result.predictions["image"]) <= set(DATA.images[-200:])
+    compared = search.compare("alone", "out@2", data=dataset, split=split)
+    assert (compared.images, compared.seen) == (images, seen)
 
 
-def test_a_renamed_photo_is_known_by_its_digest(caplog):
-    digests = [f"{number:064x}" for number in range(561)]
-    save_dataset(dataclasses.replace(DATA, digests=digests), "data")
-    trained_search({"seeds": 1, "space": {"model": "person-rule"}}, "data")
-    renamed = [f"copy of {name}" for name in DATA.images]
-    search.evaluate("out", dataclasses.replace(DATA, images=renamed, digests=digests[::-1]))
-    assert "out was trained on 161 of these 200 images" in caplog.text
+def test_the_commands_say_how_many_are_left_out_and_refuse_if_none_remain(three_rows):
+    assert "361 images" in printed("evaluate", "out", three_rows, "--split", "all")
+    assert "361 images" in printed("compare", "out", "out@2", "--split", "all")
+    for split, count in (("train", 161), ("Validation", 200)):
+        with pytest.raises(InputError, match=f"{count} of its {count} images"):
+            search.evaluate("out", DATA, split=split)
 
 
-def test_a_model_of_a_fold_was_trained_on_some_of_the_val_split(caplog):
-    caplog.set_level(logging.INFO, "privtune")
-    trained_search({"seeds": 1, "folds": 3, "space": {"model": "person-rule"}}, DATA)
-    search.evaluate("out", DATA, split="val")
-    assert "out was trained on" in caplog.text
-    search.evaluate("out", small_dataset(seed=1))
-    assert "any overlap with these images is not checked" in caplog.text
+def test_compare_leaves_out_what_either_model_has_seen(three_rows):
+    stored_model({"model": "person-rule"}, dataclasses.replace(DATA, splits=MIXED), "mixed")
+    assert search.compare("out", "mixed", data=DATA).images == 67
+
+
+def test_a_photo_is_known_by_its_digest_and_not_by_a_name_that_tells_its_class():
+    def photos(dataset, first_digest):
+        names = [f"{DATA.classes[label]}/{at}.jpg" for at, label in enumerate(DATA.labels)]
+        digests = [f"{first_digest + number:064x}" for number in range(561)]
+        return dataclasses.replace(dataset, images=names, labels=DATA.labels, digests=digests)
+
+    own = photos(DATA, 0)
+    stored_model({"model": "person-rule"}, own, "out")
+    renamed = dataclasses.replace(own, images=DATA.images)
+    saved_again, others = photos(DATA, 1000), photos(small_dataset(held_out=200, seed=1), 1000)
+    seen = [
+        search.evaluate("out", data, split="all").seen for data in (renamed, saved_again, others)
+    ]
+    assert seen == [361, 361, 0]
 
 
 def test_groups_widen_the_intervals_and_one_group_has_none(three_rows, caplog):

@@ -90,10 +90,7 @@ def test_lost_weights_are_trained_again_and_no_other_run_stands_in(three_rows, l
     card, expected = Model("out").card, search.predict("out", three_rows)
     lose(Path(f"out/weights/{card.run}.safetensors"))
     shutil.rmtree("out/model")
-    with pytest.raises(InputError, match=r"cannot be made a model.* with --data"):
-        search.export("out", to="shipped")
-
-    search.export("out", to="shipped", data=three_rows)
+    search.export("out", to="shipped")
     assert f"again with seed {card.seed}, because its weights" in caplog.text
     assert Model("shipped").card == card
     assert search.predict("shipped", three_rows).equals(expected)
@@ -123,10 +120,10 @@ def test_a_row_without_a_finished_run_has_no_model():
         Model("out@2", data)
 
 
-def test_an_outdated_model_is_named_and_never_exported_as_the_best(three_rows, caplog):
+def test_a_search_means_its_first_row_even_if_it_holds_an_outdated_model(three_rows):
     search.export("out@2", to="second")
     shutil.rmtree("out/model")
     shutil.move("second", "out/model")
-    assert Model("out").card.configuration == "person-rule"
-    assert "is person-rule, but its summary begins with s2p" in caplog.text
+    assert Model("out/model").card.configuration == "person-rule"
+    assert Model("out").card.configuration.startswith("s2p")
     assert search.export("out", to="shipped").configuration.startswith("s2p")
