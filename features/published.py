@@ -18,23 +18,3 @@ SPLIT_SIZES = {
     "ipd": {"train": (12662, 5928), "val": (6081, 2979), "test": (4608, 2304)},
 }
 """The number of public and of private images in each split, from the paper's Table 2."""
-
-RECORD_URL = "https://zenodo.org/records/15348506/files"
-"""Where the authors published their features."""
-
-ARCHIVE_SUMS = {
-    "curated_imageprivacy_datasets.zip": (
-        30_929_930,
-        "f8299b266089d31f90eab8c43bb040152f062813e5e8279a752b3b34c0fc515a",
-    ),
-    "objects_privacyalert.zip": (
-        2_418_045,
-        "6b93d04c8343db9abead0f9470a4bb4f52d9b090e926bb7f41d3d8b795d0342a",
-    ),
-    "scenes_privacyalert.zip": (
-        26_411_325,
-        "c943e8a85bd700cec5d58afdffa2e13c7525a51df8b07dd655a525b205cf32d9",
-    ),
-}
-"""The bytes and the SHA-256 of some archives. They come from a third party's copy, and have not
-been compared with Zenodo's."""

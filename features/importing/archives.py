@@ -52,7 +52,7 @@ class Member:
 
 
 class Archives:
-    """An index of the published files below some paths.
+    """An index of the published files in some archives and folders.
 
     Files are recognised by the last folders of their path, because the folders above those depend
     on how the archives were unpacked.
@@ -60,25 +60,26 @@ class Archives:
     Attributes:
         features: each image's file, by (collection, kind of feature) and then by the image's id.
         annotations: the label files, by (curated folder, file name).
-        user_tags: the files of users' tags, by curated folder.
-        zip_files: the archives that were found.
+        user_tags: the files of users' tags, by curated folder and then by file name.
+        files_read: the archives and the unpacked files from which something has been read so far.
     """
 
-    def __init__(self, paths: Iterable[Path], open_archives: ExitStack) -> None:
-        """Index archives and folders. The files can be read until `open_archives` is closed."""
+    def __init__(self, files: Iterable[Path], open_archives: ExitStack) -> None:
+        """Index archives and unpacked files. Of two copies of a file, the later one counts.
+
+        The files can be read until `open_archives` is closed.
+        """
         self.features: dict[tuple[str, str], dict[str, Member]] = {}
         self.annotations: dict[tuple[str, str], Member] = {}
-        self.user_tags: dict[str, list[Member]] = {}
-        self.zip_files: list[Path] = []
-        for path in paths:
-            for file in _files_below(path) if path.is_dir() else [path]:
-                # A file that the user names is an archive, whatever a download has called it.
-                if file == path or file.suffix.lower() == ".zip":
-                    self.zip_files.append(file)
-                    for name, member in _zip_members(file, open_archives):
-                        self._add(name, member)
-                else:
-                    self._add(str(file.absolute()), Member(str(file), partial(io.FileIO, file)))
+        self.user_tags: dict[str, dict[str, Member]] = {}
+        self.files_read: set[Path] = set()
+        for file in files:
+            for name, member in _members(file, open_archives):
+                self._add(name, Member(member.where, partial(self._open, member, file)))
+
+    def _open(self, member: Member, file: Path) -> IO[bytes]:
+        self.files_read.add(file)
+        return member.open()
 
     def _add(self, name: str, member: Member) -> None:
         path = PurePosixPath(name.replace("\\", "/"))
@@ -89,7 +90,7 @@ class Archives:
             case [*_, curated_folder, "annotations"]:
                 self.annotations[curated_folder, path.name] = member
             case [*_, curated_folder, "annotations", "tags", "user_tags"] if path.suffix == ".tsv":
-                self.user_tags.setdefault(curated_folder, []).append(member)
+                self.user_tags.setdefault(curated_folder, {})[path.name] = member
             case [*_, collection, "graph_data", "node_feats", _batch]:
                 self._add_features(collection, "node_feats", path, member)
             case [*_, collection, ("dets" | "scenes") as kind, _batch]:
@@ -103,13 +104,18 @@ class Archives:
             by_image[path.stem] = member
 
 
-def _files_below(root: Path) -> Iterator[Path]:
+def files_below(root: Path) -> Iterator[Path]:
     for folder, _, names in sorted(os.walk(root)):
         for name in sorted(names):
             yield Path(folder, name)
 
 
-def _zip_members(path: Path, open_archives: ExitStack) -> Iterator[tuple[str, Member]]:
+def _members(path: Path, open_archives: ExitStack) -> Iterator[tuple[str, Member]]:
+    """Yield the files of a zip archive with their paths. Any other file is its own only member."""
+    if path.suffix.lower() != ".zip":
+        yield str(path.absolute()), Member(str(path), partial(io.FileIO, path))
+        return
+
     try:
         archive = open_archives.enter_context(zipfile.ZipFile(path))
     except (OSError, zipfile.BadZipFile) as error:

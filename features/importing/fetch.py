@@ -1,11 +1,9 @@
 """PrivacyAlert and IPD, from the features that the paper's authors published."""
 
 import csv
-import hashlib
 import logging
-import os
-import zipfile
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
@@ -13,11 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from privtune.core.errors import InputError, PrivtuneError, suggest
-from privtune.core.files import cache_folder
+from privtune.core.errors import InputError, suggest
+from privtune.core.storage import writable
+from privtune.core.words import counted
 from privtune.features.dataset import SCENES, SPLITS, Dataset, Detections, Vectors, distinct_names
-from privtune.features.downloads import DownloadError, download
-from privtune.features.importing.archives import Archives, Member
+from privtune.features.downloads import DownloadError
+from privtune.features.importing import zenodo
+from privtune.features.importing.archives import Archives, Member, files_below
 from privtune.features.importing.labels import EncodedLabels, encode_labels
 from privtune.features.importing.published_features import (
     Instance,
@@ -27,12 +27,13 @@ from privtune.features.importing.published_features import (
     read_user_tags,
 )
 from privtune.features.importing.tags import encode_tags
-from privtune.features.published import ARCHIVE_SUMS, COCO_CLASSES, RECORD_URL, SPLIT_SIZES
+from privtune.features.published import COCO_CLASSES, SPLIT_SIZES
 from privtune.features.store import (
+    MANIFEST,
     check_output_folder,
     load_dataset,
-    previous_dataset,
-    save_dataset,
+    replace_dataset,
+    write_once,
 )
 
 log = logging.getLogger("privtune")
@@ -77,20 +78,23 @@ def fetch_dataset(
     out: str | Path,
     source: str | Path | None = None,
     min_confidence: float | None = None,
-    tags: bool = True,
 ) -> Dataset:
     """Import `privacyalert` or `ipd` with the paper's splits, write it to `out` and return it.
 
-    Differences from the paper's Table 2, or from an archive's known SHA-256, are warnings of the
-    logger `privtune`. It reports a download's progress at the level INFO.
+    The archives are checked against the MD5 sums of Zenodo's record. If those in `source` cannot
+    be checked, because they are unpacked or the record is out of reach, the dataset is called
+    `NAME-unverified` and does not count as the published one. That, and a difference from the
+    paper's Table 2, is a warning of the logger `privtune`. Progress is logged at the level INFO.
 
     Args:
         source: a folder with the archives, or with their unpacked content. Without it they are
             downloaded into the cache.
         min_confidence: count the detections with at least this confidence. Without it, counts come
             from the node features that the authors trained on, if the archives have them.
-        tags: whether to include PrivacyAlert's user tags. Without them, the dataset has the
-            fingerprint that version 0.1 gave it. If `out` already holds that dataset, it stays.
+
+    Raises:
+        InputError: an archive differs from the record, or is not in the published format.
+        PrivtuneError: an archive or the record cannot be downloaded.
     """
     name = name.casefold()
     if name not in RELEASES:
@@ -101,72 +105,62 @@ def fetch_dataset(
         raise InputError(f"--from {source}: no such folder.")
     check_output_folder(Path(out))
 
-    paths = [Path(source)] if source else list(_download_archives(name))
-    where = str(source or paths[0].parent)
+    archive_names = RELEASES[name].archives()
+    if source is None:
+        files = zenodo.download_archives(archive_names)
+        folder = files[0].parent
+    else:
+        folder = Path(source)
+        files = list(files_below(folder))
+    verified = _verify([file for file in files if file.name in archive_names], folder)
+
+    # The verified archives come last, so that they count in place of unpacked copies beside them.
+    files.sort(key=lambda file: file in verified)
     with ExitStack() as open_archives:
-        archives = Archives(paths, open_archives)
-        for file in archives.zip_files:
-            if file.name in RELEASES[name].archives():
-                _compare_with_known_sum(file)
-        reader = _ReleaseReader(name, archives, where)
-        dataset = reader.read(min_confidence)
-        if tags and RELEASES[name].has_user_tags:
-            if _holds(Path(out), dataset):
-                log.warning(
-                    "%s: holds %s without its user tags. It stays so, because searches on it can "
-                    "resume only while its fingerprint is the same. To get the tags, choose a new "
-                    "--out.",
-                    out,
-                    name,
-                )
-            else:
-                dataset = reader.with_user_tags(dataset)
-    save_dataset(dataset, out)
+        archives = Archives(files, open_archives)
+        dataset = _ReleaseReader(name, archives, str(folder)).read(min_confidence)
+
+    if unverified := archives.files_read - verified:
+        dataset = replace(dataset, name=f"{name}-unverified")
+        log.warning(
+            "%s cannot be checked, so the dataset is called %s and does not count as the paper's. "
+            "For that, give --from a folder with only the zip archives as they were published, "
+            "and with %s saved as %s.",
+            min(unverified),
+            dataset.name,
+            zenodo.RECORD_URL,
+            zenodo.RECORD_FILE,
+        )
+    else:
+        dataset = replace(dataset, provenance={**dataset.provenance, "published": name})
+    _save(dataset, out)
     return dataset
-
-
-def _holds(folder: Path, dataset: Dataset) -> bool:
-    previous = previous_dataset(folder)
-    if previous is None or previous.tagging:
-        return False
-    return load_dataset(folder).fingerprint == dataset.fingerprint
 
 
 def _archive_name(kind: str, collection: str) -> str:
     return f"{_ARCHIVE_PREFIXES[kind]}_{collection}.zip"
 
 
-def _download_archives(name: str) -> Iterator[Path]:
-    base_url = os.environ.get("PRIVTUNE_ARCHIVE_URL", RECORD_URL).rstrip("/")
-    folder = cache_folder() / "archives"
-    archives = RELEASES[name].archives()
+def _verify(archives: list[Path], folder: Path) -> set[Path]:
+    """Return the archives once they have matched Zenodo's record, or none if it is out of reach."""
+    if not archives:
+        return set()
+    try:
+        record = zenodo.find_record(folder)
+    except DownloadError as error:
+        log.info("Zenodo's record of the checksums cannot be downloaded: %s.", error)
+        return set()
     for archive in archives:
-        try:
-            yield download(f"{base_url}/{archive}", folder / archive, zipfile.is_zipfile)
-        except DownloadError as error:
-            missing = [file for file in archives if not (folder / file).exists()]
-            urls = "".join(f"\n  {base_url}/{file}" for file in missing)
-            raise PrivtuneError(
-                f"{archive} cannot be downloaded: {error}. Fetch these by hand:{urls}\n"
-                f"Put them in {folder} and run this again, or put all the archives in any folder "
-                f"and run `privtune data fetch {name} --from FOLDER --out DIR`."
-            ) from None
+        record.check(archive)
+    return set(archives)
 
 
-def _compare_with_known_sum(file: Path) -> None:
-    """Warn of a difference. It is no reason to refuse, because the sums are unconfirmed."""
-    if file.name not in ARCHIVE_SUMS:
-        return
-    with file.open("rb") as opened:
-        found = (file.stat().st_size, hashlib.file_digest(opened, "sha256").hexdigest())
-    if found != ARCHIVE_SUMS[file.name]:
-        log.warning(
-            "%s has %d bytes and the SHA-256 %s. The copy that privtune knows of has %d and %s. "
-            "It is used anyway. If you doubt it, delete it and fetch it again.",
-            file,
-            *found,
-            *ARCHIVE_SUMS[file.name],
-        )
+def _save(dataset: Dataset, out: str | Path) -> None:
+    """Do as `save_dataset` does, and mark a copy in `out` that has now proved to be published."""
+    with writable(out, "import", MANIFEST) as (folder, _):
+        write_once(dataset, folder, out)
+        if "published" in dataset.provenance.keys() - load_dataset(folder).provenance.keys():
+            replace_dataset(dataset, folder)
 
 
 class _ReleaseReader:
@@ -193,8 +187,8 @@ class _ReleaseReader:
             scene_names, vectors[SCENES] = self._read_scenes(encoded.images, scene_files)
 
         self._compare_with_table_2(encoded)
-        provenance = {"source": "fetch", "published": self._name, **counting, "left_out": left_out}
-        return Dataset(
+        provenance = {"source": "fetch", **counting, "left_out": left_out}
+        dataset = Dataset(
             name=self._name,
             **vars(encoded),
             entities=COCO_CLASSES,
@@ -203,15 +197,16 @@ class _ReleaseReader:
             vectors=vectors,
             provenance=provenance,
         )
+        return self._with_user_tags(dataset) if self._release.has_user_tags else dataset
 
-    def with_user_tags(self, dataset: Dataset) -> Dataset:
+    def _with_user_tags(self, dataset: Dataset) -> Dataset:
         """Add the users' tags. The archive's other tags are a network's, and are left out."""
         folder = f"curated_{self._name}"
         positions = {image: position for position, image in enumerate(dataset.images)}
         # The file `overall` repeats those of the splits, and a repeated tag counts once.
         names, tagging = encode_tags(
             (positions[image], tags)
-            for member in self._archives.user_tags.get(folder, [])
+            for member in self._archives.user_tags.get(folder, {}).values()
             for image, tags in read_user_tags(member)
             if image in positions
         )
@@ -236,28 +231,24 @@ class _ReleaseReader:
                 f"It is in {_LABELS_ARCHIVE}."
             )
 
-        labels: dict[str, str] = {}
-        splits: dict[str, int] = {}
+        listings: dict[str, set[tuple[int, str]]] = defaultdict(set)
         rows = csv.DictReader(member.text().splitlines())
         for row in rows:
             try:
-                image = PurePosixPath(row["Image Name"].strip()).stem
-                code = float(row["Label 2-class"])
                 split = float(row[self._release.split_column])
                 if split == _OFFLINE_SPLIT:
                     continue
+                image = PurePosixPath(row["Image Name"].strip()).stem
+                code = float(row["Label 2-class"])
                 if code not in (0, 1) or split not in (0, 1, 2):
                     raise ValueError(f"label {code:g} in split {split:g}")
-                label = "private" if code == self._release.private_code else "public"
-                if image in labels and (labels[image] != label or splits[image] != split):
-                    raise ValueError(f"image {image} has another label or split above")
             except (AttributeError, KeyError, TypeError, ValueError) as error:
                 raise InputError(
                     f"{member.where}, line {rows.line_num}: not in the published format: {error}"
                 ) from None
-            labels[image] = label
-            splits[image] = int(split)
-        return labels, splits
+            label = "private" if code == self._release.private_code else "public"
+            listings[image].add((int(split), label))
+        return _settle_listings(listings, member.where)
 
     def _files_by_image(self, kind: str) -> dict[str, Member]:
         """Return the feature files of one kind. No two collections share an image's id."""
@@ -285,9 +276,8 @@ class _ReleaseReader:
             return []
         images = sorted(labels.keys() - scene_files.keys())
         if images:
-            log.warning(
-                "Left out %d images with no scene file, such as %s.", len(images), images[0]
-            )
+            count = counted(len(images), "image")
+            log.warning("Left out %s with no scene file, such as %s.", count, images[0])
         return images
 
     def _read_detections(
@@ -354,3 +344,28 @@ class _ReleaseReader:
                     *found,
                     *published,
                 )
+
+
+def _settle_listings(
+    listings: Mapping[str, set[tuple[int, str]]], where: str
+) -> tuple[dict[str, str], dict[str, int]]:
+    """Return each image's label and split, from all the splits and labels that it is listed with.
+
+    An image stays in its earliest split, so that no held-out image is trained on. One with both
+    labels is left out.
+    """
+    labels: dict[str, str] = {}
+    splits: dict[str, int] = {}
+    for image, listed in listings.items():
+        if len({label for _, label in listed}) == 1:
+            splits[image], labels[image] = min(listed)
+
+    if repeated := [image for image, listed in listings.items() if len(listed) > 1]:
+        log.warning(
+            "%s: lists %s with several splits or labels, such as %s. Each stays in its earliest "
+            "split, or is left out if it has both labels.",
+            where,
+            counted(len(repeated), "image"),
+            repeated[0],
+        )
+    return labels, splits

@@ -48,22 +48,25 @@ def read_detections(member: Member, min_confidence: float) -> list[Instance]:
 
 
 def read_node_features(member: Member) -> list[Instance]:
-    """Return the instances that a graph's nodes count. Those of one node share its confidence."""
+    """Return the instances that a graph's nodes count. Those of one node share its confidence.
+
+    A file may list all the nodes or only some. As for the authors, a node is known by its id.
+    """
     nodes = member.json()
     instances = []
     with _expecting_format(member, "node features"):
-        if len(nodes) != _CLASS_NODES + len(COCO_CLASSES):
-            raise ValueError(f"it has {len(nodes)} nodes")
-        for node in nodes:
-            count, confidence = node["node_feature"]
+        if not isinstance(nodes, list):
+            raise ValueError("it is not a list of nodes")
+        features_by_id = {node["node_id"]: node["node_feature"] for node in nodes}
+        for node_id, feature in features_by_id.items():
+            if node_id in range(_CLASS_NODES):
+                continue
+            count, confidence = feature
             if not 0 <= count <= _MAX_COUNT or count != int(count):
                 raise ValueError(f"a count is {count}")
-            if count == 0:
-                continue
-            entity = node["node_id"] - _CLASS_NODES
-            if node.get("node_name") in COCO_CLASSES:
-                entity = COCO_CLASSES.index(node["node_name"])
-            instances += [_checked_instance(entity, confidence, None)] * int(count)
+            if count:
+                instance = _checked_instance(node_id - _CLASS_NODES, confidence, None)
+                instances += [instance] * int(count)
     return instances
 
 
@@ -115,9 +118,8 @@ def read_user_tags(member: Member) -> Iterator[tuple[str, list[str]]]:
         match line.rstrip().split("\t"):
             case [""]:
                 continue
-            case [_, "0" | "1", image]:
-                yield PurePosixPath(image.strip()).stem, []
-            case [_, "0" | "1", image, tags]:
+            case [_, "0" | "1", image, *cells]:
+                tags = " ".join(cells)
                 if tags.startswith('"') and tags.endswith('"'):
                     tags = tags[1:-1].replace('""', '"')
                 yield PurePosixPath(image.strip()).stem, tags.split()

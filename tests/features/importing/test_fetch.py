@@ -1,23 +1,41 @@
 """The importer on archives built to the published formats. It has not met the real ones."""
 
-import hashlib
 import json
-import logging
 import math
 import os
+import shutil
 import socket
-import zipfile
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from privtune.core import InputError, PrivtuneError
 from privtune.features import dataset_stats, fetch_dataset, open_dataset, save_dataset
-from privtune.features.published import ARCHIVE_SUMS, COCO_CLASSES
+from privtune.features.importing import zenodo
+from privtune.features.published import COCO_CLASSES
 
+from published_support import write_archives as write
 from support import real_data, serving, small_dataset, snapshot
 
+NO_SLEEP = {"sleep": lambda _: None}
+CACHED = Path(".cache/archives")
 DETECTIONS = {"bboxes": [[1, 2, 3, 4]] * 3, "categories": [0, 0, 2], "confidence": [0.95, 0.3, 0.6]}
+
+
+@pytest.fixture(autouse=True)
+def _no_zenodo(monkeypatch):
+    """Zenodo is a closed port on loopback, and no download waits before its next attempt."""
+    monkeypatch.setattr(
+        "privtune.features.downloads.time", SimpleNamespace(**vars(time) | NO_SLEEP)
+    )
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        monkeypatch.setattr(zenodo, "RECORD_URL", f"{address}/api/records/15348506")
+        monkeypatch.setattr(zenodo, "_ARCHIVE_URL", address)
+        yield
 
 
 def nodes(**counts):
@@ -53,15 +71,6 @@ def archives():
 SCENES = "scene;conf\nbeach;0.731059\nairfield;1.000000\nattic;0.000000\n"
 
 
-def write(content, folder="archives"):
-    Path(folder).mkdir()
-    for name, files in content.items():
-        with zipfile.ZipFile(Path(folder, name), "w", zipfile.ZIP_DEFLATED) as archive:
-            for path, text in files.items():
-                archive.writestr(path, text)
-    return Path(folder).absolute()
-
-
 def found(dataset):
     detections = dataset.detections
     pairs = zip(detections.image, detections.entity, strict=True)
@@ -81,7 +90,7 @@ def test_the_two_data_sets_use_opposite_codes_and_their_own_splits(caplog):
 def tagged_archives():
     content = archives()
     folder = "x/curated_privacyalert/annotations/tags"
-    train = "0\t1\tprivacyalert_0\tParis 東京 null paris\r\n1\t0\tprivacyalert_1\t\r\n"
+    train = "0\t1\tprivacyalert_0\tParis 東京\tnull paris\r\n1\t0\tprivacyalert_1\t\r\n"
     test = '0\t1\tprivacyalert_4\t"12"" 007"\n1\t0\tlost\tgone\n'
     content["curated_imageprivacy_datasets.zip"] |= {
         f"{folder}/user_tags/dt_plus_ut_train1_2.tsv": train,
@@ -108,19 +117,13 @@ def test_privacyalert_gets_its_user_tags_and_nothing_else_from_those_files(caplo
     assert fetch_dataset("ipd", source=source, out="ipd").tagging is None
 
 
-def test_privacyalert_of_the_first_release_keeps_its_fingerprint(caplog):
-    caplog.set_level(logging.INFO, "privtune")
+def test_a_copy_without_tags_opens_and_is_never_replaced():
     first_release = "cb3bb471be6ac744"
-    source = write(tagged_archives())
     cached = Path(os.environ["PRIVTUNE_CACHE"], "datasets", "privacyalert")
-    untagged = fetch_dataset("privacyalert", source=source, out=cached, tags=False)
-    assert untagged.fingerprint == first_release
-
+    fetch_dataset("privacyalert", source=write(archives(), "untagged"), out=cached)
+    with pytest.raises(InputError, match="Choose another --out"):
+        fetch_dataset("privacyalert", source=write(tagged_archives()), out=cached)
     assert open_dataset("privacyalert").fingerprint == first_release
-    assert "the copy in the cache has no user tags" in caplog.text
-    assert fetch_dataset("privacyalert", source=source, out=cached).fingerprint == first_release
-    assert "To get the tags, choose a new --out" in caplog.text
-    assert fetch_dataset("privacyalert", source=source, out="new").tags
 
 
 def test_archives_without_tags_get_a_warning(caplog):
@@ -155,13 +158,80 @@ def test_counts_come_from_node_features_or_else_from_detections():
     assert len(default.images) == 6
 
 
-def test_unpacked_folders_give_the_same_dataset():
+def test_a_node_file_may_list_only_some_nodes():
+    content = archives()
+    whole = fetch_dataset("privacyalert", source=write(content), out="whole")
+    files = content["graphdata_privacyalert.zip"]
+    for path, text in files.items():
+        files[path] = json.dumps([node for node in json.loads(text) if node["node_feature"][0]])
+    short = fetch_dataset("privacyalert", source=write(content, "short"), out="out")
+    assert (found(short), short.fingerprint) == ([(0, "person")] * 3, whole.fingerprint)
+
+
+def test_a_node_is_known_by_its_id_and_a_class_node_is_no_object():
+    content = archives()
+    listed = [(64, "tvmonitor", [2.0, 0.7]), (1, "person", [1, 0.5]), (64, "tvmonitor", [2, 0.7])]
+    keys = ("node_id", "node_name", "node_feature")
+    path = "top/PrivacyAlert/graph_data/node_feats/batch0/privacyalert_0.json"
+    text = json.dumps([dict(zip(keys, node, strict=True)) for node in listed])
+    content["graphdata_privacyalert.zip"][path] = text
+    assert found(fetch_dataset("privacyalert", source=write(content), out="out")) == [(0, "tv")] * 2
+
+
+def test_an_image_listed_twice_stays_in_its_earliest_split_unless_its_labels_differ(caplog):
+    content = archives()
+    rows = ["7,privacyalert_0,0,1,0,0,2", "8,odd,0,1,0,0,0", "9,odd,0,0,0,0,0", "10,,0,,,,-1"]
+    labels = "curated_privacyalert/annotations/labels_splits.csv"
+    content["curated_imageprivacy_datasets.zip"][labels] += "\n" + "\n".join(rows)
+    del content["scenes_privacyalert.zip"]
+    dataset = fetch_dataset("privacyalert", source=write(content), out="out")
+    assert dataset.splits.tolist() == [0, 0, 1, 1, 2, 2]
+    assert "lists 2 images with several splits or labels" in caplog.text
+
+
+def claim(folder):
+    dataset = open_dataset(Path(folder))
+    return dataset.name, dataset.provenance.get("published")
+
+
+def unpack(source, folder):
+    for archive in source.glob("*.zip"):
+        shutil.unpack_archive(archive, folder)
+
+
+def test_unpacked_folders_give_the_same_dataset_without_the_claim():
     source = write(archives())
-    for archive in source.iterdir():
-        with zipfile.ZipFile(archive) as file:
-            file.extractall("unpacked")
-    one, other = (fetch_dataset("ipd", source=s, out="out") for s in (source, "unpacked"))
-    assert one.fingerprint == other.fingerprint
+    unpack(source, "unpacked")
+    unpacked = fetch_dataset("ipd", source="unpacked", out="a")
+    assert claim("a") == ("ipd-unverified", None)
+
+    # Beside the archives, unpacked copies play no part.
+    unpack(source, source)
+    Path(source, NODE_FILE).write_text("damaged")
+    assert fetch_dataset("ipd", source=source, out="b").fingerprint == unpacked.fingerprint
+    assert claim("b") == ("ipd", "ipd")
+
+    (source / "scenes_VISPR.zip").unlink()
+    fetch_dataset("ipd", source=source, out="c")
+    assert claim("c") == ("ipd-unverified", None)
+
+
+@pytest.mark.parametrize("spelling", [("key", "md5:"), ("filename", "")])
+def test_archives_count_as_published_once_the_record_is_beside_them(spelling, caplog):
+    source = write(archives())
+    record = (source / zenodo.RECORD_FILE).rename("record").read_text()
+    fetch_dataset("ipd", source=source, out="out")
+    assert claim("out") == ("ipd-unverified", None)
+    assert f"{zenodo.RECORD_URL} saved as {zenodo.RECORD_FILE}" in caplog.text
+
+    (source / zenodo.RECORD_FILE).write_text("<html>")
+    with pytest.raises(InputError, match=r"15348506\.json: not Zenodo's record"):
+        fetch_dataset("ipd", source=source, out="out")
+
+    record = record.replace("key", spelling[0]).replace("md5:", spelling[1])
+    (source / zenodo.RECORD_FILE).write_text(record)
+    fetch_dataset("ipd", source=source, out="out")
+    assert claim("out") == ("ipd", "ipd")
 
 
 def test_the_real_detection_files():
@@ -182,7 +252,7 @@ def test_an_image_with_no_scene_file_is_left_out_with_a_warning(caplog):
     content["curated_imageprivacy_datasets.zip"][labels] += "\n7,unseen,0,1,0,0,0"
     dataset = fetch_dataset("privacyalert", source=write(content), out="out")
     assert (len(dataset.images), dataset.provenance["left_out"]) == (6, ["unseen"])
-    assert "Left out 1 images with no scene file" in caplog.text
+    assert "Left out 1 image with no scene file" in caplog.text
 
 
 NODE_FILE = "top/PicAlert/graph_data/node_feats/batch0/ipd_0.json"
@@ -193,8 +263,8 @@ NODE_FILE = "top/PicAlert/graph_data/node_feats/batch0/ipd_0.json"
     [
         ({"objects_VISPR.zip": {}}, r"lacks the content of objects_VISPR\.zip"),
         ({"curated_imageprivacy_datasets.zip": {}}, r"no curated_ipd/annotations/labels_splits"),
-        ({"z.zip": {NODE_FILE: "[]"}}, r"ipd_0\.json: not in the published format"),
-        ({"z.zip": {NODE_FILE: " " * 70_000_000}}, "larger than the limit"),
+        ({"graphdata_picalert.zip": {NODE_FILE: "{}"}}, r"ipd_0\.json: not in the published format"),
+        ({"graphdata_picalert.zip": {NODE_FILE: " " * 70_000_000}}, "larger than the limit"),
     ],
 )
 def test_wrong_archives_are_refused(change, message):
@@ -211,38 +281,66 @@ def test_no_archive_writes_anywhere(tmp_path):
 
 
 def test_a_name_downloads_once_through_failures(monkeypatch):
-    with serving(write(archives()), faults=["503", "cut", "page"]) as (address, requests):
-        monkeypatch.setenv("PRIVTUNE_ARCHIVE_URL", address)
+    faults = [{"Retry-After": "9"}, None, "503", "cut", "page"]
+    with serving(write(archives()), faults) as (address, requests):
+        monkeypatch.setattr(zenodo, "RECORD_URL", f"{address}/{zenodo.RECORD_FILE}")
+        monkeypatch.setattr(zenodo, "_ARCHIVE_URL", address)
         assert dataset_stats("privacyalert")["images"] == 6
-        assert len(requests) == 3 + 4
-        assert open_dataset("PrivacyAlert").name == fetch_dataset("privacyalert", out="out").name
-        assert len(requests) == 3 + 4
+        assert len(requests) == 4 + 5
+        assert open_dataset("PrivacyAlert").provenance["published"] == "privacyalert"
+        assert fetch_dataset("privacyalert", out="out").name == "privacyalert"
+        assert len(requests) == 4 + 5
 
 
-@pytest.mark.parametrize("is_downloaded", [False, True])
-def test_an_archive_with_another_sum_gets_a_warning(is_downloaded, monkeypatch, caplog):
-    source = write(archives())
-    content = (source / "objects_privacyalert.zip").read_bytes()
-    right = (len(content), hashlib.sha256(content).hexdigest())
-    monkeypatch.setitem(ARCHIVE_SUMS, "objects_privacyalert.zip", right)
-    same_size = ((source / "scenes_privacyalert.zip").stat().st_size, "0" * 64)
-    monkeypatch.setitem(ARCHIVE_SUMS, "scenes_privacyalert.zip", same_size)
+@pytest.fixture
+def altered(monkeypatch):
+    """A folder without a record, in which one archive is not the one in Zenodo's."""
+    content = archives()
+    published = write(content, "published")
+    content["objects_privacyalert.zip"]["top/extra"] = ""
+    folder = write(content)
+    for file in folder.iterdir():
+        if file.name != "objects_privacyalert.zip":
+            shutil.copy(published / file.name, file)
+    (folder / zenodo.RECORD_FILE).unlink()
+    with serving(published) as (address, _):
+        monkeypatch.setattr(zenodo, "RECORD_URL", f"{address}/{zenodo.RECORD_FILE}")
+        monkeypatch.setattr(zenodo, "_ARCHIVE_URL", address)
+        yield folder
 
-    with serving(source) as (address, _):
+
+@pytest.mark.parametrize("is_in_cache", [False, True])
+def test_an_archive_with_another_sum_is_refused(altered, is_in_cache):
+    folder = shutil.copytree(altered, CACHED) if is_in_cache else altered
+    source = None if is_in_cache else folder
+    with pytest.raises(InputError, match=r"objects_privacyalert\.zip: not the published.*MD5"):
+        fetch_dataset("privacyalert", source=source, out="out")
+    assert not Path("out").exists()
+
+    shutil.copy("published/objects_privacyalert.zip", folder)
+    fetch_dataset("privacyalert", source=source, out="out")
+    assert claim("out") == ("privacyalert", "privacyalert")
+
+
+def test_a_mirrors_archive_with_another_sum_is_not_kept(altered, monkeypatch):
+    with serving(altered) as (address, _):
         monkeypatch.setenv("PRIVTUNE_ARCHIVE_URL", address)
-        dataset = fetch_dataset("privacyalert", source=None if is_downloaded else source, out="out")
-    assert len(dataset.images) == 6
-    doubted = {Path(line.split(" has ")[0]).name for line in caplog.messages if "SHA-256" in line}
-    assert doubted == {"curated_imageprivacy_datasets.zip", "scenes_privacyalert.zip"}
+        with pytest.raises(PrivtuneError, match=r"objects_privacyalert\.zip with the MD5 checksum"):
+            open_dataset("privacyalert")
+    assert [file.name for file in CACHED.glob("*.zip")] == ["curated_imageprivacy_datasets.zip"]
 
 
-def test_without_a_network_the_addresses_are_given(monkeypatch):
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        monkeypatch.setenv("PRIVTUNE_ARCHIVE_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
-        with pytest.raises(PrivtuneError, match=r"(?s)no connection.*/scenes_VISPR\.zip.*--from"):
-            open_dataset("ipd")
-    assert not list(Path(os.environ["PRIVTUNE_CACHE"]).rglob("*.zip"))
+def test_without_a_network_the_files_are_named_and_can_be_brought_by_hand():
+    with pytest.raises(
+        PrivtuneError, match=r"(?s)no connection.*/scenes_VISPR\.zip.*15348506\.json"
+    ):
+        open_dataset("ipd")
+    shutil.copytree(write(archives()), CACHED, dirs_exist_ok=True)
+    record = (CACHED / zenodo.RECORD_FILE).rename("record")
+    with pytest.raises(PrivtuneError, match="record of the checksums cannot be downloaded"):
+        open_dataset("ipd")
+    record.rename(CACHED / zenodo.RECORD_FILE)
+    assert open_dataset("ipd").provenance["published"] == "ipd"
 
 
 def test_a_folder_with_other_data_never_passes_for_a_published_one():
