@@ -2,17 +2,20 @@
 
 import hashlib
 import json
+import logging
 import os
 import re
 import socket
 import threading
+import time
 import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
+from http import HTTPStatus
 from pathlib import Path
-from typing import Any
 
 import boto3
 import botocore.session
@@ -22,6 +25,8 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from privtune.core.errors import FolderInUseError, InputError, PrivtuneError
 from privtune.core.files import MIB, visible_files
+
+log = logging.getLogger("privtune")
 
 LEASE_SECONDS = 60
 _LEASE_FILE = ".lock"
@@ -47,11 +52,23 @@ def checksum_defaults() -> dict[str, str]:
     }
 
 
+@dataclass(frozen=True)
+class _Lease:
+    """A lease as it is stored."""
+
+    holder: list[str]
+    """The host, and the path of the local copy there."""
+    token: str
+    etag: str
+    has_expired: bool
+
+
 class S3Folder:
     """The objects below `s3://BUCKET/FOLDER`, named relative to it. Hidden ones are left alone.
 
     Attributes:
         cache_path: a relative path for a local copy, which differs between endpoints.
+        lease_token: what tells this object's lease from every other.
     """
 
     def __init__(self, address: str) -> None:
@@ -63,7 +80,7 @@ class S3Folder:
         self.address = address
         self._bucket = bucket
         self._prefix = f"{key}/"
-        self._lease_token = uuid.uuid4().hex
+        self.lease_token = uuid.uuid4().hex
         self._lease_lost = False
 
         with self._plain_errors():
@@ -127,7 +144,7 @@ class S3Folder:
             self._client.delete_object(Bucket=self._bucket, Key=self._prefix + name)
 
     @contextmanager
-    def leased(self, job: str, local: Path) -> Iterator[None]:
+    def leased(self, job: str, local: Path) -> Iterator[str | None]:
         """Keep other processes from writing to this folder during the block.
 
         A lease is a lock that expires unless it is renewed, so a dead process cannot keep it.
@@ -136,80 +153,104 @@ class S3Folder:
             job: what the refusal calls the other process's work, such as "search".
             local: the local copy, which the caller has locked. No living process can then hold a
                 lease for the same copy, so such a lease is taken over at once.
+
+        Yields:
+            The token of the lease that a dead process left behind, if there was one.
         """
         holder = [socket.gethostname(), str(local)]
+        in_use = FolderInUseError(f"{self.address}: another {job} is running in this folder.")
         with self._plain_errors():
-            etag = self._acquire_lease(holder)
-        if etag is None:
-            raise FolderInUseError(
-                f"{self.address}: another {job} is running in this folder, or was within a minute."
-            )
+            left_behind = self._wait_for_expiry(holder, in_use)
+            if not self._write_lease(holder, left_behind):
+                raise in_use
 
         done = threading.Event()
-        renewer = threading.Thread(target=self._renew_lease, args=[holder, etag, done], daemon=True)
+        renewer = threading.Thread(target=self._renew_lease, args=[holder, done], daemon=True)
         renewer.start()
         try:
-            yield
+            yield left_behind.token if left_behind else None
         finally:
             done.set()
             renewer.join()
             # A lease that cannot be deleted expires by itself.
             with suppress(PrivtuneError), self._plain_errors():
-                if self._etag_of_own_lease():
+                if self._own_lease():
                     self.delete(_LEASE_FILE)
 
     def _check_lease(self) -> None:
         if self._lease_lost:
             raise PrivtuneError(f"{self.address}: another process has taken this folder over.")
 
-    def _acquire_lease(self, holder: Sequence[str]) -> str | None:
-        """Return the new lease's ETag, or None if another process holds the lease."""
-        try:
-            lease = self._client.get_object(Bucket=self._bucket, Key=self._prefix + _LEASE_FILE)
-        except self._client.exceptions.NoSuchKey:
-            condition = {"IfNoneMatch": "*"}
-        else:
-            if _is_held_by_another(lease, holder):
-                return None
-            condition = {"IfMatch": lease["ETag"]}
+    def _wait_for_expiry(self, holder: Sequence[str], in_use: Exception) -> _Lease | None:
+        """Return the stored lease, if any, once it is free. Raise `in_use` if it is renewed."""
+        first = self._read_lease()
+        if first is None or first.has_expired or first.holder == holder:
+            return first
 
-        # The write is conditional, so only one of two processes that get here together succeeds.
-        return self._write_lease(holder, **condition)
+        log.info(
+            "%s: is locked by a process on %s. If that has died, the lock ends within %d seconds.",
+            self.address,
+            first.holder[0],
+            LEASE_SECONDS,
+        )
+        while True:
+            time.sleep(LEASE_SECONDS / 60)
+            lease = self._read_lease()
+            if lease is None or lease.has_expired:
+                return lease
+            if lease.etag != first.etag:
+                raise in_use
 
-    def _renew_lease(self, holder: Sequence[str], etag: str, done: threading.Event) -> None:
+    def _renew_lease(self, holder: Sequence[str], done: threading.Event) -> None:
         while not done.wait(LEASE_SECONDS / 6):
-            try:
-                new_etag = self._write_lease(holder, IfMatch=etag)
-            except (BotoCoreError, ClientError):
-                continue  # The error may pass, so the next renewal tries again.
-            if new_etag is None:
-                self._lease_lost = True
-                return
-            etag = new_etag
+            # An error may pass, so the next renewal tries again.
+            with suppress(BotoCoreError, ClientError):
+                lease = self._own_lease()
+                if lease is None or not self._write_lease(holder, lease):
+                    self._lease_lost = True
+                    return
 
-    def _write_lease(self, holder: Sequence[str], **condition: str) -> str | None:
-        """Return the ETag of this object's lease, or None if another process has written first."""
+    def _write_lease(self, holder: Sequence[str], replaced: _Lease | None) -> bool:
+        """Store this object's lease in place of the one just read. Return whether it is there.
+
+        The write is conditional, so only one of two processes that get here together succeeds.
+        """
         # The last part gives each write an ETag of its own.
-        body = json.dumps([*holder, self._lease_token, uuid.uuid4().hex])
+        body = json.dumps([*holder, self.lease_token, uuid.uuid4().hex])
+        request = {"Bucket": self._bucket, "Key": self._prefix + _LEASE_FILE, "Body": body}
+        condition = {"IfMatch": replaced.etag} if replaced else {"IfNoneMatch": "*"}
         try:
-            written = self._client.put_object(
-                Bucket=self._bucket, Key=self._prefix + _LEASE_FILE, Body=body, **condition
-            )
+            self._client.put_object(**request, **condition)
         except ClientError as error:
-            if _error_code(error) not in _CONFLICT_CODES:
+            if error.response["ResponseMetadata"]["HTTPStatusCode"] == HTTPStatus.NOT_IMPLEMENTED:
+                # Backblaze has no conditional writes. Of two processes, the later write then
+                # wins, so each leaves the other some time before it looks.
+                self._client.put_object(**request)
+                time.sleep(LEASE_SECONDS / 30)
+            elif _error_code(error) not in _CONFLICT_CODES:
                 raise
-            # The conflict may be with a write of our own whose answer was lost: the first try of
-            # this one, which boto3 then repeated, or an earlier renewal.
-            return self._etag_of_own_lease()
-        return str(written["ETag"])
+            # A conflict may be with this very write, which boto3 repeats if its answer is lost.
+            return self._own_lease() is not None
+        return True
 
-    def _etag_of_own_lease(self) -> str | None:
-        """Return the stored lease's ETag if this object wrote it, and otherwise None."""
+    def _own_lease(self) -> _Lease | None:
+        """Return the stored lease if this object wrote it."""
+        lease = self._read_lease()
+        return lease if lease and lease.token == self.lease_token else None
+
+    def _read_lease(self) -> _Lease | None:
         try:
-            lease = self._client.get_object(Bucket=self._bucket, Key=self._prefix + _LEASE_FILE)
+            stored = self._client.get_object(Bucket=self._bucket, Key=self._prefix + _LEASE_FILE)
         except self._client.exceptions.NoSuchKey:
             return None
-        return str(lease["ETag"]) if self._lease_token in json.load(lease["Body"]) else None
+        host, local, token, *_ = json.load(stored["Body"])
+
+        # The age is measured by the server's clock, because this machine's may differ.
+        now = parsedate_to_datetime(stored["ResponseMetadata"]["HTTPHeaders"]["date"])
+        age = now - stored["LastModified"]
+        # Ceph takes an ETag in a condition only without its quotes. Amazon takes both forms.
+        etag = stored["ETag"].strip('"')
+        return _Lease([host, local], token, etag, age.total_seconds() >= LEASE_SECONDS)
 
     @contextmanager
     def _plain_errors(self) -> Iterator[None]:
@@ -230,16 +271,6 @@ class S3Folder:
 def _is_visible(name: str) -> bool:
     # This also keeps a name with `..` or a leading slash from leading out of a local copy.
     return all(part and not part.startswith(".") for part in name.split("/"))
-
-
-def _is_held_by_another(lease: dict[str, Any], holder: Sequence[str]) -> bool:
-    # The age is measured by the server's clock, because this machine's may differ.
-    now = parsedate_to_datetime(lease["ResponseMetadata"]["HTTPHeaders"]["date"])
-    age = now - lease["LastModified"]
-    if age.total_seconds() >= LEASE_SECONDS:
-        return False
-    host_and_folder = json.load(lease["Body"])[:2]
-    return bool(host_and_folder != list(holder))
 
 
 def _error_code(error: Exception) -> str:

@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING
 from filelock import FileLock
 
 from privtune.core.errors import InputError, PrivtuneError
-from privtune.core.files import cache_folder, locked
+from privtune.core.files import cache_folder, locked, visible_files, write_text
 
 if TYPE_CHECKING:
     from privtune.core.s3 import S3Folder
+
+_TOKEN_FILE = ".s3.token"
+"""In a local copy, it holds the token of the last lease under which the copy was up to date."""
 
 
 def s3_address(location: object) -> str | None:
@@ -44,7 +47,7 @@ def readable(location: str | Path) -> Path:
 
 @contextmanager
 def writable(
-    location: str | Path, job: str, *manifests: str
+    location: str | Path, job: str, *manifests: str, resumes: bool = False
 ) -> Iterator[tuple[Path, "S3Folder | None"]]:
     """Yield a local folder to write to, and the `S3Folder` behind it if `location` is on S3.
 
@@ -53,6 +56,8 @@ def writable(
     Args:
         job: what a refusal calls the work of another process in the folder, such as "search".
         manifests: a folder on S3 is refused unless it is empty or has one of these files.
+        resumes: whether the job can go on from whatever a killed one left in its folder. The local
+            copy of a killed job is then kept, unless another process has had the folder since.
     """
     remote = _s3_folder(location)
     if remote is None:
@@ -64,8 +69,14 @@ def writable(
         raise InputError(f"{remote.address}: holds something else. Choose another --out.")
 
     folder = cache_folder() / "s3-write" / remote.cache_path
-    with locked(folder, job, ".s3.lock"), remote.leased(job, folder):
-        remote.pull(folder)
+    with locked(folder, job, ".s3.lock"), remote.leased(job, folder) as abandoned_token:
+        token_file = folder / _TOKEN_FILE
+        is_up_to_date = token_file.is_file() and token_file.read_text() == abandoned_token
+        if not (resumes and is_up_to_date):
+            remote.pull(folder)
+        write_text(token_file, remote.lease_token)
+
+        files_before = visible_files(folder)
         try:
             yield folder, remote
         except BaseException:
@@ -74,6 +85,8 @@ def writable(
                 remote.push(folder)
             raise
         remote.push(folder)
+        for name in files_before - visible_files(folder):
+            remote.delete(name)
 
 
 def _s3_folder(location: str | Path) -> "S3Folder | None":

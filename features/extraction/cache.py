@@ -5,6 +5,7 @@ import os
 import sqlite3
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,7 +13,13 @@ from privtune.core.errors import InputError
 from privtune.features.dataset import Floats
 from privtune.features.extraction.stages import OutputSchema
 
+if TYPE_CHECKING:
+    from privtune.core.s3 import S3Folder
+
 CACHE_FILE = "extraction-cache.sqlite"
+_GROWTH_PER_UPLOAD = 1.25
+"""A cache goes to S3 whenever it has grown by this factor. These uploads then add up to at most
+five times its size, and a lost machine costs at most a fifth of it."""
 
 # The column `photo` holds the digest of a photo, and the column `stage` the key of a stage.
 _TABLES = """
@@ -30,16 +37,25 @@ class FeatureCache:
     A photo is identified by its digest, the SHA-256 of its file. So a photo that is moved or
     renamed is not computed again. A stage is identified by `Stage.key`. The embeddings of
     concepts are stored in the same way, by the digest of their phrase.
+
+    Args:
+        remote: the folder on S3 of which `folder` is the local copy, if it is one.
     """
 
-    def __init__(self, folder: Path) -> None:
-        self._database = sqlite3.connect(folder / CACHE_FILE)
+    def __init__(self, folder: Path, remote: "S3Folder | None" = None) -> None:
+        self._file = folder / CACHE_FILE
+        self._database = sqlite3.connect(self._file)
         try:
             self._database.executescript(_TABLES)
         except sqlite3.DatabaseError as error:
-            raise InputError(
-                f"{folder / CACHE_FILE}: {error}. Empty this file to start anew."
-            ) from None
+            shown = f"{remote.address}/{CACHE_FILE}" if remote else self._file
+            raise InputError(f"{shown}: {error}. Empty this file to start anew.") from None
+
+        self._remote = remote
+        self._uploaded_bytes = self._file.stat().st_size
+        # A folder is known as an extraction's by this file, so it must be the first one there.
+        if remote and CACHE_FILE not in remote.list():
+            remote.put(CACHE_FILE, self._file)
 
     def close(self) -> None:
         self._database.commit()
@@ -68,8 +84,9 @@ class FeatureCache:
         return OutputSchema(**json.loads(text))
 
     def store_schema(self, stage_key: str, schema: OutputSchema) -> None:
+        """Store a stage's schema unless it has one. The folder's models rely on its names."""
         row = (stage_key, json.dumps(vars(schema)))
-        self._database.execute("REPLACE INTO stages VALUES (?, ?)", row)
+        self._database.execute("INSERT OR IGNORE INTO stages VALUES (?, ?)", row)
 
     def has_features(self, stage_key: str, digest: str) -> bool:
         query = "SELECT photo FROM features WHERE stage = ? AND photo = ?"
@@ -90,6 +107,12 @@ class FeatureCache:
         rows = [(key, digest, array.tobytes()) for key, array in by_stage_key.items()]
         with self._database:
             self._database.executemany("REPLACE INTO features VALUES (?, ?, ?)", rows)
+
+        if self._remote:
+            size = self._file.stat().st_size
+            if size >= _GROWTH_PER_UPLOAD * self._uploaded_bytes:
+                self._remote.put(CACHE_FILE, self._file)
+                self._uploaded_bytes = size
 
     def _select_text(self, query: str, *values: str) -> str | None:
         row = self._database.execute(query, values).fetchone()

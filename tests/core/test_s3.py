@@ -5,8 +5,11 @@ tests/cluster/test_jobs.py uses a real store.
 
 import hashlib
 import threading
+import time
+from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -34,6 +37,10 @@ class Handler(BaseHTTPRequestHandler):
         if any("checksum" in name.lower() for name in self.headers):
             return self.refuse(400, "UnsupportedChecksum")
 
+        is_conditional = "If-Match" in self.headers or "If-None-Match" in self.headers
+        if store.kind == "Backblaze" and is_conditional:
+            return self.refuse(501, "NotImplemented")
+
         fault = store.faults.pop(0) if store.faults else None
         if fault == "overtaken":
             store.objects[self.path] = ANOTHERS_LEASE
@@ -42,12 +49,12 @@ class Handler(BaseHTTPRequestHandler):
         exists = self.path in store.objects
         if "If-Match" in self.headers and not exists:
             return self.refuse(404, "NoSuchKey")
-        if self.headers["If-Match"] not in (None, self.etag()) or (
-            "If-None-Match" in self.headers and exists
-        ):
+        matching = [None, self.etag().strip('"')] + [self.etag()] * (store.kind != "Ceph")
+        if self.headers["If-Match"] not in matching or ("If-None-Match" in self.headers and exists):
             return self.refuse(412, "PreconditionFailed")
 
-        store.objects[self.path] = body
+        store.objects[self.path] = ANOTHERS_LEASE if fault == "overwritten" else body
+        store.stored += 1
         if fault == "lost":
             self.close_connection = True
             return None
@@ -67,7 +74,7 @@ class Handler(BaseHTTPRequestHandler):
     def answer(self, status, body=b""):
         self.send_response(status)
         self.send_header("ETag", self.etag())
-        self.send_header("Last-Modified", self.date_time_string())
+        self.send_header("Last-Modified", self.date_time_string(self.server.modified))
         self.send_header("Content-Length", str(len(body)))
         self.send_header("Connection", "close")
         self.end_headers()
@@ -82,6 +89,7 @@ def store(monkeypatch):
     Path("file").write_text("content")
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.objects, server.faults, server.writes = {}, [], 0
+        server.kind, server.stored, server.modified = "Amazon", 0, None
         variables = {
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.server_port}",
             "AWS_ACCESS_KEY_ID": "test",
@@ -108,8 +116,34 @@ def test_a_write_whose_answer_is_lost_does_not_cost_the_lease(faults, store):
     assert store.objects == {"/bucket/out/file": b"content"}
 
 
-def test_of_two_that_come_together_the_second_is_refused(store):
-    store.faults = ["overtaken"]
+@pytest.mark.parametrize("kind", ["Amazon", "Ceph", "Backblaze"])
+def test_each_kind_of_store_lets_a_dead_lease_be_taken_over_and_renewed(kind, store):
+    store.kind, store.objects[LEASE], store.modified = kind, ANOTHERS_LEASE, time.time() - 5
+    with S3Folder("s3://bucket/out").leased("search", Path("copy")) as abandoned_token:
+        wait_until(lambda: store.stored >= 3, 5)
+    assert (abandoned_token, store.objects) == ("0", {})
+
+
+@pytest.mark.parametrize("is_alive", [False, True])
+def test_a_fresh_lease_is_watched_until_it_expires_or_is_renewed(is_alive, store, monkeypatch):
+    def meanwhile(_):
+        if is_alive:
+            store.objects[LEASE] += b" "
+        else:
+            store.modified = time.time() - 61
+
+    store.objects[LEASE] = ANOTHERS_LEASE
+    monkeypatch.setattr(s3, "LEASE_SECONDS", 60)
+    monkeypatch.setattr(s3, "time", SimpleNamespace(sleep=meanwhile))
+    outcome = pytest.raises(InputError, match="another search") if is_alive else nullcontext()
+    with outcome, S3Folder("s3://bucket/out").leased("search", Path("copy")):
+        pass
+    assert (LEASE in store.objects, store.stored) == (is_alive, not is_alive)
+
+
+@pytest.mark.parametrize(("kind", "fault"), [("Amazon", "overtaken"), ("Backblaze", "overwritten")])
+def test_of_two_that_come_together_only_one_gets_the_lease(kind, fault, store):
+    store.kind, store.faults = kind, [fault]
     folder = S3Folder("s3://bucket/out")
     with pytest.raises(InputError, match="another search"), folder.leased("search", Path("copy")):
         pass
