@@ -20,6 +20,7 @@ def extract(
     label_column: Header = None,
     split_column: Header = None,
     group_column: Header = None,
+    fold_column: Header = None,
     tags: Annotated[
         str | None, Option(metavar="FILE", help="A table of the photos' tags, or none.")
     ] = None,
@@ -86,6 +87,7 @@ def extract(
                 "split": split_column,
                 "group": group_column,
                 "tag": tag_column,
+                **({} if fold_column is None else {"fold": fold_column}),
             },
             tags=tags,
             tag_separator=tag_separator,

@@ -16,7 +16,11 @@ from privtune.core.words import counted
 from privtune.features.dataset import CONCEPTS, Dataset
 from privtune.features.extraction.assembly import assemble_dataset
 from privtune.features.extraction.cache import CACHE_FILE, FeatureCache
-from privtune.features.extraction.concepts.phrases import ConceptSource, read_phrases
+from privtune.features.extraction.concepts.phrases import (
+    ConceptSource,
+    TrainedPhrases,
+    read_phrases,
+)
 from privtune.features.extraction.concepts.scores import Concepts
 from privtune.features.extraction.driver import ExtractionDriver, extraction_status
 from privtune.features.extraction.driver import ExtractionProgress as ExtractionProgress
@@ -25,6 +29,7 @@ from privtune.features.extraction.selection import select_photos
 from privtune.features.extraction.stages import (
     DEFAULT_CONCEPT_MODEL,
     DEFAULT_IMAGE_MODEL,
+    DEFAULT_REGION_MODEL,
     Stage,
     concept_stage,
     plan_stages,
@@ -73,7 +78,7 @@ def extract(
     image_model: str = DEFAULT_IMAGE_MODEL,
     concepts: ConceptSource | None = None,
     concept_model: str | None = None,
-    region_model: str = "timm:vgg16.tv_in1k",
+    region_model: str = DEFAULT_REGION_MODEL,
     precision: str = "float32",
     workers: int | None = None,
     gpus_per_worker: float | None = None,
@@ -120,6 +125,7 @@ def extract(
         region_model=region_model,
         precision=precision,
         has_concepts=bool(phrases),
+        has_concept_model=bool(concept_model),
     )
     scoring = None
     if concept_model:
@@ -133,9 +139,9 @@ def extract(
 
     # For an s3:// address, `folder` is a local copy. Otherwise it is `out`.
     with (
-        writable(out, "extraction", CACHE_FILE) as (folder, _),
+        writable(out, "extraction", CACHE_FILE, resumes=True) as (folder, remote),
         locked(folder, "extraction"),
-        closing(FeatureCache(folder)) as cache,
+        closing(FeatureCache(folder, remote)) as cache,
         notebook_progress(
             on_progress, extraction_status, if_idle="No photo was computed.", if_stopped="Stopped."
         ) as show,
@@ -148,7 +154,8 @@ def extract(
             scoring = scoring or _usual_concept_stage(previous, precision)
             stages.append(scoring)
             # The phrases come before the photos, so that a faulty one is refused at once.
-            embedded = Concepts.cached(phrases, scoring.weights, cache)
+            must_be_readable = not isinstance(concepts, TrainedPhrases)
+            embedded = Concepts.cached(phrases, scoring.weights, cache, must_be_readable)
         elif scoring:
             raise InputError("--concept-model needs --concepts, as in --concepts default.")
 

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
+from privtune.core.errors import InputError
+from privtune.core.words import counted
 from privtune.features.dataset import Dataset, Tagging
 
 log = logging.getLogger("privtune")
@@ -30,6 +32,9 @@ def unnamed_tags(
 
     Args:
         digests: the hash of each image's photo, by which a renamed one keeps its tags.
+
+    Raises:
+        InputError: the last tags would be kept, but there are new photos, whose tags are unknown.
     """
     if previous is None or previous.tagging is None:
         return from_labels
@@ -44,22 +49,22 @@ def unnamed_tags(
     old_image_by_digest = dict(zip(previous.digests or (), previous.images, strict=False))
 
     kept = {}
-    new_count = 0
+    new_images = []
     for image, digest in digests.items():
         old_image = image if image in old_images else old_image_by_digest.get(digest)
         if old_image is None:
-            new_count += 1
+            new_images.append(image)
         elif old_image in old_tags:
             kept[image] = old_tags[old_image]
 
+    if new_images:
+        raise InputError(
+            f"{previous.name}: has tags, and none are known for "
+            f"{counted(len(new_images), 'new photo')}, such as {min(new_images)!r}. Give the tags "
+            "of all photos with --tags FILE, or say --tags none. No photo will be computed again."
+        )
     log.info(
         "%s: keeps its tags. --tags FILE replaces them, and --tags none removes them.",
         previous.name,
     )
-    if new_count:
-        log.warning(
-            "%s: no tags are known for %s of its photos, which are new. Give them with --tags.",
-            previous.name,
-            f"{new_count:,}",
-        )
     return kept

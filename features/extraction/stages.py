@@ -26,6 +26,7 @@ OBJECTS = "objects"
 REGIONS = "regions"
 IMAGE = "image"
 DEFAULT_IMAGE_MODEL = "timm:resnet101.tv_in1k"
+DEFAULT_REGION_MODEL = "timm:vgg16.tv_in1k"
 DEFAULT_CONCEPT_MODEL = "hf:google/siglip-base-patch16-224"
 EXTRAS = ("imagenet", IMAGE, REGIONS, "pixels")
 """The values of `--with`."""
@@ -88,6 +89,7 @@ def plan_stages(
     region_model: str,
     precision: str,
     has_concepts: bool,
+    has_concept_model: bool,
 ) -> list[Stage]:
     """Check the settings, and then find or download the weights. `concept_stage` adds its own."""
     _check_range("--detector-size", detector_size, 32, 4096)
@@ -106,6 +108,12 @@ def plan_stages(
         raise InputError("--with regions needs a detector.")
     if not (has_detector or has_scene_model or has_extra_network):
         raise InputError("With no detector and no scene model there is nothing to extract.")
+    has_image_stage = "imagenet" in extras or IMAGE in extras
+    image_model_scores_concepts = has_concepts and not has_concept_model
+    if image_model != DEFAULT_IMAGE_MODEL and not (has_image_stage or image_model_scores_concepts):
+        raise InputError("--image-model would not be used. Add --with image for its embedding.")
+    if region_model != DEFAULT_REGION_MODEL and REGIONS not in extras:
+        raise InputError("--region-model would not be used. Add --with regions for its features.")
 
     stages: dict[str, Stage] = {}
 
@@ -121,7 +129,7 @@ def plan_stages(
         add_stage(OBJECTS, weights, size=detector_size, **limits)
     if has_scene_model:
         add_stage(SCENES, classifier_weights(scene_model, "--scene-model"), size=scene_size)
-    if "imagenet" in extras or IMAGE in extras:
+    if has_image_stage:
         weights = image_model_weights(image_model, "--image-model")
         if "imagenet" in extras:
             _check_has_classifier(weights)
@@ -130,8 +138,6 @@ def plan_stages(
                 stages[name] = _transformers_stage(name, weights, precision)
             elif name in extras:
                 add_stage(name, weights, size=size)
-    elif image_model != DEFAULT_IMAGE_MODEL and not has_concepts:
-        log.warning("--image-model is not used. To store its embedding, add --with image.")
     if REGIONS in extras:
         weights = classifier_weights(region_model, "--region-model")
         add_stage(REGIONS, weights, input_key=stages[OBJECTS].key, size=224)

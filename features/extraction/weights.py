@@ -8,7 +8,7 @@ import json
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from http import HTTPStatus
@@ -17,8 +17,9 @@ from typing import Any, Literal, Self
 
 from privtune.core.environment import environment
 from privtune.core.errors import InputError, PrivtuneError
-from privtune.core.files import cache_folder
+from privtune.core.files import cache_folder, write_text
 from privtune.features.downloads import DownloadError, download, log
+from privtune.features.extraction.places365 import categories_text
 
 PLACES_NAMES = "categories_places365.txt"
 CONFIG_FILE = "config.json"
@@ -27,11 +28,9 @@ _YOLO_NAME = re.compile(r"(yolov?\d+[a-z0-9-]*|rtdetr-[lx])(\.pt)?")
 _YOLO_URL = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
 _PLACES_NAME = re.compile(r"(?:(resnet18|resnet50)[-_])?places365")
 _PLACES_URL = "http://places2.csail.mit.edu/models_places365"
-_PLACES_NAMES_URL = f"https://raw.githubusercontent.com/csailvision/places365/master/{PLACES_NAMES}"
-_HUB_FILES = {
-    "hf": (CONFIG_FILE, "preprocessor_config.json", "model.safetensors"),
-    "timm": (CONFIG_FILE, "model.safetensors"),
-}
+_MODEL_FILES = (CONFIG_FILE, "model.safetensors")
+_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
+"""The settings of a Transformers model's image processor are in the first of these that it has."""
 _TOKENIZER_CONFIG = "tokenizer_config.json"
 _VOCABULARY_FILES = (
     "tokenizer.json",
@@ -180,11 +179,10 @@ def _download_places365(architecture: str, flag: str) -> Path:
     file = f"{architecture}_places365.pth.tar"
     was_cached = (cache_folder() / "weights" / file).exists()
     path = _download_checkpoint(f"{_PLACES_URL}/{file}", flag)
-    # The class names are tried only together with the weights, because names that came later would
-    # change the digest. Without the names, the scenes are numbered.
+    # Stored datasets and models know downloaded weights by a digest that covers this file. Weights
+    # that are in the cache without it must stay so, for the same reason.
     if not was_cached:
-        with suppress(DownloadError):
-            download(_PLACES_NAMES_URL, path.with_name(PLACES_NAMES))
+        write_text(path.with_name(PLACES_NAMES), categories_text())
     return path
 
 
@@ -213,7 +211,11 @@ def _hub_weights(library: Literal["hf", "timm"], model: str, flag: str) -> Weigh
     name = f"{library}:{model}"
     folder = Path(model).expanduser()
     if folder.is_dir():
-        files = {file: folder / file for file in _HUB_FILES[library]}
+        files = {file: folder / file for file in _MODEL_FILES}
+        if library == "hf":
+            present = (file for file in _PROCESSOR_FILES if (folder / file).is_file())
+            processor_file = next(present, _PROCESSOR_FILES[0])
+            files[processor_file] = folder / processor_file
         for file, path in files.items():
             if not path.is_file():
                 raise InputError(f"{flag} {name}: the folder has no {file}.")
@@ -223,7 +225,19 @@ def _hub_weights(library: Literal["hf", "timm"], model: str, flag: str) -> Weigh
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repository):
         raise InputError(f"{flag} {name}: not a folder, and not the name of a model on the Hub.")
     option = f"{flag} {library}:FOLDER"
-    return Weights(name, library, _download_from_hub(repository, _HUB_FILES[library], option))
+    if library == "timm":
+        return Weights(name, library, _download_from_hub(repository, _MODEL_FILES, option))
+
+    # A model that the cache has whole needs no network, whichever processor file it has.
+    names = (*_PROCESSOR_FILES, *_MODEL_FILES)
+    files = _cached_files(repository, names)
+    if files.keys().isdisjoint(_PROCESSOR_FILES) or not files.keys() >= set(_MODEL_FILES):
+        files = _download_from_hub(repository, names, option, optional=_PROCESSOR_FILES)
+    if files.keys().isdisjoint(_PROCESSOR_FILES):
+        raise InputError(f"{flag} {name}: has no {_PROCESSOR_FILES[0]}, so it takes no photos.")
+    if _PROCESSOR_FILES[0] in files:
+        files.pop(_PROCESSOR_FILES[1], None)
+    return Weights(name, library, files)
 
 
 def _download_tokenizer(repository: str) -> dict[str, Path]:

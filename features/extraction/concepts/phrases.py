@@ -31,6 +31,10 @@ _TRAILING_COMMENT = re.compile(r"\s#\s.*")
 ConceptSource: TypeAlias = str | os.PathLike[str] | Iterable[str]
 
 
+class TrainedPhrases(list[str]):
+    """The concepts of a stored model, which are scored even if the network cannot read them."""
+
+
 def names_a_file(source: object) -> bool:
     """Return whether `source` is a path, and not a list or one of the two special words."""
     if isinstance(source, str):
@@ -76,7 +80,7 @@ def _distinct_phrases(cells: Iterable[str], where: str) -> list[str]:
             f"{where}: {len(first_spellings):,} concepts, and the limit is {MAX_CONCEPTS:,}."
         )
     if repeats := len(phrases) - len(first_spellings):
-        log.warning("%s: %s left out.", where, counted(repeats, "repeated concept"))
+        log.info("%s: %s left out.", where, counted(repeats, "repeated concept"))
     return list(first_spellings.values())
 
 

@@ -32,12 +32,15 @@ class Concepts:
 
     @classmethod
     def embed(cls, phrases: Sequence[str], weights: Weights) -> Self:
-        """Run the text side of an image-text model on this machine's CPU."""
-        return cls(phrases, _unit_rows(_embed(phrases, with_tokenizer(weights))))
+        """Embed a stored model's phrases with an image-text model, on this machine's CPU."""
+        embeddings = _embed(phrases, with_tokenizer(weights), must_be_readable=False)
+        return cls(phrases, _unit_rows(embeddings))
 
     @classmethod
-    def cached(cls, phrases: Sequence[str], weights: Weights, cache: FeatureCache) -> Self:
-        """Do as `embed` does, for only those phrases that `cache` lacks."""
+    def cached(
+        cls, phrases: Sequence[str], weights: Weights, cache: FeatureCache, must_be_readable: bool
+    ) -> Self:
+        """Embed only those phrases that `cache` lacks. `embed_phrases` has the last argument."""
         text_side = with_tokenizer(weights)
         key = f"phrases {text_side.digest}"
         digests = {phrase: hashlib.sha256(phrase.encode()).hexdigest() for phrase in phrases}
@@ -45,7 +48,7 @@ class Concepts:
         new = [phrase for phrase in phrases if not cache.has_features(key, digests[phrase])]
         if new:
             log.info("Embedding %s with %s", counted(len(new), "concept"), weights.name)
-            embeddings = _embed(new, text_side)
+            embeddings = _embed(new, text_side, must_be_readable)
             cache.store_schema(key, OutputSchema(embeddings.shape[1]))
             for phrase, embedding in zip(new, embeddings, strict=True):
                 cache.store_features(digests[phrase], {key: embedding})
@@ -57,11 +60,11 @@ class Concepts:
         return (_unit_rows(embeddings) @ self.directions.T).astype(np.float32)
 
 
-def _embed(phrases: Sequence[str], text_side: Weights) -> Floats:
+def _embed(phrases: Sequence[str], text_side: Weights, must_be_readable: bool) -> Floats:
     # This loads torch, which an extraction with nothing to compute does without.
     from privtune.features.extraction.networks.embedders import embed_phrases
 
-    return embed_phrases(phrases, text_side)
+    return embed_phrases(phrases, text_side, must_be_readable)
 
 
 def _unit_rows(rows: Floats) -> NDArray[np.float64]:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from privtune.features.dataset import Floats, distinct_names
 from privtune.features.extraction.networks.precision import autocast, quantize_if_int8
+from privtune.features.extraction.places365 import SCENE_NAMES
 from privtune.features.extraction.stages import OutputSchema
 from privtune.features.extraction.weights import PLACES_NAMES
 from privtune.features.photos.decoding import resize_to_square
@@ -96,7 +97,8 @@ def _load_checkpoint(folder: Path) -> LoadedClassifier:
 
     names = _read_places_names(folder / PLACES_NAMES)
     if len(names) != class_count:
-        names = _numbered_names(class_count)
+        is_places365 = class_count == len(SCENE_NAMES)
+        names = list(SCENE_NAMES) if is_places365 else _numbered_names(class_count)
     return LoadedClassifier(module=model, features=backbone, logits=model, class_names=names)
 
 

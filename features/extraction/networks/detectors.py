@@ -13,6 +13,7 @@ from torch import Tensor
 from privtune.core.errors import PrivtuneError
 from privtune.features.dataset import Floats, distinct_names
 from privtune.features.extraction.networks.base import run_by_shape
+from privtune.features.extraction.networks.hugging_face import load_model
 from privtune.features.extraction.networks.precision import autocast, quantize_if_int8
 from privtune.features.extraction.networks.shared_install import ultralytics_problem
 from privtune.features.extraction.stages import OutputSchema
@@ -96,13 +97,8 @@ class HuggingFaceDetector:
         self._settings = settings
         self._device = device
         self._processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
-        self._model, loading = AutoModelForObjectDetection.from_pretrained(
-            folder, use_safetensors=True, trust_remote_code=False, output_loading_info=True
-        )
-        # Transformers would fill a missing layer with random weights.
-        if loading["missing_keys"]:
-            raise ValueError(f"it has no weights for {min(loading['missing_keys'])}")
-        quantize_if_int8(self._model.to(device).eval(), settings["precision"], device)
+        self._model, _ = load_model(AutoModelForObjectDetection, folder)
+        quantize_if_int8(self._model.to(device), settings["precision"], device)
         self._size = _processor_size(dict(self._processor.size), settings["size"])
 
         # COCO's label ids have gaps, which these models call N/A. Those ids get the entity -1.

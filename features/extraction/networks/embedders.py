@@ -1,8 +1,6 @@
 """Image models of the Transformers library, such as SigLIP, CLIP, DINOv2 and ViT."""
 
-import logging
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +9,12 @@ from PIL import Image
 from torch import Tensor, nn
 
 from privtune.core.errors import InputError
-from privtune.core.words import counted
 from privtune.features.dataset import Floats, distinct_names
 from privtune.features.extraction.networks.base import run_by_shape
+from privtune.features.extraction.networks.hugging_face import load_model, quiet_transformers
 from privtune.features.extraction.networks.precision import autocast
 from privtune.features.extraction.stages import OutputSchema
 from privtune.features.extraction.weights import CONFIG_FILE, ModelParts, Weights
-
-log = logging.getLogger("privtune")
 
 
 class HuggingFaceImageModel:
@@ -35,23 +31,23 @@ class HuggingFaceImageModel:
 
         self._precision = precision
         self._device = device
-        with _quiet_transformers():
+        with quiet_transformers():
             self._processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
 
         parts = ModelParts.read(folder / CONFIG_FILE)
         if parts.has_classifier:
-            self._model, _ = _load_model(AutoModelForImageClassification, folder)
+            self._model, _ = load_model(AutoModelForImageClassification, folder)
             self._forward = self._logits
             if not gives_logits:
                 _remove_classifier(self._model)
         elif parts.has_text_side:
-            self._model, _ = _load_model(AutoModel, folder)
+            self._model, _ = load_model(AutoModel, folder)
             self._forward = self._joint_embedding
             # The text side can be most of the weights, and no photo needs it.
             self._model.text_model = None
         else:
             # Many checkpoints lack the layer that the library's class puts on the class token.
-            self._model, lacks_pooler = _load_model(AutoModel, folder, optional="pooler.")
+            self._model, lacks_pooler = load_model(AutoModel, folder, optional="pooler.")
             self._forward = self._token_embedding if lacks_pooler else self._pooled_embedding
             if hasattr(self._model.config, "mask_ratio"):
                 # A masked autoencoder would hide random parts of each photo.
@@ -109,18 +105,21 @@ class HuggingFaceImageModel:
 
 
 @torch.no_grad()
-def embed_phrases(phrases: Sequence[str], text_side: Weights) -> Floats:
+def embed_phrases(phrases: Sequence[str], text_side: Weights, must_be_readable: bool) -> Floats:
     """Return `[phrases, width]`, from the weights and the tokenizer of an image-text model.
 
+    Args:
+        must_be_readable: whether to refuse a phrase with characters that the tokenizer lacks.
+
     Raises:
-        InputError: the model cannot be loaded, or a phrase is too long for it.
+        InputError: the model cannot be loaded, or a phrase is too long for it or is refused.
     """
     from transformers import AutoModel, AutoTokenizer
 
-    with text_side.in_one_folder() as folder, _quiet_transformers():
+    with text_side.in_one_folder() as folder, quiet_transformers():
         try:
             tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-            model, _ = _load_model(AutoModel, folder)
+            model, _ = load_model(AutoModel, folder)
             text_features = model.get_text_features
             positions = model.config.text_config.max_position_embeddings
         except Exception as error:
@@ -130,7 +129,10 @@ def embed_phrases(phrases: Sequence[str], text_side: Weights) -> Floats:
                 f"{text_side.name}: cannot be loaded as an image-text model: {cause[:200]}."
             ) from None
         length = min(positions, tokenizer.model_max_length)
-        _check_tokens(phrases, tokenizer, length, text_side.name)
+        for phrase in phrases:
+            _check_length(phrase, tokenizer, length, text_side.name)
+            if must_be_readable:
+                _check_characters(phrase, tokenizer, text_side.name)
 
         # SigLIP was trained on padded text, and gives poor embeddings without the padding. Each
         # phrase runs alone, so that not even its rounding depends on the others.
@@ -141,46 +143,23 @@ def embed_phrases(phrases: Sequence[str], text_side: Weights) -> Floats:
     return torch.cat(embeddings).numpy()
 
 
-def _check_tokens(phrases: Sequence[str], tokenizer: Any, length: int, model: str) -> None:
-    """Refuse a phrase that would be cut, and warn of those that the model cannot read whole."""
-    unreadable = []
-    for phrase in phrases:
-        token_count = len(tokenizer(phrase)["input_ids"])
-        if token_count > length:
-            raise InputError(
-                f"The concept {phrase[:60]!r}… has {token_count:,} tokens, and {model} reads "
-                f"{length}. Shorten it, or put each phrase on a line of its own."
-            )
-        own_tokens = tokenizer(phrase, add_special_tokens=False)["input_ids"]
-        if not own_tokens or tokenizer.unk_token_id in own_tokens:
-            unreadable.append(phrase)
-
-    if unreadable:
-        log.warning(
-            "%s does not know some characters in %s, such as %r, so their scores mean little. "
-            "Translate them, or name a multilingual model with --concept-model.",
-            model,
-            counted(len(unreadable), "concept"),
-            unreadable[0],
+def _check_length(phrase: str, tokenizer: Any, length: int, model: str) -> None:
+    token_count = len(tokenizer(phrase)["input_ids"])
+    if token_count > length:
+        raise InputError(
+            f"The concept {phrase[:60]!r}… has {token_count:,} tokens, and {model} reads "
+            f"{length}. Shorten it, or put each phrase on a line of its own."
         )
 
 
-def _load_model(auto_class: Any, folder: Path, optional: str | None = None) -> tuple[Any, bool]:
-    """Return the model, and whether it lacks the weights whose names start with `optional`."""
-    with _quiet_transformers():
-        model, loading = auto_class.from_pretrained(
-            folder,
-            use_safetensors=True,
-            trust_remote_code=False,
-            dtype=torch.float32,
-            output_loading_info=True,
+def _check_characters(phrase: str, tokenizer: Any, model: str) -> None:
+    tokens = tokenizer(phrase, add_special_tokens=False)["input_ids"]
+    if not tokens or tokenizer.unk_token_id in tokens:
+        raise InputError(
+            f"The concept {phrase[:60]!r} has characters that {model} does not know, so its "
+            "score would mean nothing. Translate it, or name a multilingual model with "
+            "--concept-model."
         )
-    # Transformers would fill a missing layer with random weights.
-    missing = loading["missing_keys"]
-    needed = [name for name in missing if not (optional and name.startswith(optional))]
-    if needed:
-        raise ValueError(f"it has no weights for {min(needed)}")
-    return model.eval(), bool(missing)
 
 
 def _remove_classifier(model: Any) -> None:
@@ -196,20 +175,3 @@ def _remove_classifier(model: Any) -> None:
         raise ValueError("its classifier is not a linear layer, so it has no embedding below it")
     for name in heads:
         model.set_submodule(name, nn.Identity())
-
-
-@contextmanager
-def _quiet_transformers() -> Iterator[None]:
-    """Hide the library's progress bars and loading reports. What matters in them is checked."""
-    from transformers.utils import logging as library_logging
-
-    verbosity = library_logging.get_verbosity()
-    had_progress_bars = library_logging.is_progress_bar_enabled()
-    library_logging.set_verbosity_error()
-    library_logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        library_logging.set_verbosity(verbosity)
-        if had_progress_bars:
-            library_logging.enable_progress_bar()

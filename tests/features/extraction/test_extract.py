@@ -97,6 +97,7 @@ def test_the_features_are_those_of_the_libraries(first, seeded_models):
     folder, dataset = first[0], first[1].dataset
     assert (dataset.images, dataset.labels.tolist()) == (NAMES, [1] * 4 + [0] * 4)
     assert (len(dataset.entities), len(dataset.scenes), dataset.entities[0]) == (80, 365, "person")
+    assert (dataset.scenes[0], dataset.scenes[15]) == ("airfield", "arena/hockey")
     assert len(set(np.bincount(dataset.detections.image))) > 1
 
     detector, scenes = YOLO(seeded_models["detector"]), torchvision.models.resnet50(num_classes=365)

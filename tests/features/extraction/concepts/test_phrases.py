@@ -38,6 +38,7 @@ def test_files_as_people_save_them_give_the_same_phrases(name, text, encoding):
 
 
 def test_a_workbook_and_a_list_give_them_too(caplog):
+    caplog.set_level("INFO", "privtune")
     pd.DataFrame({"concept": PHRASES}).to_excel("a.xlsx")
     assert read_phrases(Path("a.xlsx")) == PHRASES
     assert read_phrases([*PHRASES, "", "A passport "]) == PHRASES

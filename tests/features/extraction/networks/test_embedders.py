@@ -10,7 +10,9 @@ from PIL import Image
 
 from privtune.core import InputError
 from privtune.features import extract
+from privtune.features.extraction.concepts.phrases import TrainedPhrases
 from privtune.features.extraction.concepts.scores import Concepts
+from privtune.features.extraction.networks.detectors import HuggingFaceDetector
 from privtune.features.extraction.networks.embedders import HuggingFaceImageModel
 from privtune.features.extraction.stages import Stage, concept_stage
 from privtune.features.extraction.weights import Weights, image_model_weights
@@ -80,12 +82,59 @@ def test_missing_weights_are_never_made_up(photos):
         ours(folder, photos)
 
 
-def test_a_phrase_is_never_cut_or_misread_in_silence(caplog):
+def test_a_phrase_is_never_cut_or_misread(photos):
     weights = weights_of(tiny.siglip(Path("model")))
     with pytest.raises(InputError, match=r"'x+'… has 72 tokens, and hf:.* reads 64"):
         Concepts.embed(["a screen", "x" * 70], weights)
-    Concepts.embed(["a screen", "护照"], weights)
-    assert "does not know some characters in 1 concept, such as '护照'" in caplog.text
+
+    options = {"detector": "none", "scene_model": "none", "concept_model": "hf:model"}
+    with pytest.raises(InputError, match=r"'护照' has characters.*--concept-model"):
+        extract("photos", out="out", concepts=["a screen", "护照"], **options)
+
+    # A stored model may have such a phrase. With no usable photo, its extraction starts no Ray.
+    assert len(Concepts.embed(["护照"], weights).directions) == 1
+    for photo in photos:
+        photo.write_bytes(b"")
+    with pytest.raises(InputError, match="no photo could be used"):
+        extract("photos", out="out", concepts=TrainedPhrases(["护照"]), **options)
+
+
+def test_a_detector_that_was_saved_in_half_precision_runs_in_float32(photos):
+    config = transformers.YolosConfig(
+        **tiny.LAYERS, image_size=[32, 32], patch_size=8, num_detection_tokens=4
+    )
+    model = transformers.YolosForObjectDetection(config).to(torch.bfloat16)
+    settings = {"precision": "float32", "size": 32, "confidence": 0.0, "max_objects": 3}
+    found = []
+    for folder in (Path("half"), Path("full")):
+        model.save_pretrained(folder)
+        transformers.YolosImageProcessor().save_pretrained(folder)
+        detector = HuggingFaceDetector(folder, settings, torch.device("cpu"))
+        with torch.no_grad():
+            found += detector.infer([detector.prepare(Image.open(photos[0]))])
+        model.float()
+    assert found[0].shape == (3, 6)
+    np.testing.assert_array_equal(*found)
+
+
+@pytest.mark.parametrize("is_on_hub", [False, True])
+def test_the_image_processor_may_be_in_processor_config_alone(is_on_hub, photos, monkeypatch):
+    folder = tiny.clip(Path("hub/models--org--clip/snapshots/0"))
+    Path("hub/models--org--clip/refs").mkdir()
+    Path("hub/models--org--clip/refs/main").write_text("0")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "hub")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    name = "org/clip" if is_on_hub else folder
+    expected, digest = ours(folder, photos)[0], weights_of(name).digest
+
+    parts = (transformers.AutoImageProcessor, transformers.AutoTokenizer)
+    processor = transformers.CLIPProcessor(*(part.from_pretrained(folder) for part in parts))
+    processor.save_pretrained(folder)
+    assert weights_of(name).digest == digest
+
+    (folder / "preprocessor_config.json").unlink()
+    with weights_of(name).in_one_folder() as taken:
+        np.testing.assert_array_equal(ours(taken, photos)[0], expected)
 
 
 @pytest.mark.parametrize(
@@ -93,8 +142,11 @@ def test_a_phrase_is_never_cut_or_misread_in_silence(caplog):
     [
         ({"extras": ["imagenet"]}, "--with imagenet: hf:.*model has no classifier"),
         ({"concepts": PHRASES}, "--image-model hf:model: has no text side.*--concept-model"),
-        ({"concepts": PHRASES, "concept_model": "timm:resnet18"}, "has no text side"),
+        ({"extras": ["image"], "concept_model": "timm:resnet18"}, "has no text side"),
         ({"extras": ["image"], "image_model": "model"}, "needs its prefix, as in hf:model"),
+        ({"scene_model": "hf:model"}, "--image-model would not be used. Add --with image"),
+        ({"concepts": PHRASES, "concept_model": "hf:model"}, "--image-model would not be used"),
+        ({"extras": ["image"], "region_model": "timm:x"}, "Add --with regions"),
     ],
 )
 def test_a_model_that_cannot_do_the_job_is_refused_before_any_work(photos, options, message):
