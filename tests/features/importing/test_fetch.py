@@ -263,7 +263,10 @@ NODE_FILE = "top/PicAlert/graph_data/node_feats/batch0/ipd_0.json"
     [
         ({"objects_VISPR.zip": {}}, r"lacks the content of objects_VISPR\.zip"),
         ({"curated_imageprivacy_datasets.zip": {}}, r"no curated_ipd/annotations/labels_splits"),
-        ({"graphdata_picalert.zip": {NODE_FILE: "{}"}}, r"ipd_0\.json: not in the published format"),
+        (
+            {"graphdata_picalert.zip": {NODE_FILE: "{}"}},
+            r"ipd_0\.json: not in the published format",
+        ),
         ({"graphdata_picalert.zip": {NODE_FILE: " " * 70_000_000}}, "larger than the limit"),
     ],
 )
