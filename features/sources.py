@@ -1,6 +1,5 @@
 """Opening what `--data` names: a folder, an s3:// address or a built-in dataset."""
 
-import logging
 from pathlib import Path
 
 from filelock import FileLock
@@ -12,8 +11,6 @@ from privtune.features.dataset import Dataset
 from privtune.features.demo import demo_dataset
 from privtune.features.importing.fetch import RELEASES, fetch_dataset
 from privtune.features.store import MANIFEST, load_dataset
-
-log = logging.getLogger("privtune")
 
 NAMES = ("demo", *RELEASES)
 """The built-in datasets."""
@@ -85,14 +82,4 @@ def _open_published(name: str) -> Dataset:
     with FileLock(folder.with_suffix(".lock")):
         if not (folder / MANIFEST).is_file():
             return fetch_dataset(name, out=folder)
-        dataset = load_dataset(folder)
-
-    if RELEASES[name].has_user_tags and not dataset.tagging:
-        log.info(
-            "%s: the copy in the cache has no user tags. It stays so, because searches on it can "
-            "resume only while its fingerprint is the same. To use the tags, run `privtune data "
-            "fetch %s --out DIR` and pass --data DIR.",
-            name,
-            name,
-        )
-    return dataset
+        return load_dataset(folder)

@@ -37,7 +37,13 @@ from privtune.features.extraction.stages import (
 from privtune.features.importing.tabular.columns import Columns
 from privtune.features.importing.tabular.frames import Frame, TableSource, table_source, value_text
 from privtune.features.photos.discovery import Skipped
-from privtune.features.store import load_dataset, occupied_error, previous_dataset, replace_dataset
+from privtune.features.store import (
+    load_dataset,
+    occupied_error,
+    previous_assignments,
+    previous_dataset,
+    replace_dataset,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,6 +51,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("privtune")
 
 SKIPPED_FILE = "skipped.csv"
+_COPY = "a copy of a photo in an earlier split"
 
 
 @dataclass(frozen=True)
@@ -147,6 +154,7 @@ def extract(
         ) as show,
     ):
         previous = previous_dataset(folder)
+        earlier = previous_assignments(folder, previous)
         if concepts is None:
             phrases = _kept_phrases(previous)
         embedded = None
@@ -183,8 +191,11 @@ def extract(
             cache,
             embedded,
             with_pixels="pixels" in extras,
-            previous=previous,
+            earlier=earlier,
         )
+        copies = driver.digests.keys() - set(dataset.images)
+        skipped = sorted(skipped + [Skipped(image, _COPY) for image in copies])
+        _write_skipped(folder / SKIPPED_FILE, skipped)
         replace_dataset(dataset, folder)
     return Extraction(load_dataset(folder), skipped, driver.computed)
 

@@ -335,7 +335,7 @@ class _ReleaseReader:
     def _compare_with_table_2(self, encoded: EncodedLabels) -> None:
         for position, split in enumerate(SPLITS):
             labels = encoded.labels[encoded.splits == position]
-            found = tuple(np.bincount(labels).tolist())
+            found = tuple(np.bincount(labels, minlength=2).tolist())
             published = SPLIT_SIZES[self._name][split]
             if found != published:
                 log.warning(

@@ -13,6 +13,7 @@ from privtune.core.storage import s3_address
 from privtune.features import Dataset, ExtractionProgress, open_dataset
 from privtune.features.dataset import CONCEPTS
 from privtune.features.extraction.api import extract
+from privtune.features.extraction.concepts.phrases import TrainedPhrases
 from privtune.features.extraction.selection import UNLABELLED
 from privtune.features.extraction.stages import OBJECTS
 from privtune.features.importing.tabular.frames import TableSource
@@ -133,7 +134,7 @@ def _extraction_settings(card: ModelCard, source: Path) -> dict[str, Any]:
         extras |= stages.difference(_DEFAULT_STAGES, [CONCEPTS])
         if CONCEPTS in stages:
             # A model that does not read the stage has no phrases, and any one will do for it.
-            settings["concepts"] = card.concepts or ["a photo"]
+            settings["concepts"] = TrainedPhrases(card.concepts or ["a photo"])
         for stage in stages:
             argument_of = _EXTRACT_ARGUMENTS[stage]
             for name, value in provenance[stage].items():

@@ -48,7 +48,7 @@ def matching_examples(
     examples = Examples.of(dataset, card.widths)
     vectors = dict(examples.vectors)
     if SCENES in card.widths:
-        scenes = as_the_model_spells(dataset.scenes, card.scenes, scene_key)
+        scenes = _scenes_as_the_model_spells(card, dataset)
         vectors[SCENES] = _in_order(vectors[SCENES], scenes, card.scenes)
     if CONCEPTS in card.widths:
         vectors[CONCEPTS] = _in_order(vectors[CONCEPTS], dataset.concepts, card.concepts)
@@ -70,6 +70,19 @@ def as_the_model_spells(
     known_names = set(known)
     unused = {key(name): name for name in sorted(known_names.difference(names))}
     return [name if name in known_names else unused.pop(key(name), name) for name in names]
+
+
+def _scenes_as_the_model_spells(card: ModelCard, dataset: Dataset) -> list[str]:
+    """The same weights give the same columns, even if an older extraction only numbered them."""
+    trained, given = card.provenance.get(SCENES), dataset.provenance.get(SCENES)
+    # An import notes the name of a table here.
+    if (
+        isinstance(trained, dict)
+        and isinstance(given, dict)
+        and trained["weights"] == given["weights"]
+    ):
+        return list(card.scenes)
+    return as_the_model_spells(dataset.scenes, card.scenes, scene_key)
 
 
 def _in_order(matrix: Floats, names: Sequence[str], wanted: Sequence[str]) -> Floats:
@@ -113,7 +126,7 @@ def _mismatches(card: ModelCard, dataset: Dataset) -> Iterator[str]:
         yield f"it has no concept {names}{others}. The model's list is `concepts` in its model.json"
 
     if SCENES in card.widths:
-        scenes = as_the_model_spells(dataset.scenes, card.scenes, scene_key)
+        scenes = _scenes_as_the_model_spells(card, dataset)
         for name in sorted(set(card.scenes) - set(scenes)):
             unknown = min(set(scenes) - set(card.scenes), default="")
             yield f"it has no scene {name!r}, and the model has no {unknown!r}"
