@@ -8,7 +8,7 @@ import sys
 import typer
 
 from privtune.cli import data, extract, jobs, search, winner
-from privtune.cli.repeats import warn_of_repeated_options
+from privtune.cli.repeats import refuse_conflicting_options
 from privtune.core.errors import InputError, PrivtuneError
 
 _TYPER_STATUS_FOR_CTRL_C = 130
@@ -36,7 +36,7 @@ app.command()(jobs.doctor)
 # `submit` passes the options that it does not know to the command that it submits.
 app.command(context_settings={"ignore_unknown_options": True})(jobs.submit)
 app.add_typer(jobs.app, name="jobs")
-warn_of_repeated_options(app, data.app, jobs.app)
+refuse_conflicting_options(app, data.app, jobs.app)
 
 
 class _TerminalHandler(logging.Handler):

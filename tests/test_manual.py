@@ -70,16 +70,26 @@ def write_users_files(classes=("public", "private")):
     Path("spec.yaml").write_text(next(b for b in blocks("yaml") if "name: regularised" in b))
 
 
+def with_options(words, *options):
+    """Return a command with these `--name=value` options in place of any that it has."""
+    line = shlex.join(words)
+    for option in options:
+        name = option.partition("=")[0]
+        line = re.sub(f" {name}[ =]\\S+", "", line)
+    return [*shlex.split(line), *options]
+
+
 def run_shortened(words, seeded_models):
     """Run a command with small seeded networks, two epochs and one seed."""
     if words[0] == "extract":
         detector = [f"--detector={seeded_models['detector']}", "--detector-size=128"]
-        words = [*words, *detector, "--scene-model=none"]
+        words = with_options(words, *detector, "--scene-model=none")
         if {"--image-model", "--concepts"} & set(words):
             folder = Path("siglip")
-            words.append(f"--image-model=hf:{folder if folder.exists() else siglip(folder)}")
+            model = folder if folder.exists() else siglip(folder)
+            words = with_options(words, f"--image-model=hf:{model}")
     elif words[0] in ("run", "reproduce"):
-        words = [*words, "--set=max_epochs=2", "--seeds=1"]
+        words = [*with_options(words, "--seeds=1"), "--set=max_epochs=2"]
     done = CliRunner().invoke(app, words)
     assert done.exit_code == 0, (words, done.exception, done.output)
 
@@ -104,9 +114,9 @@ def test_the_commands_run_in_their_order(seeded_models):
             continue
         options = parse(words.copy())
         if options.get("recipe") == "auto":
-            words += ["--trials=2"]
+            words = with_options(words, "--trials=2")
         elif options.get("data") and words[0] in ("run", "reproduce"):
-            words += [f"--out=runs/{number}"]
+            words = with_options(words, f"--out=runs/{number}")
         run_shortened(words, seeded_models)
     assert Path("predictions.csv").read_text().startswith("image,label,probability")
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from privtune.core.errors import InputError
-from privtune.core.yaml_text import MAX_DEPTH, MAX_VALUES
+from privtune.core.yaml_text import MAX_DEPTH, MAX_VALUES, fold
 
 
 def to_plain(value: Any, source: str, depth: int = 1) -> Any:
@@ -19,7 +19,9 @@ def to_plain(value: Any, source: str, depth: int = 1) -> Any:
     if depth > MAX_DEPTH:
         raise InputError(f"{source}: nested deeper than the limit of {MAX_DEPTH} levels.")
     if isinstance(value, Mapping):
-        return {key: to_plain(item, source, depth + 1) for key, item in value.items()}
+        plain = {key: to_plain(item, source, depth + 1) for key, item in value.items()}
+        _refuse_conflicting_spellings(plain, source)
+        return plain
 
     if isinstance(value, torch.Tensor):
         value = value.numpy(force=True)
@@ -43,3 +45,14 @@ def to_plain(value: Any, source: str, depth: int = 1) -> Any:
         # A set's order differs from one process to the next, and a sampler's draws must not.
         items.sort(key=lambda item: (0, item) if isinstance(item, int | float) else (1, str(item)))
     return items
+
+
+def _refuse_conflicting_spellings(mapping: Mapping[Any, Any], source: str) -> None:
+    """`lr` and `LR` are two keys to Python, and one to a spec."""
+    first_spelling: dict[str, Any] = {}
+    for key, item in mapping.items():
+        first = first_spelling.setdefault(fold(key), key)
+        if first != key and mapping[first] != item:
+            raise InputError(
+                f"{source}: {first!r} and {key!r} are one key, with different values. Keep one."
+            )

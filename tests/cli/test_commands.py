@@ -129,13 +129,13 @@ def test_the_wheel_runs_the_grid_beside_a_users_own_modules(tmp_path):
     assert subprocess.check_output(where, text=True).startswith(str(tmp_path / "env"))
 
 
-def test_repeated_entities_are_joined_and_any_other_repeat_gets_a_warning():
+def test_repeated_entities_are_joined_and_two_values_for_another_option_are_refused():
     rows = "".join(f"{n},{['public', 'private'][n % 2]}\n" for n in range(6))
     Path("labels.csv").write_text("image,label\n" + rows)
     for name in "ab":
         Path(name).write_text(f"image,entity\n1,{name}\n")
-    done = privtune(
-        "data", "import", "labels.csv", "--entities=a", "--entities=b", "--out=c", "--out=d"
-    )
-    assert done.stderr == "Warning: --out is given 2 times, and only the last counts.\n"
+    command = ["data", "import", "labels.csv", "--entities=a", "--entities=b", "--out=d"]
+    done = privtune(*command, "--out=c", check=False)
+    assert (done.returncode, "--out" in done.stderr, Path("c").exists()) == (2, True, False)
+    privtune(*command, "--out", "d")
     assert json.loads(privtune("data", "stats", "d", "--json").stdout)["entities"] == 2
