@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from privtune.models.fast_forms import Stacking, Supported
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Features, Inputs, Normalization
+from privtune.models.inputs.sources import BOTH
 
 T = TypeVar("T")
 
@@ -48,6 +49,13 @@ ELEMENTWISE_COST = 30
 """For `Size.cost`: element-wise passes take about this many multiply-adds for each activation."""
 BACKBONE_COST = 200
 """For `Size.cost`: a convolutional network spends about this many on each of its activations."""
+
+_KEYS_OF_INPUTS: dict[str, tuple[tuple[Any, Any], str]] = {
+    "normalize": (("none", "zscore"), "it scales none of the inputs that the model reads"),
+    "confidence": ((False, True), "the model reads no entities"),
+    "top_entities": ((1, 2), "the model reads no list of entities"),
+}
+"""The keys that act through `features` alone: two values to try, and why both may give the same."""
 
 _BYTES_PER_FLOAT = 4
 _COPIES_OF_A_WEIGHT = 5
@@ -144,6 +152,34 @@ class Config(ABC):
             return replace(offered, compiled=None)
         return offered
 
+    def idle_keys(self) -> dict[str, str]:
+        """Return the keys that have no effect on this configuration, each with the cause.
+
+        A key of which only some values are alike, as `adam` and `adamw` can be, is idle in the
+        configurations that have one of those values.
+        """
+        idle = {
+            name: cause
+            for name, (values, cause) in _KEYS_OF_INPUTS.items()
+            if name in self.values() and not self._changes_inputs(name, *values)
+        }
+        if not self.weight_decay and self.get_setting("optimizer") in ("adam", "adamw"):
+            idle["optimizer"] = "adam and adamw are the same while weight_decay is 0"
+
+        # With `both`, the scene logits beside the entities are still scaled as the key says.
+        scales_by_constants = (
+            self.released
+            and self._changes_inputs("protocol", "text", "released")
+            and getattr(self, "input", None) != BOTH
+        )
+        if scales_by_constants and self.normalize != "none":
+            idle["normalize"] = "zscore and pooled are the same under the released protocol"
+        return idle
+
+    def _changes_inputs(self, name: str, one: Any, other: Any) -> bool:
+        """Say whether two values of a key give the model different inputs."""
+        return replace(self, **{name: one}).features() != replace(self, **{name: other}).features()
+
     def get_setting(self, name: str) -> Any:
         """Return the value that training uses for one of `DEFAULT_SETTINGS`."""
         return getattr(self, name, DEFAULT_SETTINGS[name])
@@ -205,6 +241,10 @@ class DirectConfig(Config):
     patience: ClassVar[Any]  # type: ignore[misc]
     monitor: ClassVar[Any]  # type: ignore[misc]
     label_smoothing: ClassVar[Any]  # type: ignore[misc]
+
+    def idle_keys(self) -> dict[str, str]:
+        of_epochs = ("lr", "batch_size", "weight_decay", "max_epochs", "protocol")
+        return super().idle_keys() | dict.fromkeys(of_epochs, "the model does not train by epochs")
 
     def fit(self, module: nn.Module, inputs: Inputs, seed: int) -> dict[str, Any]:
         """Set the module's buffers from `inputs.train`, and return any choices made on the way."""

@@ -22,6 +22,10 @@ class _Baseline(DirectConfig):
     def size(self, examples: Examples) -> Size:
         return Size(weights=0, activations=1, cost=1)
 
+    def idle_keys(self) -> dict[str, str]:
+        of_learning = ("weighted_loss", "tune_threshold")
+        return super().idle_keys() | dict.fromkeys(of_learning, "a baseline learns nothing")
+
 
 @register("all-private")
 @dataclass(frozen=True)

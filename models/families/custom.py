@@ -63,6 +63,11 @@ class Custom(Config):
             return DEFAULT_SETTINGS[name]
         return super().get_setting(name)
 
+    def idle_keys(self) -> dict[str, str]:
+        # What a module does with its own arguments cannot be known, so they count as effective.
+        idle = super().idle_keys()
+        return {name: cause for name, cause in idle.items() if name not in self.arguments}
+
     def fast_forms(self, examples: Examples) -> Stacking:
         size = self.size(examples)
         floats = _FLOATS_PER_WEIGHT * size.weights + self.batch_size * size.activations

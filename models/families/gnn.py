@@ -73,6 +73,23 @@ class GNN(GraphConfig):
                 "narrower than its state. Write `pre_layers: 1` or `skip: concat`"
             )
 
+    def idle_keys(self) -> dict[str, str]:
+        idle = super().idle_keys()
+        if self.residual:
+            idle["skip"] = "`residual: true` means `skip: sum`"
+        if self.skip == "sum":
+            idle["residual"] = "`skip: sum` already adds a layer's input to its output"
+
+        of_messages = ("aggregation", "heads")
+        if self.pooling == "privacy" and self.prior != "bipartite":
+            cause = "`pooling: privacy` reads two nodes that only `prior: bipartite` gives edges"
+            idle |= dict.fromkeys((*of_messages, "prior", "normalize", "top_entities"), cause)
+        elif self.prior == "none":
+            idle |= dict.fromkeys(of_messages, "with `prior: none` a node has no neighbours")
+        elif self.aggregation in ("default", "sum") and self.conv != "sage":
+            idle["aggregation"] = "the sum is the default of every layer but sage"
+        return idle
+
     @property
     def _skip(self) -> str:
         return "sum" if self.residual else self.skip

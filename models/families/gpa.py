@@ -55,6 +55,19 @@ class GPA(GraphConfig):
             activation=self.get_setting("activation"),
         )
 
+    def idle_keys(self) -> dict[str, str]:
+        idle = super().idle_keys()
+        if self.prior == "bipartite":
+            return idle
+
+        cause = "the privacy nodes attend to entities only with `prior: bipartite`"
+        idle["attention"] = cause
+        if self.steps == 0:
+            idle["prior"] = f"`steps: 0` sends no messages, and {cause}"
+        if self.steps == 0 or self.prior == "cooccurrence":
+            idle["normalize"] = "no entity reaches the privacy nodes on this prior"
+        return idle
+
     def build(self, encoder: GraphEncoder) -> nn.Module:
         nodes = GraphNodes(self.node_design(), encoder)
         reasoning = GraphReasoning(self.design(), encoder.priors, self.prior)

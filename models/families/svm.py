@@ -62,6 +62,16 @@ class SVM(DirectConfig):
         fits = candidates * FOLDS if candidates > 1 else 1
         return Size(width, activations=0, cost=100 * stored * fits, inputs=8 * stored)
 
+    def idle_keys(self) -> dict[str, str]:
+        idle = super().idle_keys()
+        if self.input not in (*TOP_TAG_SOURCES, CONCAT):
+            idle["top_k"] = f"only the inputs {', '.join(TOP_TAG_SOURCES)} and {CONCAT} use it"
+        if self.weighted_loss:
+            idle["class_weights"] = "`weighted_loss: true` always balances the classes"
+        if self.class_weights == "balanced":
+            idle["weighted_loss"] = "`class_weights: balanced` always balances the classes"
+        return idle
+
     def fit(self, module: nn.Module, inputs: Inputs, seed: int) -> dict[str, Any]:
         """Choose what the keys leave open by cross-validation within the training split."""
         from sklearn.model_selection import GridSearchCV, StratifiedKFold

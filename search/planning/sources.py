@@ -1,10 +1,8 @@
 """What a sampled search makes of the key `input`, given the sources that the dataset has."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from privtune.models.config import Config
-from privtune.models.families.custom import Custom
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.joint import flat_features
 from privtune.models.inputs.nodes import NodeFeatures
@@ -12,7 +10,6 @@ from privtune.models.inputs.sources import ALL, SOURCES, sources_of
 
 SELF_TUNING = ("logistic", "gmmf")
 """The families that are strong and cheap without any search, which TPE therefore tries first."""
-_KEYS_OF_FEATURES = ("input", "confidence", "normalize")
 
 
 def sources_in(examples: Examples) -> tuple[str, ...]:
@@ -28,18 +25,6 @@ def named_sources(value: object, available: tuple[str, ...]) -> tuple[str, ...]:
         return sources_of(str(value))
     except ValueError:
         return ()
-
-
-def identity(config: Config) -> Hashable:
-    """Return a value that is equal for configurations which train the same model.
-
-    `confidence` makes no difference to a model that reads only tags, for example.
-    """
-    values = config.values()
-    if "input" not in values or isinstance(config, Custom):
-        return config
-    others = tuple(item for item in values.items() if item[0] not in _KEYS_OF_FEATURES)
-    return others, config.features()
 
 
 def opening_trials(

@@ -16,8 +16,8 @@ from optuna.trial import FrozenTrial, TrialState
 from privtune.models.config import Config
 from privtune.models.inputs.examples import Examples
 from privtune.search.planning.optuna_space import OptunaSpace
-from privtune.search.planning.sources import identity
 from privtune.search.spec.definition import Spec
+from privtune.search.spec.idle_keys import identity
 from privtune.search.spec.objectives import direction
 from privtune.search.spec.space import config_id
 from privtune.search.store.scores import Scores

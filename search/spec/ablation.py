@@ -15,9 +15,9 @@ from typing import Any
 from privtune.core.errors import InputError, suggest
 from privtune.core.yaml_text import fold, located
 from privtune.models.config import Config
-from privtune.search.spec.keys import Given, keys_of
+from privtune.search.spec.keys import Given
 from privtune.search.spec.ranges import Range
-from privtune.search.spec.space import MAX_CONFIGURATIONS, Block, Space, config_id
+from privtune.search.spec.space import MAX_CONFIGURATIONS, Block, Space, config_id, has_several
 
 _MAX_MISSES = 1000
 """After this many draws in a row that bring nothing new, a space counts as used up."""
@@ -60,11 +60,11 @@ class AblationSpace(Space):
         refusals: dict[str, None] = {}
         clashes: dict[str, None] = {}
         misses = 0
-        for block, point in self._points():
+        for choices, point in self._points():
             if len(settings) == self.trials or misses == _MAX_MISSES:
                 break
             misses += 1
-            if not _has_several(block, key) or key not in point:
+            if not has_several(choices, key):
                 continue
             configs, causes = self._with_each_value(point, key)
             if causes:
@@ -85,7 +85,7 @@ class AblationSpace(Space):
         return configs, causes
 
     def _points(self) -> Iterator[tuple[Block, dict[str, Any]]]:
-        """Yield random points without end, each with its block.
+        """Yield random points without end, each with the choices that it was drawn from.
 
         Every key under test starts from the same points, so they share a configuration at each.
         Each value has a generator of its own. More trials, or one more key in the space, therefore
@@ -93,11 +93,18 @@ class AblationSpace(Space):
         """
         for number in itertools.count():
             name = f"{self.seed} {number}"
-            block = random.Random(name).choice(self.blocks)
-            model = _draw_value(block["model"], f"{name} model")
-            choices = self.choices_for(block, model)
+            choices_by_model = random.Random(name).choice(self._choices_by_block)
+            model = _draw_value(list(choices_by_model), f"{name} model")
+            choices = choices_by_model[model]
             values = {key: _draw_value(choices[key], f"{name} {key}") for key in choices}
-            yield block, {"model": model, **values}
+            yield choices, {"model": model, **values}
+
+    @cached_property
+    def _choices_by_block(self) -> list[dict[str, Block]]:
+        return [
+            {model: self.effective_choices(block, model) for model in map(str, block["model"])}
+            for block in self.blocks
+        ]
 
 
 def ablation_of(space: Space, written: Given, trials: int, seed: int) -> AblationSpace:
@@ -109,11 +116,11 @@ def ablation_of(space: Space, written: Given, trials: int, seed: int) -> Ablatio
 
     for number, block in enumerate(space.blocks, 1):
         for model in map(str, block["model"]):
-            its_keys = ablated.keys() & keys_of(space.families[model]).keys()
-            if not any(_has_several(block, key) for key in its_keys):
+            choices = space.effective_choices(block, model)
+            if not any(has_several(choices, key) for key in ablated):
                 raise InputError(
-                    f"{where}: {model} in block {number} of the space varies no key of ablate, so "
-                    "it would never train. Take it out."
+                    f"{where}: {model} in block {number} of the space varies no key of ablate that "
+                    "has an effect on it, so it would never train. Take it out."
                 )
 
     most = trials * sum(map(len, ablated.values()))
@@ -154,7 +161,7 @@ def _values_under_test(key: str, space: Space, where: str) -> list[Any]:
             f"Write them as a list, such as `{key}: [1, 2, 4]`."
         )
 
-    lists = [list(block[key]) for block in space.blocks if _has_several(block, key)]
+    lists = [list(block[key]) for block in space.blocks if has_several(block, key)]
     if not lists:
         raise InputError(
             f"{where}: {key} is ablated, and the space gives it only one value. List two or more."
@@ -165,10 +172,6 @@ def _values_under_test(key: str, space: Space, where: str) -> list[Any]:
             "it. Write the same list in each."
         )
     return lists[0]
-
-
-def _has_several(block: Block, key: str) -> bool:
-    return len(list(block.get(key, []))) > 1
 
 
 def _draw_value(choices: Sequence[Any] | Range, seed: str) -> Any:

@@ -10,6 +10,7 @@ from privtune.core.files import MIB, read_text
 from privtune.core.yaml_text import fold, located, parse
 from privtune.search.spec.ablation import ablation_of
 from privtune.search.spec.definition import MAX_RUNS, SPEC_KEYS, Spec
+from privtune.search.spec.idle_keys import refuse_idle_keys
 from privtune.search.spec.keys import Given, Key
 from privtune.search.spec.objectives import DEFAULT_OBJECTIVE, parse_objectives
 from privtune.search.spec.paper import table_names
@@ -53,6 +54,8 @@ def load_spec(
     spec: str | Path | Mapping[str, Any],
     seeds: int | Iterable[int] | None = None,
     overrides: Mapping[str, Any] | None = None,
+    *,
+    stored: bool = False,
     **flags: object,
 ) -> Spec:
     """Read and check a spec.
@@ -61,6 +64,7 @@ def load_spec(
         spec: a YAML file, or its content.
         seeds: a count or a list, in place of the spec's.
         overrides: values for keys of the space, as `--set` gives them.
+        stored: whether a search folder has run this spec. A key may then vary with no effect.
         flags: values in place of the spec's other keys, such as `trials`. None leaves a key alone.
 
     Raises:
@@ -81,8 +85,8 @@ def load_spec(
     _check_keys(written, source)
 
     values = {"name": default_name, **_DEFAULTS}
-    values |= {fold(key): value for key, value in written.items()}
-    given = {key: Given(to_plain(value, source), source) for key, value in values.items()}
+    values |= {fold(key): value for key, value in to_plain(written, source, depth=0).items()}
+    given = {key: Given(value, source) for key, value in values.items()}
     for key, value in (flags | {"seeds": seeds}).items():
         if value is not None:
             given[key] = Given(to_plain(value, f"--{key}"), f"--{key}")
@@ -96,6 +100,8 @@ def load_spec(
         _check_method_of_ablation(scalars, located(given["ablate"].value, source))
 
     space = parse_space(given["space"].value, overrides or {}, source, sampled, code_folders)
+    if not stored:
+        refuse_idle_keys(space, {fold(key) for key in overrides or {}})
     if is_ablation:
         space = ablation_of(space, given["ablate"], scalars["trials"], scalars["sampler_seed"])
     loaded = Spec(
@@ -120,14 +126,17 @@ def load_spec(
 
 def parse_overrides(settings: Iterable[str]) -> dict[str, Any]:
     """Turn the texts after `--set`, such as `width=[8,16]`, into keys and values."""
-    overrides = {}
+    overrides: dict[str, Any] = {}
     for setting in settings:
         key, _, value = setting.partition("=")
         if not key.strip() or not value.strip():
             raise InputError(f"--set {setting}: write it as KEY=VALUE.")
-        if fold(key) in overrides:
-            raise InputError(f"--set {key}: given twice. For several values write {key}=[1,2].")
-        overrides[fold(key)] = parse(value, f"--set {key}")
+        parsed = parse(value, f"--set {key}")
+        if overrides.setdefault(fold(key), parsed) != parsed:
+            raise InputError(
+                f"--set {key}: given twice, with different values. Keep one, or list them all in "
+                f'one, as in --set "{key}=[A,B]".'
+            )
     return overrides
 
 

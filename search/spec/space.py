@@ -7,7 +7,7 @@ import json
 import math
 import random
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -23,6 +23,8 @@ from privtune.search.spec.ranges import Range
 MAX_CONFIGURATIONS = 100_000
 _SAMPLE_SIZE = 200
 """How many combinations are listed for each model of a block that a sampler draws from."""
+_POINTS_TRIED = 2000
+"""How many combinations of a block are searched for one on which a key has an effect."""
 
 Block = dict[str, list[Any] | Range]
 """The choices for `model` and for each other key that the block names."""
@@ -73,13 +75,33 @@ class Space:
             if self.families[model] in families_that_take(key, choices, families)
         }
 
+    def idle_keys(self, block: Block, model: str, keys: Collection[str]) -> dict[str, str]:
+        """Return those `keys` that have no effect on a model anywhere in a block, with causes."""
+        idle: dict[str, str] = {}
+        for values in _points(self.choices_for(block, model), _POINTS_TRIED):
+            try:
+                causes = self.config({"model": model, **values}).idle_keys()
+            except ValueError:  # The values do not go together.
+                continue
+            idle = {key: causes[key] for key in idle or keys if key in causes}
+            if not idle:
+                break
+        return idle
+
+    def effective_choices(self, block: Block, model: str) -> Block:
+        """Return `choices_for`, with only the first choice of a key that the model ignores."""
+        choices = self.choices_for(block, model)
+        idle = self.idle_keys(block, model, [key for key in choices if has_several(choices, key)])
+        return choices | {key: list(choices[key])[:1] for key in idle}
+
     def configs_of(self, block: Block) -> Iterator[Config]:
         """Yield the configurations that a block adds to `configs`."""
         for model in map(str, block["model"]):
-            model_block = self.choices_for(block, model)
-            choice_lists = [list(choices) for choices in model_block.values()]
-            for combination in self._combinations(choice_lists):
-                values = dict(zip(model_block, combination, strict=True))
+            if self.sampled:
+                points = _points(self.choices_for(block, model), _SAMPLE_SIZE)
+            else:
+                points = _points(self.effective_choices(block, model), MAX_CONFIGURATIONS)
+            for values in points:
                 try:
                     yield self.config({"model": model, **values})
                 except ValueError as error:
@@ -124,17 +146,24 @@ class Space:
                 values_seen[config.model, key].add(value)
         return {pair for pair, values in values_seen.items() if len(values) > 1}
 
-    def _combinations(self, choice_lists: list[list[Any]]) -> Iterator[Sequence[Any]]:
-        count = math.prod(len(choices) for choices in choice_lists)
-        if not self.sampled or count <= _SAMPLE_SIZE:
-            yield from itertools.product(*choice_lists)
-            return
 
-        # The last choices are usually the largest model, which the check of the memory must see.
-        yield [choices[-1] for choices in choice_lists]
-        generator = random.Random(0)
-        for _ in range(_SAMPLE_SIZE):
-            yield [generator.choice(choices) for choices in choice_lists]
+def has_several(block: Block, key: str) -> bool:
+    return len(list(block.get(key, []))) > 1
+
+
+def _points(block: Block, most: int) -> Iterator[dict[str, Any]]:
+    """Yield every combination of a block's choices or, of more than `most`, a fixed sample."""
+    lists = {key: list(choices) for key, choices in block.items()}
+    if math.prod(map(len, lists.values())) <= most:
+        for combination in itertools.product(*lists.values()):
+            yield dict(zip(lists, combination, strict=True))
+        return
+
+    # The last choices are usually the largest model, which the check of the memory must see.
+    yield {key: choices[-1] for key, choices in lists.items()}
+    generator = random.Random(0)
+    for _ in range(most):
+        yield {key: generator.choice(choices) for key, choices in lists.items()}
 
 
 def config_id(config: Config) -> str:

@@ -17,6 +17,7 @@ from privtune.models.config import Config
 from privtune.models.families.custom import Custom
 from privtune.models.networks.adapters import GRAPH_FORWARD
 from privtune.models.own.arguments import parameters_of
+from privtune.search.spec.idle_keys import narrow_overrides
 from privtune.search.spec.keys import FamilyKey, Given, keys_of
 from privtune.search.spec.python_values import to_plain
 from privtune.search.spec.ranges import parse_range
@@ -79,7 +80,8 @@ def parse_space(
             raise InputError(f"--set {key}: no model in the space has this key. {hint}")
     if not sampled:
         _check_grid_size(blocks, source)
-    return Space(blocks, all_families, source, sampled)
+    space = Space(blocks, all_families, source, sampled)
+    return dataclasses.replace(space, blocks=narrow_overrides(space, from_flags))
 
 
 def _parse_families(models: Given, code_folders: Sequence[Path]) -> list[type[Config]]:
