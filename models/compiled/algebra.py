@@ -4,9 +4,7 @@ Numba compiles a function anew for each constant integer that it is called with.
 therefore pass `np.int64(0)` where a plain 0 would do, and are compiled once.
 """
 
-import hashlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -15,13 +13,13 @@ import torch
 from numpy.typing import NDArray
 
 from privtune.models.compiled import simd
+from privtune.models.compiled.cache import keep_on_disk
 from privtune.models.compiled.linking import KernelCompiler
 from privtune.models.stacked.stack import LANES
 
 Array = NDArray[Any]
 Int = int | np.int64
 _F = TypeVar("_F", bound=Callable[..., Any])
-_SOURCE = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.rglob("*.py")))
 _HAS_ROOM_FOR_128 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 """Whether the registers hold the sums of 128 columns."""
 _BLOCK = 64
@@ -38,13 +36,10 @@ def kernel(function: _F) -> _F:
 
 def entry_point(function: _F) -> _F:
     """Compile a function that Python calls, and keep the code on disk."""
-    # Numba would notice a change in the function's own file, but not in what it calls.
-    function.__qualname__ += hashlib.sha256(_SOURCE).hexdigest()[:8]
     options = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False, "nogil": True}
-    try:
-        return cast(_F, numba.njit(function, cache=True, **options))
-    except RuntimeError:  # no folder can be written
-        return cast(_F, numba.njit(function, **options))
+    compiled = numba.njit(function, **options)
+    keep_on_disk(compiled)
+    return cast(_F, compiled)
 
 
 def _sparse_strip_product(width: int) -> Callable[..., int]:
