@@ -7,5 +7,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends wget gcc libc6-
     && rm -rf /var/lib/apt/lists/* && useradd --create-home --uid 1000 ray
 RUN --mount=target=/source,readwrite pip install --no-cache-dir /source
 ENV RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE mounts the NVIDIA driver here, and does not tell the linker.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=$PATH:/usr/local/nvidia/bin
 USER ray
 WORKDIR /home/ray

@@ -88,8 +88,8 @@ def _answer() -> bool:
 
 
 def _node(resources: Mapping[str, float]) -> Node:
-    # Ray sets a third of the memory aside for its object store, of which privtune uses little.
-    memory = resources.get("memory", math.inf) + resources.get("object_store_memory", 0)
+    # The object store is not added: KubeRay gives a pod's whole limit as `memory`, store included.
+    memory = resources.get("memory", math.inf)
     return Node(resources.get("CPU", 0), resources.get("GPU", 0), memory)
 
 

@@ -38,6 +38,8 @@ class PrivateName(StrEnum):
     CLUSTER_MODE = "ray._private.ray_constants:ENABLE_RAY_CLUSTER"
     UPLOAD_UNDER_UV = "ray._private.ray_constants:RAY_ENABLE_UV_RUN_RUNTIME_ENV"
     SERIALIZE_JOB_CONFIG = "ray.job_config:JobConfig._serialize"
+    START_NODE = "ray._private.node:Node.__init__"
+    STOP_NODE = "ray._private.node:Node.kill_all_processes"
     START_API_SERVER = "ray._private.node:Node.start_api_server"
     START_AUTOSCALER = "ray._private.node:Node.start_monitor"
     START_CLIENT_SERVER = "ray._private.node:Node.start_ray_client_server"
@@ -113,8 +115,22 @@ def current_folder_patches() -> AbstractContextManager[None]:
 
 def private_ray_patches() -> AbstractContextManager[None]:
     """Make a Ray that is started inside the block stay on loopback, with no spare processes."""
+    start_node = resolve(PrivateName.START_NODE)
+    stop_node = resolve(PrivateName.STOP_NODE)
+
+    def start_node_or_stop_it(node: Any, *arguments: Any, **options: Any) -> None:
+        # `ray.shutdown` does not know of a node that failed to start, whose processes would live
+        # as long as this one.
+        try:
+            start_node(node, *arguments, **options)
+        except BaseException:
+            if getattr(node, "all_processes", None):
+                stop_node(node, check_alive=False, wait=True)
+            raise
+
     return _patched(
         {
+            PrivateName.START_NODE: start_node_or_stop_it,
             # Ray read RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER into this constant when it was imported,
             # so setting the variable now reaches only the processes that Ray starts.
             PrivateName.CLUSTER_MODE: False,

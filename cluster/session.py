@@ -26,6 +26,14 @@ _USE_SUBMIT = (
     "From outside the cluster, use `privtune submit --address http://HEAD:8265` "
     "(`search.submit` in Python). On one of its nodes, set RAY_ADDRESS=HEAD:6379."
 )
+_TRY_AGAIN = (
+    "That happens when a machine is very busy or short of memory. Nothing is lost, so give the "
+    "same command again."
+)
+_CHECK_CLUSTER = (
+    "Check with `ray status` that it is up, and that RAY_AUTH_TOKEN is its token. Without "
+    "RAY_ADDRESS, privtune works on this machine alone."
+)
 
 
 def ray_session() -> AbstractContextManager[None]:
@@ -62,10 +70,7 @@ def _usable_gpus() -> int:
 @contextmanager
 def _joined_cluster(address: str) -> Iterator[None]:
     try:
-        _connect(address)
-    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
-        raise PrivtuneError(f"RAY_ADDRESS={address}: cannot join this cluster: {error}") from None
-    try:
+        _connect(address, f"RAY_ADDRESS={address}: cannot join this cluster", _CHECK_CLUSTER)
         yield
     finally:
         ray.shutdown()
@@ -95,6 +100,8 @@ def private_ray(cpus: int | None, gpus: int) -> Iterator[None]:
         try:
             _connect(
                 "local",
+                "Ray did not start on this machine",
+                f"{_TRY_AGAIN} If it keeps failing, see Ray's logs in {folder.resolve() / 'ray'}.",
                 num_cpus=resources.cpus if cpus is None else cpus,
                 num_gpus=gpus,
                 _memory=resources.memory,
@@ -107,6 +114,11 @@ def private_ray(cpus: int | None, gpus: int) -> Iterator[None]:
             forget_token()
 
 
-def _connect(address: str, **options: Any) -> None:
+def _connect(address: str, failure: str, advice: str, **options: Any) -> None:
+    """Call `ray.init`, or raise an error that says `failure`, then Ray's cause, then `advice`."""
     with current_folder_patches():
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+        try:
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+        except Exception as error:  # Ray raises a bare `Exception` for a node that has died.
+            cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+            raise PrivtuneError(f"{failure}: {cause}. {advice}") from None

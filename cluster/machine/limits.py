@@ -28,11 +28,13 @@ _log = logging.getLogger("privtune")
 
 @dataclass(frozen=True)
 class NodeResources:
-    """What a Ray node offers. Memory is in bytes, and None leaves the amount to Ray."""
+    """What a Ray node offers. Memory is in bytes."""
 
     cpus: int
-    memory: int | None = None
+    memory: int
+    """It includes the object store, of which privtune uses little. Ray's default leaves it out."""
     object_store_memory: int | None = None
+    """None leaves the amount to Ray."""
 
 
 def node_resources() -> NodeResources:
@@ -52,10 +54,11 @@ def node_resources() -> NodeResources:
         )
         cpus = workers
 
-    if memory == psutil.virtual_memory().total:
-        return NodeResources(cpus)
+    machine = psutil.virtual_memory()
+    if memory == machine.total:
+        return NodeResources(cpus, machine.available)
     object_store = min(int(for_workers * _OBJECT_STORE_SHARE), _MAX_OBJECT_STORE_BYTES)
-    return NodeResources(cpus, for_workers - object_store, object_store)
+    return NodeResources(cpus, for_workers, object_store)
 
 
 def allowed_cpus() -> int:

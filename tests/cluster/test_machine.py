@@ -7,12 +7,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from privtune.cluster import gpu_probe
+from privtune.cluster import capacity, gpu_probe
 from privtune.cluster.machine import limits, temporary_folder
 from privtune.cluster.machine.compiler import torch_variables
 from privtune.cluster.machine.limits import NodeResources, allowed_cpus, node_resources
 from privtune.cluster.machine.temporary_folder import ray_temporary_folder
 from privtune.cluster.survey import probe_all_gpus
+from privtune.cluster.worker_size import WorkerSize
 from privtune.core import InputError, PrivtuneError
 from privtune.search.execution.preflight import MemoryNeed, check_this_machine
 
@@ -26,7 +27,8 @@ def cgroups(monkeypatch, tmp_path):
     """A function that lays out the files of a machine with 64 CPUs and 256 GB."""
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
-    monkeypatch.setattr(limits.psutil, "virtual_memory", lambda: SimpleNamespace(total=256 * GB))
+    memory = SimpleNamespace(total=256 * GB, available=250 * GB)
+    monkeypatch.setattr(limits.psutil, "virtual_memory", lambda: memory)
     monkeypatch.setattr(limits, "_OWN_PROCESS", tmp_path)
     monkeypatch.delenv("SLURM_CPUS_ON_NODE", raising=False)
 
@@ -59,7 +61,7 @@ def test_a_quota_on_any_level_limits_the_cpus(cgroups, version, level, quota, cp
         else:
             files[f"{folder}/cpu.max"] = f"{microseconds or 'max'} 50000"
     cgroups(version, files)
-    assert node_resources() == NodeResources(cpus)
+    assert node_resources() == NodeResources(cpus, 250 * GB)
 
 
 def test_a_container_that_sees_only_its_own_cgroup_finds_its_limit(cgroups):
@@ -94,12 +96,17 @@ def test_a_limit_on_memory_bounds_the_workers_the_store_and_the_models(
     resources = node_resources()
     assert resources.cpus == cpus
     assert 75 * 2**20 <= resources.object_store_memory < 10 * GB, "Ray would refuse this store"
-    assert resources.memory + resources.object_store_memory <= max(limit, 0.6 * GB)
+    assert resources.object_store_memory < resources.memory <= max(limit, 0.6 * GB)
 
     check_this_machine(MemoryNeed(0.1 * GB, "small"))
     if gigabytes < 1:  # A larger model would be checked against a GPU, if there is one.
         with pytest.raises(InputError, match=r"this machine has 0\.2 GB"):
             check_this_machine(MemoryNeed(0.3 * GB, "large"))
+
+
+def test_the_workers_of_a_kuberay_pod_stay_within_its_limit():
+    pod = capacity._node({"CPU": 16, "memory": 16 * GB, "object_store_memory": 4.8 * GB})
+    assert capacity.workers_that_fit([pod], WorkerSize(1), memory=4 * GB) == 4
 
 
 @pytest.mark.parametrize("variable", ["TMPDIR", "RAY_TMPDIR"])

@@ -5,15 +5,17 @@ import re
 import shlex
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import pytest
 import ray.util.client
 
 from privtune import search
 from privtune.cluster.session import ray_session
-from privtune.core import InputError
+from privtune.core import InputError, PrivtuneError
 
 from batch_support import long_folder, write_stray_scripts
 from support import program, wait_until
@@ -39,6 +41,27 @@ def test_doctor_passes_the_refusal_on_and_does_not_judge_the_gpus(monkeypatch):
     gpus, _, cluster, *_ = search.doctor()
     assert (gpus.state, cluster.state) == ("note", "problem")
     assert cluster.finding.startswith("RAY_ADDRESS=ray://127.0.0.1:9: privtune cannot work")
+
+
+@pytest.mark.system
+def test_a_ray_that_dies_as_it_starts_gets_advice_that_works_and_leaves_no_process():
+    before = set(psutil.Process().children())
+
+    def started():
+        return {child.name(): child for child in set(psutil.Process().children()) - before}
+
+    def kill_raylet():
+        wait_until(lambda: "raylet" in started())
+        started()["raylet"].kill()
+
+    with ThreadPoolExecutor() as threads:
+        threads.submit(kill_raylet)
+        with pytest.raises(PrivtuneError, match=r"Ray did not start.*same command"), ray_session():
+            pass
+    assert not started()
+
+    with ray_session():
+        assert ray.get(ray.remote(lambda: 7).remote()) == 7
 
 
 @contextmanager
@@ -87,7 +110,7 @@ with private_ray(None, 0):
     assert ray.get(ray.remote(in_worker).remote()) == (os.getcwd(), "1")
     offered = ray.cluster_resources()
     assert offered["CPU"] == 1, offered
-    assert abs(offered["memory"] + offered["object_store_memory"] - 1e9) < 1e6, offered
+    assert abs(offered["memory"] - 1e9) < 1e6, offered
 """
 
 
