@@ -54,7 +54,7 @@ def speed_up(sides, words_for, repeats):
     """Return how many times as fast as the first side the second one is."""
     for side in sides:
         with tempfile.TemporaryDirectory() as scratch:
-            side.run([*words_for(side), "--seeds=1", "--set=max_epochs=1"], scratch)
+            side.run([*words_for(side), "--set=max_epochs=1"], scratch)
     times = [[time_search(side, words_for(side)) for side in sides] for _ in range(repeats)]
     before, now = map(statistics.median, zip(*times, strict=True))
     return before / now
