@@ -25,7 +25,7 @@ def refuse_idle_keys(space: Space, overridden: Collection[str]) -> None:
     between_blocks = {model: _idle_between_blocks(space, model) for model in space.families}
     for number, block in enumerate(space.blocks, 1):
         for key in block:
-            differs = any(key in between_blocks[model] for model in block["model"])
+            differs = any(key in between_blocks[str(model)] for model in block["model"])
             if not (differs or has_several(block, key)):
                 continue
             if causes := _why_idle(space, block, key):
