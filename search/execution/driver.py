@@ -63,7 +63,7 @@ class Driver:
         self._devices: set[str] = set()
         self._unpacked_models: set[str] = set()
         self._budget = TimeBudget(folder, spec.time)
-        self.store = RunStore(spec, folder, retry_failed)
+        self.store = RunStore(spec, examples, folder, retry_failed)
         self.plan = Plan(spec, examples, folder, self.store.scores, self._budget)
         self._progress = ProgressMeter(
             spec,
@@ -129,7 +129,7 @@ class Driver:
             meanwhile()
             sizes = [allocation.gpu_size, allocation.cpu_size]
             uses_gpus = allocation.gpu_size.gpus > 0
-            data = SharedData.of(self._examples, self._spec.folds, first_round, uses_gpus)
+            data = SharedData.of(self._examples, first_round, uses_gpus)
 
             try:
                 with start_workers(data, sizes) as workers, closing(allocation):

@@ -19,12 +19,11 @@ _MOST_SHARED = 4
 @dataclass(frozen=True, eq=False)
 class SharedData:
     examples: Examples
-    folds: int
     prepared: dict[tuple[Features, int], Inputs]
     """By features and fold."""
 
     @classmethod
-    def of(cls, examples: Examples, folds: int, runs: Iterable[Run], gpu: bool) -> Self:
+    def of(cls, examples: Examples, runs: Iterable[Run], gpu: bool) -> Self:
         """Of a large dataset, prepare the inputs that most of the packed `runs` take."""
         large = len(examples.labels) >= LARGE_IMAGES
         packed = [
@@ -33,7 +32,7 @@ class SharedData:
             if large and (stacking := run.config.stacking(examples))
         ]
         prepared = {
-            (features, fold): prepare(features, examples.in_fold(fold, folds))
+            (features, fold): prepare(features, examples.in_fold(fold))
             for (features, fold), _ in Counter(key for key, _ in packed).most_common(_MOST_SHARED)
         }
         device = torch.device("cuda" if gpu else "cpu")
@@ -41,8 +40,8 @@ class SharedData:
             is_stacked = stacking.form_for(device) is stacking.net and stacking.net.runs_on(device)
             if key in prepared and is_stacked:
                 prepared[key].laid_out(stacking.net.lay_out)
-        return cls(examples, folds, prepared)
+        return cls(examples, prepared)
 
     def for_run(self, run: Run) -> tuple[Examples, Inputs | None]:
-        examples = self.examples.in_fold(run.fold, self.folds)
+        examples = self.examples.in_fold(run.fold)
         return examples, self.prepared.get((run.config.features(), run.fold))

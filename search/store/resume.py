@@ -85,7 +85,9 @@ def _stages_so_far(
     history = previous.history
     stages = list(history.stages)
     if not stages:
-        first_spec = load_spec(folder.spec_file) if folder.spec_file.exists() else given
+        first_spec = (
+            load_spec(folder.spec_file, stored=True) if folder.spec_file.exists() else given
+        )
         stages = [_new_stage(first_spec)]
 
     pruned = {one.id for one in records if one.status == "pruned" and history.scope.holds(one)}
