@@ -30,7 +30,8 @@ TagSeparator = Annotated[
 @app.command("import")
 def import_(
     labels: Annotated[
-        Path, typer.Argument(help="A table of image, label and, optionally, split and group.")
+        Path,
+        typer.Argument(help="A table of image, label and, optionally, split, group and fold."),
     ],
     out: Out,
     entities: Annotated[
@@ -61,6 +62,7 @@ def import_(
     label_column: Header = None,
     split_column: Header = None,
     group_column: Header = None,
+    fold_column: Header = None,
     entity_column: Header = None,
     confidence_column: Header = None,
     tag_column: Header = None,
@@ -74,6 +76,7 @@ def import_(
         "label": label_column,
         "split": split_column,
         "group": group_column,
+        "fold": fold_column,
         "entity": entity_column,
         "confidence": confidence_column,
         "tag": tag_column,

@@ -37,7 +37,7 @@ def import_tables(
     """Make a dataset from tables, each of which is a file or a pandas data frame.
 
     Args:
-        labels: a table of `image`, `label` and, optionally, `split` and `group`.
+        labels: a table of `image`, `label` and, optionally, `split`, `group` and `fold`.
         out: the folder to write the dataset to. Without one, it is only returned.
         entities: a table of `image`, `entity` and, optionally, `confidence`, with a row per
             detected instance or a list in a cell. An image with no row has no entities. Also COCO
@@ -51,8 +51,8 @@ def import_tables(
             one tag. By default it is decided from the table, and the logger `privtune` says how.
         positive: the class whose recall matters. The default is `private`.
         names: the file with the class names for `entities`, or `coco`.
-        columns: the headers that stand for `image`, `label`, `split`, `group`, `entity`,
-            `confidence` or `tag`.
+        columns: the headers that stand for `image`, `label`, `split`, `group`, `fold`,
+            `entity`, `confidence` or `tag`.
     """
     label_source = table_source(labels, "labels")
     entity_sources = _entity_sources(entities)

@@ -11,6 +11,7 @@ _SPELLINGS = {
     "label": ("label", "privacy"),
     "split": ("split",),
     "group": ("group",),
+    "fold": ("fold", "kfold"),
     "entity": ("entity", "entities", "labelname", "label name", "class name", "name", "class",
                "object", "objects"),
     "confidence": ("confidence", "conf", "score", "confidences", "scores"),
@@ -20,6 +21,7 @@ _SPELLINGS = {
 """The usual headers of each column. If a table has several of them, the first one here counts."""
 _IGNORE_COLUMN = "none"
 _FINAL_NUMBER = re.compile(r"[ .#-]*\d+$")
+_NUMBERED_FOLD = re.compile(r"fold[ .#-]*(\d+)")
 
 
 class Columns:
@@ -54,6 +56,18 @@ class Columns:
             self._not_found_yet.discard(column)
         return [position for position, cell in enumerate(cells) if cell == found]
 
+    def numbered_folds(self, header: Sequence[str]) -> dict[int, int]:
+        """Return the positions of headers such as `Fold 0` and `fold_1`, by ascending number.
+
+        Each such column holds the splits of one fold. There are none if the user gave
+        `--fold-column`, whether with a header or with `none`.
+        """
+        if "fold" in self.named:
+            return {}
+        matches = (_NUMBERED_FOLD.fullmatch(_normalize(cell)) for cell in header)
+        found = [(int(match[1]), position) for position, match in enumerate(matches) if match]
+        return dict(sorted(found))
+
     def check_all_found(self, files: Sequence[object]) -> None:
         """Refuse a header that the user named and that none of the tables had."""
         if self._not_found_yet:
@@ -64,7 +78,7 @@ class Columns:
             )
 
     def _spellings(self, column: str) -> tuple[str, ...]:
-        if column == "group" and column not in self.named:
+        if column in ("group", "fold") and column not in self.named:
             # After `--label-column group`, that column holds labels and no groups.
             taken = {_normalize(header) for header in self.named.values()}
             return tuple(spelling for spelling in _SPELLINGS[column] if spelling not in taken)
