@@ -8,6 +8,8 @@ import typer
 
 app = typer.Typer(help="Make a dataset, or describe one.", no_args_is_help=True)
 
+_IF_ASKED = "If the files of --entities do not tell"
+
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The new dataset's folder.")]
 Positive = Annotated[
     str | None,
@@ -58,6 +60,38 @@ def import_(
         str | None,
         typer.Option(metavar="FILE", help="The class names, if --entities lacks them, or coco."),
     ] = None,
+    class_ids: Annotated[
+        str | None,
+        typer.Option(
+            metavar="from-0|from-1|coco",
+            help="How a detector's JSON results count the classes in --names.",
+            rich_help_panel=_IF_ASKED,
+        ),
+    ] = None,
+    confidences: Annotated[
+        str | None,
+        typer.Option(
+            metavar="none|before-box|after-box",
+            help="Store no confidences, or where YOLO's label files have them.",
+            rich_help_panel=_IF_ASKED,
+        ),
+    ] = None,
+    unlisted_empty: Annotated[
+        bool,
+        typer.Option(
+            "--unlisted-empty",
+            help="Nothing was found in the images that an export does not list.",
+            rich_help_panel=_IF_ASKED,
+        ),
+    ] = False,
+    add_overlaps: Annotated[
+        bool,
+        typer.Option(
+            "--add-overlaps",
+            help="Two files with the same entity in the same image mean different objects.",
+            rich_help_panel=_IF_ASKED,
+        ),
+    ] = False,
     image_column: Header = None,
     label_column: Header = None,
     split_column: Header = None,
@@ -91,6 +125,10 @@ def import_(
         tag_separator=tag_separator,
         positive=positive,
         names=names,
+        class_ids=class_ids,
+        confidences=confidences,
+        unlisted_empty=unlisted_empty,
+        add_overlaps=add_overlaps,
         columns=columns,
     )
     print_dataset(dataset_stats(dataset), out)

@@ -1,8 +1,14 @@
-"""When two spellings are the same name of an entity, a tag, a scene or a class."""
+"""When two spellings are the same name of an entity, a tag, a scene, a class or a split."""
 
 import re
 import unicodedata
 
+SPLIT_SPELLINGS = {
+    **dict.fromkeys(("train", "training"), 0),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), 1),
+    **dict.fromkeys(("test", "testing"), 2),
+}
+"""The position in `SPLITS` for each usual name of a split."""
 _INVISIBLE = re.compile("[\0\u00ad\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069\ufeff]")
 """Marks that come along with copied text. The joiners, which Persian and emoji need, stay."""
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+(?:e[-+]0+)?|0(?:[.,]0+)?e[-+]\d+")

@@ -57,13 +57,14 @@ def write_users_files(classes=("public", "private")):
             *(f"{n},{classes[at % 2]}" for at, n in enumerate(names)),
         ],
         "entities": ["image,entity", "0.jpg,bed"],
-        "tags": ["image,tags", "0.jpg,party cake", "1.jpg,beach"],
+        "tags": ["image,tags", "0.jpg,party cake candles", "1.jpg,beach"],
         "scenes": ["image,beach", *(f"{name},1" for name in names)],
     }
     for name, rows in tables.items():
         Path(f"{name}.csv").write_text("\n".join(rows))
     found = {"image_id": 0, "category_id": 1}
-    coco = {"categories": [{"id": 1, "name": "bed"}], "annotations": [found]}
+    images = [{"id": number, "file_name": name} for number, name in enumerate(names)]
+    coco = {"images": images, "categories": [{"id": 1, "name": "bed"}], "annotations": [found]}
     Path("instances.json").write_text(json.dumps(coco))
     Path("yolo/labels").mkdir(parents=True)
     Path("yolo/labels/0.txt").write_text("0 0.5 0.5 0.1 0.1")

@@ -7,12 +7,20 @@ from typing import TYPE_CHECKING
 from privtune.core.errors import InputError
 from privtune.core.storage import writable
 from privtune.features.dataset import SCENES, Dataset, Vectors
+from privtune.features.importing.entities.options import EntityOptions
 from privtune.features.importing.grouping import with_groups
+from privtune.features.importing.label_copies import refuse_label_copies
 from privtune.features.importing.labels import encode_labels, read_labels
 from privtune.features.importing.scene_table import read_scene_table
 from privtune.features.importing.tabular.columns import Columns
-from privtune.features.importing.tabular.frames import Frame, TableSource, table_source, value_text
-from privtune.features.importing.tags import read_tags, separator_option
+from privtune.features.importing.tabular.frames import (
+    Frame,
+    TableSource,
+    separator_option,
+    table_source,
+    value_text,
+)
+from privtune.features.importing.tags import read_tags
 from privtune.features.store import MANIFEST, load_dataset, write_once
 
 if TYPE_CHECKING:
@@ -32,6 +40,10 @@ def import_tables(
     tag_separator: str | None = None,
     positive: str | float | None = None,
     names: str | Path | None = None,
+    class_ids: str | None = None,
+    confidences: str | None = None,
+    unlisted_empty: bool = False,
+    add_overlaps: bool = False,
     columns: Mapping[str, str | None] | None = None,
 ) -> Dataset:
     """Make a dataset from tables, each of which is a file or a pandas data frame.
@@ -51,6 +63,13 @@ def import_tables(
             one tag. By default it is decided from the table, and the logger `privtune` says how.
         positive: the class whose recall matters. The default is `private`.
         names: the file with the class names for `entities`, or `coco`.
+        class_ids: how a detector's JSON results count the classes in `names`: `from-0`, `from-1`
+            or `coco`. It is needed only if the results do not tell.
+        confidences: `none` to store no confidences. For YOLO's label files, `before-box` or
+            `after-box` says where a line has its confidence.
+        unlisted_empty: whether nothing was found in the images that an export does not list.
+        add_overlaps: whether two of `entities` mean different objects, where both have the same
+            entity in the same image.
         columns: the headers that stand for `image`, `label`, `split`, `group`, `fold`,
             `entity`, `confidence` or `tag`.
     """
@@ -59,9 +78,8 @@ def import_tables(
     scene_source = _optional_source(scenes, "scenes")
     tag_source = _optional_source(tags, "tags")
     if tag_separator and not tag_source:
-        raise InputError(f"{separator_option(label_source)}: there is no table of tags to split.")
-    if entity_separator and not entity_sources:
-        raise InputError("--entity-separator: there is no table of entities to split.")
+        option = separator_option(label_source, "tag")
+        raise InputError(f"{option}: there is no table of tags to split.")
     positive = None if positive is None else value_text(positive)
 
     headers = Columns(columns)
@@ -72,9 +90,10 @@ def import_tables(
     # The readers of COCO need pydantic, which is slow to load.
     from privtune.features.importing.entities.instances import read_entities, warn_of_case_clashes
 
-    vocabulary, detections = read_entities(
-        entity_sources, encoded.images, names, headers, entity_separator
+    options = EntityOptions(
+        entity_separator, names, class_ids, confidences, unlisted_empty, add_overlaps
     )
+    vocabulary, detections = read_entities(entity_sources, encoded.images, headers, options)
 
     scene_names: list[str] = []
     vectors = {}
@@ -109,6 +128,7 @@ def import_tables(
         tagging=tagging,
         provenance={"source": "import"} | origins,
     )
+    refuse_label_copies(plain, sources)
     if out is None:
         dataset = with_groups(plain, groups, bool(split_by_image), previous=None)
     else:

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from privtune.features.dataset import Floats
 from privtune.features.importing.tabular.columns import Columns
 from privtune.features.importing.tabular.frames import TableSource
 from privtune.features.importing.tabular.tables import Table
+from privtune.features.photos.names import LabelledImageMatcher
 
 log = logging.getLogger("privtune")
 _NUMBER = re.compile(r"[-+−]?([.,]?\d[\d.,]*(e[-+]?\d+)?%?|nan|inf)", re.IGNORECASE)
@@ -23,14 +24,18 @@ def read_scene_table(
     """Return the scenes' names and `[images, scenes]`. A column with no number is left out."""
     table = Table(source, ("image",), headers)
     image_column = table.required_column("image")
-    columns = _columns_by_name(table, image_column)
+    columns = _columns_by_name(table, table.feature_columns())
+    matcher = LabelledImageMatcher(positions)
 
     rows: dict[int, Floats] = {}
     # A column whose first cell is text is taken for a column of notes. If a number follows, that
     # first cell was a mistake, so its error is kept here with its line.
     text_columns: dict[str, InputError] = {}
     for cells in table:
-        image = table.image_position(cells[image_column], positions)
+        written = table.image_name(cells[image_column])
+        image = matcher.match(written, table.place())
+        if image is None:
+            raise table.error(f"image {written!r} is not in the labels.")
         is_first_row = not rows
         if is_first_row:
             text_columns = {
@@ -49,37 +54,33 @@ def read_scene_table(
             if name not in text_columns
         ]
         row = np.array(scores, np.float32)
-        earlier_row = rows.setdefault(image, row)
+        earlier_row = rows.setdefault(positions[image], row)
         if not np.array_equal(earlier_row, row):
-            raise table.error(
-                f"image {cells[image_column]!r} has other scores on an earlier {table.unit}."
-            )
+            raise table.error(f"image {written!r} has other scores on an earlier {table.unit}.")
 
     missing = [image for image, position in positions.items() if position not in rows]
     if missing:
         raise InputError(
-            f"{source}: no row for {len(missing):,} of the labelled images, such as {missing[0]!r}."
+            f"{source}: no row for {len(missing):,} of the labelled images, such as "
+            f"{missing[0]!r}. Add their rows, or take them out of the labels."
         )
     for name in text_columns:
-        log.warning("%s: the column %r holds no number, so it is no scene.", source, name)
+        log.info("%s: the column %r holds no number, so it is no scene.", source, name)
     names = [name for name in columns if name not in text_columns]
     return names, np.stack([rows[position] for position in range(len(positions))])
 
 
-def _columns_by_name(table: Table, image_column: int) -> dict[str, int]:
-    """Return the position of each column besides the image, sorted by name.
+def _columns_by_name(table: Table, positions: Sequence[int]) -> dict[str, int]:
+    """Return the position of each of these columns, sorted by name.
 
     Names are put in lower case, unless two of them would then be the same.
     """
-    # A column with no header is a row index, or comes from a separator at the end of each line.
-    headers = {
-        column: header
-        for column, header in enumerate(table.header)
-        if header and column != image_column
-    }
+    headers = {column: table.header[column] for column in positions}
+    if not headers:
+        raise InputError(f"{table.source}: has no column of scene scores.")
     commonest, count = Counter(headers.values()).most_common(1)[0]
     if count > 1:
-        raise InputError(f"{table.source}: two columns are called {commonest!r}.")
+        raise InputError(f"{table.source}: two columns are called {commonest!r}. Rename one.")
 
     lower_case_counts = Counter(header.lower() for header in headers.values())
     columns = {}

@@ -2,18 +2,16 @@
 
 import logging
 from array import array
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
 from privtune.core.errors import InputError
 from privtune.core.words import counted
 from privtune.features.dataset import Dataset, Tagging
-from privtune.features.importing.tabular.cell_lists import NONE, Decision, named_separator
 from privtune.features.importing.tabular.columns import Columns
 from privtune.features.importing.tabular.frames import Frame, TableSource, table_source
-from privtune.features.importing.tabular.scored_lists import holds_scores, split_scored
-from privtune.features.importing.tag_table import TagCells
+from privtune.features.importing.tag_table import read_tag_table
 from privtune.features.photos.names import LabelledImageMatcher
 from privtune.features.spelling import clean_name
 
@@ -46,25 +44,13 @@ def read_tags(
         InputError: the table cannot be read, or names none of the `images`.
     """
     table = source if isinstance(source, Frame) else table_source(source, "tags")
-    chosen = named_separator(separator, separator_option(table)) if separator else None
-    cells = TagCells.read(table, columns or Columns())
-    if not cells.images:
+    tags_by_image = read_tag_table(table, columns or Columns(), separator, images)
+    if not tags_by_image:
         raise InputError(f"{table}: has no row below its header.")
-    positions = _match_images(table, cells.images, images)
 
-    if chosen is not NONE and holds_scores(dict.fromkeys(cells.texts, 1)):
-        log.warning("%s: a tag keeps no confidence. To keep them, give it as --entities.", table)
-        tags_by_text = list(_split_cells(cells, _present_tags))
-    else:
-        decision = Decision(chosen) if chosen else cells.decide_separator()
-        tags_by_text = list(_split_cells(cells, decision.separator.split))
-        if not chosen:
-            _report(table, decision, cells.texts, tags_by_text)
-
-    pairs = zip(cells.image_of_cell, cells.text_of_cell, strict=True)
-    return encode_tags(
-        (positions[image], tags_by_text[text]) for image, text in pairs if positions[image] >= 0
-    )
+    positions = _match_images(table, tags_by_image, images)
+    tagged = zip(positions, tags_by_image.values(), strict=True)
+    return encode_tags((position, tags) for position, tags in tagged if position >= 0)
 
 
 def encode_tags(tagged: Iterable[tuple[int, Iterable[str]]]) -> tuple[list[str], Tagging]:
@@ -97,11 +83,6 @@ def carry_tags(dataset: Dataset, images: Sequence[str]) -> tuple[list[str], Tagg
     return [dataset.tags[position] for position in used], Tagging.ordered(image[image >= 0], tag)
 
 
-def separator_option(source: TableSource) -> str:
-    """Return how the user names the separator: with a flag, or for a data frame an argument."""
-    return "`tag_separator`" if isinstance(source, Frame) else "--tag-separator"
-
-
 def _match_images(source: TableSource, names: Collection[str], images: Sequence[str]) -> list[int]:
     """Return the position in `images` for each of the table's `names`, or -1."""
     position_of = {image: position for position, image in enumerate(images)}
@@ -128,47 +109,3 @@ def _match_images(source: TableSource, names: Collection[str], images: Sequence[
             unknown[0],
         )
     return positions
-
-
-def _present_tags(cell: str) -> list[str]:
-    """Return the names in a cell such as `dog:0.9;cat:0`, except those with confidence 0."""
-    return [tag for tag, score in split_scored(cell) if score.strip("0.,%")]
-
-
-def _split_cells(cells: TagCells, split: Callable[[str], list[str]]) -> Iterator[list[str]]:
-    # Sharing one string among the uses of a tag keeps a large table small in memory.
-    shared: dict[str, str] = {}
-    for text, line in zip(cells.texts, cells.first_lines, strict=True):
-        try:
-            yield [shared.setdefault(tag, tag) for tag in split(text)]
-        except ValueError as error:
-            raise cells.table.error(f"cannot read the tags {text[:60]!r}: {error}.", line) from None
-
-
-def _report(
-    source: TableSource, decision: Decision, texts: Iterable[str], tags: Sequence[list[str]]
-) -> None:
-    """Say how the cells were split, with an example. If that is in doubt, it is a warning."""
-    several_words = (
-        (text, found)
-        for text, found in zip(texts, tags, strict=True)
-        if len(found) > 1 or " " in text
-    )
-    text, found = next(several_words, ("", []))
-    if not text and not decision.rival:
-        log.info("%s: no cell holds more than one tag.", source)
-        return
-
-    shown = text if len(text) <= 50 else f"{text[:50]}…"
-    example = f", so {shown!r} is {counted(len(found), 'tag')}" if text else ""
-    decided = f"{source}: each cell {decision.separator.description}{example}."
-    option = separator_option(source)
-    if decision.rival:
-        log.warning(
-            "%s The table could also be read with %s %s. Confirm either with that option.",
-            decided,
-            option,
-            decision.rival.name,
-        )
-    else:
-        log.info("%s If that is wrong, give %s.", decided, option)

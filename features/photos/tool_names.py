@@ -46,4 +46,6 @@ def is_from_roboflow(name: str) -> bool:
 
 def without_punctuation(stem: str) -> str:
     """Return the words of a name. Tools replace or drop its spaces, dots and brackets."""
-    return " ".join(re.findall(r"[^\W_]+", stem))
+    # Many scripts write their vowels as marks, which `\w` does not match.
+    kept = (each if unicodedata.category(each)[0] in "LMN" else " " for each in stem)
+    return " ".join("".join(kept).split()) or stem

@@ -1,5 +1,6 @@
 """COCO JSON: a file of annotations, or a detector's list of results."""
 
+import logging
 import re
 from pathlib import Path
 
@@ -15,9 +16,13 @@ from privtune.features.importing.entities.found import (
     Spellings,
     with_bare_name,
 )
+from privtune.features.importing.entities.options import EntityOptions
 from privtune.features.importing.entities.other_formats import refuse_other_format
-from privtune.features.importing.labels import SPLIT_SPELLINGS
+from privtune.features.importing.entities.result_ids import classes_of_results
 from privtune.features.importing.tabular.table_files import MAX_BYTES
+from privtune.features.spelling import SPLIT_SPELLINGS
+
+log = logging.getLogger("privtune")
 
 
 class _Image(BaseModel):
@@ -35,6 +40,8 @@ class _Annotation(BaseModel):
     category_id: int
     score: FiniteFloat | None = None
     bbox: JsonValue = None
+    file_name: str | None = None
+    """Ultralytics adds this to its results. Its `image_id` lacks a number's leading zeros."""
 
 
 class _Coco(BaseModel):
@@ -49,17 +56,25 @@ def is_coco(text: str) -> bool:
     return has_instances and '"segments_info"' not in text
 
 
-def read_coco(path: Path, names: str | Path | None) -> Found:
-    """Yield what a file holds. `names` is the value of `--names`."""
+def read_coco(path: Path, options: EntityOptions) -> Found:
+    """Yield what a file holds."""
     coco = _parse(path)
+    names = options.names
+    if names and coco.categories:
+        log.info("%s: names its own classes, so --names plays no part in it.", path)
+        names = None
+
     # A detector's results hold only ids. The images and categories are then in a second file.
-    index = _parse(Path(names)) if names is not None and _is_json(names) else coco
-    file_names = _names_by_id(path, [(str(image.id), image.file_name) for image in index.images])
-    if names is None or _is_json(names):
-        categories = [(str(kind.id), kind.name) for kind in index.categories]
-        classes = Classes(_names_by_id(path, categories))
+    index = _parse(Path(names)) if names and _is_json(names) else coco
+    listed = coco.images or index.images
+    file_names = _names_by_id(path, [(str(image.id), image.file_name) for image in listed])
+    if names and not _is_json(names):
+        ids = {annotation.category_id for annotation in coco.annotations}
+        names_files = all(annotation.file_name for annotation in coco.annotations)
+        classes = classes_of_results(path, ids, read_classes(names), options.class_ids, names_files)
     else:
-        classes = read_classes(names)
+        categories = [(str(kind.id), kind.name.strip()) for kind in index.categories]
+        classes = Classes(_names_by_id(path, categories))
     if coco.annotations and not classes.names:
         raise InputError(f"{path}: no categories. Pass a file that has them with --names.")
 
@@ -73,7 +88,7 @@ def read_coco(path: Path, names: str | Path | None) -> Found:
         if images and image_id not in images:
             raise InputError(f"{where}: no image has the id {image_id}.")
         entity = classes.name_of(str(annotation.category_id), where)
-        image = images.get(image_id, (image_id,))
+        image = images.get(image_id, (annotation.file_name or image_id,))
         yield Detection(where, image, entity, annotation.score, _box(annotation.bbox))
 
 

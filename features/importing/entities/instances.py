@@ -1,19 +1,20 @@
 """Joining what all the sources hold into the detections of one dataset."""
 
 import logging
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 from privtune.core.errors import InputError
 from privtune.core.words import counted
 from privtune.features.dataset import Detections
-from privtune.features.importing.entities.exports import read_source, takes_names
-from privtune.features.importing.entities.found import Detection, Found, ListedImage, Spellings
+from privtune.features.importing.entities.exports import Reading, read_source, takes_names
+from privtune.features.importing.entities.found import Detection, ListedImage, Spellings
+from privtune.features.importing.entities.options import EntityOptions
 from privtune.features.importing.tabular.columns import Columns
-from privtune.features.importing.tabular.frames import TableSource
+from privtune.features.importing.tabular.frames import TableSource, source_key
 from privtune.features.photos.names import LabelledImageMatcher
 from privtune.features.spelling import clean_name
 
@@ -35,19 +36,24 @@ class _Source:
 
     Attributes:
         covered: the labelled images that it names, with or without an instance.
-        lists_images: whether it also names the images in which nothing was found.
+        first_places: where it first has an instance with a confidence (True), and without one.
     """
 
-    def __init__(self, name: TableSource, found: Found, images: Sequence[str]) -> None:
+    def __init__(
+        self, name: TableSource, reading: Reading, images: Sequence[str], options: EntityOptions
+    ) -> None:
         self.name = name
+        self.format = reading.format
+        self.is_table = reading.is_table
         self.instances: list[_Instance] = []
+        self.first_places: dict[bool, str] = {}
+        self._keeps_confidences = options.keeps_confidences
         self._matcher = LabelledImageMatcher(dict.fromkeys(images))
         self._matches: dict[Spellings, str | None] = {}
-        self._first: Detection | None = None
         self._clean_name = cache(clean_name)
 
         listed = []
-        for item in found:
+        for item in reading.found:
             if isinstance(item, ListedImage):
                 listed.append(item.image)
             else:
@@ -58,15 +64,20 @@ class _Source:
             with suppress(InputError):
                 self._match(spellings, str(name))
         self.covered = set(self._matches.values())
-        self.lists_images = bool(listed)
+
+    def counts(self) -> Counter[tuple[str, str]]:
+        """Return how many instances there are of each entity in each image."""
+        return Counter((instance.image, instance.entity) for instance in self.instances)
 
     def _checked(self, detection: Detection) -> _Instance:
         where, spellings, entity, confidence, box = detection
-        first = self._first = self._first or detection
-        if (confidence is None) != (first.confidence is None):
-            raise InputError(f"{where}: only one of this and {first.where} has a confidence.")
-        if confidence is not None and not 0 <= confidence <= 1:
-            raise InputError(f"{where}: the confidence is {confidence:g}, outside 0 to 1.")
+        if confidence != 0:
+            self.first_places.setdefault(confidence is not None, where)
+        if self._keeps_confidences and confidence is not None and not 0 <= confidence <= 1:
+            raise InputError(
+                f"{where}: the confidence is {confidence:g}, outside 0 to 1. If these numbers are "
+                "no confidences, say --confidences none."
+            )
 
         image = self._match(spellings, where)
         if image is None:
@@ -83,32 +94,32 @@ class _Source:
 
 
 def read_entities(
-    given: Sequence[TableSource],
-    images: Sequence[str],
-    names: str | Path | None,
-    columns: Columns,
-    separator: str | None,
+    given: Sequence[TableSource], images: Sequence[str], columns: Columns, options: EntityOptions
 ) -> tuple[list[str], Detections]:
     """Return the sorted names of the entities, and the detections that refer to them.
 
     Args:
         images: the labelled images, whose positions the detections give.
-        names, separator: the values of `--names` and `--entity-separator`.
     """
-    if names and not any(map(takes_names, given)):
-        raise InputError(f"--names {names}: it goes with --entities as JSON or as a folder.")
-    sources = [
-        _Source(source, read_source(source, names, columns, separator), images)
-        for source in _without_repeats(given)
-    ]
+    if not given and (flags := options.given_flags()):
+        raise InputError(f"{flags[0]}: it goes with --entities.")
+    if options.names and not any(map(takes_names, given)):
+        raise InputError(
+            f"--names {options.names}: it goes with --entities as JSON or as a folder."
+        )
+
+    sources = [_read(source, images, columns, options) for source in _without_repeats(given)]
     all_names = ", ".join(str(source.name) for source in sources)
     _drop_absent_and_repeated(sources)
     instances = [instance for source in sources for instance in source.instances]
     if sources and not instances:
         raise InputError(f"{all_names}: holds no entity.")
 
-    _warn_of_uncovered_images(all_names, sources, images)
-    _warn_of_overlap(sources)
+    has_confidences = options.keeps_confidences and _have_confidences(sources)
+    if sources:
+        _check_coverage(all_names, sources, images, options)
+    if len(sources) > 1 and not options.add_overlaps:
+        _refuse_overlap(sources)
     vocabulary = sorted({instance.entity for instance in instances})
 
     image_positions = {image: position for position, image in enumerate(images)}
@@ -116,17 +127,34 @@ def read_entities(
     return vocabulary, Detections.ordered(
         [image_positions[instance.image] for instance in instances],
         [entity_positions[instance.entity] for instance in instances],
-        _confidences(sources),
+        [instance.confidence for instance in instances] if has_confidences else None,
     )
 
 
+def _read(
+    source: TableSource, images: Sequence[str], columns: Columns, options: EntityOptions
+) -> _Source:
+    """Read one source. If it is a folder with several formats, they must say the same."""
+    readings = read_source(source, images, columns, options)
+    first, *others = (_Source(source, reading, images, options) for reading in readings)
+    for other in others:
+        counts, other_counts = first.counts(), other.counts()
+        if differences := (counts - other_counts) + (other_counts - counts):
+            image, entity = min(differences)
+            raise InputError(
+                f"{source}: has both {first.format} and {other.format}, and they differ, as for "
+                f"{entity!r} in {image!r}. Give --entities a file or a folder with only one."
+            )
+        first.covered |= other.covered
+    return first
+
+
 def _without_repeats(given: Sequence[TableSource]) -> list[TableSource]:
-    sources: dict[object, TableSource] = {}
+    sources: dict[Hashable, TableSource] = {}
     for source in given:
-        key = source.resolve() if isinstance(source, Path) else id(source.data)
-        if key in sources:
-            log.warning("%s: is given twice, and counts once.", source)
-        sources.setdefault(key, source)
+        if source_key(source) in sources:
+            log.info("%s: is given twice, and counts once.", source)
+        sources.setdefault(source_key(source), source)
     return list(sources.values())
 
 
@@ -136,7 +164,7 @@ def _drop_absent_and_repeated(sources: Sequence[_Source]) -> None:
     for source in sources:
         present = [instance for instance in source.instances if instance.confidence != 0]
         if absent := len(source.instances) - len(present):
-            log.warning(
+            log.info(
                 "%s: left out %s with confidence 0, which means checked and absent.",
                 *(source.name, counted(absent, "instance")),
             )
@@ -148,48 +176,61 @@ def _drop_absent_and_repeated(sources: Sequence[_Source]) -> None:
             if instance.box is not None:
                 boxed.add(instance)
         if repeats := len(present) - len(source.instances):
-            log.warning(
+            log.info(
                 "%s: left out %s whose image, entity, box and confidence were given before.",
                 *(source.name, counted(repeats, "instance")),
             )
 
 
-def _confidences(sources: Sequence[_Source]) -> list[float] | None:
-    """Return each instance's confidence, unless no source has any."""
-    filled = [source for source in sources if source.instances]
-    without = [source for source in filled if source.instances[0].confidence is None]
-    if len(without) == len(filled):
-        return None
-    for source in without:
-        log.warning("%s: has no confidences, unlike the others. Its instances get 1.", source.name)
-    return [instance.confidence or 1 for source in filled for instance in source.instances]
+def _have_confidences(sources: Sequence[_Source]) -> bool:
+    """Return whether the instances have confidences. A dataset has them for all or for none."""
+    places = {has: place for source in sources for has, place in source.first_places.items()}
+    if len(places) > 1:
+        raise InputError(
+            f"{places[False]}: has no confidence, but {places[True]} has one. Give every instance "
+            "a confidence, or say --confidences none to store none."
+        )
+    return True in places
 
 
-def _warn_of_uncovered_images(name: str, sources: Sequence[_Source], images: Sequence[str]) -> None:
-    if not any(source.lists_images for source in sources):
-        return
+def _check_coverage(
+    name: str, sources: Sequence[_Source], images: Sequence[str], options: EntityOptions
+) -> None:
+    """Refuse labelled images of which the exports say nothing.
+
+    In a table, having no row is the way to say that an image is empty. An export that does not
+    list an image may as well be that of another split, or of a run that was cut short.
+    """
     covered = set().union(*(source.covered for source in sources))
-    if missing := [image for image in images if image not in covered]:
-        log.warning(
-            "%s: does not list %s of the %s, such as %r. They are stored as having no objects. If "
-            "another file has them, add it with another --entities.",
-            *(name, f"{len(missing):,}", counted(len(images), "labelled image"), missing[0]),
+    missing = [image for image in images if image not in covered]
+    if not missing:
+        return
+
+    which = (
+        f"{len(missing):,} of the {counted(len(images), 'labelled image')}, such as {missing[0]!r}"
+    )
+    if options.unlisted_empty or all(source.is_table for source in sources):
+        log.info("%s: has no entity for %s.", name, which)
+    else:
+        raise InputError(
+            f"{name}: does not list {which}. Add the files that cover them with another "
+            "--entities, or take them out of the labels. If they were looked at and nothing was "
+            "found, say --unlisted-empty."
         )
 
 
-def _warn_of_overlap(sources: Sequence[_Source]) -> None:
-    if len(sources) < 2:
-        return
-    earlier: set[tuple[str, str]] = set()
+def _refuse_overlap(sources: Sequence[_Source]) -> None:
+    earlier: dict[tuple[str, str], _Source] = {}
     for source in sources:
-        pairs = {(instance.image, instance.entity) for instance in source.instances}
-        if both := pairs & earlier:
-            image, entity = min(both)
-            log.warning(
-                "%s: in %s, it adds to an entity that an earlier file has too, such as %r in %r.",
-                *(source.name, counted(len({image for image, _ in both}), "image"), entity, image),
+        pairs = source.counts().keys()
+        if both := pairs & earlier.keys():
+            image, entity = pair = min(both)
+            raise InputError(
+                f"{source.name}: has {entity!r} in {image!r}, and so has {earlier[pair].name}. If "
+                "that is the same object, leave it in only one of them. To count both, say "
+                "--add-overlaps."
             )
-        earlier |= pairs
+        earlier |= dict.fromkeys(pairs, source)
 
 
 def warn_of_case_clashes(sources: Sequence[TableSource], entities: list[str]) -> None:

@@ -54,7 +54,9 @@ _FORMATS = (
     _Format("YOLO's list for Keras", _EXPORT_AGAIN, (".txt",), (r"\A\S+ (\d+,){4}\d+",)),
     _Format("JSON Lines", _EXPORT_AGAIN, (".jsonl", ".ndjson")),
     _Format("a TFRecord", _EXPORT_AGAIN, (".tfrecord", ".tfrecords", ".record")),
-    _Format("an archive", "Unpack it, and give the folder", (".zip", ".tar", ".gz", ".tgz", ".7z")),
+    _Format(
+        "an archive", "Unpack it, and give its content", (".zip", ".tar", ".gz", ".tgz", ".7z")
+    ),
 )
 _CHARACTERS_SEARCHED = 200_000
 

@@ -12,6 +12,11 @@ from privtune.features.importing.tabular.table_files import MAX_BYTES
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
 
 
+def is_voc(path: Path) -> bool:
+    """Return whether an XML file has the element that holds an image's objects."""
+    return "</annotation>" in read_text(path, MAX_BYTES)
+
+
 def read_voc(folder: Path, file: str) -> Found:
     """Yield what the `file` below `folder` holds."""
     path = folder / file

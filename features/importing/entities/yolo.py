@@ -1,13 +1,19 @@
 """YOLO's label files: a text file for each image, with a box or a polygon on each line."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from privtune.core.errors import InputError
 from privtune.core.files import read_text
-from privtune.features.importing.entities.class_names import CLASS_FILES, Classes, read_classes
+from privtune.features.importing.entities.class_names import (
+    CLASS_FILES,
+    Classes,
+    classes_in,
+    read_classes,
+)
 from privtune.features.importing.entities.found import (
     MAX_TEXT_BYTES,
     Detection,
@@ -17,6 +23,7 @@ from privtune.features.importing.entities.found import (
     is_layout_folder,
     with_bare_name,
 )
+from privtune.features.importing.entities.options import EntityOptions
 from privtune.features.importing.entities.other_formats import refuse_other_format
 from privtune.features.photos.discovery import PHOTO_SUFFIXES
 
@@ -24,8 +31,21 @@ _BOX = 4
 _SMALLEST_POLYGON = 6
 _LARGEST_COORDINATE = 1.5
 """A polygon's points are fractions of the image, though a corner can lie a little outside it."""
+_OVERHANG = 0.02
+"""By this fraction of the image, a box may stick out through rounding."""
+_KEYPOINT = 3
 _NOTES = re.compile(r"(readme|licen[cs]e|notes|labels|labelmap|requirements)\b.*", re.IGNORECASE)
 _LIST_OF_PHOTOS = re.compile(r"\s*[^\n]{1,1000}\.[A-Za-z]{3,4}[ \t\r]*(\n|\Z)")
+
+
+class _Line(NamedTuple):
+    where: str
+    image: Spellings
+    entity: str
+    numbers: list[float]
+    """Those after the class."""
+    pose_size: int
+    """How many numbers a box has together with its keypoints, if it has any."""
 
 
 def label_files(folder: Path, files: Collection[str], names: str | Path | None) -> list[str]:
@@ -49,13 +69,12 @@ def holds_labels(path: Path) -> bool:
     return len(_numbers(first_line)) > _BOX
 
 
-def read_yolo(
-    folder: Path, labels: list[str], files: Collection[str], names: str | Path | None
-) -> Found:
-    """Yield what the files `labels` hold. `files` are all that lie below `folder`."""
-    classes_in = cache(read_classes)
-    class_file_for = cache(lambda place: _nearest_class_file(place, folder))
+def read_yolo(folder: Path, labels: list[str], options: EntityOptions) -> Found:
+    """Yield what the files `labels` below `folder` hold."""
+    classes_for = cache(lambda place: _classes_for(place, folder, options.names))
 
+    lines = []
+    label_folders = set()
     for file in labels:
         path = folder / file
         text = read_text(path, MAX_TEXT_BYTES)
@@ -63,15 +82,34 @@ def read_yolo(
             continue
         image = _spellings(file.removesuffix(path.suffix))
         yield ListedImage(image)
+        label_folders.add(PurePosixPath(file).parent)
 
-        for where, numbers in _lines(path, text):
-            classes = classes_in(names or class_file_for(path.absolute().parent))
-            yield _detection(where, image, numbers, classes)
+        for where, (kind, *numbers) in _lines(path, text):
+            classes = classes_for(path.absolute().parent)
+            entity = classes.name_of(f"{kind:g}", where)
+            lines.append(_Line(where, image, entity, numbers, _BOX + classes.keypoint_numbers))
 
-    # By YOLO's convention, a photo that has no label file shows no object.
-    for file in files:
-        if PurePosixPath(file).suffix.lower() in PHOTO_SUFFIXES:
-            yield ListedImage(with_bare_name(file))
+    if not options.confidences:
+        _refuse_doubtful_confidences(lines)
+    yield from (_detection(line, options) for line in lines)
+
+    # By YOLO's convention, a photo that has no label file shows no object. That says nothing of a
+    # split that has no label files at all.
+    for label_folder in sorted(label_folders):
+        for stem in _photo_stems(folder.absolute() / label_folder):
+            yield ListedImage(_spellings(str(label_folder / stem)))
+
+
+def _photo_stems(label_folder: Path) -> list[str]:
+    """Return the photos of a folder of label files: in it, or in `images` or above `labels`."""
+    places = [label_folder]
+    for labels in (label_folder, *label_folder.parents):
+        if labels.name.casefold() == "labels":
+            below = label_folder.relative_to(labels)
+            places += [labels.parent / "images" / below, labels.parent / below]
+            break
+    files = (path for place in places for path in place.glob("[!.]*"))
+    return sorted({path.stem for path in files if path.suffix.lower() in PHOTO_SUFFIXES})
 
 
 def _spellings(name: str) -> Spellings:
@@ -103,37 +141,76 @@ def _numbers(line: str) -> list[float]:
         return []
 
 
-def _detection(where: str, image: Spellings, numbers: list[float], classes: Classes) -> Detection:
-    kind, *rest = numbers
-    pose = _BOX + classes.keypoint_numbers
-    if len(rest) in (pose, pose + 1):
-        size = pose
+def _detection(line: _Line, options: EntityOptions) -> Detection:
+    numbers = line.numbers
+    if len(numbers) in (line.pose_size, line.pose_size + 1):
+        size = line.pose_size
     else:
         # The points come in pairs, so a number that is left over is the confidence.
-        size = len(rest) - len(rest) % 2
-        if size >= _SMALLEST_POLYGON and max(rest[:size]) > _LARGEST_COORDINATE:
+        size = len(numbers) - len(numbers) % 2
+        is_polygon = size < _SMALLEST_POLYGON or max(numbers[:size]) <= _LARGEST_COORDINATE
+        if options.keeps_confidences and not is_polygon:
             raise InputError(
-                f"{where}: more numbers than a box has, but a polygon's lie between 0 and 1. For "
-                "keypoints, pass a data.yaml that has `kpt_shape` with --names. Track ids are not "
-                "read."
+                f"{line.where}: more numbers than a box has, but a polygon's lie between 0 and 1. "
+                "For keypoints, pass a data.yaml that has `kpt_shape` with --names. To read only "
+                "the classes, say --confidences none."
             )
 
-    confidence = rest[size] if len(rest) > size else None
-    entity = classes.name_of(f"{kind:g}", where)
-    return Detection(where, image, entity, confidence, tuple(rest[:size]))
+    confidence: float | None
+    if len(numbers) == size or not options.keeps_confidences:
+        confidence, shape = None, numbers
+    elif options.confidences == "before-box":
+        confidence, *shape = numbers
+    else:
+        *shape, confidence = numbers
+    return Detection(line.where, line.image, line.entity, confidence, tuple(shape))
 
 
-def _nearest_class_file(start: Path, folder: Path) -> Path:
+def _refuse_doubtful_confidences(lines: Sequence[_Line]) -> None:
+    """YOLO ends a line with the confidence. Refuse files that seem to end it otherwise."""
+    boxes = [line for line in lines if len(line.numbers) == _BOX + 1]
+    misfits = [line for line in boxes if not _fits(line.numbers[_BOX], line.numbers[:_BOX])]
+    if len(misfits) > sum(not _fits(line.numbers[0], line.numbers[1:]) for line in boxes):
+        raise InputError(
+            f"{misfits[0].where}: the confidence seems to come before the box, and not after it as "
+            "in YOLO's order. Say --confidences before-box or --confidences after-box. If the "
+            "lines have no confidence, say --confidences none."
+        )
+
+    # Polygons differ in their number of points, and poses do not.
+    lengths = {len(line.numbers) for line in lines if line.pose_size == _BOX}
+    extra = lengths.pop() - _BOX if len(lengths) == 1 else 0
+    if extra % 2 == 1 and extra % _KEYPOINT == 0:
+        raise InputError(
+            f"{lines[0].where}: the last number is the confidence of a polygon, or belongs to a "
+            "keypoint. Say --confidences after-box for a polygon. For keypoints, pass a data.yaml "
+            "that has `kpt_shape` with --names."
+        )
+
+
+def _fits(confidence: float, box: Sequence[float]) -> bool:
+    """Return whether numbers can be a confidence and a box's centre, width and height."""
+    x, y, width, height = box
+    is_in_pixels = sum(number > _LARGEST_COORDINATE for number in box) > 1
+    reach = max(abs(x - 0.5) + width / 2, abs(y - 0.5) + height / 2)
+    return 0 <= confidence <= 1 and (is_in_pixels or reach <= 0.5 + _OVERHANG)
+
+
+def _classes_for(start: Path, folder: Path, names: str | Path | None) -> Classes:
     """Look from a label file's folder up to the given `folder`, and then above that."""
-    top = folder.absolute().parent
-    # From `train/labels`, the root of the export is one step further up.
-    if is_layout_folder(folder.absolute().name) and is_layout_folder(top.name):
-        top = top.parent
+    if names:
+        return read_classes(names)
+
+    root = folder.absolute()
+    # From `train/labels`, the root of the export is two steps further up.
+    for _ in range(2):
+        root = root.parent if is_layout_folder(root.name) else root
+    top = root.parent if root == folder.absolute() else root
 
     for place in (start, *start.parents):
-        for name in CLASS_FILES:
-            if (place / name).is_file():
-                return place / name
+        # Outside the export, a YAML file of any name could be that of other data.
+        if classes := classes_in(place, under_any_name=place.is_relative_to(root)):
+            return classes
         if place == top:
             break
     raise InputError(

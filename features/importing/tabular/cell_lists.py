@@ -1,8 +1,4 @@
-"""Lists that are written into one cell of a table: finding their separator, and splitting them.
-
-The separator is decided once for a whole column, because one cell does not tell whether `new york`
-is one item or two.
-"""
+"""The ways to write a list into one cell of a table, and splitting such a cell."""
 
 # Full-width punctuation is meant wherever it stands here.
 # ruff: noqa: RUF001
@@ -11,7 +7,6 @@ import ast
 import json
 import re
 import warnings
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -26,10 +21,6 @@ _LIST_ITEM = re.compile(
 )
 _CLOSING_BRACKETS = {"[": "]", "(": ")", "{": "}"}
 _MISSING_IN_A_LIST = {"None", "null", "nan", "NaN", "<NA>"}
-_WEIGHT_OF_TWO_WORDS = 0.25
-"""A cell of two words may well be one name, so it says less for spaces than a longer one does."""
-_STRAY_SHARE = 0.05
-"""Up to this share of single items may have a comma or the like, and raise no doubt."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +42,7 @@ class Separator:
         Raises:
             ValueError: the cell starts like such a list and is not a flat, whole one.
         """
-        if _is_quoted_list(cell) or (self is BRACKETS and cell[:1] in _CLOSING_BRACKETS):
+        if is_quoted_list(cell) or (self is BRACKETS and cell[:1] in _CLOSING_BRACKETS):
             return _split_bracketed(cell)
         if not self.marks:
             return [cell]
@@ -87,14 +78,6 @@ PUNCTUATION = (
 _BY_NAME = {each.name: each for each in (*PUNCTUATION, SPACE, HASHTAG, BRACKETS, NONE)}
 
 
-@dataclass(frozen=True)
-class Decision:
-    """The separator of a column, and another one for which there is also some evidence."""
-
-    separator: Separator
-    rival: Separator | None = None
-
-
 def named_separator(name: str, option: str) -> Separator:
     """Return the separator that a name or a single character stands for in `option`."""
     if len(name) == 1:
@@ -108,58 +91,11 @@ def named_separator(name: str, option: str) -> Separator:
     return _BY_NAME[name.casefold()]
 
 
-def decide_separator(cells: Mapping[str, int], expects_lists: bool) -> Decision:
-    """Decide how a column is written.
-
-    Args:
-        cells: each text in the column that is not empty, and how often it occurs.
-        expects_lists: whether the layout of the table suggests lists. If it suggests one item in a
-            cell, only a separator that most cells have counts, and spaces never do.
-    """
-
-    def count(has_property: Callable[[str], object]) -> int:
-        return sum(uses for cell, uses in cells.items() if has_property(cell))
-
-    total = sum(cells.values())
-    half = total / 2
-    if count(is_bracketed) > half:
-        return Decision(BRACKETS)
-
-    cells = {cell: uses for cell, uses in cells.items() if not _is_quoted_list(cell)}
-    divided = {each: count(each.divides) for each in PUNCTUATION}
-    best = max(divided, key=divided.__getitem__)
-    has_hashtags = count(lambda cell: cell[0] in "#＃") > half
-    at_spaces = HASHTAG if has_hashtags else SPACE
-    words = {cell: len(at_spaces.split(cell)) for cell in cells if not best.divides(cell)}
-    with_two_words = count(lambda cell: words.get(cell) == 2)
-    with_more_words = count(lambda cell: words.get(cell, 0) > 2)
-
-    if not expects_lists:
-        if divided[best] > half:
-            return Decision(best, rival=NONE)
-        if has_hashtags:
-            return Decision(HASHTAG)
-        if with_more_words > half:
-            return Decision(NONE, rival=SPACE)
-        return Decision(NONE, rival=best if divided[best] > _STRAY_SHARE * total else None)
-
-    for_spaces = with_more_words + _WEIGHT_OF_TWO_WORDS * with_two_words
-    if divided[best] < for_spaces:
-        return Decision(at_spaces, rival=best if divided[best] else None)
-    if not divided[best]:
-        # No cell has two items. This still takes the quotation marks off a phrase.
-        return Decision(at_spaces)
-    if for_spaces > divided[best] / 2:
-        return Decision(best, rival=at_spaces)
-    others = (each for each in PUNCTUATION if divided[each] and any(map(each.divides, words)))
-    return Decision(best, rival=next(others, None))
-
-
 def is_bracketed(cell: str) -> bool:
     return cell[-1] == _CLOSING_BRACKETS.get(cell[0])
 
 
-def _is_quoted_list(cell: str) -> bool:
+def is_quoted_list(cell: str) -> bool:
     # A cell such as `("a" b) c` only starts with a bracket, but a cut-off list starts with `[`.
     return cell == "set()" or bool(
         _QUOTED_LIST.match(cell) and (is_bracketed(cell) or cell.startswith(("['", '["')))

@@ -1,10 +1,9 @@
 """The cells of a pandas data frame as text, so that it passes the same checks as a file."""
 
 import json
-import logging
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -22,8 +21,6 @@ from privtune.features.importing.tabular.table_files import (
 
 if TYPE_CHECKING:
     import pandas as pd
-
-log = logging.getLogger("privtune")
 
 _ROWS_PER_BLOCK = 1024
 _COLLECTIONS = (list, tuple, set, frozenset, dict, np.ndarray)
@@ -68,6 +65,18 @@ def column_option(source: TableSource, column: str, header: str = "") -> str:
     return f"--{column}-column {shown}".strip()
 
 
+def separator_option(source: TableSource, column: str, name: str = "") -> str:
+    """Return how the user names the separator in the lists of an `entity` or a `tag` column."""
+    if isinstance(source, Frame):
+        return f"{column}_separator={name!r}" if name else f"`{column}_separator`"
+    return f"--{column}-separator {name}".strip()
+
+
+def source_key(source: TableSource) -> Hashable:
+    """Return what is equal for two mentions of the same file or data frame."""
+    return id(source.data) if isinstance(source, Frame) else source.resolve()
+
+
 def frame_candidates(frame: Frame) -> Iterator[HeaderCandidate]:
     """Yield the frame's header, and then the same with an unnamed index as the image column."""
     data = frame.data
@@ -88,9 +97,9 @@ def frame_candidates(frame: Frame) -> Iterator[HeaderCandidate]:
     nested = frozenset(position for position, column in enumerate(columns) if _is_nested(column))
     yield HeaderCandidate(0, header, partial(_rows, data, columns), nested_columns=nested)
 
-    is_default_index = np.array_equal(data.index, np.arange(len(data)))
-    if data.index.names == [None] and not is_default_index:
-        rows = partial(_rows_with_index, frame, columns)
+    # Numbers in an unnamed index may be those of the rows, left over from a larger frame.
+    if data.index.names == [None] and data.index.dtype.kind not in "iuf":
+        rows = partial(_rows, data, [*columns, data.index.array])
         yield HeaderCandidate(0, [*header, "image"], rows, nested_columns=nested)
 
 
@@ -108,17 +117,6 @@ def value_text(value: object) -> str:
 
 def _is_nested(column: Any) -> bool:
     return column.dtype.kind == "O" and any(isinstance(cell, _COLLECTIONS) for cell in column)
-
-
-def _rows_with_index(frame: Frame, columns: list[Any]) -> Rows:
-    index = frame.data.index
-    if index.dtype.kind in "iuf":
-        log.warning(
-            "%s: has no image column, so the numbers in its index are taken for image names. To "
-            "confirm that they are no row numbers, use .rename_axis('image').",
-            frame,
-        )
-    return _rows(frame.data, [*columns, index.array])
 
 
 def _rows(data: "pd.DataFrame", columns: list[Any]) -> Rows:

@@ -43,6 +43,10 @@ class HeaderCandidate:
     sheet: str = ""
     nested_columns: frozenset[int] = frozenset()
     """The positions of a data frame's columns that hold lists."""
+    rows_from_here: Callable[[], Rows] | None = None
+    """This line and the rows below it, in the kinds of file that can lack a header."""
+    is_supplied: bool = False
+    """Whether the file has no header, so that `cells` were made up for it."""
 
 
 def header_candidates(path: Path, has_lists: bool = False) -> Iterator[HeaderCandidate]:
@@ -90,14 +94,16 @@ def _text_candidates(path: Path, has_lists: bool) -> Iterator[HeaderCandidate]:
             ) from None
 
     for line, content in enumerate(itertools.islice(text, MAX_TITLE_LINES + 1), 1):
+        end = text.tell()
         commonest_first = sorted(_SEPARATORS, key=content.count, reverse=True)
         for separator in commonest_first:
             try:
                 cells = next(csv.reader([content], delimiter=separator, skipinitialspace=True))
             except csv.Error:
                 continue
-            rows = partial(rows_below, text.tell(), line, separator)
-            yield HeaderCandidate(line, cells, rows, unit="line")
+            below = partial(rows_below, end, line, separator)
+            from_here = partial(rows_below, end - len(content), line - 1, separator)
+            yield HeaderCandidate(line, cells, below, unit="line", rows_from_here=from_here)
 
 
 def _has_unescaped_phrase(lines: Iterable[str], separator: str) -> bool:
@@ -123,12 +129,16 @@ def _workbook_candidates(path: Path) -> Iterator[HeaderCandidate]:
             check_cell_count(path, cell_count)
             yield line, [_workbook_cell_text(cell.value, cell.number_format) for cell in cells]
 
+    def checked_rows_below(sheet: Any, header_line: int) -> Rows:
+        return _naming_the_file(path, rows_below(sheet, header_line))
+
     for sheet in book.worksheets:
         # Some programs state fewer rows than the sheet has.
         sheet.reset_dimensions()
         for line, cells in itertools.islice(rows_below(sheet, 0), MAX_TITLE_LINES + 1):
-            rows = partial(_naming_the_file, path, rows_below(sheet, line))
-            yield HeaderCandidate(line, cells, rows, sheet=sheet.title)
+            below = partial(checked_rows_below, sheet, line)
+            from_here = partial(checked_rows_below, sheet, line - 1)
+            yield HeaderCandidate(line, cells, below, sheet=sheet.title, rows_from_here=from_here)
 
 
 def _parquet_candidates(path: Path) -> Iterator[HeaderCandidate]:
@@ -145,7 +155,7 @@ def _parquet_candidates(path: Path) -> Iterator[HeaderCandidate]:
 
     # pandas stores an unnamed index under such a name. In a text file its header would be empty.
     header = ["" if name.startswith("__index_level_") else name for name in file.schema_arrow.names]
-    yield HeaderCandidate(0, header, partial(_naming_the_file, path, enumerate(read_rows(), 1)))
+    yield HeaderCandidate(0, header, lambda: _naming_the_file(path, enumerate(read_rows(), 1)))
 
 
 def _workbook_cell_text(value: object, number_format: str | None) -> str:
@@ -168,6 +178,16 @@ def cell_text(value: object) -> str:
         return str(int(value))
     text = value.decode() if isinstance(value, bytes) else str(value)
     return unicodedata.normalize("NFC", text)
+
+
+def as_number(cell: str) -> float | None:
+    """Return the number in a cell, which may have a decimal comma or a percent sign, or None."""
+    text = cell.replace(",", ".").replace("−", "-")
+    try:
+        number = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        return None
+    return None if math.isnan(number) else number
 
 
 def _check_unpacked_size(path: Path, size: int) -> None:

@@ -1,8 +1,9 @@
 """Reading users' tables, in the forms in which spreadsheets and scripts save them."""
 
-import math
+import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import PurePosixPath
 
 from privtune.core.errors import InputError
 from privtune.features.importing.tabular.columns import Columns
@@ -11,11 +12,22 @@ from privtune.features.importing.tabular.frames import (
     TableSource,
     column_option,
     frame_candidates,
+    source_key,
 )
-from privtune.features.importing.tabular.table_files import HeaderCandidate, header_candidates
+from privtune.features.importing.tabular.headerless import supply_header
+from privtune.features.importing.tabular.table_files import (
+    HeaderCandidate,
+    as_number,
+    header_candidates,
+)
+from privtune.features.photos.discovery import PHOTO_SUFFIXES
+
+log = logging.getLogger("privtune")
 
 ROUNDED_ID = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 _DATE_CELL = re.compile(r"\d{4}-\d\d-\d\d 00:00:00")
+_ROW_INDEX = re.compile(r"Unnamed: \d+(\.\d+)?")
+"""What pandas makes of an empty header, when it reads a table and writes it again."""
 _MAX_MAGNITUDE = 1e38
 """Numbers are stored as float32, in which a much larger one would be infinite."""
 _MIN_COLUMNS = 2
@@ -29,7 +41,7 @@ class Table:
     """A file or a data frame that is read row by row, below a header with the `required` columns.
 
     Attributes:
-        header: the column names as written.
+        header: the column names as written, or the usual ones if the file has no header.
         line: the line of the row that was read last.
         unit: what a line is called in this kind of file.
     """
@@ -40,19 +52,35 @@ class Table:
         required: Sequence[str],
         columns: Columns,
         has_lists: bool = False,
+        images: Collection[str] = (),
     ) -> None:
-        """Find the header. With `has_lists`, a cell may start with a quoted phrase and go on."""
+        """Find the header.
+
+        Args:
+            has_lists: whether a cell may start with a quoted phrase and go on.
+            images: the names of the known images. A line that starts with one is no header.
+        """
         self.source = source
         self._has_lists = has_lists
         self._columns = columns
+        self._images = images
         self._decimal_mark: str | None = None
 
         header = self._find_header(required)
         self._rows_below_header = header.rows_below
         self._nested_columns = header.nested_columns
-        self.header = [cell.strip() for cell in header.cells]
+        self._lacks_header = header.is_supplied
+        self._written_header = [cell.strip() for cell in header.cells]
+        self.header = ["" if _ROW_INDEX.fullmatch(cell) else cell for cell in self._written_header]
         self.line = header.line
         self.unit = header.unit
+
+        identity = (source_key(source), header.sheet, header.line)
+        if "label" in required:
+            columns.label_table = identity
+        self._is_label_table = identity == columns.label_table
+        if self._lacks_header:
+            log.info("%s: has no header, and is read as %s.", source, ", ".join(self.header))
 
     def __iter__(self) -> Iterator[list[str]]:
         return self.rows()
@@ -60,7 +88,7 @@ class Table:
     def rows(self, keeps_extra_cells: bool = False) -> Iterator[list[str]]:
         """Yield each row that is not empty, with one stripped cell per column.
 
-        With `keeps_extra_cells`, a line of a text file may have more cells than the header.
+        With `keeps_extra_cells`, a row may have more cells than the header.
         """
         width = len(self.header)
         for line, raw_cells in self._rows_below_header():
@@ -68,28 +96,31 @@ class Table:
             cells = [cell.strip() for cell in raw_cells]
 
             # In a text file, an extra cell means that a separator has shifted the values. In a
-            # workbook it is only a note beside the table.
-            if self.unit == "line" and any(cells[width:]):
-                if keeps_extra_cells:
+            # workbook it is only a note beside the table, unless a list may have run on into it.
+            if any(cells[width:]):
+                is_text = self.unit == "line"
+                if keeps_extra_cells and (is_text or self._lacks_header):
                     yield cells
                     continue
-                raise self.error(
-                    f"{len(cells)} cells, but the header has {width}. "
-                    "Quote any value that contains the separator."
-                )
+                if is_text or (keeps_extra_cells and cells[width]):
+                    quote = ", or quote any value that contains the separator" if is_text else ""
+                    raise self.error(
+                        f"{len(cells)} cells, but the header has {width}. "
+                        f"Give each column a header{quote}."
+                    )
             padding = [""] * (width - len(cells))
             cells = cells[:width] + padding
 
             # A table that was joined from several files repeats its header.
-            if any(cells) and cells != self.header:
+            if any(cells) and cells != self._written_header:
                 yield cells
 
     def column(self, name: str, may_hold_lists: bool = False) -> int | None:
         """Return the position of the column that stands for `name`, if there is one."""
-        positions = self._columns.positions(self.header, name)
+        positions = self.positions(name)
         if len(positions) > 1:
             header = self.header[positions[0]]
-            raise InputError(f"{self.source}: two columns are called {header!r}.")
+            raise InputError(f"{self.source}: two columns are called {header!r}. Rename one.")
         if self._nested_columns.intersection(positions) and not may_hold_lists:
             header = self.header[positions[0]]
             raise InputError(
@@ -97,6 +128,51 @@ class Table:
                 f"own, as .explode({header!r}) does."
             )
         return positions[0] if positions else None
+
+    def positions(self, name: str) -> list[int]:
+        """Return the positions of all the columns that stand for `name`.
+
+        Raises:
+            InputError: another column could as well be meant, or labels would become features.
+        """
+        positions = self._columns.positions(self.header, name)
+        if positions and self._is_label_table and name in ("entity", "confidence", "tag"):
+            taken = self._columns.about_the_labels(self.header)
+            if self._lacks_header:
+                taken = set(positions)
+            if taken.issuperset(positions) and (
+                name != "confidence" or name in self._columns.named
+            ):
+                raise InputError(
+                    f"{self.source}: the column {self.header[positions[0]]!r} holds the images' "
+                    "labels, splits, groups or folds, which no model may read. Give a table that "
+                    f"has another column for the {name}, and name it with "
+                    f"{column_option(self.source, name)}."
+                )
+            positions = [position for position in positions if position not in taken]
+
+        for rival in self._columns.rivals(self.header, name):
+            if positions and self._tells_more(rival, positions[0], name):
+                first, second = (self.header[position] for position in (positions[0], rival))
+                raise InputError(
+                    f"{self.source}: both {first!r} and {second!r} could be the {name} column. Say "
+                    f"{column_option(self.source, name, first)} or "
+                    f"{column_option(self.source, name, second)}."
+                )
+        return positions
+
+    def feature_columns(self) -> list[int]:
+        """Return the columns that can be scenes or tags, and say which others there are."""
+        # A column with no header is a row index, or comes from a separator at the end of each line.
+        named = [position for position, header in enumerate(self.header) if header]
+        taken = self._columns.never_features(self.header)
+        if others := sorted(taken - {self.required_column("image")}):
+            log.info(
+                "%s: left out %s. No model may read an image's name, label, split, group or fold.",
+                self.source,
+                ", ".join(repr(self.header[position]) for position in others),
+            )
+        return [position for position in named if position not in taken]
 
     def required_column(self, name: str, may_hold_lists: bool = False) -> int:
         """Return the position of one of the columns that the table was opened with."""
@@ -115,20 +191,10 @@ class Table:
             )
         return cell
 
-    def image_position(self, image: str, labelled: Mapping[str, int]) -> int:
-        """Return the position of `image` among the `labelled` images."""
-        if image not in labelled:
-            raise self.error(f"image {self.image_name(image)!r} is not in the labels.")
-        return labelled[image]
-
     def number(self, cell: str, column: str) -> float:
         """Return the finite number in `cell`, with a decimal point or a decimal comma."""
-        text = cell.replace(",", ".").replace("−", "-")
-        try:
-            value = float(text[:-1]) / 100 if text.endswith("%") else float(text)
-        except ValueError:
-            value = math.nan
-        if math.isnan(value) or abs(value) >= _MAX_MAGNITUDE:
+        value = as_number(cell)
+        if value is None or abs(value) >= _MAX_MAGNITUDE:
             raise self.not_a_number(cell, column)
 
         # If a table has both marks, one of them separates thousands: 1,234 might not mean 1.234.
@@ -153,6 +219,22 @@ class Table:
         """Return how a message names a line, by default that of the row that was read last."""
         return f"{self.source}, {self.unit} {self.line if line is None else line}"
 
+    def _tells_more(self, rival: int, position: int, name: str) -> bool:
+        """Return whether the column `rival` is more than a copy of the one at `position`."""
+        for _, cells in self._rows_below_header():
+            own, other = (cells[at].strip() if at < len(cells) else "" for at in (position, rival))
+            # Detectors write a class's number beside its name.
+            is_class_number = name == "entity" and other.isdecimal() and not own.isdecimal()
+            if other and other != own and not is_class_number and other != self.header[rival]:
+                return True
+        return False
+
+    def _is_image(self, cell: str) -> bool:
+        name = PurePosixPath(cell.strip().replace("\\", "/"))
+        if name.suffix.lower() in PHOTO_SUFFIXES or name.name.isdecimal():
+            return True
+        return any(name.name in (image, PurePosixPath(image).stem) for image in self._images)
+
     def _find_header(self, required: Sequence[str]) -> HeaderCandidate:
         """Return the first line that has the `required` columns, and at least two in all."""
 
@@ -173,6 +255,16 @@ class Table:
             raise InputError(f"{self.source}: {if_empty}.")
 
         best = min(candidates, key=shortfall)
+        # In a file without a header, a row can have tags such as `photo` and `keywords`.
+        image_comes_first = 0 in self._columns.positions(best.cells, "image")
+        may_be_a_row = "tag" in required and not image_comes_first and self._is_image(best.cells[0])
+        if any(shortfall(best)) or may_be_a_row:
+            for column in required[1:]:
+                found = supply_header(
+                    self.source, candidates, column, self._columns, self._is_image
+                )
+                if found:
+                    return found
         if any(shortfall(best)):
             raise self._no_header_error(best, missing_columns(best))
         for other in candidates:
@@ -190,7 +282,12 @@ class Table:
                 f"{self.source}: no column besides the image. The header has: {cells}."
             )
         headers = [repr(self._columns.named.get(name, name)) for name in missing]
-        advice = f"Name the right one with {column_option(self.source, missing[0])}."
+        options = " and ".join(column_option(self.source, name) for name in missing)
+        advice = f"Give the right column that header, or name it with {options}."
+        if closest.unit == "line" and _count_filled(closest.cells) < _MIN_COLUMNS:
+            advice = "Separate the columns with commas, semicolons, tabs or bars."
+        elif closest.rows_from_here and self._is_image(closest.cells[0]):
+            advice += " If the table has no header, add a first line that names its columns."
         if isinstance(self.source, Frame) and "image" in missing:
             advice += " If the index holds the images, use .rename_axis('image')."
         return MissingColumnError(

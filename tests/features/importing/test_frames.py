@@ -51,7 +51,6 @@ AS_PEOPLE_HAVE_THEM = {
     "unnamed index of text": lambda f: (
         f.astype({"image": str}).set_index("image").rename_axis(None)
     ),
-    "unnamed index of ids": lambda f: f.set_index("image").rename_axis(None),
     "shuffled": lambda f: f.sample(frac=1, random_state=0),
     "categorical": lambda f: f.astype("category"),
     "nullable": lambda f: f.convert_dtypes(),
@@ -100,9 +99,16 @@ def test_frames_and_files_mix_and_can_be_saved():
     assert (saved.provenance["labels"], saved.provenance["scenes"]) == ("data frame", "scenes.csv")
 
 
-def test_numbers_in_an_unnamed_index_get_a_warning(caplog):
-    import_tables(pd.DataFrame({"label": ["public", "private"] * 6}, index=IDS))
-    assert "`labels`: has no image column, so the numbers in its index" in caplog.text
+def test_numbers_in_an_unnamed_index_are_images_only_if_the_user_says_so():
+    labels = pd.DataFrame({"label": ["public", "private"] * 6}, index=IDS)
+    with pytest.raises(InputError, match=r"`labels`: no column 'image'.*rename_axis\('image'\)"):
+        import_tables(labels)
+    assert import_tables(labels.rename_axis("image")).images == sorted(map(str, IDS))
+
+
+def test_columns_that_are_called_by_numbers_can_be_named():
+    labels = pd.DataFrame(zip(IDS, ["public", "private"] * 6, strict=True))
+    assert len(import_tables(labels, columns={"image": 0, "label": 1}).images) == 12
 
 
 @pytest.mark.parametrize(

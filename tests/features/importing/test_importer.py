@@ -91,13 +91,11 @@ def test_a_table_as_people_save_it_gives_the_same_dataset(change):
 
 
 def test_names_that_differ_in_case_and_columns_of_text_are_pointed_out(caplog):
+    caplog.set_level("INFO", "privtune")
     scenes = SCENES.replace("beach,attic", "Cardigan,cardigan,Notes")
     assert load(scenes=scenes).scenes == ["Cardigan", "cardigan"]
-    assert caplog.messages == [
-        "scenes.csv: the column 'notes' holds no number, so it is no scene.",
-        "entities.csv: names that differ only in letter case count as different entities: "
-        "'Cardigan' and 'cardigan'.",
-    ]
+    assert "scenes.csv: the column 'notes' holds no number" in caplog.text
+    assert "different entities: 'Cardigan' and 'cardigan'" in caplog.text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])

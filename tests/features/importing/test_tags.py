@@ -7,6 +7,7 @@ import logging
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
@@ -89,7 +90,9 @@ def test_the_layouts_of_a_table(text, caplog):
     assert not [record for record in caplog.records if record.levelno > logging.INFO]
 
 
-def test_a_column_of_flags_may_be_called_tag():
+def test_columns_of_flags_may_have_any_header():
+    assert read("image,label,cat\na,1,0\nb,0,1\n") == {"b": {"cat"}}
+    assert read("image,0,1\na,1,0\nb,1,1\n") == {"a": {"0"}, "b": {"0", "1"}}
     assert read("image,tag,cat\na,1,0\nb,1,1\n") == {"a": {"tag"}, "b": {"tag", "cat"}}
 
 
@@ -109,27 +112,55 @@ def test_cells_that_are_real_lists():
 
 def test_the_decision_is_said_and_can_be_overruled(caplog):
     caplog.set_level(logging.INFO, "privtune")
-    text = "image,tags\na,new york\nb,big cat/dog\n"
-    assert read(text)["a"] == {"new", "york"}
-    assert "split at spaces, so 'new york' is 2 tags. If that is wrong, give --tag-s" in caplog.text
-    assert read(text, separator="none") == {"a": {"new york"}, "b": {"big cat/dog"}}
-    assert read(text, separator="/") == {"a": {"new york"}, "b": {"big cat", "dog"}}
+    text = "image,tags\na,sun sea sand\nb,one big cat/dog\n"
+    assert read(text)["a"] == {"sun", "sea", "sand"}
+    assert "split at spaces, so 'sun sea sand' is 3 names" in caplog.text
+    assert read(text, separator="none") == {"a": {"sun sea sand"}, "b": {"one big cat/dog"}}
+    assert read(text, separator="/") == {"a": {"sun sea sand"}, "b": {"one big cat", "dog"}}
     with pytest.raises(InputError, match="Did you mean 'comma'"):
         read(text, separator="commas")
 
 
 @pytest.mark.parametrize(
-    ("text", "first", "rival"),
+    ("text", "readings"),
     [
-        ("image,tag\na,new york\nb,cat\n", {"new york"}, "space"),
-        ("image,tag\na,x y z\nb,u v w\n", {"x", "y", "z"}, "none"),
-        ('image,tag\na,"Paris, France"\nb,cat\nb,dog\n', {"paris, france"}, "comma"),
-        ('image,tags\na,"1,000 x"\nb,u v w\nc,x y z\n', {"1,000", "x"}, "comma"),
+        ("image,tags\na,new york\nb,cat\n", {"space": {"new", "york"}, "none": {"new york"}}),
+        ("image,tag\na,x y z\nb,u v w\n", {"space": {"x", "y", "z"}, "none": {"x y z"}}),
+        ("image,tag\na,x;y\nb,x\nb,z\n", {"semicolon": {"x", "y"}, "none": {"x;y"}}),
+        ("image,tags\na,x;y\nb,u|v\n", {"bar": {"x;y"}, "semicolon": {"x", "y"}}),
+        (
+            "image,tags\na,#new york\nb,#x\nc,#y\n",
+            {"hashtag": {"new", "york"}, "none": {"new york"}},
+        ),
+        (
+            'image,tags\na,"1,000 x"\nb,u v w\nc,x y z\n',
+            {"comma": {"1", "000 x"}, "space": {"1,000", "x"}},
+        ),
     ],
 )
-def test_a_doubtful_table_gets_a_warning(text, first, rival, caplog):
-    assert read(text)["a"] == first
-    assert f"could also be read with --tag-separator {rival}" in caplog.text
+def test_a_table_with_two_readings_is_refused_until_the_user_chooses(text, readings):
+    options = ".*".join(f"--tag-separator {separator}" for separator in readings)
+    with pytest.raises(InputError, match=f"tags.csv, line 2: .*two ways.*{options}"):
+        read(text)
+    assert {separator: read(text, separator=separator)["a"] for separator in readings} == readings
+
+
+def test_a_header_or_a_layout_for_single_tags_keeps_them_whole():
+    assert read("image,tag\na,new york\nb,cat\n")["a"] == {"new york"}
+    assert read('image,tags\na,"Paris, France"\nb,cat\nb,dog\n')["a"] == {"paris, france"}
+
+
+def test_a_tag_with_confidence_0_is_absent():
+    assert read("image,tag,Confidence\na,cat,1\na,dog,0\nb,dog,0\n") == {"a": {"cat"}}
+
+
+def test_a_list_that_runs_on_in_a_workbook_is_not_cut_off():
+    book = openpyxl.Workbook()
+    for row in (["image", "tags"], ["a", "sun", "sea"]):
+        book.active.append(row)
+    book.save("tags.xlsx")
+    with pytest.raises(InputError, match=r"row 2: .*Give each column a header"):
+        read_tags("tags.xlsx", IMAGES)
 
 
 def test_tags_of_other_images_are_counted_and_left_out(caplog):

@@ -37,6 +37,8 @@ def test_the_hash_tells_two_uploads_of_one_name_apart(matcher):
         ("aaaaaaaa-1.jpg", "bbbbbbbb-1.jpg"),
         ("/data/local-files/?d=a/1.jpg", "b/1.jpg"),
         ("IMG_1.jpg", "IMG 1.jpg"),
+        ("0a1b2c3d-किला.jpg", "केला.jpg"),
+        ("0a1b2c3d-🌅.jpg", "🎂.jpg"),
     ],
 )
 def test_other_photos_do_not_match(matcher, name, known):

@@ -10,6 +10,7 @@ IMAGES = ["007", "7", "a/x.jpg", "b/x.jpg", "NA.png", "f"]
 FOUND = [("007", 0, 0.9), ("007", 0, 0.75), ("b/x.jpg", 1, 0.5), ("NA.png", 0, 1)]
 CLASSES = ["person", "no", "unseen"]
 FILES = {"007": "007.JPG", "b/x.jpg": "photos/b/x.jpg", "NA.png": "NA.png"}
+FILES |= {image: image for image in IMAGES if image not in FILES}
 
 
 @pytest.fixture(autouse=True)
@@ -50,7 +51,7 @@ def test_coco_json_whole_and_as_results(clean):
     [
         ("annotations", {"category_id": 9}, "annotation 2: class 9 has no name"),
         ("annotations", {"image_id": 9}, "annotation 2: no image has the id 9"),
-        ("annotations", {"score": None}, "annotation 2: only one of this and"),
+        ("annotations", {"score": None}, "annotation 2: has no confidence"),
         ("annotations", {"score": float("nan")}, "annotations 2: score .*finite"),
         ("annotations", {"score": 75}, "outside 0 to 1"),
         ("categories", {"id": 1}, "the id 1 is both 'person' and 'no'"),
@@ -68,6 +69,9 @@ def test_bad_coco_json(part, change, message):
 
 
 def write_label_files():
+    Path("run/labels/a").mkdir(parents=True)
+    for image in ("7", "a/x", "f"):
+        Path(f"run/labels/{image}.txt").touch()
     for image, kind, score in FOUND:
         path = Path("run/labels", image).with_suffix(".txt")
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -81,10 +85,14 @@ def write_label_files():
         ("run/labels/classes.txt", "person\r\nno\r\nunseen\r\n\r\n"),
         ("run/data.yaml", "nc: 3\nnames: [person, no, unseen]"),
         ("run/dataset.yaml", "names:\n  1: no\n  0: person"),
+        ("run/комнаты.yml", "names: [person, no, unseen]"),
+        ("run/mine.names", "person\nno\nunseen"),
     ],
 )
 def test_ultralytics_label_files(file, text, clean):
     write_label_files()
+    Path("run/args.yaml").write_text("epochs: 3")
+    Path("other.yaml").write_text("names: [cat, dog]")
     with pytest.raises(InputError, match="no class names"):
         load("run")
     Path(file).write_text(text)

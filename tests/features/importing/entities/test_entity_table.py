@@ -68,19 +68,64 @@ def test_lists_in_a_data_frame():
     assert instances(pd.DataFrame({"image": IMAGES, "entity": names, "conf": scores})) == SCORED
 
 
-def test_words_that_recur_in_other_combinations_are_a_list(caplog):
+def test_words_that_recur_in_other_combinations_are_a_list_if_the_header_agrees():
     cells = [" ".join(name[-5:] for name, _ in pairs) for pairs in LISTS]
-    assert instances(table(cells)) == sorted((image, name[-5:]) for image, name in PLAIN)
-    assert "--entity-separator none" in caplog.text
-    assert instances(table(cells), entity_separator="none") == list(enumerate(cells))
+    words = sorted((image, name[-5:]) for image, name in PLAIN)
+    assert instances(table(cells, header=("image", "entities"))) == words
+
+    with pytest.raises(InputError, match=r"line 2: .*two ways.*separator space.*separator none"):
+        instances(table(cells))
+    assert instances("found.csv", entity_separator="space") == words
+    assert instances("found.csv", entity_separator="none") == list(enumerate(cells))
 
 
 @pytest.mark.parametrize(
     "names", [["tench, Tinca tinca", "tabby, tabby cat"], ["hot dog", "dog"], ["class:1", "16:9"]]
 )
-@pytest.mark.parametrize("images", [IMAGES, sorted(IMAGES[:3] * 2)], ids=["one row", "two rows"])
-def test_names_with_commas_spaces_and_colons_stay_whole(names, images):
-    assert {name for _, name in instances(table(names * 3, images))} == set(names)
+def test_names_with_commas_spaces_and_colons_stay_whole(names):
+    assert {name for _, name in instances(table(names * 3, sorted(IMAGES[:3] * 2)))} == set(names)
+
+
+def test_with_a_row_per_image_only_commas_leave_a_doubt():
+    assert instances(table(["hot dog", "dog"])) == [(0, "hot dog"), (1, "dog")]
+    with pytest.raises(InputError, match=r"two ways.*separator comma.*separator none"):
+        instances(table(["tench, Tinca tinca", "tabby, tabby cat"] * 3))
+
+
+def test_a_confidence_column_is_empty_or_full():
+    header = ("image", "entity", "confidence")
+    assert instances(table([["dog", ""], ["cat", ""]], header=header)) == [(0, "dog"), (1, "cat")]
+
+    table([["dog", "0.5"], ["cat", ""], ["cow", "0"]], header=header)
+    with pytest.raises(InputError, match=r"line 3: has no confidence.*--confidences none"):
+        instances("found.csv")
+    assert instances("found.csv", confidences="none") == [(0, "dog"), (1, "cat")]
+
+
+@pytest.mark.parametrize(
+    ("cell", "advice", "options"),
+    [
+        ("NA", "--confidence-column none", {"columns": {"confidence": "none"}}),
+        ("95", "--confidences none", {"confidences": "none"}),
+    ],
+)
+def test_a_column_of_something_else_can_be_ignored(cell, advice, options):
+    with pytest.raises(InputError, match=advice):
+        instances(table([["dog", cell]], header=("image", "entity", "score")))
+    assert instances("found.csv", **options) == [(0, "dog")]
+
+
+def test_two_columns_that_could_be_the_entity():
+    assert instances(table([["16", "dog"]], header=("image", "class", "name"))) == [(0, "dog")]
+    with pytest.raises(InputError, match="--entity-column 'name' or --entity-column 'class'"):
+        instances(table([["dog", "Rex"]], header=("image", "class", "name")))
+    assert instances("found.csv", columns={"entity": "class"}) == [(0, "dog")]
+
+
+def test_a_named_header_need_not_be_in_every_table():
+    write({"a.csv": "image,label,p\np0,cup,0.5", "b.csv": "image,entity,score\np1,dog,0.25"})
+    found = instances(["a.csv", "b.csv"], columns={"entity": "label", "confidence": "p"})
+    assert found == [(0, "cup", 0.5), (1, "dog", 0.25)]
 
 
 def test_a_cell_that_breaks_the_pattern_is_refused():
@@ -89,12 +134,12 @@ def test_a_cell_that_breaks_the_pattern_is_refused():
 
 
 def test_open_images_rows_that_say_absent_or_repeat_a_box(caplog):
+    caplog.set_level("INFO", "privtune")
     rows = ["p0,/m/a,1,0,.5,0,.5", "p0,/m/a,1,0,.5,0,.5", "p0,/m/a,1,0,.6,0,.5", "p1,/m/b,0,,,,"]
     write({"boxes.csv": "\n".join(["ImageID,LabelName,Confidence,XMin,XMax,YMin,YMax", *rows])})
     assert instances("boxes.csv") == [(0, "/m/a", 1)] * 2
-    absent, repeated = warnings_in(caplog)
-    assert "1 instance with confidence 0" in absent
-    assert "1 instance whose image, entity, box and confidence" in repeated
+    assert "1 instance with confidence 0" in caplog.text
+    assert "1 instance whose image, entity, box and confidence" in caplog.text
 
 
 def test_spellings_that_look_alike_are_one_entity():
@@ -102,7 +147,8 @@ def test_spellings_that_look_alike_are_one_entity():
     assert instances(table(names, IMAGES[:1] * 4)) == [(0, "hot dog")] * 4
 
 
-def test_tags_lose_their_confidences_with_a_warning(caplog):
+def test_tags_lose_their_confidences_and_say_so(caplog):
+    caplog.set_level("INFO", "privtune")
     instances(
         table(["dog:0.9;cat:0.0", "New York:0.5"], header=("image", "tags")),
         columns={"entity": "tags"},

@@ -109,60 +109,164 @@ EXPORTS = {
 
 
 @pytest.mark.parametrize("files", EXPORTS.values(), ids=EXPORTS)
-def test_the_root_of_an_export_is_read_whole_and_without_a_word(files, caplog):
+def test_the_root_of_an_export_is_read_whole_and_without_a_warning(files, caplog):
     write({f"export/{name}": text for name, text in files.items()})
     assert instances("export") == EXPECTED
-    assert not caplog.messages
-
-
-def test_a_folder_of_one_split_finds_the_class_names_and_warns_of_the_other_images(caplog):
-    write(EXPORTS["Roboflow YOLO"])
-    assert instances("train/labels") == [(0, "cup"), (0, "cup"), (2, "dog")]
-    (warning,) = warnings_in(caplog)
-    assert "does not list 3 of the 6 labelled images, such as 'p3.jpg'" in warning
-
-
-def test_files_of_several_formats_are_joined(caplog):
-    write({"a.json": coco([0, 1]), "b.csv": "image,entity\np2.jpg,dog\np3,cup\n"})
-    write({f"c/p{n}.xml": voc(n, "") for n in (4, 5)})
-    assert instances(["a.json", "b.csv", "c"]) == EXPECTED
     assert not warnings_in(caplog)
-    assert instances(["a.json", "b.csv", "./b.csv"]) == EXPECTED[:-2]
-    twice, unlisted = warnings_in(caplog)
-    assert twice == "b.csv: is given twice, and counts once."
-    assert "does not list 2 of the 6" in unlisted
 
 
-def test_a_box_that_two_files_have_counts_once(caplog):
+IN_TRAIN = [(0, "cup"), (0, "cup"), (2, "dog")]
+PARTS = {
+    "COCO": {"a.json": coco(in_split("train"))},
+    "VOC": {f"p{n}.xml": voc(n, "") for n in in_split("train")},
+    "YOLO": YAML | {f"labels/p{n}.txt": yolo(n) for n in in_split("train")},
+    "YOLO with the photos of splits that have no labels": YAML
+    | {f"{SPLIT_OF[n]}/images/p{n}.jpg": "" for n in OBJECTS}
+    | {f"train/labels/p{n}.txt": yolo(n) for n in (0, 2)},
+    "CSV": {"train/_annotations.csv": roboflow_table("train")}
+    | {f"train/{roboflow(n)}.jpg": "" for n in in_split("train")},
+}
+
+
+@pytest.mark.parametrize("files", PARTS.values(), ids=PARTS)
+def test_an_image_that_an_export_does_not_list_is_empty_only_if_the_user_says_so(files):
+    write({f"export/{name}": text for name, text in files.items()})
+    with pytest.raises(InputError, match=r"not list 3 of the 6 .* 'p3.jpg'.*--unlisted-empty"):
+        instances("export")
+    assert instances("export", unlisted_empty=True) == IN_TRAIN
+
+
+def test_a_folder_of_label_files_finds_its_class_names_and_its_photos():
+    write({"rooms.yaml": YAML["data.yaml"]} | {f"images/train/{image}": "" for image in IMAGES})
+    write({f"labels/train/p{n}.txt": yolo(n) for n in OBJECTS if OBJECTS[n]})
+    assert instances("labels/train") == instances("labels") == EXPECTED
+
+
+def test_two_files_of_class_names_must_agree():
+    write({f"export/{name}": text for name, text in EXPORTS["Roboflow YOLO"].items()})
+    write({"export/old.yaml": "names: [dog, cup]"})
+    with pytest.raises(InputError, match=r"data.yaml and old.yaml name different .*--names"):
+        instances("export")
+    assert instances("export", names="export/data.yaml") == EXPECTED
+
+
+def test_files_of_several_formats_are_joined():
+    write({"a.json": coco([0]), "b.csv": "image,entity\np1,\np2.jpg,dog\np3,cup\n"})
+    write({f"c/p{n}.xml": voc(n, "") for n in (4, 5)})
+    assert instances(["a.json", "b.csv", "./b.csv", "c"]) == EXPECTED
+    with pytest.raises(InputError, match="does not list 2 of the 6"):
+        instances(["a.json", "b.csv"])
+
+
+def test_names_for_one_file_leave_the_categories_of_another_alone():
+    write({"a.json": coco(range(5)), "run/p5.txt": "0 .5 .5 .1 .1", "names.txt": "bed\nsofa"})
+    assert instances(["a.json", "run"], names="names.txt") == [*EXPECTED[:-2], (5, "bed")]
+
+
+def test_the_formats_in_one_folder_must_agree():
+    write({"export/a.json": coco(OBJECTS)} | {f"export/p{n}.xml": voc(n, "") for n in OBJECTS})
+    assert instances("export") == EXPECTED
+    write({"export/p1.xml": voc(2, "")})
+    with pytest.raises(InputError, match=r"COCO JSON and Pascal VOC XML.*'dog' in 'p1.jpg'"):
+        instances("export")
+    assert instances("export/a.json") == EXPECTED
+
+
+def test_a_box_that_two_files_have_counts_once():
     write({"all.json": coco(OBJECTS), "train.json": coco(in_split("train"))})
     assert instances(["all.json", "train.json"]) == EXPECTED
-    assert warnings_in(caplog) == [
-        "train.json: left out 3 instances whose image, entity, box and confidence were given "
-        "before."
-    ]
 
 
-def test_a_file_without_confidences_joins_one_that_has_them(caplog):
+def test_an_entity_that_two_files_give_to_an_image_counts_twice_only_if_the_user_says_so():
+    write({"a.csv": "image,entity\np0,cup", "b.csv": "image,entity\np0,cup"})
+    with pytest.raises(InputError, match=r"b.csv: has 'cup' in 'p0.jpg'.*a.csv.*--add-overlaps"):
+        instances(["a.csv", "b.csv"])
+    assert instances(["a.csv", "b.csv"], add_overlaps=True) == [(0, "cup")] * 2
+
+
+def test_a_missing_confidence_is_not_made_up():
     write({"a.csv": "image,entity,score\np0.jpg,cup,0.5", "b.csv": "image,entity\np1.jpg,cup"})
-    assert instances(["a.csv", "b.csv"]) == [(0, "cup", 0.5), (1, "cup", 1)]
-    assert "b.csv: has no confidences" in caplog.text
+    with pytest.raises(InputError, match=r"b.csv, line 2: has no confidence.*--confidences none"):
+        instances(["a.csv", "b.csv"])
+    assert instances(["a.csv", "b.csv"], confidences="none") == [(0, "cup"), (1, "cup")]
+
+
+def from_lines(text, **options):
+    write({"run/p0.txt": text})
+    return [row[2:] for row in instances("run", names="coco", unlisted_empty=True, **options)]
 
 
 def test_the_number_left_over_after_a_polygon_is_its_confidence():
-    write({"run/p0.txt": "0 .1 .1 .9 .1 .9 .9 .1 .9 0.75\n" * 2 + "0 .5 .5 .2 .2 0.5\n"})
-    assert instances("run", names="coco") == [(0, "person", 0.5), (0, "person", 0.75)]
+    text = "0 .1 .1 .9 .1 .9 .9 .1 .9 0.75\n" * 2 + "0 .5 .5 .2 .2 0.5\n"
+    assert from_lines(text) == [(0.5,), (0.75,)]
+
+
+@pytest.mark.parametrize(
+    ("line", "confidences", "expected"),
+    [
+        ("0 0.96 0.52 0.61 0.3 0.15", "before-box", (0.96,)),
+        ("0 0.96 10 20 300 400", "before-box", (0.96,)),
+        ("0 0.96 0.52 0.61 0.3 0.15", "after-box", (0.15,)),
+        ("0 .5 .5 .2 .2 7", "none", ()),
+        ("0 .5 .5 .2 .2 0.9 7", "none", ()),
+        ("0 .1 .1 .9 .1 .9 .9 0.75", "after-box", (0.75,)),
+    ],
+    ids=["first", "first in pixels", "last after all", "track", "both", "triangle or keypoint"],
+)
+def test_a_last_number_that_may_be_no_confidence_needs_the_option(line, confidences, expected):
+    with pytest.raises(InputError, match=f"p0.txt, line 1: .*--confidences {confidences}"):
+        from_lines(line)
+    assert from_lines(line, confidences=confidences) == [expected]
+
+
+def from_results(ids, names="data.yaml", with_file_names=False, **options):
+    results = [{"image_id": f"p{n}", "category_id": id_} for n, id_ in enumerate(ids)]
+    if with_file_names:
+        results = [each | {"file_name": f"{each['image_id']}.jpg"} for each in results]
+    write({"results.json": json.dumps(results), "data.yaml": "names: [cup, dog, bed]"})
+    found = instances("results.json", names=names, **{"unlisted_empty": True} | options)
+    return [entity for _, entity in found]
+
+
+def test_results_count_their_classes_in_the_one_way_that_fits():
+    assert from_results([0, 2]) == from_results([1, 3]) == ["cup", "bed"]
+    assert from_results([1, 2], with_file_names=True) == ["cup", "dog"]
+    assert from_results([1, 90], names="coco") == ["person", "toothbrush"]
+    assert from_results([0, 79], names="coco") == ["person", "toothbrush"]
+    with pytest.raises(InputError, match=r"results.json: its classes run from 0 to 3"):
+        from_results([0, 3])
+
+
+def test_results_that_could_count_in_two_ways_need_the_option():
+    with pytest.raises(InputError, match=r"'dog' with --class-ids from-0.*'cup' with .* from-1"):
+        from_results([1, 2])
+    assert from_results([1, 2], class_ids="from-0") == ["dog", "bed"]
+    assert from_results([1, 2], class_ids="from-1") == ["cup", "dog"]
+
+    with pytest.raises(InputError, match="'dog' with --class-ids coco"):
+        from_results([18], names="coco", with_file_names=True)
+    assert from_results([18], names="coco", class_ids="coco") == ["dog"]
+
+
+def test_results_do_not_list_the_images_in_which_nothing_was_found():
+    with pytest.raises(InputError, match=r"does not list 4 of the 6.*--unlisted-empty"):
+        from_results([0, 2], unlisted_empty=False)
+
+
+def test_the_file_name_of_a_result_keeps_the_zeros_that_its_id_has_lost():
+    write({"a.json": '[{"image_id": 7, "file_name": "007.jpg", "category_id": 1}]'})
+    images = ["7", "007", *IMAGES[2:]]
+    assert instances("a.json", images, names="coco", unlisted_empty=True) == [(1, "person")]
 
 
 def test_splits_can_use_the_same_file_names():
     images = [f"{split}/images/{n}.jpg" for split in SPLITS for n in (0, 1)]
     write(YAML | {"valid/labels/1.txt": yolo(2), "test/labels/1.txt": yolo(3)})
-    assert instances(".", images) == [(3, "dog"), (5, "cup")]
+    assert instances(".", images, unlisted_empty=True) == [(3, "dog"), (5, "cup")]
 
     write({f"c/{s}/a.json": coco([n], lambda _: "1.jpg") for s, n in (("valid", 2), ("test", 3))})
-    assert instances("c", [name.replace("images/", "") for name in images]) == [
-        (3, "dog"),
-        (5, "cup"),
-    ]
+    images = [name.replace("images/", "") for name in images]
+    assert instances("c", images, unlisted_empty=True) == [(3, "dog"), (5, "cup")]
 
 
 @pytest.mark.parametrize(

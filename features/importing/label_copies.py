@@ -1,0 +1,53 @@
+"""Finding the labels among the features of a new dataset, where no header gave them away."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from privtune.core.errors import InputError
+from privtune.features.dataset import SCENES, Dataset
+from privtune.features.spelling import class_key
+
+_MIN_IMAGES = 30
+"""With fewer images, a scene's scores of 0 and 1 might equal the labels by chance."""
+
+
+def refuse_label_copies(dataset: Dataset, sources: Mapping[str, Sequence[object]]) -> None:
+    """Refuse features from which a model would read each image's label.
+
+    Args:
+        sources: the files of the `entities`, the `tags` and the `scenes`, for the message.
+    """
+
+    def refusal(role: str, names: Sequence[str]) -> InputError:
+        return InputError(
+            f"{', '.join(map(str, sources[role]))}: the labels are among the {role}, as "
+            f"{' and '.join(map(repr, names))}, so a model would read the answer. Take them out."
+        )
+
+    found, tagging = dataset.detections, dataset.tagging
+    if names := _copied_classes(dataset, dataset.entities, found.image, found.entity):
+        raise refusal("entities", names)
+    if tagging and (names := _copied_classes(dataset, dataset.tags, tagging.image, tagging.tag)):
+        raise refusal("tags", names)
+
+    if dataset.scenes and len(dataset.images) >= _MIN_IMAGES:
+        for name, scores in zip(dataset.scenes, dataset.vectors[SCENES].array().T, strict=True):
+            if np.array_equal(scores, dataset.labels) or np.array_equal(scores, 1 - dataset.labels):
+                raise refusal("scenes", [name])
+
+
+def _copied_classes(
+    dataset: Dataset, vocabulary: Sequence[str], image: NDArray[np.int32], item: NDArray[np.int32]
+) -> list[str]:
+    """Return the names of the classes, if each is an item of just the images of that class."""
+    positions = {class_key(name): position for position, name in enumerate(vocabulary)}
+    names = []
+    for label, name in enumerate(dataset.classes or ()):
+        position = positions.get(class_key(name), -1)
+        images_with_item = np.unique(image[item == position])
+        if not np.array_equal(images_with_item, np.flatnonzero(dataset.labels == label)):
+            return []
+        names.append(vocabulary[position])
+    return names
