@@ -42,7 +42,8 @@ def supply_header(
     readings = [line for line in filled if line.line == filled[0].line]
     for first in sorted(readings, key=lambda line: len(line.cells[0])):
         name = first.cells[0].strip()
-        if first.rows_from_here is None or not name or _counts_columns(first.cells):
+        is_header = columns.positions([name], "image") or _counts_columns(first.cells)
+        if first.rows_from_here is None or not name or is_header:
             continue
         if not is_image(name) and column != "label":
             continue
