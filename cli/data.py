@@ -162,15 +162,12 @@ def fetch(
         float | None,
         typer.Option(metavar="X", help="Count detections from here up, not the authors' counts."),
     ] = None,
-    tags: Annotated[
-        bool, typer.Option(help="Include PrivacyAlert's user tags. Version 0.1 left them out.")
-    ] = True,
 ) -> None:
     """Import one of the paper's data sets from its published features."""
     from privtune.cli.output.dataset import print_dataset
     from privtune.features import dataset_stats, fetch_dataset
 
-    dataset = fetch_dataset(name, out=out, source=source, min_confidence=min_confidence, tags=tags)
+    dataset = fetch_dataset(name, out=out, source=source, min_confidence=min_confidence)
     print_dataset(dataset_stats(dataset), out)
 
 

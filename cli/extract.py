@@ -87,7 +87,7 @@ def extract(
                 "split": split_column,
                 "group": group_column,
                 "tag": tag_column,
-                **({} if fold_column is None else {"fold": fold_column}),
+                "fold": fold_column,
             },
             tags=tags,
             tag_separator=tag_separator,

@@ -12,7 +12,6 @@ from privtune.features.assignments import Assignments
 from privtune.features.dataset import Dataset
 from privtune.features.extraction.photo_tags import NO_TAGS, TagsByImage, tags_by_image
 from privtune.features.importing.labels import (
-    SPLIT_SPELLINGS,
     Labelling,
     encode_labels,
     read_labels,
@@ -24,6 +23,7 @@ from privtune.features.importing.tags import carry_tags, read_tags
 from privtune.features.photos.discovery import Photo, Skipped, find_photos
 from privtune.features.photos.names import PhotoMatcher
 from privtune.features.sources import NAMES, open_dataset
+from privtune.features.spelling import SPLIT_SPELLINGS
 
 log = logging.getLogger("privtune")
 

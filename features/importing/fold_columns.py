@@ -7,21 +7,20 @@ from privtune.features.assignments import SPLITS, TEST, VAL
 from privtune.features.importing.tabular.columns import Columns
 from privtune.features.importing.tabular.frames import column_option
 from privtune.features.importing.tabular.tables import Table
-from privtune.features.spelling import class_key
+from privtune.features.spelling import SPLIT_SPELLINGS, class_key
 
 MAX_FOLDS = 100
 
 _NO_FOLD = {"", "-1", "na", "nan", "none", "test"}
-_SPLIT_NUMBERS = {str(split): split for split in range(len(SPLITS))}
-"""How the label tables of PrivacyAlert and IPD write the splits."""
+_SPLIT_OF_WORD = SPLIT_SPELLINGS | {str(split): split for split in range(len(SPLITS))}
+"""The label tables of PrivacyAlert and IPD write the splits as numbers."""
 
 
 class FoldColumns:
     """Collects the folds of a table while its rows are read."""
 
-    def __init__(self, table: Table, columns: Columns, split_words: Mapping[str, int]) -> None:
+    def __init__(self, table: Table, columns: Columns) -> None:
         self._table = table
-        self._split_of_word = {**split_words, **_SPLIT_NUMBERS}
         self._cells: dict[str, list[str]] = {}
         self._lines: dict[str, int] = {}
 
@@ -86,9 +85,9 @@ class FoldColumns:
         splits = dict(given_splits)
         folds = {}
         for image, words in self._cells.items():
-            if unknown := [word for word in words if word not in self._split_of_word]:
+            if unknown := [word for word in words if word not in _SPLIT_OF_WORD]:
                 raise self._error(image, f"has {unknown[0]!r} in a fold, not train, val or test")
-            in_folds = [self._split_of_word[word] for word in words]
+            in_folds = [_SPLIT_OF_WORD[word] for word in words]
             splits.setdefault(image, in_folds[0])
 
             if len({split == TEST for split in (splits[image], *in_folds)}) > 1:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from privtune.core.words import counted
 from privtune.features.groups import merge_groups, number_equal_keys
 from privtune.features.importing.tabular.frames import column_option
 from privtune.features.importing.tabular.tables import ROUNDED_ID, Table
+from privtune.features.spelling import SPLIT_SPELLINGS
 
 log = logging.getLogger("privtune")
 
@@ -50,10 +51,10 @@ class GroupColumn:
         found = self._placeholders if name.casefold() in _MISSING_VALUES else self._cells
         found.append(_Cell(name, image, self._table.line))
 
-    def groups(self, split_words: Collection[str]) -> dict[str, str]:
+    def groups(self) -> dict[str, str]:
         """Return the group of each image that has one."""
         source = self._table.source
-        if self._cells and all(cell.name.casefold() in split_words for cell in self._cells):
+        if self._cells and all(cell.name.casefold() in SPLIT_SPELLINGS for cell in self._cells):
             raise InputError(
                 f"{source}: the group column holds names of splits. Say "
                 f"{column_option(source, 'group', 'none')}."

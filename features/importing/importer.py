@@ -1,17 +1,20 @@
 """A dataset from a user's label, entity, tag and scene tables."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from privtune.core.errors import InputError
 from privtune.core.storage import writable
+from privtune.features.assignments import Assignments
 from privtune.features.dataset import SCENES, Dataset, Vectors
+from privtune.features.digests import only_adds_images
 from privtune.features.importing.entities.options import EntityOptions
-from privtune.features.importing.grouping import with_groups
 from privtune.features.importing.label_copies import refuse_label_copies
-from privtune.features.importing.labels import encode_labels, read_labels
+from privtune.features.importing.labels import Labelling, encode_labels, read_labels
 from privtune.features.importing.scene_table import read_scene_table
+from privtune.features.importing.splitting import divide_images, with_assignments
 from privtune.features.importing.tabular.columns import Columns
 from privtune.features.importing.tabular.frames import (
     Frame,
@@ -21,7 +24,14 @@ from privtune.features.importing.tabular.frames import (
     value_text,
 )
 from privtune.features.importing.tags import read_tags
-from privtune.features.store import MANIFEST, load_dataset, write_once
+from privtune.features.store import (
+    MANIFEST,
+    load_dataset,
+    occupied_error,
+    previous_assignments,
+    replace_dataset,
+    write_once,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -83,8 +93,8 @@ def import_tables(
     positive = None if positive is None else value_text(positive)
 
     headers = Columns(columns)
-    label_by_image, split_by_image, groups = read_labels(label_source, headers)
-    encoded = encode_labels(label_source, label_by_image, split_by_image, positive)
+    labelling = read_labels(label_source, headers)
+    encoded = encode_labels(label_source, labelling.labels, labelling.splits, positive)
     positions = {image: position for position, image in enumerate(encoded.images)}
 
     # The readers of COCO need pydantic, which is slow to load.
@@ -130,12 +140,10 @@ def import_tables(
     )
     refuse_label_copies(plain, sources)
     if out is None:
-        dataset = with_groups(plain, groups, bool(split_by_image), previous=None)
+        dataset = _divided(plain, labelling, earlier=None)
     else:
         with writable(out, "import", MANIFEST) as (folder, _):
-            previous = _earlier_import(plain, folder)
-            dataset = with_groups(plain, groups, bool(split_by_image), previous)
-            write_once(dataset, folder, out)
+            dataset = _write_or_grow(plain, labelling, folder, out)
     warn_of_case_clashes(entity_sources, vocabulary)
     return dataset
 
@@ -145,12 +153,26 @@ def _optional_source(given: object, argument: str) -> TableSource | None:
     return None if is_absent else table_source(given, argument)
 
 
-def _earlier_import(plain: Dataset, folder: Path) -> Dataset | None:
-    """Return the dataset in `folder`, if the same tables made it and it has no groups."""
-    if not (folder / MANIFEST).is_file():
-        return None
-    previous = load_dataset(folder)
-    return previous if previous.fingerprint == plain.fingerprint else None
+def _divided(plain: Dataset, labelling: Labelling, earlier: Assignments | None) -> Dataset:
+    assert plain.classes, "an import has labels"
+    division = divide_images(labelling, plain.classes[1], {}, earlier)
+    return with_assignments(replace(plain, **vars(division)), earlier)
+
+
+def _write_or_grow(plain: Dataset, labelling: Labelling, folder: Path, out: str | Path) -> Dataset:
+    """Write a new dataset, or add images to an imported one. Nothing in the folder is lost."""
+    previous = load_dataset(folder) if (folder / MANIFEST).is_file() else None
+    if previous is None or previous.provenance.get("source") != "import":
+        dataset = _divided(plain, labelling, earlier=None)
+        write_once(dataset, folder, out)
+        return dataset
+
+    dataset = _divided(plain, labelling, previous_assignments(folder, previous))
+    if only_adds_images(previous, dataset):
+        replace_dataset(dataset, folder)
+    elif dataset.fingerprint != previous.fingerprint:
+        raise occupied_error(Path(out))
+    return dataset
 
 
 def _entity_sources(given: object) -> list[TableSource]:

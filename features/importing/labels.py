@@ -8,20 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from privtune.core.errors import InputError
-from privtune.features.assignments import SPLITS, TEST, TRAIN, VAL
+from privtune.features.assignments import SPLITS
 from privtune.features.importing.fold_columns import FoldColumns
 from privtune.features.importing.group_column import GroupColumn
 from privtune.features.importing.tabular.columns import Columns
 from privtune.features.importing.tabular.frames import Frame, TableSource, column_option
 from privtune.features.importing.tabular.tables import Table
-from privtune.features.spelling import class_key
-
-SPLIT_SPELLINGS = {
-    **dict.fromkeys(("train", "training"), TRAIN),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), VAL),
-    **dict.fromkeys(("test", "testing"), TEST),
-}
-"""The position in `SPLITS` for each usual name of a split."""
+from privtune.features.spelling import SPLIT_SPELLINGS, class_key
 
 
 @dataclass(frozen=True)
@@ -54,7 +47,7 @@ def read_labels(source: TableSource, columns: Columns) -> Labelling:
     label_column = table.required_column("label")
     split_column = table.column("split")
     group_column = GroupColumn(table)
-    fold_columns = FoldColumns(table, columns, SPLIT_SPELLINGS)
+    fold_columns = FoldColumns(table, columns)
 
     # A split under an unknown header must not be replaced by a new one in silence. So any other
     # column counts as a possible split for as long as all its cells name one.
@@ -121,7 +114,7 @@ def read_labels(source: TableSource, columns: Columns) -> Labelling:
     if all(len(written) == 1 for written in spellings.values()):
         labels = {image: min(spellings[label]) for image, label in labels.items()}
     splits, folds = fold_columns.splits_and_folds(splits)
-    return Labelling(source, labels, splits, group_column.groups(SPLIT_SPELLINGS), folds)
+    return Labelling(source, labels, splits, group_column.groups(), folds)
 
 
 def encode_labels(

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 from privtune.core.errors import InputError, suggest
 from privtune.features import Dataset
 from privtune.features.dataset import SPLITS
-from privtune.features.importing.labels import SPLIT_SPELLINGS
-from privtune.features.spelling import class_key
+from privtune.features.spelling import SPLIT_SPELLINGS, class_key
 from privtune.models.inputs.examples import Indices
 from privtune.search.stats.resampling import count_groups
 from privtune.search.winner.card import ModelCard

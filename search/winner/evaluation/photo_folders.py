@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 
 from privtune.core.errors import InputError
 from privtune.features import Dataset, ExtractionProgress, open_dataset
-from privtune.features.importing.labels import SPLIT_SPELLINGS
 from privtune.features.photos.discovery import find_photos
-from privtune.features.spelling import class_key
+from privtune.features.spelling import SPLIT_SPELLINGS, class_key
 from privtune.features.store import MANIFEST
 from privtune.models.inputs.examples import TEST
 from privtune.search.winner.card import ModelCard

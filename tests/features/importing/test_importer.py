@@ -121,7 +121,7 @@ def test_utf_8_is_never_taken_for_another_encoding():
         ({"labels": LABELS + "5.1E+10,public,test\n"}, "line 8: .*spreadsheet rounded"),
         ({"labels": LABELS + "a,b,public,test\n"}, "line 8: 4 cells, but the header has 3"),
         ({"labels": LABELS.replace("NA", '"NA')}, "line 4: a quotation mark"),
-        ({"labels": LABELS.replace(",val", ",train")}, "the val split has no 'public' image"),
+        ({"labels": LABELS.replace("public,val", "public,train")}, "val split has no 'public'"),
         ({"labels": LABELS.replace("private", "1").replace("public", "0")}, "--positive"),
         ({"entities": ENTITIES + "g,cat,1\n"}, "entities.csv, line 6: image 'g' is not in"),
         ({"entities": ENTITIES + "e,cat,NaN\n"}, "line 6: .*not a finite number"),
