@@ -43,8 +43,9 @@ _TAG = "INSERT OR REPLACE INTO tags (run_uuid, key, value) VALUES (?, ?, ?)"
 _PARAM = "INSERT OR IGNORE INTO params (run_uuid, key, value) VALUES (?, ?, ?)"
 _POINT = "(run_uuid, key, step, timestamp, value, is_nan) VALUES (?, ?, ?, ?, ?, ?)"
 _METRIC = f"INSERT OR IGNORE INTO metrics {_POINT}"
+# SQLite before 3.35, as on Debian 11 and RHEL 9, needs the columns of the conflict.
 _LATEST_METRIC = f"""
-INSERT INTO latest_metrics {_POINT} ON CONFLICT DO UPDATE
+INSERT INTO latest_metrics {_POINT} ON CONFLICT (key, run_uuid) DO UPDATE
 SET (step, timestamp, value, is_nan) =
     (excluded.step, excluded.timestamp, excluded.value, excluded.is_nan)
 WHERE (excluded.step, excluded.timestamp, excluded.value) > (step, timestamp, value)"""
