@@ -1,5 +1,6 @@
 """Logged models, and environments that have their requirements and nothing else."""
 
+import base64
 import importlib.metadata
 import json
 import os
@@ -48,6 +49,10 @@ def rows_of(dataset, count):
         }
         for image in range(count)
     ]
+
+
+def data_uri(photo):
+    return f"data:image/png;base64,{base64.b64encode(photo.read_bytes()).decode()}"
 
 
 def payloads_of(rows):

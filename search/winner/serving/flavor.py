@@ -20,7 +20,7 @@ from privtune.search.winner.serving.networks import carry_networks
 from privtune.search.winner.serving.requirements import requirements_of
 from privtune.search.winner.serving.signature import THRESHOLD, input_example, signature
 
-VERSION = 2
+VERSION = 3
 """Raise this when logged models gain something, so that `privtune report` logs old ones again."""
 LOADER_MODULE = "privtune_loader"
 LOADER_MODULES = (LOADER_MODULE, "privtune.search.winner.pyfunc")

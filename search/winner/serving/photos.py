@@ -1,11 +1,8 @@
 """Extracting a request's photos in the serving process, one at a time."""
 
-import base64
 import dataclasses
-import stat
 import tempfile
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,10 +12,8 @@ from PIL import Image
 
 from privtune.core.environment import environment
 from privtune.core.errors import InputError
-from privtune.core.files import MIB
 from privtune.features.dataset import CONCEPTS, Detections, Floats
 from privtune.features.extraction.concepts.scores import Concepts
-from privtune.features.extraction.driver import MAX_FILE_BYTES
 from privtune.features.extraction.networks.base import Network
 from privtune.features.extraction.networks.loading import OFFLINE_VARIABLES, NetworkLoader
 from privtune.features.extraction.stages import IMAGE, OBJECTS, REGIONS, Stage
@@ -54,13 +49,13 @@ class PhotoExtractor:
                 del stages[CONCEPTS]
         self._networks = _load_networks(list(stages.values()))
 
-    def examples(self, photo: str) -> Examples:
-        """Return what the model reads of a photo, which is a path or a `data:` URI.
+    def examples(self, photo: bytes) -> Examples:
+        """Return what the model reads of a photo, given the content of its file.
 
         Raises:
             UnreadableError: with the reason why the photo has no features.
         """
-        image = decode(_read(photo))
+        image = decode(photo)
         features = self._features(image)
         if self._concepts:
             embedding = features[CONCEPTS if CONCEPTS in features else IMAGE]
@@ -105,31 +100,6 @@ class _DecodedPhoto:
     def pixels(self, image: int, size: int, boxes: Sequence[Floats | None]) -> NDArray[np.uint8]:
         squares = np.array([resize_to_square(self.photo, size, box) for box in boxes], np.uint8)
         return np.ascontiguousarray(squares.reshape(-1, size, size, 3).transpose(0, 3, 1, 2))
-
-
-def _read(photo: str) -> bytes:
-    if photo.startswith("data:"):
-        header, _, content = photo.partition(",")
-        try:
-            if header.endswith(";base64"):
-                # Many encoders break their output into lines.
-                return base64.b64decode("".join(content.split()), validate=True)
-        except ValueError:
-            pass
-        raise UnreadableError("not a data: URI in base64")
-
-    try:
-        status = Path(photo).stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise UnreadableError("not a file")
-        if status.st_size > MAX_FILE_BYTES:
-            raise UnreadableError(f"larger than the limit of {MAX_FILE_BYTES // MIB} MiB")
-        return Path(photo).read_bytes()
-    except (OSError, ValueError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "not a path"
-        raise UnreadableError(
-            f"cannot be read: {cause}. Give a path on the model's machine, or a data: URI"
-        ) from None
 
 
 def _stage(name: str, made: Mapping[str, Any]) -> Stage:

@@ -78,7 +78,7 @@ def _checked_row(record: Any, columns: Sequence[str], scene_count: int | None) -
 def _checked_cell(column: str, cell: Any) -> Any:
     if column == PHOTO:
         if not isinstance(cell, str):
-            raise InputError(f"its photo is {shown(cell)}, not a path or a data: URI.")
+            raise InputError(f"its photo is {shown(cell)}, not a data: URI or a path.")
         return cell
 
     values = cell.tolist() if isinstance(cell, np.ndarray) else cell

@@ -7,10 +7,12 @@ import pandas as pd
 from mlflow.models import ModelSignature
 from mlflow.types.schema import Array, ColSpec, DataType, ParamSchema, ParamSpec, Schema
 
-from privtune.search.winner.card import TAGS, ModelCard
+from privtune.search.winner.card import ENTITIES, TAGS, ModelCard
 
 PHOTO = "photo"
 THRESHOLD = "threshold"
+UNKNOWN_COUNTS = {ENTITIES: "unknown_entities", TAGS: "unknown_tags"}
+"""For each column of names in a request, the column of the answer that counts the unknown ones."""
 
 _COLUMN_TYPES: dict[str, Array | DataType] = {
     "entities": Array(DataType.string),
@@ -31,13 +33,26 @@ def input_columns(card: ModelCard) -> list[str]:
     return card.inputs or ["entities"]
 
 
+def name_columns(card: ModelCard) -> list[str]:
+    """Return the columns in which a client sends names that the model may not know."""
+    columns = input_columns(card)
+    return [name for name in UNKNOWN_COUNTS if name in columns and name in card.inputs]
+
+
+def output_columns(card: ModelCard) -> list[ColSpec]:
+    # A photo that cannot be read gets an error in place of a label and a probability.
+    always_answers = not card.takes_photos
+    return [
+        ColSpec("string", "label", required=always_answers),
+        ColSpec("double", "probability", required=always_answers),
+        *(ColSpec("long", UNKNOWN_COUNTS[name]) for name in name_columns(card)),
+        ColSpec("string", "warning" if always_answers else "error", required=False),
+    ]
+
+
 def signature(card: ModelCard) -> ModelSignature:
     inputs = [ColSpec(_COLUMN_TYPES[name], name) for name in input_columns(card)]
-    outputs = [ColSpec("string", "label"), ColSpec("double", "probability")]
-    if card.takes_photos:
-        # A photo that cannot be read gets an error in place of a label and a probability.
-        outputs = [ColSpec(column.type, column.name, required=False) for column in outputs]
-        outputs.append(ColSpec("string", "error", required=False))
+    outputs = output_columns(card)
     params = [ParamSpec(THRESHOLD, DataType.double, card.threshold)]
     return ModelSignature(Schema(list(inputs)), Schema(list(outputs)), ParamSchema(params))
 

@@ -20,7 +20,7 @@ from privtune.search.winner.serving.rows import Row
 def examples_of_row(row: Row) -> Examples:
     """Return a row of entities, confidences or scenes as the encoders take it."""
     names = row.get("entities", [])
-    # The encoders find an entity by its name, and leave out those that they do not know.
+    # The encoders find an entity by its name.
     vocabulary, entities = np.unique(np.array(names, object), return_inverse=True)
     detections = Detections.ordered([0] * len(names), entities, row.get("confidences"))
     vectors = {SCENES: np.array([row[SCENES]], np.float32)} if SCENES in row else {}
@@ -54,7 +54,7 @@ def margin_of(model: Model, image: Examples) -> float:
     if isinstance(getattr(model.encoder, "privacy", model.encoder), KeyFeatures):
         # A model that draws random numbers has a key as its last input. In a dataset the key
         # follows from the image's position, but a served row has only its content.
-        rows[:, -1] = _content_key(image, model.card.entities)
+        rows[:, -1] = _content_key(image)
 
     like = torch.empty(0)  # The inputs take this tensor's device and dtype.
     # A user's module may draw random numbers, which must not follow on from the last image's.
@@ -65,9 +65,8 @@ def margin_of(model: Model, image: Examples) -> float:
     return float(positive - negative)
 
 
-def _content_key(image: Examples, known: Sequence[str]) -> int:
-    """Return a hash of the known entities and their counts, in the 24 bits that a float32 holds."""
+def _content_key(image: Examples) -> int:
+    """Return a hash of the entities and their counts, in the 24 bits that a float32 holds."""
     names = [image.entities[entity] for entity in image.entity]
-    counts = zip(names, image.count.tolist(), strict=True)
-    content = sorted((name, count) for name, count in counts if name in known)
+    content = sorted(zip(names, image.count.tolist(), strict=True))
     return zlib.crc32(json.dumps(content).encode()) >> 8

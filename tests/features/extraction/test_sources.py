@@ -19,6 +19,7 @@ from privtune.features.extraction.photo_tags import tags_by_image
 from privtune.search.winner.serving.flavor import save_model
 
 import embedding_support as tiny
+from serving_support import data_uri
 from support import privtune, real_data, write_photos
 from winner_support import trained_search
 
@@ -140,7 +141,7 @@ def test_a_model_gives_photos_the_numbers_of_its_dataset_in_predict_and_mlflow(f
         served = mlflow.pyfunc.load_model("served")
     finally:
         (folder / "hidden").rename(folder / "siglip")
-    request = pd.DataFrame({"photo": [str(folder / "photos" / name) for name in NAMES]})
+    request = pd.DataFrame({"photo": [data_uri(folder / "photos" / name) for name in NAMES]})
     request["tags"] = [TAGS.get(name, []) for name in NAMES]
     np.testing.assert_allclose(served.predict(request)["probability"].tolist(), expected, atol=1e-4)
 

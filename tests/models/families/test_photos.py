@@ -1,6 +1,5 @@
 """The families that train on photos. Extracting the photos takes a Ray cluster."""
 
-import base64
 import dataclasses
 import shutil
 from pathlib import Path
@@ -23,7 +22,7 @@ from privtune.models.inputs.examples import TEST, Examples
 from privtune.models.training.measures import Confusion
 from privtune.models.training.trainer import train
 
-from serving_support import clean_environment, predict_in, saved_model
+from serving_support import clean_environment, data_uri, predict_in, saved_model
 from support import picture, stored_model
 
 pytestmark = pytest.mark.system
@@ -127,7 +126,10 @@ def test_photos_are_extracted_as_the_training_data_was(photographed, tmp_path, c
         search.predict("out", other)
 
 
-def test_a_logged_model_carries_the_networks_that_were_given_as_paths(photographed, tmp_path):
+def test_a_logged_model_carries_the_networks_that_were_given_as_paths(
+    photographed, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PRIVTUNE_PHOTO_FOLDER", photographed.photos.root)
     made, own = photographed.provenance, tmp_path / "own"
     shutil.copytree(made["image"]["model"].removeprefix("timm:"), own / "timm")
     shutil.copy(made["objects"]["model"], own / "detector.pt")
@@ -143,7 +145,7 @@ def test_a_logged_model_carries_the_networks_that_were_given_as_paths(photograph
 
     images = np.unique(dataset.detections.image)[:3]
     files = [Path(dataset.photos.root, dataset.photos.files[image]) for image in images]
-    inline = f"data:image/png;base64,{base64.b64encode(files[0].read_bytes()).decode()}"
+    inline = data_uri(files[0])
     photos = [*map(str, files), "gone.jpg", "data:image/png;base64,AAAA", inline]
     (answers,) = predict_in(clean_environment(model, "environment"), {model: {"photo": photos}})
 
@@ -152,7 +154,7 @@ def test_a_logged_model_carries_the_networks_that_were_given_as_paths(photograph
     np.testing.assert_allclose(probabilities, expected["probability"][images], atol=1e-5)
     assert len(set(probabilities)) == 3
     assert from_uri == readable[0] | {"error": None}
-    assert gone["error"].startswith("cannot be read: No such file")
+    assert gone["error"].startswith("not a readable file")
     assert damaged["error"].startswith("not an image")
     assert damaged["label"] is damaged["probability"] is None
 
@@ -162,7 +164,7 @@ def test_a_logged_model_of_pixels_answers_as_predict_does(photographed, family, 
     keys = {"model": family, "image_size": size, "max_epochs": 1}
     folder = saved_model(keys, photographed, "m")
     assert (folder / "networks").exists() == (family == "resnet-ft")
-    photos = [f"{photographed.photos.root}/{file}" for file in photographed.photos.files[:3]]
+    photos = [data_uri(Path(photographed.photos.root, f)) for f in photographed.photos.files[:3]]
     answers = mlflow.pyfunc.load_model(folder).predict(pd.DataFrame({"photo": photos}))
     expected = search.predict("m/search", photographed)["probability"][:3]
     np.testing.assert_allclose(answers["probability"].astype(float), expected, atol=1e-5)

@@ -19,6 +19,7 @@ from privtune.core import InputError
 from privtune.features import open_dataset
 from privtune.search.winner.card import ModelCard
 
+from applying_support import with_every_source
 from serving_support import payloads_of, rows_of, saved_model
 from support import ROOT, small_dataset
 
@@ -68,10 +69,47 @@ def test_rows_of_one_length_and_single_rows_are_understood(model, entities):
     assert ask(model, {"instances": []}) == []
 
 
-def test_unknown_entities_play_no_part_and_are_logged(model, caplog):
+def test_unknown_entities_play_no_part_and_are_counted(model):
     unknown = ROW | {"entities": ["yeti", "person", "yeti"], "confidences": [0.9, 0.5, 0.9]}
-    assert ask(model, {"instances": [unknown]}) == ask(model, {"instances": [ROW]})
-    assert "2 of a request's 3 entities are unknown, such as 'yeti'" in caplog.text
+    only_unknown = ROW | {"entities": ["yeti"]}
+    plain, counted, from_scenes = ask(model, {"instances": [ROW, unknown, only_unknown]})
+    assert list(plain) == model.metadata.get_output_schema().input_names()
+    assert plain["unknown_entities"] == 0
+    assert counted == plain | {"unknown_entities": 2}
+    assert (from_scenes["unknown_entities"], from_scenes["warning"]) == (1, None)
+
+
+def test_an_answer_that_rests_on_nothing_known_says_so():
+    keys = {"model": "svm", "input": "entities+tags", "c": 1, "top_entities": 1}
+    folder = saved_model(keys, with_every_source(), "model")
+    model = mlflow.pyfunc.load_model(folder, suppress_warnings=True)
+    cells = [
+        ([], []),
+        (["Person", "/m/01g317"], []),
+        (["thing-1"], []),
+        ([], ["yeti", "#Yeti", "only held out"]),
+        (["yeti"], ["yeti"]),
+        (["yeti"], ["#New York"]),
+        (["person"], ["yeti"]),
+    ]
+    rows = [{"entities": entities, "tags": tags} for entities, tags in cells]
+    answers = ask(model, {"instances": rows})
+    counts = [(answer["unknown_entities"], answer["unknown_tags"]) for answer in answers]
+    assert counts == [(0, 0), (2, 0), (1, 0), (0, 2), (1, 1), (1, 0), (0, 1)]
+
+    empty, *unknown, by_tag, by_entity = answers
+    assert empty["warning"] is by_tag["warning"] is by_entity["warning"] is None
+    assert {answer["probability"] for answer in unknown} == {empty["probability"]}
+    causes = ["entities, such as 'Person'", "entities,", "tags,", "entities or tags"]
+    for answer, cause in zip(unknown, causes, strict=True):
+        assert f"none of the image's {cause}" in answer["warning"]
+
+
+def test_unknown_entities_take_no_place_among_the_surest():
+    model = loaded({"model": "svm", "input": "concat", "top_k": 1, "c": 1}, "model")
+    rows = [ROW, ROW | {"entities": ["person", "yeti", "yeti"]}, ROW | {"entities": []}]
+    alone, outnumbered, empty = (a["probability"] for a in ask(model, {"instances": rows}))
+    assert alone == outnumbered != empty
 
 
 @pytest.mark.parametrize(
@@ -85,7 +123,8 @@ def test_a_model_that_draws_numbers_draws_them_from_the_row(keys):
     together = ask(model, {"instances": cells})
     assert len({answer["probability"] for answer in together}) > 1
     assert ask(model, {"inputs": cells[::-1]}) == together[::-1]
-    assert [ask(model, {"inputs": [*names[::-1], "yeti"]})[0] for names in cells] == together
+    alone = [ask(model, {"inputs": [*names[::-1], "yeti"]})[0] for names in cells]
+    assert pd.DataFrame(alone).probability.equals(pd.DataFrame(together).probability)
 
 
 def test_the_threshold_is_a_parameter(model, folder):
@@ -164,6 +203,6 @@ def test_a_model_that_the_first_release_logged_still_answers():
     rows = rows_of(open_dataset(stored / "dataset"), 10)
     expected = pd.read_csv(stored / "predictions.csv")[["label", "probability"]][:10]
     for answers in (model.predict(pd.DataFrame(rows)), ask(model, {"instances": rows})):
-        pd.testing.assert_frame_equal(pd.DataFrame(answers), expected, atol=1e-5)
+        pd.testing.assert_frame_equal(pd.DataFrame(answers)[list(expected)], expected, atol=1e-5)
     with pytest.raises(MlflowException, match="logged without the parameter threshold"):
         ask(model, {"instances": rows, "params": {"threshold": 0.3}})

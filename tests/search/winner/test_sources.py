@@ -147,7 +147,9 @@ def test_the_logged_model_takes_tags_and_carries_only_its_vocabulary():
     typed = [
         [*(f" #{tag.upper()}" for tag in tags), *tags[:1], "yeti", ""] for tags in rows["tags"]
     ]
-    assert model.predict(rows.assign(tags=typed)).equals(served)
+    retyped = model.predict(rows.assign(tags=typed))
+    assert retyped["probability"].equals(served["probability"])
+    assert retyped["unknown_tags"].equals(served["unknown_tags"] + 1)
     with pytest.raises(MlflowException, match="tags"):
         model.predict(rows.drop(columns="tags"))
 

@@ -13,7 +13,7 @@ from privtune.core import InputError
 from privtune.features import extract
 
 import embedding_support as tiny
-from serving_support import saved_model
+from serving_support import data_uri, saved_model
 from support import stored_model, write_photos
 
 pytestmark = [pytest.mark.system, pytest.mark.usefixtures("no_tracking")]
@@ -82,9 +82,10 @@ def test_the_logged_model_takes_a_photo_and_its_tags(made):
     assert signature.inputs.input_names() == ["photo", "tags"]
     assert "sentencepiece==" in Path(model, "requirements.txt").read_text()
 
-    rows = {"photo": [str(folder / "photos" / name) for name in NAMES], "tags": TAGS}
+    rows = {"photo": [data_uri(folder / "photos" / name) for name in NAMES], "tags": TAGS}
     served = mlflow.pyfunc.load_model(model, suppress_warnings=True)
     assert served.predict(served.input_example)["error"].isna().all()
     answers = served.predict(pd.DataFrame(rows))
+    assert answers["unknown_tags"].tolist() == [0] * len(NAMES)
     expected = search.predict(folder / "pcnh/search", dataset)["probability"]
     np.testing.assert_allclose(answers["probability"].astype(float), expected, atol=1e-5)

@@ -65,7 +65,7 @@ def test_mlflow_loads_it_in_a_new_process(result):
     }
     code = (
         "import json, sys, mlflow, pandas as pd; model = mlflow.pyfunc.load_model(sys.argv[1]);"
-        "assert model.metadata.signature.outputs.input_names() == ['label', 'probability'];"
+        "assert model.metadata.signature.outputs.input_names()[:2] == ['label', 'probability'];"
         "model.predict(pd.DataFrame(json.load(sys.stdin))).to_csv('loaded.csv')"
     )
     assert result.model_uri == "models:/privacy/1"
