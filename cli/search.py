@@ -35,7 +35,11 @@ Gpus = Annotated[
     typer.Option(metavar="X", help="A fraction shares a GPU.  [default: 1 if there is any]"),
 ]
 Register = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Put the best model in MLflow's registry.")
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="Put the best model in MLflow's registry, even if it holds users' tags.",
+    ),
 ]
 RetryFailed = Annotated[
     bool, typer.Option("--retry-failed", help="Train again the runs that failed before.")
@@ -114,7 +118,7 @@ def _run_search(spec: Path, settings: list[str] | None, **options: Any) -> None:
     overrides = parse_overrides(settings or [])
     with live_progress(search_status, "runs") as show:
         result = search.run(spec, overrides=overrides, on_progress=show, **options)
-    print_search(result)
+    print_search(result, options["register"])
     if not (result.runs["status"] == "finished").any():
         raise PrivtuneError("No run finished, so the search has no model.")
 
@@ -132,7 +136,7 @@ def report(
     from privtune.cli.output.search import print_search
     from privtune.cli.terminal import print_stdout
 
-    print_search(search.report(out, register=register, paper=paper))
+    print_search(search.report(out, register=register, paper=paper), register)
     if paper is not None:
         print_stdout(f"Paper:   {paper}, where `pdflatex preview.tex` shows all of it")
 

@@ -1,5 +1,7 @@
 """What the commands that run a search print."""
 
+import shlex
+
 from privtune.cli.terminal import escape, print_stderr, print_stdout, stdout, table
 from privtune.search import SearchResult
 from privtune.search.reporting.findings import importance_findings, noise_findings, variance_shares
@@ -14,12 +16,12 @@ _TOP_SHARES = 4
 _TOP_ERRORS = 6
 
 
-def print_search(result: SearchResult) -> None:
+def print_search(result: SearchResult, register: str | None = None) -> None:
     _print_ranking(result)
     _print_findings(result)
     _print_source_gains(result)
     _print_errors(result)
-    _print_locations(result)
+    _print_locations(result, register)
 
 
 def _print_ranking(result: SearchResult) -> None:
@@ -94,7 +96,7 @@ def _print_errors(result: SearchResult) -> None:
         print_stdout("To train the failed runs again, add --retry-failed.")
 
 
-def _print_locations(result: SearchResult) -> None:
+def _print_locations(result: SearchResult, register: str | None) -> None:
     folder = result.address or result.out
     print_stdout(f"Report:  {folder}/report.html")
     tables = ["summary.csv", "runs.parquet"]
@@ -111,7 +113,10 @@ def _print_locations(result: SearchResult) -> None:
         server = plain_cause(uri) if uri.startswith("http") else "`privtune ui`"
         print_stdout(f"MLflow:  {server}, experiment “{result.experiment}”")
     elif result.tracking_error:
+        command = ["privtune", "report", str(folder)]
+        if register:
+            command += ["--register", register]
         print_stderr(
             f"MLflow is not up to date: {result.tracking_error}\n"
-            f"Nothing is lost: `privtune report {folder}` fills it in later."
+            f"Nothing is lost: `{shlex.join(command)}` fills it in later."
         )

@@ -28,7 +28,8 @@ class SearchResult:
     experiment: str | None
     """The experiment in MLflow, or None if MLflow is off or could not be brought up to date."""
     model_uri: str | None
-    """The best model's address for `mlflow.pyfunc.load_model`."""
+    """The best model's address for `mlflow.pyfunc.load_model`. It is None for a model that was kept
+    back from a shared store, which `register` sends."""
     tracking_error: str | None
     tracebacks: dict[str, Path] = field(default_factory=dict)
     """For each error in `runs` that has a traceback, the file of one run that failed with it."""

@@ -3,6 +3,7 @@
 import errno
 import logging
 import re
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -70,7 +71,8 @@ def run(
         overrides: values for keys of the space, as `--set` gives them.
         workers: the most packs at a time. By default as many as the cluster holds.
         gpus_per_pack: by default 1 if the cluster has any. A fraction shares a GPU.
-        register: the name under which the model goes into MLflow's registry.
+        register: the name under which the model goes into MLflow's registry. Without it, a model
+            that holds users' tags or training rows goes to no store but the default local one.
         retry_failed: whether to train again the runs that failed in an earlier call.
         on_progress: called about twice a second for each worker.
 
@@ -114,6 +116,7 @@ def run(
                     update_best_model(folder, views.best_run, setup, may_train=not was_stopped)
                 else:
                     warn_if_left_over(folder)
+    _warn_if_kept_back(out, tracker)
     return _result(out, folder, views, driver.store.trained, tracker)
 
 
@@ -144,6 +147,7 @@ def report(
         views = write_views(folder)
         if views.best_run:
             update_best_model(folder, views.best_run, setup=None, may_train=False)
+    _warn_if_kept_back(out, tracker)
     if paper is not None:
         views.write_paper(paper)
     return _result(out, folder, views, 0, tracker)
@@ -168,6 +172,17 @@ def _report_of_running_search(
     if paper is not None:
         views.write_paper(paper)
     return _result(folder.path, folder, views, 0, Tracker(folder, 0, None))
+
+
+def _warn_if_kept_back(out: str | Path, tracker: Tracker) -> None:
+    if tracker.kept_back:
+        _log.warning(
+            "The model was kept back from MLflow, because it holds %s, which anyone who can read "
+            "that store would get. To send it, repeat this command with --register NAME, or run "
+            "`privtune report %s --register NAME`.",
+            tracker.kept_back,
+            shlex.quote(shown(out)),
+        )
 
 
 @contextmanager

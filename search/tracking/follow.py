@@ -33,7 +33,8 @@ def follow(
     After a failure it waits and starts over. Once the input has ended, it tries one last time.
 
     Returns:
-        The `experiment`, the `model_uri` and any `notice`, or else the `error`.
+        The `experiment`, the `model_uri` or why it is `kept_back`, and any `notice`. After a
+        failure, only the `error`.
     """
     # MLflow is imported here, so that the import runs under the settings that `main` makes.
     from privtune.search.tracking.mirror import Mirror
@@ -64,8 +65,12 @@ def follow(
                             mirror.add(record)
                         mirror.flush()
                 model_uri = mirror.finish(registered_name)
-                experiment = mirror.experiment.name
-                return {"model_uri": model_uri, "experiment": experiment, "notice": mirror.notice}
+                return {
+                    "experiment": mirror.experiment.name,
+                    "model_uri": model_uri,
+                    "kept_back": mirror.kept_back,
+                    "notice": mirror.notice,
+                }
             except Exception as error:  # The failures of MLflow's stores have no common base.
                 if is_last_attempt:
                     return {"error": plain_cause(error)}

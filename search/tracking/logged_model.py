@@ -8,8 +8,10 @@ from pathlib import Path
 import mlflow
 from mlflow import MlflowClient
 from mlflow.entities import DatasetInput, Metric
+from mlflow.environment_variables import MLFLOW_HTTP_REQUEST_TIMEOUT
 from mlflow.exceptions import MlflowException
 
+from privtune.core.environment import environment
 from privtune.search.tracking.experiments import Experiment
 from privtune.search.tracking.limits import MAX_PARAM_VALUE, fit_values
 from privtune.search.tracking.local_store import local_path
@@ -19,48 +21,66 @@ from privtune.search.winner.card import CARD_FILE, ModelCard
 from privtune.search.winner.serving import flavor
 
 _DIGEST_TAG = "privtune.state"
+_UPLOAD_SECONDS = 900
+"""A server answers an upload only once it has passed the whole file on to its own storage."""
 
 
-def log_model(client: MlflowClient, experiment: Experiment, run_id: str, folder: Path) -> str:
-    """Log a model folder under a run, unless the search has that model. Return its URI."""
-    card = ModelCard.read(folder)
-    state = (folder / CARD_FILE).read_bytes() + f"flavor {flavor.VERSION}".encode()
-    digest = hashlib.sha256(state).hexdigest()[:12]
-    for model in client.search_logged_models([experiment.id], f"tags.`{_DIGEST_TAG}` = '{digest}'"):
+def find_model(
+    client: MlflowClient, experiment: Experiment, run_id: str, folder: Path
+) -> str | None:
+    """Return the URI under which the search has logged this model folder, if it has."""
+    filter_ = f"tags.`{_DIGEST_TAG}` = '{_digest_of(folder)}'"
+    for model in client.search_logged_models([experiment.id], filter_):
         if not experiment.belongs_to_search(model.tags):
             continue
         stored = local_path(model.artifact_location)
         if model.status == "READY" and (stored is None or (stored / "MLmodel").exists()):
             if not any(metric.dataset_name for metric in model.metrics or ()):
-                _link_scores(client, run_id, model.model_id, card)
+                _link_scores(client, run_id, model.model_id, ModelCard.read(folder))
             return str(model.model_uri)
         # An earlier attempt broke off, or its files are lost. A user who may not delete the remains
         # still gets the model.
         with suppress(MlflowException):
             client.delete_logged_model(model.model_id)
+    return None
+
+
+def log_model(client: MlflowClient, experiment: Experiment, run_id: str, folder: Path) -> str:
+    """Log a model folder under a run, unless the search has that model. Return its URI."""
+    if uri := find_model(client, experiment, run_id, folder):
+        return uri
+    card = ModelCard.read(folder)
 
     # The run is named and not made active, so that a kill here leaves no run RUNNING.
     mlflow.set_experiment(experiment_id=experiment.id)
-    info = mlflow.models.Model.log(
-        artifact_path=None,
-        flavor=flavor,
-        name="model",
-        run_id=run_id,
-        # MLflow gives a model the run's metrics at this step. Those at 0 may be an earlier model's.
-        step=1,
-        folder=folder,
-        # Trying the input example would load the model, and with it torch, which takes seconds.
-        validate_serving_input=False,
-        params=fit_values(card.config, MAX_PARAM_VALUE),
-        tags={
-            _DIGEST_TAG: digest,
-            SEARCH_TAG: experiment.search_id,
-            "run": card.run,
-            "synthetic": str(card.synthetic).lower(),
-        },
-    )
+    timeout = max(MLFLOW_HTTP_REQUEST_TIMEOUT.get(), _UPLOAD_SECONDS)
+    with environment(MLFLOW_HTTP_REQUEST_TIMEOUT=str(timeout)):
+        info = mlflow.models.Model.log(
+            artifact_path=None,
+            flavor=flavor,
+            name="model",
+            run_id=run_id,
+            # MLflow gives a model the run's metrics at this step. Those at 0 may be an earlier
+            # model's.
+            step=1,
+            folder=folder,
+            # Trying the input example would load the model and torch, which takes seconds.
+            validate_serving_input=False,
+            params=fit_values(card.config, MAX_PARAM_VALUE),
+            tags={
+                _DIGEST_TAG: _digest_of(folder),
+                SEARCH_TAG: experiment.search_id,
+                "run": card.run,
+                "synthetic": str(card.synthetic).lower(),
+            },
+        )
     _link_scores(client, run_id, info.model_id, card)
     return str(info.model_uri)
+
+
+def _digest_of(folder: Path) -> str:
+    state = (folder / CARD_FILE).read_bytes() + f"flavor {flavor.VERSION}".encode()
+    return hashlib.sha256(state).hexdigest()[:12]
 
 
 def _link_scores(client: MlflowClient, run_id: str, model_id: str, card: ModelCard) -> None:

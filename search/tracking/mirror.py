@@ -10,9 +10,10 @@ import hashlib
 import math
 import os
 import re
+import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from mlflow.entities import Metric
@@ -22,7 +23,12 @@ from privtune.search.store.means import ConfigurationResults
 from privtune.search.store.records import Record
 from privtune.search.tracking.experiments import experiment_of, fit_views, open_client, search_title
 from privtune.search.tracking.local_store import local_path
-from privtune.search.tracking.logged_model import log_model, register
+from privtune.search.tracking.logged_model import find_model, log_model, register
+from privtune.search.tracking.privacy import (
+    private_content,
+    without_image_names,
+    without_photo_paths,
+)
 from privtune.search.tracking.run_writer import (
     Label,
     RunWriter,
@@ -31,6 +37,7 @@ from privtune.search.tracking.run_writer import (
     milliseconds,
 )
 from privtune.search.tracking.saved_views import Configurations
+from privtune.search.tracking.settings import is_default_store
 from privtune.search.winner.card import CARD_FILE, ModelCard
 
 CURVE_POINTS = 16
@@ -57,6 +64,9 @@ class Mirror:
     Args:
         runs_per_config: after how many runs a configuration's means are logged. With 0, they wait
             for `finish`.
+
+    Attributes:
+        kept_back: the private content for which `finish` has not sent the model, if any.
     """
 
     def __init__(self, folder: SearchFolder, runs_per_config: int) -> None:
@@ -64,6 +74,8 @@ class Mirror:
         self._manifest = folder.manifest()
         self._scope = self._manifest.history.scope
         self._runs_per_config = runs_per_config
+        self._is_shared = not is_default_store()
+        self.kept_back: str | None = None
         self._client = open_client()
         self.experiment = experiment_of(self._client, self._manifest)
         self._writer = RunWriter(self._client, self.experiment, self._manifest)
@@ -96,7 +108,7 @@ class Mirror:
         """Log what is known only at the end of a search, and return the model's URI, if any.
 
         That is the means of the configurations that lack seeds, the statistics, the summary run
-        and the model.
+        and the model. A model with private content goes to a shared store only to be registered.
 
         Args:
             registered_name: the model's name in the registry, or "" to leave it out of that.
@@ -120,6 +132,13 @@ class Mirror:
         if not self._has_current_model():
             return None
         run_id = self._writer.mlflow_id(_SUMMARY)
+        private = private_content(ModelCard.read(self._folder.model))
+        if private and self._is_shared and not registered_name:
+            # An earlier command may have sent it, when the user registered it.
+            earlier = find_model(self._client, self.experiment, run_id, self._folder.model)
+            self.kept_back = None if earlier else private
+            return earlier
+
         uri = log_model(self._client, self.experiment, run_id, self._folder.model)
         if registered_name:
             return register(self._client, uri, run_id, registered_name)
@@ -168,7 +187,7 @@ class Mirror:
             **{f"chosen.{name}": str(value) for name, value in record.chosen.items()},
         }
         if record.error:
-            tags["error"] = record.error
+            tags["error"] = self._shown_error(record.error)
         self._writer.start(record.id, "seed", label, record.started_at, tags)
         self._writer.nest(record.id, record.config_id)
         self._writer.relabel(record.id, label)
@@ -191,7 +210,11 @@ class Mirror:
         file = self._folder.traceback_file(record)
         if file.exists():
             run_id = self._writer.mlflow_id(record.id)
-            self._client.log_text(run_id, file.read_text(encoding="utf-8"), "traceback.txt")
+            traceback = self._shown_error(file.read_text(encoding="utf-8"))
+            self._client.log_text(run_id, traceback, "traceback.txt")
+
+    def _shown_error(self, error: str) -> str:
+        return without_photo_paths(error) if self._is_shared else error
 
     def _seed_run_name(self, record: Record) -> str:
         name = f"{record.name} seed={record.seed}"
@@ -240,8 +263,9 @@ class Mirror:
     def _log_summary_run(self, variance_shares: Mapping[str, float]) -> None:
         folder = self._folder
         views = [*folder.views, folder.spec_file]
-        files = [file for file in views if file.exists()]
-        digest = digest_of([hashlib.sha256(file.read_bytes()).hexdigest() for file in files])
+        read = without_image_names if self._is_shared else Path.read_bytes
+        files = {file.name: read(file) for file in views if file.exists()}
+        digest = digest_of([hashlib.sha256(content).hexdigest() for content in files.values()])
         if self._writer.logged_digest(_SUMMARY) == digest and not self._summary_lacks(files):
             return
 
@@ -250,18 +274,23 @@ class Mirror:
             name += f" of {search_title(self._manifest)}"
         self._writer.start(_SUMMARY, _SUMMARY, Label(name), time.time(), {})
         run_id = self._writer.mlflow_id(_SUMMARY)
-        for file in files:
-            self._client.log_artifact(run_id, str(file))
+        self._log_files(run_id, files)
         now = time.time()
         blanks = self._writer.blanks(_SUMMARY, _SHARE_COLUMNS)
         metrics = as_metrics({**blanks, **variance_shares}, now)
         self._writer.complete(_SUMMARY, digest, {}, metrics, "FINISHED", now)
 
-    def _summary_lacks(self, files: list[Path]) -> bool:
+    def _log_files(self, run_id: str, files: Mapping[str, bytes]) -> None:
+        with tempfile.TemporaryDirectory(prefix="privtune-") as scratch:
+            for name, content in files.items():
+                Path(scratch, name).write_bytes(content)
+                self._client.log_artifact(run_id, str(Path(scratch, name)))
+
+    def _summary_lacks(self, names: Iterable[str]) -> bool:
         """Say whether a local store has lost one of the summary run's files."""
         run = self._client.get_run(self._writer.mlflow_id(_SUMMARY))
         folder = local_path(run.info.artifact_uri)
-        return folder is not None and not all((folder / file.name).exists() for file in files)
+        return folder is not None and not all((folder / name).exists() for name in names)
 
     def _read_summary(self) -> dict[str, dict[str, str]]:
         """Return the rows of summary.csv by name, with their `rank`. A killed search has none."""

@@ -34,6 +34,12 @@ def tracking_uri() -> str:
     return sqlite_uri(database) + mark + options if database else uri
 
 
+def is_default_store() -> bool:
+    """Say whether the store is the user's own runs/mlflow.db, below the current folder."""
+    database = sqlite_file(tracking_uri())
+    return database is not None and database.resolve() == DEFAULT_DATABASE.resolve()
+
+
 def experiment_name() -> str | None:
     """Return the experiment that the user has named, if any."""
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "")

@@ -35,6 +35,7 @@ class Tracker:
 
     Attributes:
         model_uri: the URI of the search's model, if it has one.
+        kept_back: the private content for which the model was not sent, if any.
         experiment: the experiment's name, once the mirror is complete.
         error: why the mirror is not complete.
     """
@@ -47,6 +48,7 @@ class Tracker:
         self._is_abandoned = False
         self.experiment: str | None = None
         self.model_uri: str | None = None
+        self.kept_back: str | None = None
         self.error: str | None = None
         self._is_enabled = is_tracking()
         if self._is_enabled:
@@ -87,6 +89,7 @@ class Tracker:
         outcome = json.loads(self._output.splitlines()[-1])
         self.experiment = outcome.get("experiment")
         self.model_uri = outcome.get("model_uri")
+        self.kept_back = outcome.get("kept_back")
         self.error = outcome.get("error")
         if notice := outcome.get("notice"):
             _log.info("%s", notice)
