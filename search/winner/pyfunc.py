@@ -102,7 +102,7 @@ class _ServedModel:
         columns = output_columns(self._card)
         table = pd.DataFrame(answers, columns=[column.name for column in columns], dtype=object)
         table = table.astype({"probability": "Float64" if self._extractor else "float64"})
-        filled = [column.name for column in columns if column.required]
+        filled = [str(column.name) for column in columns if column.required]
         table[filled] = table[filled].infer_objects()
         return table
 

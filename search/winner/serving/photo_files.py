@@ -36,8 +36,8 @@ def read_photo(photo: str, folder: Path | None) -> bytes:
         return _content_of_uri(photo)
     if folder is None:
         raise UnreadableError(
-            "not a data: URI. Send the photo as data:image/jpeg;base64,… The model reads paths "
-            f"only if its owner has named a folder in {FOLDER_VARIABLE}"
+            "not a data: URI. Send the photo as data:image/jpeg;base64,BYTES. The model reads "
+            f"paths only if its owner has named a folder in {FOLDER_VARIABLE}"
         )
 
     # A null character in a path raises ValueError.
