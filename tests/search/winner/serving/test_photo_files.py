@@ -1,5 +1,7 @@
 """Which files a client can have a served model read, and what it learns of the others."""
 
+import dataclasses
+import hashlib
 import os
 from pathlib import Path
 
@@ -8,12 +10,12 @@ import pandas as pd
 import pytest
 
 from privtune.core import InputError
-from privtune.features import extract
+from privtune.features.dataset import Photos
 from privtune.features.photos.decoding import UnreadableError
 from privtune.search.winner.serving.photo_files import owners_photo_folder, read_photo
 
 from serving_support import data_uri, saved_model
-from support import write_photos
+from support import small_dataset, write_photos
 
 
 @pytest.fixture
@@ -68,12 +70,13 @@ def test_a_folder_that_does_not_exist_is_refused(monkeypatch):
 
 
 @pytest.mark.system
-@pytest.mark.usefixtures("ray_cluster")
 def test_a_logged_model_reads_paths_only_once_its_owner_has_named_a_folder(monkeypatch):
-    names = [f"{kind}/{number}.png" for kind in ("private", "public") for number in range(8)]
+    dataset = small_dataset(train=8, held_out=8)
+    names = [f"{image}.png" for image in dataset.images]
     photos = write_photos("photos", names).absolute()
-    networks = {"detector": "none", "scene_model": "none"}
-    dataset = extract(photos, out="data", extras=["pixels"], workers=1, **networks).dataset
+    digests = [hashlib.sha256((photos / name).read_bytes()).hexdigest() for name in names]
+    files = Photos(str(photos), names, digests)
+    dataset = dataclasses.replace(dataset, photos=files, provenance={"source": "extract"})
     model = saved_model({"model": "mlp-image", "image_size": 4, "max_epochs": 1}, dataset, "model")
     request = pd.DataFrame({"photo": [data_uri(photos / names[0]), str(photos / names[0])]})
 
