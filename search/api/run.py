@@ -33,8 +33,9 @@ from privtune.search.store.images import write_images
 from privtune.search.store.resume import check_comparable, start_or_resume
 from privtune.search.tracking.settings import check_name
 from privtune.search.tracking.tracker import Tracker
-from privtune.search.winner.sources.assembly import RunSetup
 from privtune.search.winner.sources.best_model import update_best_model, warn_if_left_over
+from privtune.search.winner.sources.independence import keep_what_models_need
+from privtune.search.winner.sources.training_data import FoundData
 
 _log = logging.getLogger("privtune")
 
@@ -89,16 +90,22 @@ def run(
         spec, seeds, overrides, trials=trials, time=time, racing=racing, folds=folds
     )
     dataset = open_dataset(data)
-    examples = examples_for(checked, dataset)
-    check_this_machine(largest_model(checked, examples))
     out = out or default_out(checked.name)
-    if not s3_address(out):
-        # A folder that holds something else is refused before a lock file is put into it.
-        check_comparable(SearchFolder(out), checked, dataset, retry_failed)
+    with ExitStack() as stack:
+        # Whatever is refused is refused before a local folder, or a lock file in it, is made.
+        folder = SearchFolder(out)
+        if s3_address(out):
+            folder = stack.enter_context(_open_for_writing(out))
+        check_comparable(folder, checked, dataset, retry_failed)
+        examples = examples_for(checked, dataset, folder)
+        check_this_machine(largest_model(checked, examples))
+        if not s3_address(out):
+            folder = stack.enter_context(_open_for_writing(out))
 
-    with _open_for_writing(out) as folder, progress_display(on_progress) as show:
+        show = stack.enter_context(progress_display(on_progress))
         checked = start_or_resume(folder, checked, dataset, retry_failed)
-        write_images(folder, dataset, examples, checked.folds)
+        write_images(folder, dataset, examples)
+        keep_what_models_need(folder, FoundData(dataset, lasting_name(data)))
         with Tracker(folder, checked.runs_per_config, register) as tracker:
             refresh = partial(write_views, folder)
             driver = Driver(checked, examples, folder, tracker.add, show, retry_failed, refresh)
@@ -111,9 +118,7 @@ def run(
                 views = write_views(folder)
                 driver.write_study()
                 if views.best_run:
-                    config = checked.space.config(views.best_run.config)
-                    setup = RunSetup(config, dataset, examples, checked.folds, lasting_name(data))
-                    update_best_model(folder, views.best_run, setup, may_train=not was_stopped)
+                    update_best_model(folder, views.best_run, dataset, may_train=not was_stopped)
                 else:
                     warn_if_left_over(folder)
     _warn_if_kept_back(out, tracker)
@@ -144,9 +149,10 @@ def report(
             return _report_of_running_search(out, register, paper)
 
         tracker = stack.enter_context(Tracker(folder, 0, register))
+        keep_what_models_need(folder)
         views = write_views(folder)
         if views.best_run:
-            update_best_model(folder, views.best_run, setup=None, may_train=False)
+            update_best_model(folder, views.best_run, dataset=None, may_train=False)
     _warn_if_kept_back(out, tracker)
     if paper is not None:
         views.write_paper(paper)
