@@ -25,8 +25,8 @@ import numpy as np
 import psutil
 from common import hardware, record, verdict
 
+from privtune.dataset.dataset import SCENES, Dataset, Detections, Vectors
 from privtune.features import demo_dataset, save_dataset
-from privtune.features.dataset import SCENES, Dataset, Detections, Vectors
 from privtune.models.config import Run
 from privtune.models.families.ga_mlp import GAMLP
 from privtune.models.families.mlp import MLP

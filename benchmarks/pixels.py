@@ -14,7 +14,7 @@ import numpy as np
 from common import FIRST_SEED, hardware, record
 from torch import nn
 
-from privtune.features.dataset import Photos
+from privtune.dataset.dataset import Photos
 from privtune.models.config import Run
 from privtune.models.families.resnet_ft import FineTuned
 from privtune.models.inputs import decoding

@@ -1,6 +1,7 @@
 """Photos and tables in, a dataset out."""
 
-from privtune.features.dataset import Dataset
+from privtune.dataset.dataset import Dataset
+from privtune.dataset.store import save_dataset
 from privtune.features.demo import demo_dataset
 from privtune.features.extraction.api import Extraction, ExtractionProgress, extract
 from privtune.features.extraction.submission import submit_extraction
@@ -9,7 +10,6 @@ from privtune.features.importing.fetch import fetch_dataset
 from privtune.features.importing.importer import import_tables
 from privtune.features.sources import open_dataset
 from privtune.features.stats import dataset_stats
-from privtune.features.store import save_dataset
 
 __all__ = [
     "Dataset",

@@ -3,7 +3,7 @@
 import numpy as np
 
 from privtune.core.errors import InputError, suggest
-from privtune.features.dataset import SCENES, SPLITS, Dataset, Detections, Vectors
+from privtune.dataset.dataset import SCENES, SPLITS, Dataset, Detections, Vectors
 from privtune.features.published import COCO_CLASSES, SPLIT_SIZES
 
 _SEED = 789

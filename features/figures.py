@@ -9,7 +9,7 @@ import numpy as np
 
 from privtune.core.errors import InputError
 from privtune.core.files import replacing
-from privtune.features.dataset import Dataset
+from privtune.dataset.dataset import Dataset
 from privtune.features.stats import dataset_stats
 
 if TYPE_CHECKING:

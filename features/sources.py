@@ -7,10 +7,10 @@ from filelock import FileLock
 from privtune.core.errors import InputError
 from privtune.core.files import cache_folder
 from privtune.core.storage import readable, s3_address
-from privtune.features.dataset import Dataset
+from privtune.dataset.dataset import Dataset
+from privtune.dataset.store import MANIFEST, load_dataset
 from privtune.features.demo import demo_dataset
 from privtune.features.importing.fetch import RELEASES, fetch_dataset
-from privtune.features.store import MANIFEST, load_dataset
 
 NAMES = ("demo", *RELEASES)
 """The built-in datasets."""

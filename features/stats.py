@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from privtune.features.dataset import SPLITS, Dataset
-from privtune.features.groups import count_joined, divided_groups, identical_photos
+from privtune.dataset.dataset import SPLITS, Dataset
+from privtune.dataset.groups import count_joined, divided_groups, identical_photos
 from privtune.features.sources import open_dataset
 
 

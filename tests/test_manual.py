@@ -13,13 +13,13 @@ from typer.testing import CliRunner
 
 from privtune import search
 from privtune.cli.app import app
+from privtune.dataset.dataset import Tagging
 from privtune.features import import_tables
-from privtune.features.dataset import Tagging
 
 from embedding_support import siglip
 from support import ROOT, real_data, small_dataset, write_photos
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 TUTORIAL = ROOT / "docs/tutorial.md"
 STEERING = ROOT / "docs/steering.md"
 REFERENCE_PAGES = [page for page in PAGES if page not in (TUTORIAL, STEERING)]

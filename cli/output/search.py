@@ -3,12 +3,12 @@
 import shlex
 
 from privtune.cli.terminal import escape, print_stderr, print_stdout, stdout, table
+from privtune.inference.card import CARD_FILE
 from privtune.search import SearchResult
 from privtune.search.reporting.findings import importance_findings, noise_findings, variance_shares
 from privtune.search.reporting.text import is_percentage, shown_metrics, with_spread
 from privtune.search.store.folder import SearchFolder
 from privtune.search.tracking.settings import plain_cause, tracking_uri
-from privtune.search.winner.card import CARD_FILE
 
 _TOP_ROWS = 5
 _TOP_METRICS = 3

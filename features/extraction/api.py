@@ -13,7 +13,14 @@ from privtune.core.errors import InputError
 from privtune.core.files import is_vacant, locked, replacing, spreadsheet_text
 from privtune.core.storage import readable, writable
 from privtune.core.words import counted
-from privtune.features.dataset import CONCEPTS, Dataset
+from privtune.dataset.dataset import CONCEPTS, Dataset
+from privtune.dataset.store import (
+    load_dataset,
+    occupied_error,
+    previous_assignments,
+    previous_dataset,
+    replace_dataset,
+)
 from privtune.features.extraction.assembly import assemble_dataset
 from privtune.features.extraction.cache import CACHE_FILE, FeatureCache
 from privtune.features.extraction.concepts.phrases import (
@@ -37,13 +44,6 @@ from privtune.features.extraction.stages import (
 from privtune.features.importing.tabular.columns import Columns
 from privtune.features.importing.tabular.frames import Frame, TableSource, table_source, value_text
 from privtune.features.photos.discovery import Skipped
-from privtune.features.store import (
-    load_dataset,
-    occupied_error,
-    previous_assignments,
-    previous_dataset,
-    replace_dataset,
-)
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from privtune.features.assignments import Assignments
-from privtune.features.dataset import CONCEPTS, SCENES, Dataset, Detections, Floats, Photos, Vectors
+from privtune.dataset.assignments import Assignments
+from privtune.dataset.dataset import CONCEPTS, SCENES, Dataset, Detections, Floats, Photos, Vectors
 from privtune.features.extraction.cache import FeatureCache
 from privtune.features.extraction.concepts.scores import Concepts
 from privtune.features.extraction.selection import Selection

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from privtune.core.errors import InputError
-from privtune.features.dataset import Floats
+from privtune.dataset.dataset import Floats
 from privtune.features.extraction.stages import OutputSchema
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from privtune.core.errors import InputError
 from privtune.core.words import counted
-from privtune.features.dataset import Dataset, Tagging
+from privtune.dataset.dataset import Dataset, Tagging
 
 log = logging.getLogger("privtune")
 

@@ -8,8 +8,9 @@ from pathlib import Path
 from privtune.core.errors import InputError
 from privtune.core.storage import s3_address
 from privtune.core.words import counted
-from privtune.features.assignments import Assignments
-from privtune.features.dataset import Dataset
+from privtune.dataset.assignments import Assignments
+from privtune.dataset.dataset import Dataset
+from privtune.dataset.spelling import SPLIT_SPELLINGS
 from privtune.features.extraction.photo_tags import NO_TAGS, TagsByImage, tags_by_image
 from privtune.features.importing.labels import (
     Labelling,
@@ -23,7 +24,6 @@ from privtune.features.importing.tags import carry_tags, read_tags
 from privtune.features.photos.discovery import Photo, Skipped, find_photos
 from privtune.features.photos.names import PhotoMatcher
 from privtune.features.sources import NAMES, open_dataset
-from privtune.features.spelling import SPLIT_SPELLINGS
 
 log = logging.getLogger("privtune")
 

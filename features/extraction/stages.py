@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from privtune.core.errors import InputError, suggest
-from privtune.features.dataset import CONCEPTS, SCENES
+from privtune.dataset.dataset import CONCEPTS, SCENES
 from privtune.features.extraction.weights import (
     CONFIG_FILE,
     ModelParts,

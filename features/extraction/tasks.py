@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from privtune.features.dataset import Floats
+from privtune.dataset.dataset import Floats
 
 MEMORY_ADVICE = "Try fewer --workers, a larger --gpus-per-worker, or smaller models and sizes."
 

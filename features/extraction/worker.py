@@ -17,7 +17,8 @@ import torch
 from privtune.cluster.gpu_probe import probe_device, probe_gpu
 from privtune.cluster.worker_size import WorkerSize
 from privtune.core.errors import InputError, PrivtuneError
-from privtune.features.dataset import Floats
+from privtune.dataset.dataset import Floats
+from privtune.dataset.decoding import UnreadableError, decode
 from privtune.features.extraction.networks.base import Network
 from privtune.features.extraction.networks.loading import OFFLINE_VARIABLES, NetworkLoader
 from privtune.features.extraction.stages import OBJECTS, REGIONS, OutputSchema, Stage
@@ -28,7 +29,6 @@ from privtune.features.extraction.tasks import (
     PhotoResult,
     PhotoTask,
 )
-from privtune.features.photos.decoding import UnreadableError, decode
 
 # Torch raises a plain RuntimeError for many of these, so only the text tells them apart.
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|ALLOC\w*_FAILED|bad_alloc", re.I)

@@ -14,7 +14,14 @@ import numpy as np
 from privtune.core.errors import InputError, suggest
 from privtune.core.storage import writable
 from privtune.core.words import counted
-from privtune.features.dataset import SCENES, SPLITS, Dataset, Detections, Vectors, distinct_names
+from privtune.dataset.dataset import SCENES, SPLITS, Dataset, Detections, Vectors, distinct_names
+from privtune.dataset.store import (
+    MANIFEST,
+    check_output_folder,
+    load_dataset,
+    replace_dataset,
+    write_once,
+)
 from privtune.features.downloads import DownloadError
 from privtune.features.importing import zenodo
 from privtune.features.importing.archives import Archives, Member, files_below
@@ -28,13 +35,6 @@ from privtune.features.importing.published_features import (
 )
 from privtune.features.importing.tags import encode_tags
 from privtune.features.published import COCO_CLASSES, SPLIT_SIZES
-from privtune.features.store import (
-    MANIFEST,
-    check_output_folder,
-    load_dataset,
-    replace_dataset,
-    write_once,
-)
 
 log = logging.getLogger("privtune")
 

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 from privtune.core.errors import InputError
-from privtune.features.assignments import SPLITS, TEST, VAL
+from privtune.dataset.assignments import SPLITS, TEST, VAL
+from privtune.dataset.spelling import SPLIT_SPELLINGS, class_key
 from privtune.features.importing.tabular.columns import Columns
 from privtune.features.importing.tabular.frames import column_option
 from privtune.features.importing.tabular.tables import Table
-from privtune.features.spelling import SPLIT_SPELLINGS, class_key
 
 MAX_FOLDS = 100
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from privtune.core.errors import InputError
 from privtune.core.words import counted
-from privtune.features.groups import merge_groups, number_equal_keys
+from privtune.dataset.groups import merge_groups, number_equal_keys
+from privtune.dataset.spelling import SPLIT_SPELLINGS
 from privtune.features.importing.tabular.frames import column_option
 from privtune.features.importing.tabular.tables import ROUNDED_ID, Table
-from privtune.features.spelling import SPLIT_SPELLINGS
 
 log = logging.getLogger("privtune")
 

@@ -7,9 +7,17 @@ from typing import TYPE_CHECKING
 
 from privtune.core.errors import InputError
 from privtune.core.storage import writable
-from privtune.features.assignments import Assignments
-from privtune.features.dataset import SCENES, Dataset, Vectors
-from privtune.features.digests import only_adds_images
+from privtune.dataset.assignments import Assignments
+from privtune.dataset.dataset import SCENES, Dataset, Vectors
+from privtune.dataset.digests import only_adds_images
+from privtune.dataset.store import (
+    MANIFEST,
+    load_dataset,
+    occupied_error,
+    previous_assignments,
+    replace_dataset,
+    write_once,
+)
 from privtune.features.importing.entities.options import EntityOptions
 from privtune.features.importing.label_copies import refuse_label_copies
 from privtune.features.importing.labels import Labelling, encode_labels, read_labels
@@ -24,14 +32,6 @@ from privtune.features.importing.tabular.frames import (
     value_text,
 )
 from privtune.features.importing.tags import read_tags
-from privtune.features.store import (
-    MANIFEST,
-    load_dataset,
-    occupied_error,
-    previous_assignments,
-    replace_dataset,
-    write_once,
-)
 
 if TYPE_CHECKING:
     import pandas as pd

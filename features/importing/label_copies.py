@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from privtune.core.errors import InputError
-from privtune.features.dataset import SCENES, Dataset
-from privtune.features.spelling import class_key
+from privtune.dataset.dataset import SCENES, Dataset
+from privtune.dataset.spelling import class_key
 
 _MIN_IMAGES = 30
 """With fewer images, a scene's scores of 0 and 1 might equal the labels by chance."""

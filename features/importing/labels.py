@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from privtune.core.errors import InputError
-from privtune.features.assignments import SPLITS
+from privtune.dataset.assignments import SPLITS
+from privtune.dataset.spelling import SPLIT_SPELLINGS, class_key
 from privtune.features.importing.fold_columns import FoldColumns
 from privtune.features.importing.group_column import GroupColumn
 from privtune.features.importing.tabular.columns import Columns
 from privtune.features.importing.tabular.frames import Frame, TableSource, column_option
 from privtune.features.importing.tabular.tables import Table
-from privtune.features.spelling import SPLIT_SPELLINGS, class_key
 
 
 @dataclass(frozen=True)

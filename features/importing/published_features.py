@@ -11,7 +11,7 @@ import numpy as np
 
 from privtune.core.errors import InputError
 from privtune.core.words import counted
-from privtune.features.dataset import Floats
+from privtune.dataset.dataset import Floats
 from privtune.features.importing.archives import Member
 from privtune.features.published import COCO_CLASSES
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from privtune.core.errors import InputError
-from privtune.features.dataset import Floats
+from privtune.dataset.dataset import Floats
 from privtune.features.importing.tabular.columns import Columns
 from privtune.features.importing.tabular.frames import TableSource
 from privtune.features.importing.tabular.tables import Table

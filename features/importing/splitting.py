@@ -10,23 +10,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from privtune.core.errors import InputError
-from privtune.core.partition import (
-    Integers,
-    add_groups,
-    divide_groups,
-    groups_per_class,
-    lowest_part_of_group,
-)
 from privtune.core.words import counted
-from privtune.features.assignments import SPLITS, TEST, TRAIN, VAL, Assignments, extended
-from privtune.features.dataset import Dataset
-from privtune.features.groups import (
+from privtune.dataset.assignments import SPLITS, TEST, TRAIN, VAL, Assignments, extended
+from privtune.dataset.dataset import Dataset
+from privtune.dataset.groups import (
     count_joined,
     describe_largest_group,
     divided_groups,
     identical_photos,
     merge_groups,
     number_equal_keys,
+)
+from privtune.dataset.partition import (
+    Integers,
+    add_groups,
+    divide_groups,
+    groups_per_class,
+    lowest_part_of_group,
 )
 from privtune.features.importing.labels import EncodedLabels, Labelling, encode_labels
 from privtune.features.importing.tabular.frames import column_option

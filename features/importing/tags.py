@@ -8,12 +8,12 @@ import numpy as np
 
 from privtune.core.errors import InputError
 from privtune.core.words import counted
-from privtune.features.dataset import Dataset, Tagging
+from privtune.dataset.dataset import Dataset, Tagging
+from privtune.dataset.spelling import clean_name
 from privtune.features.importing.tabular.columns import Columns
 from privtune.features.importing.tabular.frames import Frame, TableSource, table_source
 from privtune.features.importing.tag_table import read_tag_table
 from privtune.features.photos.names import LabelledImageMatcher
-from privtune.features.spelling import clean_name
 
 log = logging.getLogger("privtune")
 

@@ -95,7 +95,7 @@ def find_photos(root: Path, ignored: Path) -> FolderContent:
 
 def _is_image(path: Path) -> bool:
     # Importing tables needs this module too, and should not wait for the image libraries.
-    from privtune.features.photos.decoding import is_image
+    from privtune.dataset.decoding import is_image
 
     # Opening a pipe would wait for ever.
     return path.is_file() and is_image(path)

@@ -7,7 +7,9 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-TRAIN, VAL, TEST = range(3)
+from privtune.dataset.assignments import TEST as TEST
+from privtune.dataset.assignments import TRAIN as TRAIN
+from privtune.dataset.assignments import VAL as VAL
 
 Floats = NDArray[np.float32]
 Indices = NDArray[np.int64]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from privtune.core.partition import divide_groups, equal_parts, groups_per_class
+from privtune.dataset.partition import divide_groups, equal_parts, groups_per_class
 from privtune.models.inputs.examples import Indices
 from privtune.models.training.measures import probability
 

@@ -9,14 +9,13 @@ from privtune.core.errors import InputError, PrivtuneError
 from privtune.core.files import is_vacant, read_manifest
 from privtune.core.storage import s3_address, shown, writable
 from privtune.features import Dataset, open_dataset
+from privtune.inference.card import CARD_FILE, FORMAT_VERSION
+from privtune.inference.collapse import warn_if_collapsed
 from privtune.search.store.folder import MANIFEST
 from privtune.search.tracking.registration import register_folder
 from privtune.search.tracking.settings import check_name
-from privtune.search.winner.card import CARD_FILE, FORMAT_VERSION
-from privtune.search.winner.collapse import warn_if_collapsed
 from privtune.search.winner.evaluation.overlap import with_seen_images
 from privtune.search.winner.evaluation.rethreshold import with_recall
-from privtune.search.winner.model import Model
 from privtune.search.winner.sources.references import ModelReference, locate
 
 
@@ -81,16 +80,14 @@ def export(
             f"--data {dataset.name}: not the dataset that the model was trained on, which is "
             f"{before.dataset} ({before.fingerprint})."
         )
-    # A model that cannot be loaded is not worth exporting.
-    loaded = Model(stored)
 
     card, assured_recall = before, None
     if recall is not None:
-        card, assured_recall = with_recall(loaded, recall, reference, dataset)
+        card, assured_recall = with_recall(stored, recall, reference, dataset)
     warn_if_collapsed(card)
 
     with writable(to, "export", CARD_FILE) as (folder, _):
-        dataclasses.replace(stored, card=card).write(folder)
+        dataclasses.replace(stored, card=card).save(folder)
 
     model_uri = None
     if register:

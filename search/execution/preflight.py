@@ -11,10 +11,10 @@ import torch
 
 from privtune.cluster.machine.limits import allowed_memory
 from privtune.core.errors import InputError
-from privtune.core.partition import Integers, class_counts, equal_parts, is_uneven
+from privtune.dataset.groups import describe_largest_group, describe_leak
+from privtune.dataset.partition import Integers, class_counts, equal_parts, is_uneven
 from privtune.features import Dataset
 from privtune.features.extraction.networks.backbones import Backbone
-from privtune.features.groups import describe_largest_group, describe_leak
 from privtune.models.inputs.examples import Examples
 from privtune.search.spec.definition import Spec
 from privtune.search.store.folder import SearchFolder

@@ -12,13 +12,13 @@ from mlflow.environment_variables import MLFLOW_HTTP_REQUEST_TIMEOUT
 from mlflow.exceptions import MlflowException
 
 from privtune.core.environment import environment
+from privtune.inference.card import CARD_FILE, ModelCard
+from privtune.inference.serving import flavor
 from privtune.search.tracking.experiments import Experiment
 from privtune.search.tracking.limits import MAX_PARAM_VALUE, fit_values
 from privtune.search.tracking.local_store import local_path
 from privtune.search.tracking.run_writer import as_dataset, milliseconds
 from privtune.search.tracking.tags import SEARCH_TAG
-from privtune.search.winner.card import CARD_FILE, ModelCard
-from privtune.search.winner.serving import flavor
 
 _DIGEST_TAG = "privtune.state"
 _UPLOAD_SECONDS = 900

@@ -18,6 +18,7 @@ from pathlib import Path
 
 from mlflow.entities import Metric
 
+from privtune.inference.card import CARD_FILE, ModelCard
 from privtune.search.store.folder import SearchFolder
 from privtune.search.store.means import ConfigurationResults
 from privtune.search.store.records import Record
@@ -38,7 +39,6 @@ from privtune.search.tracking.run_writer import (
 )
 from privtune.search.tracking.saved_views import Configurations
 from privtune.search.tracking.settings import is_default_store
-from privtune.search.winner.card import CARD_FILE, ModelCard
 
 CURVE_POINTS = 16
 """The most points that are logged of a curve, because points are most of MLflow's work."""

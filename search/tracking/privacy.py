@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from privtune.features.photos.discovery import PHOTO_SUFFIXES
-from privtune.search.winner.card import TAGS, ModelCard
+from privtune.inference.card import TAGS, ModelCard
 
 _FAMILIES_WITH_TRAINING_ROWS = ("dmfp",)
 """DMFP keeps training images as its neighbours. The other families keep weights and statistics."""

@@ -14,10 +14,10 @@ import time
 from pathlib import Path
 
 from privtune.core.errors import PrivtuneError
+from privtune.inference.card import CARD_FILE, ModelCard
 from privtune.search.tracking import limits
 from privtune.search.tracking.settings import mlflow_environment, plain_cause
 from privtune.search.tracking.tags import KIND_TAG
-from privtune.search.winner.card import CARD_FILE, ModelCard
 
 _DIGEST_TAG = "privtune.export"
 

@@ -16,18 +16,18 @@ import torch
 
 from privtune.core.errors import InputError
 from privtune.core.storage import s3_address
+from privtune.dataset.dataset import CONCEPTS, SCENES
 from privtune.features import Dataset
-from privtune.features.dataset import CONCEPTS, SCENES
+from privtune.inference.card import ENTITIES, TAGS
+from privtune.inference.explaining import tables
+from privtune.inference.explaining.attribution import Attributor
+from privtune.inference.inputs import dataset_for
+from privtune.inference.matching import matching_examples
 from privtune.models.inputs.examples import VAL, Examples, Indices
 from privtune.models.training.trainer import repeatable
 from privtune.search.reporting.figures.attributions import draw_attributions
 from privtune.search.reporting.tables import write_csv
 from privtune.search.reporting.text import SYNTHETIC_NOTE
-from privtune.search.winner.card import ENTITIES, TAGS
-from privtune.search.winner.explaining import tables
-from privtune.search.winner.explaining.attribution import Attributor
-from privtune.search.winner.inputs import dataset_for
-from privtune.search.winner.model import Model
 from privtune.search.winner.sources.references import ModelReference, locate
 from privtune.search.winner.sources.training_data import still_there
 
@@ -101,7 +101,7 @@ def explain(
         tag_separator: what parts the tags in one of its cells, if that is not clear from them.
     """
     reference = locate(out)
-    model = Model(reference.open(data))
+    model = reference.open(data)
     card = model.card
     source = data or still_there(card.data)
     if source is None:
@@ -111,7 +111,7 @@ def explain(
         dataset_for(card, source, tags=tags, tag_separator=tag_separator) as dataset,
         repeatable(torch.device("cpu")),
     ):
-        examples = model.examples(dataset)
+        examples = matching_examples(card, dataset)
         index = None if image is None else _index_of(dataset, image)
         sample = _sample_images(examples)
         attributor = Attributor(model, examples, trial=sample)

@@ -3,24 +3,13 @@
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-import torch
-from numpy.typing import NDArray
 
 from privtune.core.errors import InputError
 from privtune.features import Dataset, ExtractionProgress
-from privtune.models.training.measures import probability
-from privtune.models.training.results import image_margins
-from privtune.models.training.trainer import repeatable
+from privtune.inference.inputs import dataset_for
 from privtune.search.reporting.tables import write_csv
-from privtune.search.winner.blank_images import warn_about_blank_images
-from privtune.search.winner.inputs import dataset_for
-from privtune.search.winner.matching import (
-    MAX_UNKNOWN_SHARE,
-    matching_examples,
-)
-from privtune.search.winner.model import Model
+from privtune.search.winner.sources.references import locate
 
 _CSV_HEADER = "image,label,probability"
 
@@ -47,54 +36,17 @@ def predict(
         The columns `image`, the predicted `label`, and the `probability` of the positive class.
         The table's `attrs["synthetic"]` says whether the model was trained on synthetic data.
     """
-    model = Model(out, source)
+    model = locate(out).open(source)
     if to is not None:
         check_target(Path(to))
 
     with dataset_for(model.card, source, on_progress, tags, tag_separator) as dataset:
-        margins = dataset_margins(model, dataset)
-        warn_about_blank_images(model.card, dataset)
-    labels = np.take(model.card.classes, margins > model.card.cut)
-    predictions = pd.DataFrame(
-        {"image": dataset.images, "label": labels, "probability": probability(margins)}
-    )
-    predictions.attrs["synthetic"] = model.card.synthetic
+        predictions = model.predict(dataset)
 
     if to is not None:
         Path(to).parent.mkdir(parents=True, exist_ok=True)
         write_csv(predictions, Path(to))
     return predictions
-
-
-def dataset_margins(
-    model: Model, dataset: Dataset, *, max_unknown_share: float = MAX_UNKNOWN_SHARE
-) -> NDArray[np.float64]:
-    """Return each image's positive logit minus its negative one, in the dataset's order.
-
-    An image is positive if its margin is above `model.card.cut`.
-
-    Args:
-        max_unknown_share: the largest share of detections that may be of entities which the
-            training data does not have. Up to it, a warning gives the share. With 1, it is
-            enough that some are known.
-
-    Raises:
-        InputError: the dataset's features are not those that the model was trained on.
-    """
-    examples = matching_examples(model.card, dataset, max_unknown_share=max_unknown_share)
-    rows, row_of = model.encoder.encode(examples)
-    like = torch.empty(0)  # The inputs take this tensor's device and dtype.
-
-    # Rounding depends on which images share a batch. The search measured each split on its own,
-    # so doing the same here gives the same bits.
-    margins = np.empty(len(row_of))
-    with repeatable(like.device):
-        for split in np.unique(examples.splits):
-            images = examples.within(split)
-            margins[images] = image_margins(
-                model.module, rows, row_of[images], model.config.eval_rows, like
-            )
-    return margins
 
 
 def check_target(file: Path) -> None:

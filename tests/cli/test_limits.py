@@ -15,9 +15,9 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
+from privtune.dataset.decoding import decode
 from privtune.features import import_tables
 from privtune.features.importing.archives import Archives
-from privtune.features.photos.decoding import decode
 from privtune.search import run
 
 # Writing and reading inputs of more than a gigabyte is slow by nature.

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from privtune.core import InputError
+from privtune.dataset.dataset import Detections
 from privtune.features import dataset_stats, draw_stats
-from privtune.features.dataset import Detections
 
 from support import privtune, small_dataset
 

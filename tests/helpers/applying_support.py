@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from privtune.features.dataset import Tagging, Vectors
+from privtune.dataset.dataset import Tagging, Vectors
 
 from support import small_dataset
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from packaging.requirements import Requirement
 
-from privtune.search.winner.serving import flavor
+from privtune.inference.serving import flavor
 
 from applying_support import tags_of
 from support import stored_model

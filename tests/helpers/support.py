@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from privtune.features.dataset import SCENES, Dataset, Detections, Vectors
+from privtune.dataset.dataset import SCENES, Dataset, Detections, Vectors
 
 ROOT = Path(__file__).resolve().parents[2]
 PRIVTUNE = str(Path(sys.executable).with_name("privtune"))

@@ -6,6 +6,7 @@ from privtune.search.reporting.tables import runs_table, summary_table, write_ta
 from privtune.search.stats.configurations import group_by_configuration
 from privtune.search.store.weights import best_run
 from privtune.search.winner.sources.best_model import update_best_model
+from privtune.search.winner.sources.references import locate
 
 from support import begun_search
 
@@ -26,6 +27,10 @@ def trained_search(spec, data, out="out", is_trained=lambda run: True):
     best = best_run(folder, records, summary["configuration"])
     update_best_model(folder, best, None, may_train=False)
     return summary
+
+
+def open_model(reference, data=None):
+    return locate(reference).open(data)
 
 
 def flip_a_bit(file, position=-1):

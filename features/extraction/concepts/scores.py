@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from privtune.core.words import counted
-from privtune.features.dataset import Floats
+from privtune.dataset.dataset import Floats
 from privtune.features.extraction.cache import FeatureCache
 from privtune.features.extraction.stages import OutputSchema
 from privtune.features.extraction.weights import Weights, with_tokenizer

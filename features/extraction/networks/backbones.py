@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from privtune.core.errors import InputError
-from privtune.features.dataset import Dataset
+from privtune.dataset.dataset import Dataset
 from privtune.features.extraction.networks.classifiers import LoadedClassifier, load_classifier
 from privtune.features.extraction.weights import Weights, classifier_weights
 

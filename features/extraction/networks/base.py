@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from privtune.features.dataset import Floats
+from privtune.dataset.dataset import Floats
 from privtune.features.extraction.stages import OutputSchema
 
 _T = TypeVar("_T")

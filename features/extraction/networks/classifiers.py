@@ -10,12 +10,12 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from privtune.features.dataset import Floats, distinct_names
+from privtune.dataset.dataset import Floats, distinct_names
+from privtune.dataset.decoding import resize_to_square
 from privtune.features.extraction.networks.precision import autocast, quantize_if_int8
 from privtune.features.extraction.places365 import SCENE_NAMES
 from privtune.features.extraction.stages import OutputSchema
 from privtune.features.extraction.weights import PLACES_NAMES
-from privtune.features.photos.decoding import resize_to_square
 
 _IMAGENET_MEAN_AND_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _MAX_IMAGES_PER_CALL = 32

@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from privtune.core.errors import PrivtuneError
-from privtune.features.dataset import Floats, distinct_names
+from privtune.dataset.dataset import Floats, distinct_names
 from privtune.features.extraction.networks.base import run_by_shape
 from privtune.features.extraction.networks.hugging_face import load_model
 from privtune.features.extraction.networks.precision import autocast, quantize_if_int8

@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from privtune.core.errors import InputError
-from privtune.features.dataset import Floats, distinct_names
+from privtune.dataset.dataset import Floats, distinct_names
 from privtune.features.extraction.networks.base import run_by_shape
 from privtune.features.extraction.networks.hugging_face import load_model, quiet_transformers
 from privtune.features.extraction.networks.precision import autocast

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from privtune.features.dataset import SCENES
+from privtune.dataset.dataset import SCENES
 from privtune.features.extraction.networks.base import Network
 from privtune.features.extraction.networks.classifiers import (
     ImageClassifier,

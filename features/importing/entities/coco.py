@@ -8,6 +8,7 @@ from pydantic import BaseModel, FiniteFloat, JsonValue, TypeAdapter, ValidationE
 
 from privtune.core.errors import InputError
 from privtune.core.files import read_text
+from privtune.dataset.spelling import SPLIT_SPELLINGS
 from privtune.features.importing.entities.class_names import Classes, read_classes
 from privtune.features.importing.entities.found import (
     Detection,
@@ -20,7 +21,6 @@ from privtune.features.importing.entities.options import EntityOptions
 from privtune.features.importing.entities.other_formats import refuse_other_format
 from privtune.features.importing.entities.result_ids import classes_of_results
 from privtune.features.importing.tabular.table_files import MAX_BYTES
-from privtune.features.spelling import SPLIT_SPELLINGS
 
 log = logging.getLogger("privtune")
 

@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from privtune.core.files import MIB
-from privtune.features.spelling import SPLIT_SPELLINGS
+from privtune.dataset.spelling import SPLIT_SPELLINGS
 
 MAX_TEXT_BYTES = 16 * MIB
 """The limit for the file of one image, and for a file of class names."""

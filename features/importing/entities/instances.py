@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from privtune.core.errors import InputError
 from privtune.core.words import counted
-from privtune.features.dataset import Detections
+from privtune.dataset.dataset import Detections
+from privtune.dataset.spelling import clean_name
 from privtune.features.importing.entities.exports import Reading, read_source, takes_names
 from privtune.features.importing.entities.found import Detection, ListedImage, Spellings
 from privtune.features.importing.entities.options import EntityOptions
 from privtune.features.importing.tabular.columns import Columns
 from privtune.features.importing.tabular.frames import TableSource, source_key
 from privtune.features.photos.names import LabelledImageMatcher
-from privtune.features.spelling import clean_name
 
 log = logging.getLogger("privtune")
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable, Mapping, Sequence
 
 from privtune.core.errors import InputError, suggest
-from privtune.features.spelling import clean_name
+from privtune.dataset.spelling import clean_name
 
 _SPELLINGS = {
     "image": ("image", "filename", "file name", "image name", "image id", "photoid", "photo",

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from privtune.core.errors import InputError
+from privtune.dataset.spelling import SPLIT_SPELLINGS
 from privtune.features.importing.tabular.columns import Columns
 from privtune.features.importing.tabular.table_files import HeaderCandidate, as_number
-from privtune.features.spelling import SPLIT_SPELLINGS
 
 _EXAMPLE_HEADERS = {
     "label": "image,label,split,group",

@@ -9,9 +9,9 @@ import pandas as pd
 
 from privtune.core.errors import InputError, suggest
 from privtune.features import Dataset, ExtractionProgress, open_dataset
+from privtune.inference.card import TAGS, ModelCard
 from privtune.models.training.measures import MEASURES
 from privtune.search.stats.resampling import count_groups
-from privtune.search.winner.card import TAGS, ModelCard
 from privtune.search.winner.evaluation import intervals
 from privtune.search.winner.evaluation.intervals import Answers
 from privtune.search.winner.evaluation.labelled import (
@@ -22,7 +22,6 @@ from privtune.search.winner.evaluation.labelled import (
 )
 from privtune.search.winner.evaluation.overlap import seen_among
 from privtune.search.winner.evaluation.photo_folders import dataset_or_photos, labelled_dataset
-from privtune.search.winner.model import Model
 from privtune.search.winner.sources.references import locate
 from privtune.search.winner.sources.training_data import still_there
 
@@ -94,7 +93,7 @@ def compare(
     name = _checked_measure(measure)
     references = [locate(first), locate(second)]
     source = None if data is None else dataset_or_photos(data)
-    models = [Model(reference.open(source)) for reference in references]
+    models = [reference.open(source) for reference in references]
     first_card, second_card = (model.card for model in models)
     source = source or _shared_training_data(first_card, second_card)
 
@@ -113,7 +112,7 @@ def compare(
         ]
         sides = list(zip(models, datasets, labels, strict=True))
         seen_by_first, seen_by_second = (
-            seen_among(reference, model.stored, dataset, its_labels)
+            seen_among(reference, model, dataset, its_labels)
             for reference, (model, dataset, its_labels) in zip(references, sides, strict=True)
         )
         dataset = datasets[0]

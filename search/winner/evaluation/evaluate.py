@@ -20,7 +20,6 @@ from privtune.search.winner.evaluation.labelled import (
 )
 from privtune.search.winner.evaluation.overlap import seen_among
 from privtune.search.winner.evaluation.photo_folders import dataset_or_photos, labelled_dataset
-from privtune.search.winner.model import Model
 from privtune.search.winner.prediction import check_target
 from privtune.search.winner.sources.references import locate
 
@@ -83,12 +82,12 @@ def evaluate(
         check_target(Path(to))
     reference = locate(model)
     source = dataset_or_photos(data)
-    loaded = Model(reference.open(source))
+    loaded = reference.open(source)
     card = loaded.card
 
     with labelled_dataset(card, source, on_progress, tags, tag_separator) as dataset:
         labels = labels_for(card, dataset, positive)
-        is_seen = seen_among(reference, loaded.stored, dataset, labels)
+        is_seen = seen_among(reference, loaded, dataset, labels)
         images, seen = unseen_images(dataset, split, is_seen)
         answers = answers_of(loaded, dataset, labels, images)
 

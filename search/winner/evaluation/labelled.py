@@ -6,15 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from privtune.core.errors import InputError, suggest
+from privtune.dataset.dataset import SPLITS
+from privtune.dataset.spelling import SPLIT_SPELLINGS, class_key
 from privtune.features import Dataset
-from privtune.features.dataset import SPLITS
-from privtune.features.spelling import SPLIT_SPELLINGS, class_key
+from privtune.inference.card import ModelCard
+from privtune.inference.model import FittedModel
 from privtune.models.inputs.examples import Indices
 from privtune.search.stats.resampling import count_groups
-from privtune.search.winner.card import ModelCard
 from privtune.search.winner.evaluation.intervals import Answers
-from privtune.search.winner.model import Model
-from privtune.search.winner.prediction import dataset_margins
 
 ALL = "all"
 
@@ -95,7 +94,7 @@ def unseen_images(dataset: Dataset, split: str, is_seen: NDArray[np.bool_]) -> t
 
 
 def answers_of(
-    model: Model, dataset: Dataset, labels: NDArray[np.int8], images: Indices
+    model: FittedModel, dataset: Dataset, labels: NDArray[np.int8], images: Indices
 ) -> Answers:
     """Apply a model to some images of a dataset, whose `labels` are from `labels_for`."""
     margins = finite_margins(model, dataset)[images]
@@ -103,8 +102,8 @@ def answers_of(
     return Answers(labels[images], margins, margins > model.card.cut, groups)
 
 
-def finite_margins(model: Model, dataset: Dataset) -> NDArray[np.float64]:
+def finite_margins(model: FittedModel, dataset: Dataset) -> NDArray[np.float64]:
     """Return a margin for each image, as long as the model knows some of the entities."""
-    margins = dataset_margins(model, dataset, max_unknown_share=1)
+    margins = model.margins(dataset, max_unknown_share=1)
     # An image far outside the training data can overflow. The search treats it in the same way.
     return np.nan_to_num(margins, posinf=_HUGE, neginf=-_HUGE)

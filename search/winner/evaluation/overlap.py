@@ -11,19 +11,19 @@ from numpy.typing import NDArray
 from privtune.core.errors import InputError
 from privtune.core.files import cache_folder
 from privtune.features import Dataset
-from privtune.search.winner.card import SEEN_FILE
-from privtune.search.winner.seen import SeenImages
+from privtune.inference.card import SEEN_FILE
+from privtune.inference.model import FittedModel
+from privtune.inference.seen import SeenImages
 from privtune.search.winner.sources.references import ModelReference
 from privtune.search.winner.sources.search_data import SearchData
 from privtune.search.winner.sources.training_data import find_training_data
-from privtune.search.winner.stored import StoredModel
 
 _log = logging.getLogger("privtune")
 
 
 def with_seen_images(
-    reference: ModelReference, model: StoredModel, data: str | Path | Dataset | None
-) -> StoredModel:
+    reference: ModelReference, model: FittedModel, data: str | Path | Dataset | None
+) -> FittedModel:
     """Give a model of format 1 or 2 the digests of its images, if its search or dataset has them.
 
     Args:
@@ -45,12 +45,11 @@ def with_seen_images(
 
 
 def seen_among(
-    reference: ModelReference, model: StoredModel, dataset: Dataset, labels: NDArray[np.int8]
+    reference: ModelReference, model: FittedModel, dataset: Dataset, labels: NDArray[np.int8]
 ) -> NDArray[np.bool_]:
     """Return whether each image of a dataset has trained or validated a model."""
-    files = with_seen_images(reference, model, dataset).files
-    if SEEN_FILE in files:
-        return SeenImages.from_bytes(files[SEEN_FILE]).among(dataset, labels)
+    if seen := with_seen_images(reference, model, dataset).seen:
+        return seen.among(dataset, labels)
     _log.warning(
         "%s: is too old to list the images that it has seen, and its dataset, %s, is not found. "
         "So no image is left out. `privtune export` with --data adds the list.",

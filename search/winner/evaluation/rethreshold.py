@@ -7,15 +7,15 @@ import numpy as np
 
 from privtune.core.errors import InputError
 from privtune.features import Dataset
+from privtune.inference.card import ModelCard
+from privtune.inference.model import FittedModel
 from privtune.models.inputs.examples import TEST, VAL, Examples
 from privtune.models.training.measures import Confusion, probability
 from privtune.search.store.folder import SearchFolder
 from privtune.search.store.images import HeldOutImages, read_margins
-from privtune.search.winner.card import ModelCard
 from privtune.search.winner.evaluation.intervals import Answers
 from privtune.search.winner.evaluation.labelled import finite_margins
 from privtune.search.winner.evaluation.threshold import CONFIDENCE, threshold_for_recall
-from privtune.search.winner.model import Model
 from privtune.search.winner.sources.references import ModelReference
 from privtune.search.winner.sources.training_data import find_training_data
 
@@ -26,7 +26,7 @@ _log = logging.getLogger("privtune")
 
 
 def with_recall(
-    model: Model, wanted: float, reference: ModelReference, data: Dataset | None
+    model: FittedModel, wanted: float, reference: ModelReference, data: Dataset | None
 ) -> tuple[ModelCard, float]:
     """Return the card with the new threshold and measures, and the recall that is assured.
 
@@ -67,7 +67,7 @@ def with_recall(
     return new_card, assured
 
 
-def _from_dataset(model: Model, data: Dataset | None) -> dict[str, Answers] | None:
+def _from_dataset(model: FittedModel, data: Dataset | None) -> dict[str, Answers] | None:
     """Return the model's answers for `val` and `test`, or None if its dataset is not found."""
     card = model.card
     found = find_training_data(card.fingerprint, card.data, data)

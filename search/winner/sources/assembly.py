@@ -11,7 +11,16 @@ from safetensors import SafetensorError
 
 from privtune.cluster.machine.limits import allowed_memory
 from privtune.core.errors import InputError
-from privtune.features.dataset import CONCEPTS
+from privtune.dataset.dataset import CONCEPTS
+from privtune.inference.card import (
+    CODE_FOLDER,
+    ENTITIES,
+    PREPROCESSING_FILE,
+    SEEN_FILE,
+    WEIGHTS_FILE,
+    ModelCard,
+)
+from privtune.inference.model import FittedModel
 from privtune.models.catalog import family_of
 from privtune.models.config import Run
 from privtune.models.inputs.examples import Examples
@@ -24,16 +33,7 @@ from privtune.search.store.folder import Manifest, SearchFolder
 from privtune.search.store.preprocessing import Preprocessing
 from privtune.search.store.records import Record
 from privtune.search.store.weights import matches_checksum, weights_file, with_checksum
-from privtune.search.winner.card import (
-    CODE_FOLDER,
-    ENTITIES,
-    PREPROCESSING_FILE,
-    SEEN_FILE,
-    WEIGHTS_FILE,
-    ModelCard,
-)
 from privtune.search.winner.sources.search_data import Description, SearchData
-from privtune.search.winner.stored import StoredModel
 
 _ROUNDING_SHARE = 0.002
 """The share of images whose class may change, by rounding, on another device than the run's."""
@@ -43,7 +43,7 @@ _log = logging.getLogger("privtune")
 
 def assemble_model(
     folder: SearchFolder, record: Record, data: SearchData, may_train: bool = True
-) -> StoredModel:
+) -> FittedModel:
     """Return the model of a finished run. It needs the dataset only for parts that are lost.
 
     Args:
@@ -79,7 +79,7 @@ def assemble_model(
         files[f"{CODE_FOLDER}/{name}"] = text.encode()
     inputs = _inputs(record, features, preprocessing.sources)
     card = _card(record, folder.manifest(), description, inputs, preprocessing.values)
-    return StoredModel(card, files, str(folder.path))
+    return FittedModel(card, files, str(folder.path))
 
 
 def run_of(folder: SearchFolder, record: Record) -> Run:

@@ -5,14 +5,14 @@ import logging
 
 from privtune.core.errors import InputError
 from privtune.features import Dataset
+from privtune.inference.card import CARD_FILE, WEIGHTS_FILE, ModelCard
+from privtune.inference.collapse import warn_if_collapsed
+from privtune.inference.model import FittedModel
 from privtune.search.store.folder import SearchFolder
 from privtune.search.store.records import Record
 from privtune.search.store.weights import weights_file
-from privtune.search.winner.card import CARD_FILE, WEIGHTS_FILE, ModelCard
-from privtune.search.winner.collapse import warn_if_collapsed
 from privtune.search.winner.sources.assembly import assemble_model
 from privtune.search.winner.sources.search_data import SearchData
-from privtune.search.winner.stored import StoredModel
 
 _log = logging.getLogger("privtune")
 
@@ -36,7 +36,7 @@ def update_best_model(
         if not is_up_to_date:
             _warn_of_outdated_model(folder, card, best, str(error))
     else:
-        model.write(folder.model)
+        model.save(folder.model)
         card = model.card
 
     if card is None:
@@ -55,7 +55,7 @@ def warn_if_left_over(folder: SearchFolder) -> None:
         )
 
 
-def _keep_weights(folder: SearchFolder, best: Record, model: StoredModel) -> None:
+def _keep_weights(folder: SearchFolder, best: Record, model: FittedModel) -> None:
     """Store the weights of a run that was trained again, so that it need not be a third time."""
     file = weights_file(folder, best)
     if not file.exists() and best.metrics().items() <= model.card.metrics.items():
@@ -63,9 +63,9 @@ def _keep_weights(folder: SearchFolder, best: Record, model: StoredModel) -> Non
 
 
 def _rename_model(folder: SearchFolder, name: str) -> None:
-    model = StoredModel.read(folder.model)
+    model = FittedModel.load(folder.model)
     card = dataclasses.replace(model.card, configuration=name)
-    dataclasses.replace(model, card=card).write(folder.model)
+    dataclasses.replace(model, card=card).save(folder.model)
 
 
 def _intact_card(folder: SearchFolder) -> ModelCard | None:

@@ -9,11 +9,11 @@ from pathlib import Path
 from privtune.core.errors import InputError
 from privtune.core.storage import readable, s3_address, shown
 from privtune.features import Dataset
+from privtune.inference.card import CARD_FILE, model_files
+from privtune.inference.model import FittedModel
 from privtune.search.store.folder import MANIFEST, SearchFolder
-from privtune.search.winner.card import CARD_FILE, model_files
 from privtune.search.winner.sources.rows import NO_MODEL_YET, model_of_row, ranked_names
 from privtune.search.winner.sources.training_data import current_data_path
-from privtune.search.winner.stored import StoredModel
 
 _MAX_ROW_DIGITS = 9
 
@@ -44,7 +44,7 @@ class ModelReference:
                 return search
         return None
 
-    def open(self, data: str | Path | Dataset | None = None) -> StoredModel:
+    def open(self, data: str | Path | Dataset | None = None) -> FittedModel:
         """Read the model, or make it from its run. Nothing is written.
 
         Args:
@@ -55,17 +55,17 @@ class ModelReference:
         if is_model_folder or (not is_search and model_files(self.folder)):
             if self.row is not None:
                 raise InputError(f"{self}: {self.location} is one model. Only a search has rows.")
-            model = StoredModel.read(self.folder)
+            model = FittedModel.load(self.folder)
         else:
             model = self._open_search(data)
-        return self._with_moved_data(self._with_folds(model))
+        return self._with_moved_data(self._with_folds(model)).check()
 
-    def _open_search(self, data: str | Path | Dataset | None) -> StoredModel:
+    def _open_search(self, data: str | Path | Dataset | None) -> FittedModel:
         search = SearchFolder(self.folder)
         has_summary = search.summary_file.exists()
         if self.row is None and (search.model / CARD_FILE).exists():
             # It is read in any case, so that damage to it is refused and not passed over.
-            model = StoredModel.read(search.model)
+            model = FittedModel.load(search.model)
             if _is_first_row(search, model):
                 return model
 
@@ -78,20 +78,20 @@ class ModelReference:
         except InputError as error:
             raise InputError(f"{self}: {error}") from None
 
-    def _with_folds(self, model: StoredModel) -> StoredModel:
+    def _with_folds(self, model: FittedModel) -> FittedModel:
         """A model of format version 1 learns its folds from the search around it."""
         if model.card.folds is not None or self.search is None:
             return model
         card = dataclasses.replace(model.card, folds=self.search.manifest().folds)
         return dataclasses.replace(model, card=card)
 
-    def _with_moved_data(self, model: StoredModel) -> StoredModel:
+    def _with_moved_data(self, model: FittedModel) -> FittedModel:
         """A model in a project that has moved learns where its dataset is now."""
         data = current_data_path(model.card.data, model.card.fingerprint, self.folder)
         return dataclasses.replace(model, card=dataclasses.replace(model.card, data=data))
 
 
-def _is_first_row(search: SearchFolder, model: StoredModel) -> bool:
+def _is_first_row(search: SearchFolder, model: FittedModel) -> bool:
     """Say whether a search's stored model is still its best. It is not while the search runs on."""
     try:
         return ranked_names(search)[:1] in ([], [model.card.configuration])

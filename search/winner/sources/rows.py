@@ -6,10 +6,10 @@ from pathlib import Path
 
 from privtune.core.errors import InputError
 from privtune.features import Dataset
+from privtune.inference.card import read_card_content
+from privtune.inference.model import FittedModel
 from privtune.search.store.folder import SearchFolder
 from privtune.search.store.weights import best_run
-from privtune.search.winner.card import read_card_content
-from privtune.search.winner.stored import StoredModel
 
 NO_MODEL_YET = "has no model yet. Run its search until a run has finished."
 
@@ -25,7 +25,7 @@ def ranked_names(search: SearchFolder) -> list[str]:
         ) from None
 
 
-def model_of_row(search: SearchFolder, row: int, data: str | Path | Dataset | None) -> StoredModel:
+def model_of_row(search: SearchFolder, row: int, data: str | Path | Dataset | None) -> FittedModel:
     """Return the model of a row's best run. No other run ever takes its place.
 
     Args:
@@ -51,7 +51,7 @@ def model_of_row(search: SearchFolder, row: int, data: str | Path | Dataset | No
     # The search's own model needs neither the dataset nor the folder of weights.
     with suppress(InputError):
         if read_card_content(search.model).get("run") == record.id:
-            return StoredModel.read(search.model)
+            return FittedModel.load(search.model)
 
     # A served model is loaded through this module, and should not need what training needs.
     from privtune.search.winner.sources.assembly import assemble_model

@@ -13,12 +13,12 @@ from privtune.core.errors import InputError
 from privtune.core.files import read_manifest, validated
 from privtune.features import Dataset
 from privtune.features.extraction.networks.backbones import Backbone
+from privtune.inference.card import CARD_FILE, FORMAT_VERSION
+from privtune.inference.seen import SeenImages
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Features
 from privtune.search.store.folder import SearchFolder
 from privtune.search.store.images import folds_of_search
-from privtune.search.winner.card import CARD_FILE, FORMAT_VERSION
-from privtune.search.winner.seen import SeenImages
 from privtune.search.winner.sources.training_data import (
     FoundData,
     current_data_path,

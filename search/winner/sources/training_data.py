@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from privtune.core.errors import InputError
+from privtune.dataset.store import stated_fingerprint
 from privtune.features import Dataset, open_dataset
 from privtune.features.sources import lasting_name
-from privtune.features.store import stated_fingerprint
 
 _MAX_DEPTH_IN_PROJECT = 16
 """How many folders deep a dataset may lie in a project and still be found after a move."""

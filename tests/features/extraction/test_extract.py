@@ -20,8 +20,8 @@ from torchvision import transforms
 from privtune import search
 from privtune.cli.output.dataset import print_dataset
 from privtune.core import InputError
+from privtune.dataset.assignments import SPLITS
 from privtune.features import dataset_stats, extract, open_dataset, save_dataset
-from privtune.features.assignments import SPLITS
 
 from support import as_format_1, real_data, small_dataset, snapshot, write_photos
 

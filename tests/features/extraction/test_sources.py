@@ -16,7 +16,7 @@ from privtune import search
 from privtune.core import InputError
 from privtune.features import extract, open_dataset
 from privtune.features.extraction.photo_tags import tags_by_image
-from privtune.search.winner.serving.flavor import save_model
+from privtune.inference.serving.flavor import save_model
 
 import embedding_support as tiny
 from serving_support import data_uri

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from privtune.core import InputError
+from privtune.dataset.assignments import SPLITS, TEST, TRAIN, VAL, extended
+from privtune.dataset.dataset import Detections
 from privtune.features import Dataset, import_tables, open_dataset
-from privtune.features.assignments import SPLITS, TEST, TRAIN, VAL, extended
-from privtune.features.dataset import Detections
 from privtune.features.importing.labels import Labelling
 from privtune.features.importing.splitting import divide_images
 

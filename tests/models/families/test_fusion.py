@@ -9,8 +9,8 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
+from privtune.dataset.dataset import Detections
 from privtune.features import import_tables, open_dataset
-from privtune.features.dataset import Detections
 from privtune.models.catalog import families
 from privtune.models.config import Run
 from privtune.models.families import svm

@@ -7,7 +7,7 @@ import pytest
 import torch
 from sklearn.svm import LinearSVC
 
-from privtune.features.dataset import Vectors
+from privtune.dataset.dataset import Vectors
 from privtune.models.catalog import families
 from privtune.models.config import Run
 from privtune.models.inputs.examples import TEST, TRAIN, Examples

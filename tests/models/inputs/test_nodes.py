@@ -3,7 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from privtune.features.dataset import Detections
+from privtune.dataset.dataset import Detections
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import prepare
 from privtune.models.inputs.nodes import NodeFeatures, most_frequent

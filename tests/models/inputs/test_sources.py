@@ -9,7 +9,7 @@ import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from privtune.core.errors import InputError
-from privtune.features.assignments import draw_folds
+from privtune.dataset.assignments import draw_folds
 from privtune.models.catalog import family_of
 from privtune.models.config import Run
 from privtune.models.families.mlp import MLP

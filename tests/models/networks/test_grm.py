@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from privtune.features.dataset import Detections
+from privtune.dataset.dataset import Detections
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.priors import Priors
 from privtune.models.networks.grm import Design, GraphReasoning

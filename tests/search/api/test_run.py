@@ -12,7 +12,7 @@ from mlflow import MlflowClient
 from privtune import search
 from privtune.core import InputError
 from privtune.core.files import locked
-from privtune.features.dataset import Detections
+from privtune.dataset.dataset import Detections
 from privtune.models.config import Run
 from privtune.models.families.mlp import MLP
 from privtune.models.families.s2p import S2P

@@ -16,10 +16,10 @@ import requests
 from privtune import search
 from privtune.core import InputError
 from privtune.search.execution import refresh
-from privtune.search.winner.model import Model
 
 from steering_support import DATA, people
 from support import mlflow_runs, require, wait_until
+from winner_support import open_model
 
 pytestmark = [pytest.mark.system, pytest.mark.usefixtures("ray_cluster")]
 
@@ -46,7 +46,7 @@ def assert_mlflow_follows(result, seed_runs):
         assert run.info.run_name == f"{parent} seed={run.data.params['seed']}"
 
     logged = client.get_logged_model(result.model_uri.removeprefix("models:/"))
-    card = Model(result.out).card
+    card = open_model(result.out).card
     assert (logged.tags["run"], card.configuration) == (card.run, inside[0].info.run_name)
     tags = client.get_experiment_by_name(result.experiment).tags
     view = json.loads(json.loads(tags["mlflow.sharedViewState.ranking"])["state"])
@@ -77,7 +77,7 @@ def test_the_tables_the_model_and_mlflow_follow_the_spec(caplog):
     assert ranked_again.trained == 0
     pd.testing.assert_frame_equal(ranked_again.runs, first.runs)
     assert caplog.text.count("because the search did not keep its weights") == 1
-    assert Model("out").card.seed == first.runs["seed"][best_seed(objective)[0]]
+    assert open_model("out").card.seed == first.runs["seed"][best_seed(objective)[0]]
     assert len(list(Path("out/weights").iterdir())) == 3 + 1
     assert_mlflow_follows(ranked_again, seed_runs=9)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from privtune.core import InputError
-from privtune.features.assignments import Assignments
+from privtune.dataset.assignments import Assignments
 from privtune.models.inputs.examples import TEST, TRAIN, VAL
 from privtune.search.execution.preflight import examples_for
 from privtune.search.spec.loading import load_spec

@@ -13,13 +13,13 @@ import mlflow
 import pytest
 
 from privtune.core.sqlite_uri import sqlite_file
+from privtune.inference.card import ModelCard
 from privtune.search.store.folder import SearchFolder
 from privtune.search.tracking.experiments import open_client
 from privtune.search.tracking.mirror import Mirror
 from privtune.search.tracking.settings import tracking_uri
 from privtune.search.tracking.tags import KIND_TAG
 from privtune.search.tracking.ui.links import searches_by_last_use
-from privtune.search.winner.card import ModelCard
 
 from support import small_dataset, stored_model
 from tracking_support import mirror, store_search

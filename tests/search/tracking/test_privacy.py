@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 from privtune.core.sqlite_uri import sqlite_file
+from privtune.inference.card import ModelCard
 from privtune.models.catalog import families
 from privtune.models.config import DirectConfig
 from privtune.search.reporting.views import write_views
@@ -21,7 +22,6 @@ from privtune.search.tracking.local_store import local_path
 from privtune.search.tracking.mirror import Mirror
 from privtune.search.tracking.privacy import private_content, without_photo_paths
 from privtune.search.tracking.settings import is_default_store, tracking_uri
-from privtune.search.winner.card import ModelCard
 
 from applying_support import with_every_source
 from report_support import trained_folder

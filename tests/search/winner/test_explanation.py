@@ -8,10 +8,11 @@ import pytest
 
 from privtune import search
 from privtune.cli.output.model import print_explanation
-from privtune.search.winner.model import Model
+from privtune.inference.matching import matching_examples
 
 from applying_support import CONCEPTS, with_every_source
 from support import stored_model
+from winner_support import open_model
 
 DATA = with_every_source()
 VAL = np.flatnonzero(DATA.splits == 1)
@@ -31,7 +32,7 @@ class Net(nn.Linear):
 
 def exact_attributions(model, rows, empty, weights):
     """Return each weight times the change in its input, with a column for each source and name."""
-    card, columns = model.card, model.encoder.columns
+    card, columns = model.card, model.network.encoder.columns
     names = {
         "entities": ["", "", *card.encoder["entities"]],
         "scenes": card.scenes,
@@ -45,14 +46,14 @@ def exact_attributions(model, rows, empty, weights):
 
 
 def rows_and_empty(model):
-    rows, row_of = model.encoder.encode(model.examples(DATA))
-    return rows[row_of], model.encoder.empty_image()
+    rows, row_of = model.network.encoder.encode(matching_examples(model.card, DATA))
+    return rows[row_of], model.network.encoder.empty_image()
 
 
 def test_a_linear_models_attributions_are_exact(capsys):
     stored_model({"model": "svm", "input": "all", "c": 1}, DATA, "out")
-    model = Model("out")
-    exact = exact_attributions(model, *rows_and_empty(model), model.module.normal.numpy())
+    model = open_model("out")
+    exact = exact_attributions(model, *rows_and_empty(model), model.network.module.normal.numpy())
     image = next(i for i in VAL if exact["tags", "person"][i] and exact["entities", "person"][i])
     explained = search.explain("out", data=DATA, image=DATA.images[image])
     assert explained.method == "integrated gradients"
@@ -101,9 +102,9 @@ def test_a_model_without_useful_gradients_gets_shapley_values(detached):
     explained = search.explain("out", data=DATA)
     assert explained.method == "sampled Shapley values"
 
-    model = Model("out")
+    model = open_model("out")
     rows, empty = (np.round(4 * values) for values in rows_and_empty(model))
-    exact = exact_attributions(model, rows, empty, model.module.net.weight.detach().numpy())
+    exact = exact_attributions(model, rows, empty, model.network.module.net.weight.detach().numpy())
     of_image = explained.of_image.set_index(["source", "entity"])["attribution"]
     expected = exact.loc[DATA.images.index(explained.image)]
     np.testing.assert_allclose(of_image.reindex(expected.index, fill_value=0), expected, atol=1e-4)

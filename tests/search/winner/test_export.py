@@ -15,11 +15,10 @@ from privtune import search
 from privtune.cli.app import app
 from privtune.core import InputError, PrivtuneError
 from privtune.features import import_tables
-from privtune.search.winner.model import Model
-from privtune.search.winner.stored import StoredModel
+from privtune.inference.model import FittedModel
 
 from support import real_data, small_dataset, snapshot
-from winner_support import trained_search
+from winner_support import open_model, trained_search
 
 DATA = small_dataset(held_out=200)
 S2P = {"seeds": 1, "space": {"model": "s2p", "lr": 0.1, "max_epochs": 4}}
@@ -38,7 +37,7 @@ def test_the_command_moves_the_threshold_and_prints_the_cost(three_rows):
     done = CliRunner().invoke(app, ["export", "out", "--to", "shipped", "--recall", "0.95"])
     assert snapshot("out") == before
 
-    old, new = Model("out").card, Model("shipped").card
+    old, new = open_model("out").card, open_model("shipped").card
     assert new.threshold < old.threshold
     assert new.metrics["val_recall"] >= new.wanted_recall == 0.95
     for name, estimate in search.evaluate("shipped", DATA).measures.items():
@@ -54,7 +53,7 @@ def test_the_command_says_if_the_threshold_stays(three_rows):
     first = CliRunner().invoke(app, ["export", "out", "--to", "shipped", "--recall", "0.95"])
     second = CliRunner().invoke(app, ["export", "shipped", "--to", "again", "--recall", "0.95"])
     assert "The threshold moves from" in first.stdout
-    assert f"The threshold stays at {Model('shipped').card.threshold:.4g}." in second.stdout
+    assert f"The threshold stays at {open_model('shipped').card.threshold:.4g}." in second.stdout
 
 
 def test_the_test_split_plays_no_part_in_the_threshold():
@@ -81,9 +80,9 @@ def test_without_the_dataset_the_stored_scores_give_the_same_threshold(folds):
 def test_a_recall_that_cannot_be_assured_never_raises_the_threshold():
     data = small_dataset(held_out=20)
     trained_search(S2P, data)
-    model = StoredModel.read(Path("out/model"))
+    model = FittedModel.load(Path("out/model"))
     generous = dataclasses.replace(model.card, cut=-50.0, threshold=0.0)
-    dataclasses.replace(model, card=generous).write(Path("low"))
+    dataclasses.replace(model, card=generous).save(Path("low"))
     assert search.export("low", to="shipped", recall=0.99, data=data).threshold < 1e-20
 
 
@@ -139,7 +138,7 @@ def test_if_mlflow_fails_the_folder_is_still_written(three_rows, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///taken/mlflow.db")
     with pytest.raises(PrivtuneError, match="The model is in shipped, but it is not registered"):
         search.export("out", to="shipped", register="shipped")
-    assert Model("shipped").card == Model("out").card
+    assert open_model("shipped").card == open_model("out").card
 
 
 @pytest.mark.system

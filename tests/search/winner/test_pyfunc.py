@@ -17,7 +17,7 @@ from mlflow.types.schema import Array, ColSpec, DataType, Schema
 from privtune import search
 from privtune.core import InputError
 from privtune.features import open_dataset
-from privtune.search.winner.card import ModelCard
+from privtune.inference.card import ModelCard
 
 from applying_support import with_every_source
 from serving_support import payloads_of, rows_of, saved_model

@@ -13,16 +13,15 @@ from mlflow.exceptions import MlflowException
 
 from privtune import search
 from privtune.core import InputError
+from privtune.dataset.dataset import Tagging, Vectors
 from privtune.features import save_dataset
-from privtune.features.dataset import Tagging, Vectors
-from privtune.search.winner.card import ModelCard
-from privtune.search.winner.model import Model
-from privtune.search.winner.prediction import dataset_margins
-from privtune.search.winner.serving.signature import input_columns, input_example
+from privtune.inference.card import ModelCard
+from privtune.inference.serving.signature import input_columns, input_example
 
 from applying_support import CONCEPTS, TAGS, tags_of, with_every_source
 from serving_support import rows_of, saved_model
 from support import privtune, stored_model
+from winner_support import open_model
 
 DATA = with_every_source()
 SCORES = DATA.vectors["concepts"].array()
@@ -61,7 +60,7 @@ def test_a_model_gives_the_margins_of_its_run_and_is_explained(keys):
 
     one = search.explain("out", data=DATA)
     assert one.output == pytest.approx(
-        dataset_margins(Model("out"), DATA)[DATA.images.index(one.image)], abs=1e-4
+        open_model("out").margins(DATA)[DATA.images.index(one.image)], abs=1e-4
     )
     change = one.output - one.baseline_output
     assert one.of_image["attribution"].sum() == pytest.approx(change, abs=0.002)

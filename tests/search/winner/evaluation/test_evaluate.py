@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 from privtune import search
 from privtune.cli.app import app
 from privtune.core import InputError
+from privtune.dataset.dataset import Detections
 from privtune.features import save_dataset
-from privtune.features.dataset import Detections
 from privtune.models.training.measures import MEASURES
 
 from support import small_dataset, stored_model

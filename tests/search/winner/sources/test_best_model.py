@@ -7,11 +7,10 @@ from pathlib import Path
 import pytest
 
 from privtune import search
-from privtune.search.winner.collapse import warn_if_collapsed
-from privtune.search.winner.model import Model
+from privtune.inference.collapse import warn_if_collapsed
 
 from support import small_dataset, snapshot
-from winner_support import flip_a_bit, trained_search
+from winner_support import flip_a_bit, open_model, trained_search
 
 DATA = small_dataset()
 RULES = {"seeds": 1, "space": {"model": ["person-rule", "all-private"]}}
@@ -34,7 +33,7 @@ def test_a_winner_that_calls_everything_private_gets_a_warning(caplog):
 )
 def test_nearly_one_class_counts_too(three_rows, recall, recall_negative, warns, caplog):
     metrics = {"val_recall": recall, "val_recall_negative": recall_negative}
-    warn_if_collapsed(dataclasses.replace(Model("out").card, metrics=metrics))
+    warn_if_collapsed(dataclasses.replace(open_model("out").card, metrics=metrics))
     assert ("has nearly collapsed" in caplog.text) == warns
 
 
@@ -44,7 +43,7 @@ def test_a_race_that_is_stopped_exports_the_row_with_all_its_seeds():
         spec, DATA, is_trained=lambda run: run.config.model == "random" or run.seed == 789
     )
     assert summary["val_balanced_accuracy_mean"].idxmax() == 1
-    assert Model("out").card.configuration == summary["configuration"][0] == "random"
+    assert open_model("out").card.configuration == summary["configuration"][0] == "random"
     assert search.export("out", to="shipped").configuration == "random"
 
 
@@ -57,7 +56,7 @@ def test_run_and_report_keep_the_winner_whatever_is_lost(three_rows, caplog):
     assert snapshot("out/model") == model
 
     # The other rows keep their weights, and must not take the winner's place.
-    Path(f"out/weights/{Model('out').card.run}.safetensors").unlink()
+    Path(f"out/weights/{open_model('out').card.run}.safetensors").unlink()
     search.run("out/spec.yaml", data=three_rows, out="out")
     assert snapshot("out/model") == model
 

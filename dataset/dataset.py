@@ -1,0 +1,244 @@
+"""A dataset in memory: images with their labels, splits, detected entities and vectors."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from privtune.core.errors import InputError
+from privtune.dataset.assignments import SPLITS as SPLITS
+from privtune.dataset.assignments import TEST, Assignments, draw_folds
+
+SCENES = "scenes"
+CONCEPTS = "concepts"
+
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Detections:
+    """A row per detected instance, sorted by image, then entity, then falling confidence."""
+
+    image: NDArray[np.int32]
+    """Positions in `Dataset.images`."""
+    entity: NDArray[np.int32]
+    """Positions in `Dataset.entities`."""
+    confidence: Floats | None = None
+    box: Floats | None = None
+    """`[detections, 4]`: left, top, width and height, in pixels of the upright photo."""
+
+    @classmethod
+    def ordered(cls, image: Any, entity: Any, confidence: Any = None, box: Any = None) -> Self:
+        """Sort columns that come in any order, so that their order never affects a result."""
+        image = np.asarray(image, np.int32)
+        entity = np.asarray(entity, np.int32)
+        if confidence is None:
+            order = np.lexsort((entity, image))
+            return cls(image[order], entity[order])
+
+        confidence = np.asarray(confidence, np.float32)
+        order = np.lexsort((-confidence, entity, image))
+        if box is not None:
+            box = np.asarray(box, np.float32).reshape(-1, 4)[order]
+        return cls(image[order], entity[order], confidence[order], box)
+
+
+@dataclass(frozen=True)
+class Tagging:
+    """A row for each tag of each image, sorted by image and then tag, with no row twice."""
+
+    image: NDArray[np.int32]
+    """Positions in `Dataset.images`."""
+    tag: NDArray[np.int32]
+    """Positions in `Dataset.tags`."""
+
+    @classmethod
+    def ordered(cls, image: Any, tag: Any) -> Self:
+        """Sort columns that come in any order, and drop the repeats."""
+        pairs = np.unique(np.asarray(image, np.int64) << 32 | np.asarray(tag, np.int64))
+        return cls((pairs >> 32).astype(np.int32), (pairs & 0xFFFFFFFF).astype(np.int32))
+
+
+@dataclass(frozen=True)
+class Photos:
+    """Where each image's file is, for the models that train on pixels."""
+
+    root: str
+    files: Sequence[str]
+    """Each image's path below `root`."""
+    digests: Sequence[str]
+    """The SHA-256 of each file."""
+
+    def missing(self) -> str | None:
+        """Return a file that is no longer there, if any."""
+        return self._first_missing_file
+
+    @cached_property
+    def _first_missing_file(self) -> str | None:
+        paths = (Path(self.root, file) for file in self.files)
+        return next((str(path) for path in paths if not path.is_file()), None)
+
+    def pixels(self, image: int, size: int, boxes: Sequence[Floats | None]) -> NDArray[np.uint8]:
+        """Return `[boxes, 3, size, size]`: parts of an image, each stretched to a square.
+
+        A box of None stands for the whole image.
+        """
+        # Most searches read no pixels, so they need not load the image libraries.
+        from privtune.dataset.decoding import decode, resize_to_square
+
+        path = Path(self.root, self.files[image])
+        data = path.read_bytes()
+        if hashlib.sha256(data).hexdigest() != self.digests[image]:
+            raise InputError(f"{path}: changed since the dataset was made. Extract it again.")
+
+        photo = decode(data)
+        squares = np.array([resize_to_square(photo, size, box) for box in boxes], np.uint8)
+        channels_first = squares.reshape(-1, size, size, 3).transpose(0, 3, 1, 2)
+        return np.ascontiguousarray(channels_first)
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """A float32 matrix that is read in blocks of rows, so that it need not fit in memory."""
+
+    width: int
+    blocks: Callable[[], Iterator[Floats]]
+    """Each call reads the matrix from its start, in blocks of `[rows, width]`."""
+
+    @classmethod
+    def of(cls, matrix: NDArray[Any]) -> Self:
+        """Wrap a matrix that is already in memory."""
+        return cls(matrix.shape[1], lambda: iter([matrix.astype(np.float32, copy=False)]))
+
+    def array(self) -> Floats:
+        """Read the whole matrix, `[rows, width]`, into memory."""
+        no_rows = np.empty((0, self.width), np.float32)
+        return np.concatenate([no_rows, *self.blocks()])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Images described by what is in them. Get one from `open_dataset` or `import_tables`.
+
+    The public attributes are `name`, `images`, `classes`, `entities`, `scenes`, `tags`,
+    `concepts`, `synthetic`, `provenance` and `fingerprint`.
+    """
+
+    name: str
+    images: Sequence[str]
+    classes: tuple[str, str] | None
+    """The negative class, then the positive one. Without them, `labels` and `splits` are -1."""
+    labels: NDArray[np.int8]
+    """Positions in `classes`."""
+    splits: NDArray[np.int8]
+    """Positions in `SPLITS`."""
+    entities: Sequence[str]
+    detections: Detections
+    scenes: Sequence[str] = ()
+    vectors: Mapping[str, Vectors] = field(default_factory=dict)
+    """Matrices by name. Each has a row per image, except `regions`, which has one per detection.
+    The matrix `scenes` has a column for each name in the attribute `scenes`."""
+    photos: Photos | None = None
+    synthetic: bool = False
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+    """How the features were made."""
+    groups: NDArray[np.int32] | None = None
+    """Images with the same number belong together. With None, each image stands alone."""
+    group_names: Sequence[str | None] | None = None
+    """Each image's group as the user named it. Identical photos can join several into one."""
+    digests: Sequence[str] | None = None
+    """The SHA-256 of each image's file, if it is known."""
+    given_folds: NDArray[np.int8] | None = None
+    """The fold that came with each image's label, from 0, or -1 if it came without one."""
+    assignments: Assignments | None = None
+    """The splits and folds that its folder has stored. A dataset in memory may have none."""
+    tags: Sequence[str] = ()
+    """Every word that people have attached to the images, in any split."""
+    tagging: Tagging | None = None
+    """Which image has which of `tags`. It is None if the dataset was given no tags."""
+    concepts: Sequence[str] = ()
+    """The phrase for each column of the matrix `concepts` in `vectors`."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the content. The name, the provenance and the file layout play no part.
+
+        Of the groups, it covers which images belong together, and not what they are called.
+        """
+        # Stored datasets are checked against this hash, so what goes into it must never change.
+        # A later field may go in only where it is not None.
+        header: list[object] = [
+            self.images,
+            self.classes,
+            self.entities,
+            self.scenes,
+            self.synthetic,
+        ]
+        if self.photos:
+            header.append(self.photos.digests)
+        if self.tagging:
+            header.append({"tags": self.tags})
+        if self.concepts:
+            header.append({CONCEPTS: self.concepts})
+        digest = hashlib.sha256(json.dumps(header).encode())
+
+        columns = {"labels": self.labels, "splits": self.splits, **vars(self.detections)}
+        columns["groups"] = self.groups
+        columns["given_folds"] = self.given_folds
+        if self.tagging:
+            columns |= {"tagged_image": self.tagging.image, "tag": self.tagging.tag}
+        for name, column in columns.items():
+            if column is not None:
+                digest.update(f"{name}:{len(column)}".encode())
+                digest.update(column.tobytes())
+
+        for name, vectors in sorted(self.vectors.items()):
+            digest.update(f"{name}:{vectors.width}".encode())
+            for block in vectors.blocks():
+                digest.update(block.tobytes())
+        return digest.hexdigest()[:16]
+
+    def fold_of(self, folds: int) -> NDArray[np.int8]:
+        """Return which of so many folds validates on each image, or -1 where none does.
+
+        Raises:
+            InputError: the labels came with another number of folds.
+        """
+        if self.given_folds is not None:
+            given = self.given_folds.max() + 1
+            if folds != given:
+                raise InputError(
+                    f"{self.name}: its labels came with {given} folds, not {folds}. Use --folds "
+                    f"{given}, or make the dataset with --fold-column none."
+                )
+            return np.where(self.splits == TEST, -1, self.given_folds).astype(np.int8)
+
+        if self.assignments and folds in self.assignments.folds:
+            return self.assignments.folds[folds][self.assignments.rows_by_name(self.images)]
+        return draw_folds(self.labels, self.splits, self.groups, folds)
+
+    def __repr__(self) -> str:
+        note = " (synthetic)" if self.synthetic else ""
+        tags = f", {len(self.tags):,} tags" if self.tags else ""
+        concepts = f", {len(self.concepts):,} concepts" if self.concepts else ""
+        return (
+            f"<Dataset {self.name!r}{note}: {len(self.images):,} images, "
+            f"{len(self.entities):,} entities, {len(self.scenes):,} scenes{tags}{concepts}>"
+        )
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """Number the repeats of a name, as in `crane` and `crane (2)`, to make a vocabulary."""
+    uses: Counter[str] = Counter()
+    distinct = []
+    for name in names:
+        uses[name] += 1
+        distinct.append(name if uses[name] == 1 else f"{name} ({uses[name]})")
+    return distinct

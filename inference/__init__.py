@@ -1,0 +1,1 @@
+"""A trained model: storing it, applying it and serving it. It knows nothing of searches."""

@@ -1,0 +1,122 @@
+"""The model as MLflow loads it."""
+
+import dataclasses
+import math
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from privtune.dataset.decoding import UnreadableError
+from privtune.inference.card import TAGS
+from privtune.inference.model import FittedModel
+from privtune.inference.serving.networks import with_carried_networks
+from privtune.inference.serving.payloads import install_parser
+from privtune.inference.serving.photo_files import owners_photo_folder, read_photo
+from privtune.inference.serving.photos import PhotoExtractor
+from privtune.inference.serving.rows import RequestError, Row, checked_rows, checked_threshold
+from privtune.inference.serving.signature import (
+    PHOTO,
+    THRESHOLD,
+    input_columns,
+    output_columns,
+)
+from privtune.inference.serving.single_image import examples_of_row, margin_of
+from privtune.inference.serving.vocabulary import Vocabulary
+from privtune.models.inputs.examples import Examples, Tagging
+from privtune.models.training.measures import probability
+
+_Answer = dict[str, Any]
+"""One image's cells, by the names of the output columns."""
+
+# The server answers in several threads, and torch's settings belong to the whole process.
+_one_image_at_a_time = threading.Lock()
+
+
+class _ServedModel:
+    """Takes a table with a row per image, and returns each image's `label` and `probability`.
+
+    A row's answer depends on that row and the threshold, and on nothing else.
+    """
+
+    def __init__(self, folder: str) -> None:
+        stored = FittedModel.load(Path(folder))
+        self._card = with_carried_networks(stored.card, Path(folder))
+        self._model = dataclasses.replace(stored, card=self._card).check()
+        self._vocabulary = Vocabulary(self._card)
+        self._photo_folder = owners_photo_folder() if self._card.takes_photos else None
+        self._extractor = PhotoExtractor(self._card) if self._card.takes_photos else None
+
+    def predict(
+        self, model_input: pd.DataFrame, params: Mapping[str, Any] | None = None
+    ) -> pd.DataFrame:
+        card = self._card
+        threshold = checked_threshold((params or {}).get(THRESHOLD, card.threshold))
+        rows = checked_rows(model_input.to_dict("records"), input_columns(card), len(card.scenes))
+
+        answers = []
+        for number, row in enumerate(map(self._vocabulary.respelled, rows), 1):
+            if self._extractor:
+                answer = self._answer_photo(self._extractor, row, threshold)
+            else:
+                answer = self._answer_features(row, number, threshold)
+            answers.append(answer | self._vocabulary.unknown_counts(row))
+        return self._as_table(answers).set_axis(model_input.index)
+
+    def _answer_features(self, row: Row, number: int, threshold: float) -> _Answer:
+        image = _with_tags(examples_of_row(self._vocabulary.without_unknown_entities(row)), row)
+        with _one_image_at_a_time:
+            margin = margin_of(self._model, image)
+        if math.isnan(margin):
+            raise RequestError(f"Row {number}: its values are too large for the model.")
+        return self._answer(margin, threshold) | {"warning": self._vocabulary.warning(row)}
+
+    def _answer_photo(self, extractor: PhotoExtractor, row: Row, threshold: float) -> _Answer:
+        """A photo that cannot be read gets an `error`, and the others still get their answers."""
+        try:
+            with _one_image_at_a_time:
+                photo = read_photo(row[PHOTO], self._photo_folder)
+                margin = margin_of(self._model, _with_tags(extractor.examples(photo), row))
+            if math.isnan(margin):
+                raise UnreadableError("the model's output for it is not a number")
+        except UnreadableError as error:
+            return {"label": None, "probability": None, "error": f"{error}."}
+        return self._answer(margin, threshold) | {"error": None}
+
+    def _answer(self, margin: float, threshold: float) -> _Answer:
+        """Return the label and the probability."""
+        card = self._card
+        positive_share = float(probability(np.float64(margin)))
+        # The stored threshold is rounded from a margin. Comparing the margins repeats the search's
+        # decision even where their probabilities round to the same number, such as 1.
+        is_stored = threshold == card.threshold
+        is_positive = margin > card.cut if is_stored else positive_share > threshold
+        return {"label": card.classes[is_positive], "probability": positive_share}
+
+    def _as_table(self, answers: list[_Answer]) -> pd.DataFrame:
+        # With pandas' default types a missing value would be NaN, which JSON does not have.
+        columns = output_columns(self._card)
+        table = pd.DataFrame(answers, columns=[column.name for column in columns], dtype=object)
+        table = table.astype({"probability": "Float64" if self._extractor else "float64"})
+        filled = [str(column.name) for column in columns if column.required]
+        table[filled] = table[filled].infer_objects()
+        return table
+
+
+def _with_tags(image: Examples, row: Row) -> Examples:
+    """Give one image the tags of its row."""
+    if TAGS not in row:
+        return image
+    # The encoder finds a tag by its name, and leaves out those that it does not know.
+    names = row[TAGS]
+    tagging = Tagging(names, np.zeros(len(names), np.int32), np.arange(len(names), dtype=np.int32))
+    return dataclasses.replace(image, tagging=tagging)
+
+
+def _load_pyfunc(folder: str) -> _ServedModel:
+    """Load a logged model. MLflow calls this function by its name."""
+    install_parser()
+    return _ServedModel(folder)
