@@ -48,6 +48,7 @@ install: .venv/dependencies
 .venv/dependencies: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@echo 'Installing into .venv. This takes a few minutes.'
+	rm -rf build/__editable__*
 	$(BIN)/pip install -q -e '.[dev]' --config-settings editable_mode=strict
 	@echo '$(SOURCES)' > build/sources
 	@touch $@

@@ -11,6 +11,7 @@ import torch
 
 from privtune.cluster.machine.limits import allowed_memory
 from privtune.core.errors import InputError
+from privtune.core.words import counted
 from privtune.dataset.groups import describe_largest_group, describe_leak
 from privtune.dataset.partition import Integers, class_counts, equal_parts, is_uneven
 from privtune.features import Dataset
@@ -108,8 +109,8 @@ def _check_folds(folds: int, dataset: Dataset, fold_of: Integers) -> None:
             if dataset.given_folds is not None:
                 way_out = "To have the folds drawn, make the dataset with --fold-column none."
             raise InputError(
-                f"{dataset.name}: each of the {folds} folds needs a {name!r} image, and only "
-                f"{np.count_nonzero(of_class)} have one. {way_out}"
+                f"{dataset.name}: each of the {folds} folds needs a {name!r} image, and these "
+                f"lie in only {counted(np.count_nonzero(of_class), 'fold')}. {way_out}"
             )
 
     if dataset.groups is not None and is_uneven(counts, equal_parts(labels, folds)):

@@ -189,10 +189,14 @@ class SearchFolder:
         for id_ in ids:
             file = self._records / f"{id_}.json"
             try:
-                yield _RECORD.validate_json(file.read_bytes())
+                record = _RECORD.validate_json(file.read_bytes())
             except FileNotFoundError:
                 continue
             except ValidationError:
+                record = None
+            if record and record.is_whole:
+                yield record
+            else:
                 _report_damaged_record(file.absolute())
 
     def curves(self, record: Record) -> dict[str, list[float]]:

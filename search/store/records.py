@@ -44,11 +44,11 @@ class Record:
     preprocessing: str | None = None
     """The name of a finished run's file in the folder `preprocessing`."""
 
-    def __post_init__(self) -> None:
-        if "model" not in self.config:
-            raise ValueError("it names no model")
-        if self.status == "finished" and None in (self.val, self.test, self.cut):
-            raise ValueError("a finished run lacks its counts or its threshold")
+    @property
+    def is_whole(self) -> bool:
+        """Whether it has what its status promises, which its types alone do not show."""
+        has_outcome = self.status != "finished" or None not in (self.val, self.test, self.cut)
+        return "model" in self.config and has_outcome
 
     @property
     def id(self) -> str:

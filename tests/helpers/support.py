@@ -182,12 +182,13 @@ def begun_search(spec, data, out):
     from privtune.search.spec.loading import load_spec
     from privtune.search.store.folder import SearchFolder
     from privtune.search.store.images import write_images
-    from privtune.search.store.resume import start_or_resume
+    from privtune.search.store.resume import check_comparable, start_or_resume
     from privtune.search.store.runs import RunStore
     from privtune.search.winner.sources.independence import keep_what_models_need
     from privtune.search.winner.sources.training_data import FoundData
 
     spec, folder, dataset = load_spec(spec), SearchFolder(out), open_dataset(data)
+    check_comparable(folder, spec, dataset, retry_failed=False)
     examples = examples_for(spec, dataset, folder)
     start_or_resume(folder, spec, dataset, retry_failed=False)
     write_images(folder, dataset, examples)

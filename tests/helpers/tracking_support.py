@@ -2,10 +2,13 @@
 
 import uuid
 
+from privtune.features import dataset_stats
 from privtune.models.training.measures import Confusion
 from privtune.search.store.folder import Manifest, SearchFolder
 from privtune.search.store.records import Record
 from privtune.search.tracking.mirror import Mirror
+
+from support import small_dataset
 
 SEEDS = (789, 790)
 
@@ -13,7 +16,8 @@ SEEDS = (789, 790)
 def store_search(out, names=("mlp",), dataset_name="small"):
     """Store two seeds of a configuration for each name. All searches have the same ids of runs."""
     folder = SearchFolder(out)
-    dataset = {"name": dataset_name, "fingerprint": "0123", "synthetic": True}
+    dataset = dataset_stats(small_dataset()) | {"provenance": {}}
+    dataset |= {"name": dataset_name, "fingerprint": "0123"}
     objectives = ["val_balanced_accuracy"]
     folder.write_manifest(
         Manifest(uuid.uuid4().hex, "made-up", objectives, "grid", False, 1, None, [], [], dataset)
@@ -24,7 +28,7 @@ def store_search(out, names=("mlp",), dataset_name="small"):
         for seed in SEEDS:
             # The name also stands in for a user's text in a key, a value and a tag.
             config = {"model": "mlp", "note": f"{name}\0", name: 1}
-            outcome = {"val": result, "test": result, "chosen": {name: name}}
+            outcome = {"val": result, "test": result, "cut": 0, "chosen": {name: name}}
             record = Record(f"c{number}", name, config, seed, 0, 0, "finished", 1, 2, **outcome)
             folder.add(record, curves={}, correct=b"")
     return folder

@@ -48,7 +48,7 @@ def test_a_fold_never_validates_on_a_group_that_it_trains_on(caplog):
 
 def test_folds_need_enough_groups_and_say_when_they_are_uneven(caplog):
     dataset = replace(DATA, groups=np.repeat(POSITIONS[:4], [180, 30, 30, 60]))
-    with pytest.raises(InputError, match=r"small: each of the 4 folds needs .* only 3 have"):
+    with pytest.raises(InputError, match=r"small: each of the 4 folds needs .* only 3 folds"):
         examples_of(dataset, 4)
     examples_of(dataset, 3)
     assert "the folds are uneven" in caplog.text

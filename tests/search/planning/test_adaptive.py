@@ -118,7 +118,7 @@ def test_folds_are_a_second_kind_of_repeat():
     assert runs.loc[790, 2][[f"val_{m}" for m in COUNT_MEASURES]].tolist() == [
         *alone.val.measures().values()
     ]
-    with pytest.raises(InputError, match="100 folds need as many images of each class"):
+    with pytest.raises(InputError, match="each of the 100 folds needs a 'private' image"):
         search.run({"folds": 100, "space": {}}, data=DATA, out="other")
 
 

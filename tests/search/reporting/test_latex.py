@@ -16,6 +16,9 @@ from privtune.search.reporting.latex.escaping import escape
 from privtune.search.reporting.latex.floats import Table, paragraph, table_float
 from privtune.search.reporting.latex.method import method
 from privtune.search.reporting.views import write_views
+from privtune.search.spec.loading import load_spec
+from privtune.search.store.folder import SearchFolder
+from privtune.search.store.resume import start_or_resume
 
 from report_support import DATA, RULES, first_release_folder, trained_folder
 from support import program, snapshot
@@ -145,6 +148,8 @@ def test_the_method_is_that_of_the_search():
     grouped = dataclasses.replace(DATA, groups=np.arange(len(DATA.images), dtype=np.int32) // 7)
     space = {"model": "person-rule", "max_people": [1, 2, 3, 4, 50], "tune_threshold": True}
     spec = {"racing": True, "seeds": 2, "folds": 2, "space": space}
+    # A group crosses its splits, so only a search that an earlier release has begun can go on.
+    start_or_resume(SearchFolder("out"), load_spec(spec), grouped, retry_failed=False)
     raced = method_of(trained_folder(spec, grouped, max_runs=14))
     claims = ("raced", "2 of them had 2", "2-fold", "whole groups", "threshold", "not completed")
     for claim in claims:
