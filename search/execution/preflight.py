@@ -110,7 +110,7 @@ def _check_folds(folds: int, dataset: Dataset, fold_of: Integers) -> None:
                 way_out = "To have the folds drawn, make the dataset with --fold-column none."
             raise InputError(
                 f"{dataset.name}: each of the {folds} folds needs a {name!r} image, and these "
-                f"lie in only {counted(np.count_nonzero(of_class), 'fold')}. {way_out}"
+                f"lie in only {counted(int(np.count_nonzero(of_class)), 'fold')}. {way_out}"
             )
 
     if dataset.groups is not None and is_uneven(counts, equal_parts(labels, folds)):

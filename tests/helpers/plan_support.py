@@ -39,8 +39,8 @@ def finished_record(run, balanced_accuracy):
     correct = round(balanced_accuracy * _IMAGES_PER_CLASS)
     wrong = _IMAGES_PER_CLASS - correct
     counts = Confusion(correct, wrong, wrong, correct)
-    identity = config_id(run.config), "", {}, run.seed, run.fold, run.repeat
-    return Record(*identity, "finished", 0, 0, val=counts, test=counts)
+    identity = config_id(run.config), "", {"model": run.config.model}, run.seed, run.fold, run.repeat
+    return Record(*identity, "finished", 0, 0, val=counts, test=counts, cut=0)
 
 
 def raced(scores):
