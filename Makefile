@@ -1,6 +1,6 @@
 PYTHON ?= $(shell python3.11 -V >/dev/null 2>&1 && echo python3.11 || echo python3)
 BIN := .venv/bin
-PACKAGES := cli cluster core dataset features inference models search
+PACKAGES := cli cluster core dataset features inference models results search
 SOURCES := $(sort $(shell find $(PACKAGES) -type f -not -path '*/__pycache__/*'))
 
 .PHONY: demo test test-all check gpu install

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from common import hardware, measure, record, require_loopback
 
-from privtune.search.store.folder import SearchFolder
+from privtune.results.store.folder import SearchFolder
 
 PRIVTUNE = [Path(sys.executable).with_name("privtune")]
 GRID = ["reproduce", "mlp-grid", "--data", "demo", "--out", "out"]
@@ -29,7 +29,7 @@ UNREPORTED = [
     "-c",
     "import sys, types\n"
     "page = types.SimpleNamespace(write_report=lambda *_: None)\n"
-    "sys.modules['privtune.search.reporting.page'] = page\n"
+    "sys.modules['privtune.results.report.page'] = page\n"
     "from privtune.cli.app import main; main()",
 ]
 

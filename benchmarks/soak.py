@@ -48,7 +48,7 @@ _COMMAND_LINES = {
     # During a step, Ray names a worker after Tune's wrapper of its class.
     "worker": "ray::(PackTrainable|_Inner)",
     "driver": " -m privtune.cli run ",
-    "MLflow logger": " -m privtune.search.tracking.follow ",
+    "MLflow logger": " -m privtune.results.tracking.follow ",
 }
 _SEEDS = 4
 _SPARE_RUNS = 6

@@ -4,18 +4,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from privtune.inference.evaluation.intervals import Estimate
+    from privtune.results.tracking.ui.server import serve_ui
+    from privtune.search.api.compare import Comparison, compare
     from privtune.search.api.doctor import Check, doctor
+    from privtune.search.api.evaluate import Evaluation, evaluate
+    from privtune.search.api.explain import Explanation, explain
     from privtune.search.api.export import ExportResult, export
+    from privtune.search.api.predict import predict
     from privtune.search.api.result import SearchResult
     from privtune.search.api.run import report, reproduce, run
     from privtune.search.api.submit import submit
     from privtune.search.execution.progress import Progress
-    from privtune.search.tracking.ui.server import serve_ui
-    from privtune.search.winner.evaluation.compare import Comparison, compare
-    from privtune.search.winner.evaluation.evaluate import Evaluation, evaluate
-    from privtune.search.winner.evaluation.intervals import Estimate
-    from privtune.search.winner.explanation import Explanation, explain
-    from privtune.search.winner.prediction import predict
 
 __all__ = [
     "Check",
@@ -39,25 +39,25 @@ __all__ = [
     "submit",
 ]
 _MODULE_OF = {
-    "Check": "api.doctor",
-    "Comparison": "winner.evaluation.compare",
-    "Estimate": "winner.evaluation.intervals",
-    "Evaluation": "winner.evaluation.evaluate",
-    "Explanation": "winner.explanation",
-    "ExportResult": "api.export",
-    "Progress": "execution.progress",
-    "SearchResult": "api.result",
-    "compare": "winner.evaluation.compare",
-    "doctor": "api.doctor",
-    "evaluate": "winner.evaluation.evaluate",
-    "explain": "winner.explanation",
-    "export": "api.export",
-    "predict": "winner.prediction",
-    "report": "api.run",
-    "reproduce": "api.run",
-    "run": "api.run",
-    "serve_ui": "tracking.ui.server",
-    "submit": "api.submit",
+    "Check": "search.api.doctor",
+    "Comparison": "search.api.compare",
+    "Estimate": "inference.evaluation.intervals",
+    "Evaluation": "search.api.evaluate",
+    "Explanation": "search.api.explain",
+    "ExportResult": "search.api.export",
+    "Progress": "search.execution.progress",
+    "SearchResult": "search.api.result",
+    "compare": "search.api.compare",
+    "doctor": "search.api.doctor",
+    "evaluate": "search.api.evaluate",
+    "explain": "search.api.explain",
+    "export": "search.api.export",
+    "predict": "search.api.predict",
+    "report": "search.api.run",
+    "reproduce": "search.api.run",
+    "run": "search.api.run",
+    "serve_ui": "results.tracking.ui.server",
+    "submit": "search.api.submit",
 }
 
 
@@ -66,4 +66,4 @@ def __getattr__(name: str) -> Any:
     # torch.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+    return getattr(importlib.import_module(f"privtune.{_MODULE_OF[name]}"), name)

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from privtune.cli.terminal import escape, print_stdout, stdout, table
 from privtune.core.words import counted
-from privtune.search.reporting.text import (
+from privtune.results.analysis.noise import LEVEL
+from privtune.results.report.text import (
     SPLIT_NAMES,
     formatted,
     is_percentage,
@@ -17,8 +18,7 @@ from privtune.search.reporting.text import (
     p_value,
     percent,
 )
-from privtune.search.spec.objectives import direction
-from privtune.search.stats.noise import LEVEL
+from privtune.results.store.objectives import direction
 
 if TYPE_CHECKING:
     from privtune.search import Comparison, Evaluation, Explanation, ExportResult

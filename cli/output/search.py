@@ -4,11 +4,11 @@ import shlex
 
 from privtune.cli.terminal import escape, print_stderr, print_stdout, stdout, table
 from privtune.inference.card import CARD_FILE
+from privtune.results.report.findings import importance_findings, noise_findings, variance_shares
+from privtune.results.report.text import is_percentage, shown_metrics, with_spread
+from privtune.results.store.folder import SearchFolder
+from privtune.results.tracking.settings import plain_cause, tracking_uri
 from privtune.search import SearchResult
-from privtune.search.reporting.findings import importance_findings, noise_findings, variance_shares
-from privtune.search.reporting.text import is_percentage, shown_metrics, with_spread
-from privtune.search.store.folder import SearchFolder
-from privtune.search.tracking.settings import plain_cause, tracking_uri
 
 _TOP_ROWS = 5
 _TOP_METRICS = 3
@@ -74,7 +74,7 @@ def _print_findings(result: SearchResult) -> None:
 
 def _print_source_gains(result: SearchResult) -> None:
     # SciPy is slow to import, and the start of a command should not wait for it.
-    from privtune.search.reporting.contents.sources import source_findings, source_gains
+    from privtune.results.report.contents.sources import source_findings, source_gains
 
     if "input" in result.runs and result.runs["input"].nunique() > 1:
         folder = SearchFolder(result.out)

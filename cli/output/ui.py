@@ -4,7 +4,7 @@ from pathlib import Path
 
 from privtune.cli.terminal import print_stdout
 from privtune.core.storage import shown
-from privtune.search.tracking.ui.server import ServedUI
+from privtune.results.tracking.ui.server import ServedUI
 
 _OTHERS_SHOWN = 10
 

@@ -18,13 +18,13 @@ from privtune.core.files import cache_folder
 from privtune.core.sqlite_uri import sqlite_file
 from privtune.core.storage import s3_address
 from privtune.features.extraction.networks.shared_install import ultralytics_problem
-from privtune.search.api import doctor_probes
-from privtune.search.tracking.settings import (
+from privtune.results.tracking.settings import (
     is_tracking,
     mlflow_environment,
     plain_cause,
     tracking_uri,
 )
+from privtune.search.api import doctor_probes
 
 if TYPE_CHECKING:
     from privtune.cluster.survey import Survey

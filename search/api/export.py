@@ -11,12 +11,12 @@ from privtune.core.storage import s3_address, shown, writable
 from privtune.features import Dataset, open_dataset
 from privtune.inference.card import CARD_FILE, FORMAT_VERSION
 from privtune.inference.collapse import warn_if_collapsed
-from privtune.search.store.folder import MANIFEST
-from privtune.search.tracking.registration import register_folder
-from privtune.search.tracking.settings import check_name
-from privtune.search.winner.evaluation.overlap import with_seen_images
-from privtune.search.winner.evaluation.rethreshold import with_recall
-from privtune.search.winner.sources.references import ModelReference, locate
+from privtune.results.models.overlap import with_seen_images
+from privtune.results.models.references import ModelReference, locate
+from privtune.results.models.rethreshold import with_recall
+from privtune.results.store.folder import MANIFEST
+from privtune.results.tracking.registration import register_folder
+from privtune.results.tracking.settings import check_name
 
 
 @dataclass(frozen=True)

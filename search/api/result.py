@@ -6,8 +6,8 @@ from pathlib import Path
 import pandas as pd
 
 from privtune.core.words import counted
-from privtune.search.reporting.text import with_unit
-from privtune.search.store.folder import Manifest, SearchFolder
+from privtune.results.report.text import with_unit
+from privtune.results.store.folder import Manifest, SearchFolder
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,7 +57,7 @@ class SearchResult:
 
     def _repr_html_(self) -> str:
         # Matplotlib is slow to import, and the start of a search should not wait for it.
-        from privtune.search.reporting.page.notebook import cell_html
+        from privtune.results.report.page.notebook import cell_html
 
         return cell_html(self._manifest, self.runs, self.summary, self._location)
 

@@ -15,6 +15,14 @@ from privtune.core.files import locked
 from privtune.core.storage import readable, s3_address, shown, writable
 from privtune.features import Dataset, open_dataset
 from privtune.features.sources import lasting_name
+from privtune.results.models.best_model import update_best_model, warn_if_left_over
+from privtune.results.models.independence import keep_what_models_need
+from privtune.results.models.training_data import FoundData
+from privtune.results.report.views import Views, load_libraries, write_views
+from privtune.results.store.folder import MANIFEST, SearchFolder
+from privtune.results.store.images import write_images
+from privtune.results.tracking.settings import check_name
+from privtune.results.tracking.tracker import Tracker
 from privtune.search.api.notebook import progress_display
 from privtune.search.api.result import SearchResult
 from privtune.search.execution.driver import Driver
@@ -25,17 +33,9 @@ from privtune.search.execution.preflight import (
     largest_model,
 )
 from privtune.search.execution.progress import Progress
-from privtune.search.reporting.views import Views, load_libraries, write_views
+from privtune.search.resuming.resume import check_comparable, start_or_resume
 from privtune.search.spec.loading import load_spec
 from privtune.search.spec.recipes import recipe_path
-from privtune.search.store.folder import MANIFEST, SearchFolder
-from privtune.search.store.images import write_images
-from privtune.search.store.resume import check_comparable, start_or_resume
-from privtune.search.tracking.settings import check_name
-from privtune.search.tracking.tracker import Tracker
-from privtune.search.winner.sources.best_model import update_best_model, warn_if_left_over
-from privtune.search.winner.sources.independence import keep_what_models_need
-from privtune.search.winner.sources.training_data import FoundData
 
 _log = logging.getLogger("privtune")
 

@@ -8,10 +8,10 @@ from privtune.core.words import counted
 from privtune.models.config import Config, Run
 from privtune.models.inputs.examples import Examples
 from privtune.search.execution.forecast import core_seconds
+from privtune.search.execution.run_store import RunStore
 from privtune.search.planning.plan import Plan
 from privtune.search.spec.ablation import AblationSpace
 from privtune.search.spec.definition import Spec
-from privtune.search.store.runs import RunStore
 
 _MAX_CAUSES = 3
 

@@ -11,20 +11,20 @@ from optuna.trial import FrozenTrial
 
 from privtune.core.interrupts import deferred_interrupt
 from privtune.models.inputs.examples import Examples
+from privtune.results.store.folder import SearchFolder
+from privtune.results.store.records import Record
 from privtune.search.execution.announcement import announce
 from privtune.search.execution.early_stop import FailureWatch
 from privtune.search.execution.messages import PackReport
 from privtune.search.execution.preflight import Request, largest_model
 from privtune.search.execution.progress import Progress, ProgressMeter
 from privtune.search.execution.refresh import Refresher
+from privtune.search.execution.run_store import RunStore
 from privtune.search.execution.shared_data import SharedData
 from privtune.search.planning.journal import Journal
 from privtune.search.planning.plan import Plan, Round
 from privtune.search.planning.time_budget import TimeBudget
 from privtune.search.spec.definition import Spec
-from privtune.search.store.folder import SearchFolder
-from privtune.search.store.records import Record
-from privtune.search.store.runs import RunStore
 
 if TYPE_CHECKING:
     from privtune.search.execution.executor import Executor

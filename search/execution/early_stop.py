@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from privtune.models.config import Config
-from privtune.search.store.records import Record
+from privtune.results.store.records import Record
 
 MIN_FAILURES = 10
 

@@ -15,7 +15,7 @@ from privtune.search.execution.pack_queue import PackQueue
 from privtune.search.execution.retries import Attempt, Decision, RetryPolicy
 from privtune.search.execution.tune.workers import Workers
 from privtune.search.planning.plan import Round
-from privtune.search.store.checkpoints import CheckpointStore
+from privtune.search.resuming.checkpoints import CheckpointStore
 
 
 class Executor:

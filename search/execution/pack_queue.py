@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from privtune.models.config import Config, Run
 from privtune.models.inputs.examples import Examples
 from privtune.models.training.packing import CPU_FLOATS, plan_packs
-from privtune.search.store.checkpoints import CheckpointStore
+from privtune.search.resuming.checkpoints import CheckpointStore
 
 
 class PackQueue:

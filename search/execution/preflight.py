@@ -17,9 +17,9 @@ from privtune.dataset.partition import Integers, class_counts, equal_parts, is_u
 from privtune.features import Dataset
 from privtune.features.extraction.networks.backbones import Backbone
 from privtune.models.inputs.examples import Examples
+from privtune.results.store.folder import SearchFolder
+from privtune.results.store.images import folds_of_search
 from privtune.search.spec.definition import Spec
-from privtune.search.store.folder import SearchFolder
-from privtune.search.store.images import folds_of_search
 
 log = logging.getLogger("privtune")
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from privtune.cluster.progress import JobProgress, time_left
 from privtune.core.words import counted
 from privtune.models.inputs.examples import Examples
+from privtune.results.report.text import with_unit
 from privtune.search.execution.forecast import Forecast
 from privtune.search.execution.messages import PackReport
+from privtune.search.execution.run_store import RunStore
 from privtune.search.planning.plan import Plan, Round
 from privtune.search.planning.time_budget import TimeBudget
-from privtune.search.reporting.text import with_unit
 from privtune.search.spec.definition import Spec
-from privtune.search.store.runs import RunStore
 
 
 @dataclass(frozen=True)

@@ -11,17 +11,17 @@ from optuna.trial import FrozenTrial
 
 from privtune.models.config import Config, Run
 from privtune.models.inputs.examples import Examples
+from privtune.results.analysis import racing
+from privtune.results.analysis.pareto import on_front
+from privtune.results.store.folder import SearchFolder
+from privtune.results.store.objectives import PARAMETERS
+from privtune.search.planning.scores import Scores
 from privtune.search.planning.study import Proposal, Study
 from privtune.search.planning.time_budget import TimeBudget
+from privtune.search.resuming.checkpoints import id_of
 from privtune.search.spec.definition import MAX_RUNS, Spec
 from privtune.search.spec.membership import config_in
-from privtune.search.spec.objectives import PARAMETERS
 from privtune.search.spec.space import MAX_CONFIGURATIONS, config_id
-from privtune.search.stats import racing
-from privtune.search.stats.pareto import on_front
-from privtune.search.store.checkpoints import id_of
-from privtune.search.store.folder import SearchFolder
-from privtune.search.store.scores import Scores
 
 Round = dict[Run, float]
 """Runs that can train at the same time, each with the score below which it is pruned."""

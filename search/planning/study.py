@@ -15,12 +15,12 @@ from optuna.trial import FrozenTrial, TrialState
 
 from privtune.models.config import Config
 from privtune.models.inputs.examples import Examples
+from privtune.results.store.objectives import direction
 from privtune.search.planning.optuna_space import OptunaSpace
+from privtune.search.planning.scores import Scores
 from privtune.search.spec.definition import Spec
 from privtune.search.spec.idle_keys import identity
-from privtune.search.spec.objectives import direction
 from privtune.search.spec.space import config_id
-from privtune.search.store.scores import Scores
 
 _MAX_MISSES = 300
 """After this many draws in a row that bring nothing new, a space counts as used up."""

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from privtune.search.store.folder import SearchFolder
+from privtune.results.store.folder import SearchFolder
 
 
 class TimeBudget:

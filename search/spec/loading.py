@@ -8,12 +8,12 @@ from typing import Any, Literal
 from privtune.core.errors import InputError, suggest
 from privtune.core.files import MIB, read_text
 from privtune.core.yaml_text import fold, located, parse
+from privtune.results.report.paper import table_names
 from privtune.search.spec.ablation import ablation_of
 from privtune.search.spec.definition import MAX_RUNS, SPEC_KEYS, Spec
 from privtune.search.spec.idle_keys import refuse_idle_keys
 from privtune.search.spec.keys import Given, Key
 from privtune.search.spec.objectives import DEFAULT_OBJECTIVE, parse_objectives
-from privtune.search.spec.paper import table_names
 from privtune.search.spec.python_values import to_plain
 from privtune.search.spec.space import MAX_CONFIGURATIONS
 from privtune.search.spec.space_parsing import parse_space

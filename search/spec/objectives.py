@@ -3,17 +3,10 @@
 from privtune.core.errors import InputError, suggest
 from privtune.core.yaml_text import fold, located
 from privtune.models.training.measures import MEASURES
-
-PARAMETERS = "parameters"
-"""The size of the model."""
+from privtune.results.store.objectives import PARAMETERS
 
 DEFAULT_OBJECTIVE = "val_balanced_accuracy"
 OBJECTIVES = (*(f"val_{measure}" for measure in MEASURES), PARAMETERS)
-
-
-def direction(name: str) -> int:
-    """Return 1 if more is better of a measure or an objective, and -1 if less is."""
-    return -1 if name == PARAMETERS or name.endswith("loss") else 1
 
 
 def parse_objectives(value: object, source: str) -> list[str]:

@@ -1,1 +1,1 @@
-"""The models of a search: keeping them, applying them, measuring them and explaining them."""
+"""It holds only the module that logged MLflow models name as their loader."""

@@ -33,7 +33,7 @@ def test_a_driver_that_is_killed_after_its_last_run_resumes():
     # The process that logs to MLflow is killed too. It would otherwise finish its work.
     for child in children:
         with suppress(psutil.NoSuchProcess):
-            if "privtune.search.tracking.follow" in child.cmdline():
+            if "privtune.results.tracking.follow" in child.cmdline():
                 child.kill()
     assert driver.wait() == -9
     assert finished("out") == kept

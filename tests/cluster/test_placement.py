@@ -12,10 +12,10 @@ from privtune.core import PrivtuneError
 from privtune.features import extract
 from privtune.models.families.mlp import MLP
 from privtune.models.families.svm import SVM
+from privtune.results.store.folder import SearchFolder
 from privtune.search.execution.allocation import Allocation
 from privtune.search.execution.preflight import MemoryNeed, Request
 from privtune.search.planning.time_budget import TimeBudget
-from privtune.search.store.folder import SearchFolder
 
 from support import small_dataset, write_photos
 

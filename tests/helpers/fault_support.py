@@ -8,9 +8,9 @@ import pandas as pd
 
 from privtune.models.inputs.examples import Examples
 from privtune.models.training.trainer import train
+from privtune.results.store.folder import SearchFolder
 from privtune.search.spec.loading import load_spec
 from privtune.search.spec.space import config_id
-from privtune.search.store.folder import SearchFolder
 
 from support import mlflow_runs, small_dataset
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from privtune.models.inputs.examples import Examples
 from privtune.models.training.measures import Confusion
+from privtune.results.store.folder import SearchFolder
+from privtune.results.store.records import Record
 from privtune.search.planning.plan import Plan
+from privtune.search.planning.scores import Scores
 from privtune.search.planning.time_budget import TimeBudget
 from privtune.search.spec.loading import load_spec
 from privtune.search.spec.space import config_id
-from privtune.search.store.folder import SearchFolder
-from privtune.search.store.records import Record
-from privtune.search.store.scores import Scores
 
 from support import small_dataset
 
@@ -39,7 +39,14 @@ def finished_record(run, balanced_accuracy):
     correct = round(balanced_accuracy * _IMAGES_PER_CLASS)
     wrong = _IMAGES_PER_CLASS - correct
     counts = Confusion(correct, wrong, wrong, correct)
-    identity = config_id(run.config), "", {"model": run.config.model}, run.seed, run.fold, run.repeat
+    identity = (
+        config_id(run.config),
+        "",
+        {"model": run.config.model},
+        run.seed,
+        run.fold,
+        run.repeat,
+    )
     return Record(*identity, "finished", 0, 0, val=counts, test=counts, cut=0)
 
 

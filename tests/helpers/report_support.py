@@ -7,10 +7,10 @@ from pathlib import Path
 
 from privtune.models.training.checkpoint import to_bytes
 from privtune.models.training.trainer import Training
+from privtune.results.report.views import write_views
+from privtune.results.store.folder import SearchFolder
 from privtune.search.planning.plan import Plan
 from privtune.search.planning.time_budget import TimeBudget
-from privtune.search.reporting.views import write_views
-from privtune.search.store.folder import SearchFolder
 
 from support import ROOT, begun_search, small_dataset
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from privtune.search.stats.evidence import RESAMPLES, Evidence
-from privtune.search.stats.noise import against_best
-from privtune.search.stats.resampling import image_weights
+from privtune.dataset.resampling import image_weights
+from privtune.results.analysis.evidence import RESAMPLES, Evidence
+from privtune.results.analysis.noise import against_best
 
 IMAGES = 1000
 LABELS = (np.arange(IMAGES) % 2).astype(np.int8)

@@ -1,6 +1,6 @@
 """Changing the spec of one search folder again and again, without Ray."""
 
-from privtune.search.store.folder import SearchFolder
+from privtune.results.store.folder import SearchFolder
 
 from report_support import trained_folder
 from support import small_dataset

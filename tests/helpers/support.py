@@ -164,7 +164,7 @@ def stored_model(keys, dataset, out):
     """Train one run in this process and store it as a search's model. Return its result."""
     from privtune.models.training.checkpoint import to_bytes
     from privtune.models.training.trainer import train
-    from privtune.search.winner.sources.best_model import update_best_model
+    from privtune.results.models.best_model import update_best_model
 
     spec, examples, folder, store = begun_search({"seeds": 1, "space": keys}, dataset, out)
     (config,) = spec.space.configs.values()
@@ -178,14 +178,14 @@ def begun_search(spec, data, out):
     """Do what `run` does before it trains. Return the spec, examples, folder and run store."""
     from privtune.features import open_dataset
     from privtune.features.sources import lasting_name
+    from privtune.results.models.independence import keep_what_models_need
+    from privtune.results.models.training_data import FoundData
+    from privtune.results.store.folder import SearchFolder
+    from privtune.results.store.images import write_images
     from privtune.search.execution.preflight import examples_for
+    from privtune.search.execution.run_store import RunStore
+    from privtune.search.resuming.resume import check_comparable, start_or_resume
     from privtune.search.spec.loading import load_spec
-    from privtune.search.store.folder import SearchFolder
-    from privtune.search.store.images import write_images
-    from privtune.search.store.resume import check_comparable, start_or_resume
-    from privtune.search.store.runs import RunStore
-    from privtune.search.winner.sources.independence import keep_what_models_need
-    from privtune.search.winner.sources.training_data import FoundData
 
     spec, folder, dataset = load_spec(spec), SearchFolder(out), open_dataset(data)
     check_comparable(folder, spec, dataset, retry_failed=False)

@@ -4,9 +4,9 @@ import uuid
 
 from privtune.features import dataset_stats
 from privtune.models.training.measures import Confusion
-from privtune.search.store.folder import Manifest, SearchFolder
-from privtune.search.store.records import Record
-from privtune.search.tracking.mirror import Mirror
+from privtune.results.store.folder import Manifest, SearchFolder
+from privtune.results.store.records import Record
+from privtune.results.tracking.mirror import Mirror
 
 from support import small_dataset
 

@@ -2,11 +2,11 @@
 
 from privtune.models.training.checkpoint import to_bytes
 from privtune.models.training.trainer import train
-from privtune.search.reporting.tables import runs_table, summary_table, write_tables
-from privtune.search.stats.configurations import group_by_configuration
-from privtune.search.store.weights import best_run
-from privtune.search.winner.sources.best_model import update_best_model
-from privtune.search.winner.sources.references import locate
+from privtune.results.analysis.configurations import group_by_configuration
+from privtune.results.models.best_model import update_best_model
+from privtune.results.models.references import locate
+from privtune.results.report.tables import runs_table, summary_table, write_tables
+from privtune.results.store.weights import best_run
 
 from support import begun_search
 

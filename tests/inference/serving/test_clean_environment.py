@@ -51,8 +51,8 @@ class Net(nn.Linear):
 which imports a package that is on no index, which imports one that is."""
 LOG = """
 import sys
-from privtune.search.store.folder import SearchFolder
-from privtune.search.tracking.mirror import Mirror
+from privtune.results.store.folder import SearchFolder
+from privtune.results.tracking.mirror import Mirror
 print(Mirror(SearchFolder("out"), 0).finish("served"))
 assert "torch" not in sys.modules, "importing torch would add seconds to every search"
 """

@@ -4,7 +4,7 @@ import re
 import shutil
 
 from privtune import search
-from privtune.search.reporting.text import with_spread
+from privtune.results.report.text import with_spread
 
 from report_support import DATA, RULES, first_release_folder, trained_folder, words
 

@@ -1,8 +1,8 @@
 """When equal failures show that a whole search is hopeless."""
 
 from privtune.models.families.mlp import MLP
+from privtune.results.store.records import Record
 from privtune.search.execution.early_stop import MIN_FAILURES, FailureWatch
-from privtune.search.store.records import Record
 
 CONFIGS = [MLP(lr=lr) for lr in (0.001, 0.1, 10.0)]
 

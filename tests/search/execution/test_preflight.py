@@ -8,9 +8,9 @@ import pytest
 from privtune.core import InputError
 from privtune.dataset.assignments import Assignments
 from privtune.models.inputs.examples import TEST, TRAIN, VAL
+from privtune.results.store.folder import SearchFolder
 from privtune.search.execution.preflight import examples_for
 from privtune.search.spec.loading import load_spec
-from privtune.search.store.folder import SearchFolder
 
 from support import begun_search, small_dataset
 

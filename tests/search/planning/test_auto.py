@@ -9,10 +9,10 @@ import yaml
 
 from privtune.models.inputs.sources import SOURCES, sources_of
 from privtune.search.execution.preflight import examples_for
+from privtune.search.planning.scores import Scores
 from privtune.search.planning.study import Study
 from privtune.search.spec.loading import load_spec
 from privtune.search.spec.recipes import recipe_path
-from privtune.search.store.scores import Scores
 
 from fusion_support import entities_only, with_tags, with_vectors
 from report_support import trained_folder, views_and_page

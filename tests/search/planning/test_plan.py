@@ -7,11 +7,11 @@ import optuna
 import pandas as pd
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
+from privtune.results.analysis import racing
 from privtune.search.planning.journal import Journal
+from privtune.search.planning.scores import Scores
 from privtune.search.planning.study import Study
 from privtune.search.spec.loading import load_spec
-from privtune.search.stats import racing
-from privtune.search.store.scores import Scores
 
 from plan_support import EXAMPLES, raced, walk_plan
 

@@ -12,8 +12,8 @@ from privtune import search
 from privtune.core import InputError
 from privtune.dataset.dataset import Vectors
 from privtune.features import save_dataset
+from privtune.results.report.paper import notes, paper_table, table_names
 from privtune.search.spec.loading import load_spec
-from privtune.search.spec.paper import notes, paper_table, table_names
 from privtune.search.spec.recipes import recipe_path, recipes
 
 from support import privtune, small_dataset

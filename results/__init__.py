@@ -1,0 +1,1 @@
+"""The search folder, and all that is made from it."""

@@ -1,0 +1,162 @@
+"""The statistics as columns of the summary table."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from privtune.results.analysis.configurations import Configuration
+from privtune.results.analysis.evidence import EvidenceReader
+from privtune.results.analysis.importance import variance_shares
+from privtune.results.analysis.intervals import (
+    BOOTSTRAP_COLUMNS,
+    ImageIntervals,
+    interval_over_seeds,
+)
+from privtune.results.analysis.noise import LEVEL, against_best, smallest_within_noise
+from privtune.results.analysis.pareto import on_front
+from privtune.results.store.folder import SearchFolder
+from privtune.results.store.images import HeldOutImages
+from privtune.results.store.objectives import PARAMETERS, direction
+from privtune.results.store.records import METRICS
+
+
+def with_statistics(
+    summary: pd.DataFrame,
+    runs: pd.DataFrame,
+    configurations: Mapping[str, Configuration],
+    folder: SearchFolder,
+) -> pd.DataFrame:
+    """Return a ranked summary with the columns that docs/statistics.md describes.
+
+    One observation is a seed. With folds, that is the mean of the seed's folds, and it counts only
+    if all of them have finished.
+    """
+    manifest = folder.manifest()
+    objective = manifest.objective
+    summary = summary.set_index("configuration")
+    scored = {name: config for name, config in configurations.items() if config.finished}
+    by_seed = _metrics_by_seed(scored, manifest.folds).dropna(subset=objective)
+
+    summary["n_seeds"] = by_seed.groupby(level=0).size().reindex(summary.index, fill_value=0)
+    p_values = _p_values(summary, configurations, folder)
+    summary["p_value"] = p_values["p_value"]
+    summary["image_noise"] = p_values["image_noise"].astype("boolean")
+    was_tested = summary["p_value"].notna()
+    summary["within_noise"] = (summary["p_value"] >= LEVEL).astype("boolean").where(was_tested)
+    signed_means = direction(objective) * summary[f"{objective}_mean"]
+    summary["smallest_within_noise"] = smallest_within_noise(summary, signed_means)
+    summary["pareto"] = on_front(_objective_scores(summary, manifest.objectives))
+    summary[f"{objective}_fold_std"] = _std_over_folds(runs, objective)
+
+    families = pd.Series({name: config.family for name, config in scored.items()}, dtype=object)
+    seed_intervals = interval_over_seeds(by_seed, _collapsed_seeds(scored, by_seed.index), families)
+    image_intervals = _image_intervals(scored, folder)
+    shares = variance_shares(_key_values(scored, manifest.varying), by_seed[objective])
+
+    parts = [
+        summary,
+        seed_intervals.reindex(summary.index),
+        image_intervals.reindex(summary.index),
+        pd.DataFrame(shares, index=summary.index),
+    ]
+    # The copy joins the many columns in memory. Without it, pandas warns of a fragmented frame.
+    return pd.concat(parts, axis=1).copy().reset_index()
+
+
+def _metrics_by_seed(configurations: Mapping[str, Configuration], folds: int) -> pd.DataFrame:
+    """Return a column for each metric, and a row for each configuration and complete seed."""
+    names: list[str] = []
+    seeds: list[int] = []
+    tables = [np.empty((0, len(METRICS)))]
+    for name, configuration in sorted(configurations.items()):
+        its_seeds = sorted({record.seed for record in configuration.finished})
+        names += [name] * len(its_seeds)
+        seeds += its_seeds
+        tables.append(configuration.results.by_seed(METRICS, its_seeds, folds))
+
+    index = pd.MultiIndex.from_arrays([names, seeds], names=["configuration", "seed"])
+    return pd.DataFrame(np.concatenate(tables), index=index, columns=METRICS)
+
+
+def _collapsed_seeds(
+    configurations: Mapping[str, Configuration], seeds: pd.Index
+) -> "pd.Series[bool]":
+    """Say for each pair of a configuration and a seed whether one of its runs collapsed."""
+    collapsed = {
+        (name, record.seed)
+        for name, configuration in configurations.items()
+        for record in configuration.finished
+        if record.collapsed
+    }
+    return pd.Series([seed in collapsed for seed in seeds], index=seeds, dtype=bool)
+
+
+def _p_values(
+    summary: pd.DataFrame, configurations: Mapping[str, Configuration], folder: SearchFolder
+) -> pd.DataFrame:
+    """Return each row's `p_value` against the best, and whether that covers the `image_noise`."""
+    # A pruned configuration has no score, but it could have won, so the correction counts it.
+    names = summary.index[summary["n"] + summary["pruned"] > 0]
+    tried = [configurations[name] for name in names]
+    if not tried or not tried[0].finished:
+        return pd.DataFrame(columns=["p_value", "image_noise"], dtype=float)
+
+    reader = EvidenceReader(folder)
+    rows = [reader.read(configuration.family, configuration.finished) for configuration in tried]
+    p_values = against_best(rows, reader.count_draws(tried[0].finished[0]))
+    has_images = [row.shifts is not None and rows[0].shifts is not None for row in rows]
+    return pd.DataFrame({"p_value": p_values, "image_noise": has_images}, index=names).dropna()
+
+
+def _objective_scores(summary: pd.DataFrame, objectives: Sequence[str]) -> NDArray[np.float64]:
+    """Return `[configurations, objectives]`, with the sign that makes more better."""
+    columns = []
+    for objective in objectives:
+        column = summary[PARAMETERS if objective == PARAMETERS else f"{objective}_mean"]
+        columns.append(direction(objective) * column.astype(float))
+    return np.column_stack(columns)
+
+
+def _std_over_folds(runs: pd.DataFrame, objective: str) -> "pd.Series[float]":
+    """Return, by configuration, the deviation among the folds of their means over the seeds."""
+    finished = runs[(runs["status"] == "finished") & (runs["repeat"] == 0)]
+    fold_means = finished.groupby(["configuration", "fold"])[objective].mean()
+    return fold_means.groupby(level=0).std()
+
+
+def _key_values(configurations: Mapping[str, Configuration], keys: list[str]) -> pd.DataFrame:
+    """Return a row for each configuration, with its value of each of `keys`."""
+    rows = {}
+    for name, configuration in configurations.items():
+        values = configuration.finished[0].config
+        # The values become text, so that a key set to None differs from one that the model lacks.
+        rows[name] = {key: str(values[key]) for key in ("model", *keys) if key in values}
+    return pd.DataFrame.from_dict(rows, orient="index").reindex(columns=keys)
+
+
+def _image_intervals(
+    configurations: Mapping[str, Configuration], folder: SearchFolder
+) -> pd.DataFrame:
+    """Return each configuration's intervals over the test images."""
+    if not configurations:
+        return pd.DataFrame(columns=BOOTSTRAP_COLUMNS, dtype=float)
+
+    # A record's bits have the positive images first.
+    confusion = next(iter(configurations.values())).finished[0].test
+    assert confusion is not None, "a finished run has been measured on the test split"
+    positives = confusion.true_positive + confusion.false_negative
+    labels = (np.arange(sum(confusion)) < positives).astype(np.int8)
+    images = HeldOutImages.read(folder, "test")
+    groups = None
+    if images is not None and images.groups is not None:
+        groups = images.groups[np.argsort(-images.labels, kind="stable")]
+
+    intervals = ImageIntervals(labels, groups)
+    rows = {}
+    for name, configuration in configurations.items():
+        bits = [np.frombuffer(folder.correct(run), np.uint8) for run in configuration.finished]
+        correct = np.unpackbits(np.array(bits), axis=1, count=len(labels))  # [runs, images]
+        rows[name] = intervals.of(correct.mean(axis=0))
+    return pd.DataFrame.from_dict(rows, orient="index")

@@ -1,0 +1,125 @@
+"""The run that is a search's model, image by image on the test split."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from privtune.models.catalog import families
+from privtune.models.config import DirectConfig
+from privtune.models.families.logistic import CalibratedConfig
+from privtune.models.training.measures import probability
+from privtune.results.store.folder import SearchFolder
+from privtune.results.store.images import HeldOutImages, read_margins
+from privtune.results.store.records import Record
+
+Floats = NDArray[np.float64]
+
+CALIBRATION_BINS = 10
+
+
+class Mistake(NamedTuple):
+    image: str
+    margin: float
+    probability: float
+
+
+@dataclass(frozen=True, eq=False)
+class ImageScores:
+    """One run's margin for each test image.
+
+    scikit-learn has these curves, but importing it would take longer than the whole report does.
+    Tests hold them to its values.
+    """
+
+    names: list[str]
+    labels: NDArray[np.int8]
+    margins: Floats
+    logit_threshold: float
+
+    @classmethod
+    def read(cls, folder: SearchFolder, record: Record) -> Self | None:
+        """Return None if the folder does not have the run's scores, or the images' names."""
+        images = HeldOutImages.read(folder, "test")
+        margins = read_margins(folder, record, "test")
+        if images is None or margins is None or len(margins) != len(images.labels):
+            return None
+        return cls(images.names, images.labels, margins, record.cut or 0)
+
+    def roc(self) -> tuple[Floats, Floats]:
+        """Return the false positive rate and the recall, as the threshold falls."""
+        positives, negatives = self._counts_above_each_threshold()
+        return np.append(0, negatives / negatives[-1]), np.append(0, positives / positives[-1])
+
+    def precision_recall(self) -> tuple[Floats, Floats]:
+        """Return the recall and the precision, as the threshold falls."""
+        positives, negatives = self._counts_above_each_threshold()
+        return positives / positives[-1], positives / (positives + negatives)
+
+    def calibration(self) -> tuple[Floats, Floats, NDArray[np.intp]]:
+        """Return each bin's mean probability, share of positive images and number of images.
+
+        The bins are equally wide, and the empty ones are left out.
+        """
+        probabilities = probability(self.margins)
+        inner_edges = np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1]
+        _, bins, sizes = np.unique(
+            np.searchsorted(inner_edges, probabilities), return_inverse=True, return_counts=True
+        )
+        means = np.bincount(bins, probabilities) / sizes
+        return means, np.bincount(bins, self.labels) / sizes, sizes
+
+    def worst_mistakes(self, label: int, count: int) -> list[Mistake]:
+        """Return the images of a true class that the run got wrong, the surest mistake first."""
+        is_wrong = (self.margins > self.logit_threshold) != self.labels
+        wrong = np.flatnonzero(is_wrong & (self.labels == label))
+        distances = np.abs(self.margins[wrong] - self.logit_threshold)
+        worst = wrong[np.argsort(-distances, kind="stable")[:count]]
+        return [
+            Mistake(self.names[at], float(self.margins[at]), float(probability(self.margins[at])))
+            for at in worst
+        ]
+
+    def _counts_above_each_threshold(self) -> tuple[Floats, Floats]:
+        """Return the positive and the negative images at each distinct margin or above."""
+        _, step = np.unique(-self.margins, return_inverse=True)
+        positives = np.bincount(step, self.labels).cumsum(dtype=float)
+        return positives, np.bincount(step).cumsum(dtype=float) - positives
+
+
+def gives_probabilities(record: Record) -> bool:
+    """Say whether a run was trained on the cross-entropy, unlike an SVM or a rule."""
+    # A user's own model is not in the catalogue, and is always trained so.
+    family = families().get(record.config["model"])
+    return family is None or not issubclass(family, DirectConfig) or is_calibrated(record)
+
+
+def is_calibrated(record: Record) -> bool:
+    """Say whether a run's family calibrates its probabilities on held-out training images."""
+    family = families().get(record.config["model"])
+    return family is not None and issubclass(family, CalibratedConfig)
+
+
+def calibration_caveat(record: Record) -> str:
+    """Return why a run's scores need not be calibrated, or nothing."""
+    if not gives_probabilities(record):
+        return (
+            "This model's scores are not probabilities: an SVM gives a distance from its boundary, "
+            "and a rule one of two values. The calibration curve and the loss use the logistic "
+            "function of the score, which was never fitted to be a probability."
+        )
+    if record.chosen.get("inner_folds") == 1:
+        return (
+            "All training images of one class lie in one group, or there is only one. So none "
+            "could be held out, and the probabilities are not calibrated."
+        )
+    if record.config.get("weighted_loss") and not is_calibrated(record):
+        return "The loss weighted the classes, which shifts probabilities towards the rarer one."
+    return ""
+
+
+def run_name(record: Record, folds: int) -> str:
+    """Return a name such as "mlp depth=2 with seed 789"."""
+    fold = f" on fold {record.fold}" if folds > 1 else ""
+    return f"{record.name} with seed {record.seed}{fold}"

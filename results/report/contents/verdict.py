@@ -1,0 +1,168 @@
+"""The sentences that open a report: how good the best configuration is, and why to doubt it."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from privtune.core.words import counted
+from privtune.results.report.contents.gathering import Contents
+from privtune.results.report.findings import importance_findings, variance_shares
+from privtune.results.report.text import (
+    SPLIT_NAMES,
+    SYNTHETIC_NOTE,
+    listed,
+    metric_name,
+    on_test,
+    with_unit,
+)
+
+ENOUGH_SEEDS = 5
+"""With fewer, the test against the best can miss that a configuration is erratic."""
+ENOUGH_IMAGES = 100
+"""With fewer images of a class, its recall is uncertain by up to 10 points or more."""
+ENOUGH_GROUPS = 30
+
+_CHANCE = 0.5
+_BALANCED_ACCURACY = "test_balanced_accuracy"
+
+
+def scores_of_the_best(best: Mapping[Any, Any], objective: str) -> list[str]:
+    """Give the best row's test score with its intervals, and also its balanced accuracy."""
+    sentences = []
+    for metric in dict.fromkeys([on_test(objective), _BALANCED_ACCURACY]):
+        intervals = []
+        for kind, source in (("boot", "test images"), ("ci", "seeds")):
+            low, high = (best.get(f"{metric}_{kind}_{end}", math.nan) for end in ("low", "high"))
+            # A model that does not depend on its seed has no interval over seeds to speak of.
+            if low < high:
+                ends = f"{with_unit(low, metric)} to {with_unit(high, metric)}"
+                intervals.append(f"{ends} over {source}")
+
+        sentence = f"Its {metric_name(metric)} is {with_unit(best[f'{metric}_mean'], metric)}"
+        if intervals:
+            sentence += f", with a 95% interval of {' and of '.join(intervals)}"
+        sentences.append(sentence + ".")
+    return sentences
+
+
+def what_matters(contents: Contents) -> list[str]:
+    """Say which keys matter, and of which ones the runs cannot tell."""
+    if not contents.has_rivals:
+        return []
+    if contents.ablation:
+        return contents.ablation.findings
+
+    summary = contents.summary
+    shares = [f"{name} ({share:.0%})" for name, share in variance_shares(summary).items()]
+
+    sentences = []
+    if shares:
+        objective = metric_name(contents.manifest.objective)
+        sentences.append(f"The variance of the {objective} comes from {listed(shares)}.")
+    sentences += importance_findings(summary)
+    if collapsed := int(summary["collapsed"].sum()):
+        sentences.append(
+            f"{counted(collapsed, 'run')} collapsed to one class, which can hide what the keys do."
+        )
+    return sentences
+
+
+def earlier_work(contents: Contents) -> list[str]:
+    """Say what earlier specs in the same folder have added to this search, and tried beside it."""
+    history = contents.manifest.history
+    inherited = len({*history.scope.guests, *(history.stage.adopted if history.stage else [])})
+
+    sentences = []
+    if inherited:
+        sentences.append(f"Of the configurations, {inherited:,} came from earlier searches.")
+    if outside := len(history.scope.outside):
+        sentences.append(
+            f"Earlier searches on the same data also tried {counted(outside, 'configuration')} "
+            "outside this space."
+        )
+    return sentences
+
+
+def doubts(contents: Contents) -> list[str]:
+    """Return each reason not to rely on the search's result."""
+    found = []
+    if contents.manifest.dataset["synthetic"]:
+        found.append(
+            f"{SYNTHETIC_NOTE}: these results show how the tool works. They say nothing about "
+            "real photos."
+        )
+    if best := contents.best:
+        found += _doubts_of_the_best(best)
+        found += _doubts_of_the_images(contents)
+    found += _doubts_of_the_search(contents)
+    return found
+
+
+def _doubts_of_the_best(best: Mapping[Any, Any]) -> list[str]:
+    found = []
+    if best["collapsed"]:
+        found.append(
+            f"The best configuration collapsed in {best['collapsed']} of its "
+            f"{counted(best['n'], 'run')}: it gave every validation image the same class."
+        )
+    if best[f"{_BALANCED_ACCURACY}_boot_low"] <= _CHANCE:
+        found.append(
+            "The best configuration may be no better than guessing: the interval of its test "
+            "balanced accuracy reaches down to 50%."
+        )
+    if best["n_seeds"] < ENOUGH_SEEDS:
+        found.append(
+            f"The best configuration has only {counted(best['n_seeds'], 'seed')}. It takes "
+            f"{ENOUGH_SEEDS} to see whether a configuration is erratic."
+        )
+    return found
+
+
+def _doubts_of_the_images(contents: Contents) -> list[str]:
+    splits = contents.manifest.dataset["splits"]
+    images = {split: Counter(splits[split]) for split in ("val", "test")}
+    if contents.manifest.folds > 1:
+        # The folds validate on every training image too.
+        images["val"].update(splits["train"])
+
+    few = []
+    for split, by_class in images.items():
+        split_name = SPLIT_NAMES[split]
+        rarer_class, count = by_class.most_common()[-1]
+        groups = contents.groups.get(split, ENOUGH_GROUPS)
+        if count < ENOUGH_IMAGES:
+            few.append(f"{counted(count, f'{split_name} image')} of the class {rarer_class}")
+        elif groups < ENOUGH_GROUPS:
+            few.append(f"{counted(groups, 'group')} of {split_name} images")
+
+    found = []
+    if few:
+        found.append(f"The scores rest on only {listed(few)}, so they may not hold for others.")
+    if contents.has_leaks:
+        found.append(
+            "Some identical photos, or images of one group, lie in more than one split. That can "
+            "make the scores too good."
+        )
+    return found
+
+
+def _doubts_of_the_search(contents: Contents) -> list[str]:
+    found = []
+    if contents.missing:
+        found.append(f"The search is unfinished: {'; '.join(contents.missing)}.")
+    if contents.settings is None:
+        found.append(
+            "The folder's spec.yaml is missing or not as the search wrote it, so the report cannot "
+            "tell whether the search has finished."
+        )
+
+    statuses = Counter(record.status for record in contents.records)
+    if statuses["failed"]:
+        found.append(f"The means leave out {counted(statuses['failed'], 'run')} that failed.")
+    if statuses["skipped"]:
+        found.append(
+            f"The search skipped {counted(statuses['skipped'], 'run')}, for features that the "
+            "dataset lacks."
+        )
+    return found

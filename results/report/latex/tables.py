@@ -1,0 +1,246 @@
+"""What the tables for a paper hold."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from privtune.models.training.measures import MEASURES
+from privtune.results.report import text
+from privtune.results.report.contents.gathering import Contents
+from privtune.results.report.contents.model_run import gives_probabilities, run_name
+from privtune.results.report.findings import importance_findings, variance_shares
+from privtune.results.report.latex.floats import Table, cell_lines
+from privtune.results.report.paper_tables import Cell, FilledRow, FilledTable, measure_headings
+from privtune.results.store.objectives import PARAMETERS
+from privtune.results.store.records import Record
+
+MAX_LINES = 40
+"""A table with more lines of configurations would not fit on a page."""
+
+_COLLAPSE_LEGEND = " × marks a row with a run that gave every validation image the same class."
+
+_Row = Mapping[Any, Any]
+
+
+def tables_of(contents: Contents, best: _Row) -> dict[str, Table]:
+    """Return each table that the search has something for, by the name of its file."""
+    scored = contents.summary[contents.summary["n"] > 0]
+    tables = {"ranking": _ranking(contents, scored, "The configurations")}
+    if contents.has_front:
+        tables["front"] = _ranking(contents, scored[scored["pareto"]], "The Pareto front")
+    if contents.filled_table and contents.filled_table.rows:
+        tables["comparison"] = _comparison(contents, contents.filled_table)
+    if contents.ablation and not contents.ablation.table.empty:
+        tables["ablation"] = _ablation(contents.ablation.table, contents.manifest.objective)
+    if contents.source_gains:
+        tables["sources"] = _sources(contents)
+    tables["best"] = _measures_of_the_best(contents, best)
+    if contents.model_run:
+        tables["confusion"] = _confusion(contents, contents.model_run)
+    if contents.has_rivals and variance_shares(contents.summary):
+        tables["importance"] = _importance(contents)
+    return tables
+
+
+def leading_rows(rows: pd.DataFrame, max_lines: int) -> pd.DataFrame:
+    """Return the first rows of a summary whose names fit in so many lines, and at least one."""
+    candidates = rows.head(max_lines)
+    lines = candidates["configuration"].map(lambda name: len(cell_lines(name))).cumsum()
+    return candidates.head(max(1, int((lines <= max_lines).sum())))
+
+
+def _ranking(contents: Contents, rows: pd.DataFrame, subject: str) -> Table:
+    manifest = contents.manifest
+    leading = leading_rows(rows, MAX_LINES)
+    shown = rows[rows.index.isin(leading.index) | rows["smallest_within_noise"]]
+    objectives = [name for name in manifest.objectives if name != PARAMETERS]
+    metrics = list(dict.fromkeys([*objectives, *text.shown_metrics(manifest.objective)]))
+
+    caption = f"{subject}, by their {text.metric_name(manifest.objective)}"
+    if shown["n"].nunique() > 1:
+        caption += " among those with equally many runs"
+    if len(shown) < len(rows):
+        caption += f": {len(shown)} of {len(rows):,}"
+    caption += f". {_units(contents, metrics)} Recall is that of the class {contents.classes[0]}."
+    caption += " n counts the runs."
+    if shown["p_value"].iloc[1:].notna().any():
+        caption += " p is from the test against the best, and ≈ marks a p of 0.05 or more."
+    if shown["collapsed"].any():
+        caption += _COLLAPSE_LEGEND
+
+    headings = ["#", "configuration", "n", PARAMETERS, *map(_heading, metrics), "p"]
+    ranked_rows = zip(shown.index + 1, shown.to_dict("records"), strict=True)
+    cells = [_ranking_row(rank, row, metrics) for rank, row in ranked_rows]
+    return Table(caption, headings, cells, text_columns=2)
+
+
+def _ranking_row(rank: int, row: _Row, metrics: list[str]) -> list[str]:
+    is_best = rank == 1
+    return [
+        f"{rank}{' ≈' if row['within_noise'] and not is_best else ''}",
+        row["configuration"] + (" ×" if row["collapsed"] else ""),
+        str(row["n"]),
+        f"{row[PARAMETERS]:,}",
+        *(text.with_spread(row, metric) for metric in metrics),
+        "–" if is_best else text.p_value(row["p_value"]),
+    ]
+
+
+def _ablation(table: pd.DataFrame, objective: str) -> Table:
+    rows = []
+    is_first_value = ~table["key"].duplicated()
+    for is_first, row in zip(is_first_value, table.to_dict("records"), strict=True):
+        rows.append(
+            [
+                row["key"] if is_first else "",
+                row["value"],
+                str(row["settings"]),
+                f"{row['mean_rank']:.2f}",
+                text.formatted(row[f"{objective}_mean"], objective),
+                "–" if is_first else text.formatted(row["difference"], objective),
+                text.between(row["difference_low"], row["difference_high"], objective),
+                text.p_value(row["p_value"]),
+            ]
+        )
+
+    unit = "in %" if text.is_percentage(objective) else "of which less is better"
+    caption = (
+        "Controlled random search: each value of a key on the same random settings of the other "
+        f"keys. The score is the mean {text.metric_name(objective)}, {unit}. The difference is "
+        "from the key's first value, with a 95% interval over settings, seeds and images. p has "
+        "Holm's correction for all pairs of values."
+    )
+    headings = ["key", "value", "settings", "mean\nrank", "score", "difference", "interval", "p"]
+    return Table(caption, headings, rows, text_columns=2)
+
+
+def _sources(contents: Contents) -> Table:
+    objective = contents.manifest.objective
+    rows = [
+        [
+            one.source,
+            text.formatted(one.score_with, objective),
+            text.formatted(one.score_without, objective),
+            text.signed(one.gain.difference, objective),
+            text.between(one.gain.low, one.gain.high, objective),
+        ]
+        for one in contents.source_gains
+    ]
+    unit = "in %" if text.is_percentage(objective) else "of which less is better"
+    caption = (
+        f"What each source adds: the mean {text.metric_name(objective)}, {unit}, of the best "
+        "configuration with it and of the best without it. The 95% interval of the gain allows for "
+        "having picked the best on each side."
+    )
+    return Table(caption, ["source", "with", "without", "gain", "interval"], rows)
+
+
+def _measures_of_the_best(contents: Contents, best: _Row) -> Table:
+    rows = []
+    for measure in MEASURES:
+        test = f"test_{measure}"
+        if not math.isnan(best[f"{test}_mean"]):
+            scores = [text.with_spread(best, metric) for metric in (f"val_{measure}", test)]
+            intervals = [text.interval(best, test, kind) for kind in ("ci", "boot")]
+            rows.append([text.measure_name(measure), *scores, *intervals])
+
+    has_loss = not math.isnan(best["test_loss_mean"])
+    caption = (
+        f"The best configuration, {best['configuration']}. "
+        f"{_units(contents, ['loss'] if has_loss else [])} The intervals are 95% intervals of the "
+        f"test score. The positive class is {contents.classes[0]}."
+    )
+    headings = ["measure", "validation", "test", "interval over\nseeds", "interval over\nimages"]
+    return Table(caption, headings, rows)
+
+
+def _confusion(contents: Contents, record: Record) -> Table:
+    assert record.test is not None, "a finished run has been measured on the test split"
+    positive, negative = contents.classes
+    true_positive, false_negative, false_positive, true_negative = (f"{n:,}" for n in record.test)
+
+    name = run_name(record, contents.manifest.folds)
+    caption = f"The test images by their true and their predicted class, for one run: {name}"
+    if gives_probabilities(record):
+        caption += f", at a probability of {record.threshold:.3g}"
+    called = ["\n".join(["called", *cell_lines(one)]) for one in contents.classes]
+    rows = [[positive, true_positive, false_negative], [negative, false_positive, true_negative]]
+    return Table(caption + ".", ["true class", *called], rows)
+
+
+def _importance(contents: Contents) -> Table:
+    objective = text.metric_name(contents.manifest.objective)
+    sentences = [
+        f"The share of the variance of the {objective} that each source explains by itself.",
+        *importance_findings(contents.summary),
+    ]
+    shares = variance_shares(contents.summary)
+    rows = [[name, text.percent(share)] for name, share in shares.items()]
+    return Table(" ".join(sentences), ["source", "share (%)"], rows)
+
+
+def _comparison(contents: Contents, filled_table: FilledTable) -> Table:
+    """Lay out one of the papers' tables, with the published figures only if it always has them."""
+    table = filled_table.table
+    shows_parameters = PARAMETERS in table.extras
+    shows_published = "published" in table.extras
+    rows = []
+    notes = []
+    for row in filled_table.rows:
+        if row.n is None:
+            continue
+        size = "–" if row.parameters is None else f"{row.parameters:,}"
+        runs = f"{row.n}{' ×' if row.collapsed else ''}"
+        figures = map(_figure, row.cells)
+        rows.append([*row.design, *figures, *([size] if shows_parameters else []), runs])
+        if shows_published:
+            rows.append(_published_row(row, len(rows[-1])))
+            if row.problem:
+                notes.append(f"{row.design[0]}, {row.problem}.")
+            elif row.note:
+                notes.append(f"{row.design[0]}: {filled_table.notes[row.note - 1]}")
+
+    # The title begins with the table's number in the paper that it comes from.
+    subject = table.title.split(": ", 1)[-1]
+    caption = (
+        f"{subject[0].upper()}{subject[1:]}, on the test split. {_units(contents, [])} P is "
+        "precision, R recall, BA balanced accuracy and ACC accuracy. n counts the runs."
+    )
+    if shows_published:
+        caption += " Under each row are the figures published for PrivacyAlert."
+    if filled_table.published_elsewhere:
+        caption += " That is other data than ours, so the two cannot be compared."
+    if any(row.collapsed for row in filled_table.rows):
+        caption += _COLLAPSE_LEGEND
+    names = measure_headings(*contents.classes)
+    measures = ["\n".join(cell_lines(names[measure])) for measure in table.measures]
+    headings = [*table.design, *measures, *([PARAMETERS] if shows_parameters else []), "n"]
+    return Table(caption, headings, rows, len(table.design), notes)
+
+
+def _published_row(row: FilledRow, columns: int) -> list[str]:
+    figures = [f"{cell.published:.2f}" for cell in row.cells]
+    cells = [*[""] * (len(row.design) - 1), "published", *figures]
+    return cells + [""] * (columns - len(cells))
+
+
+def _figure(cell: Cell) -> str:
+    if math.isnan(cell.mean):
+        return "–"
+    return f"{cell.mean:.2f}" if math.isnan(cell.std) else f"{cell.mean:.2f} ± {cell.std:.2f}"
+
+
+def _heading(metric: str) -> str:
+    return text.metric_name(metric).replace(" ", "\n")
+
+
+def _units(contents: Contents, metrics: list[str]) -> str:
+    over = "seeds and folds" if contents.manifest.folds > 1 else "seeds"
+    units = f"Scores are the mean ± the standard deviation over {over}, in %"
+    if contents.summary["n"].max() == 1:
+        units = "Scores are those of one run, in %"
+    if all(map(text.is_percentage, metrics)):
+        return f"{units}."
+    return f"{units}, except for the loss, of which less is better."

@@ -1,0 +1,54 @@
+"""A search's result as the output of a notebook's cell: the top of the ranking, and a figure."""
+
+from pathlib import Path
+
+import jinja2
+import pandas as pd
+
+from privtune.core.words import counted
+from privtune.results.report import text
+from privtune.results.report.figures.grid import grids_of
+from privtune.results.report.figures.style import note_for
+from privtune.results.report.findings import noise_findings
+from privtune.results.report.page import pictures
+from privtune.results.store.folder import Manifest
+
+TOP_ROWS = 10
+_TOP_ERRORS = 3
+
+
+def cell_html(manifest: Manifest, runs: pd.DataFrame, summary: pd.DataFrame, folder: str) -> str:
+    """Return HTML that needs no other file, and takes its fonts and colours from the notebook."""
+    scored = summary[summary["n"] > 0]
+    source = Path(__file__).with_name("notebook.html.j2").read_text(encoding="utf-8")
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    return environment.from_string(source).render(
+        text=text,
+        counted=counted,
+        search=manifest,
+        statuses=runs["status"].value_counts().to_dict(),
+        ranking=scored.head(TOP_ROWS).to_dict("records"),
+        scored=len(scored),
+        metrics=text.shown_metrics(manifest.objective),
+        findings=noise_findings(summary, manifest.objective),
+        figure=None if scored.empty else _main_figure(manifest, summary),
+        errors=runs[["status", "error"]].value_counts().head(_TOP_ERRORS).to_dict(),
+        folder=folder,
+    )
+
+
+def _main_figure(manifest: Manifest, summary: pd.DataFrame) -> tuple[str, str]:
+    """Return a data URI and a caption: the best grid of depth and width, or else the leaders."""
+    note = note_for(manifest)
+    if grids := grids_of(manifest, summary):
+        best = grids[0]
+        setting = f", at {best.setting}" if best.setting else ""
+        return (
+            pictures.depth_curves(best.rows, manifest.dataset["positive"], note),
+            f"Depth and width{setting}. A band is one standard deviation over seeds to each side. "
+            "× marks where a run collapsed to one class.",
+        )
+    return (
+        pictures.leading_configurations(summary.head(TOP_ROWS), manifest.objective, note),
+        "The leading configurations. Bars are one standard deviation over seeds.",
+    )

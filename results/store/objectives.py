@@ -1,0 +1,9 @@
+"""What a search can optimise besides its measures, and in which direction."""
+
+PARAMETERS = "parameters"
+"""The size of the model."""
+
+
+def direction(name: str) -> int:
+    """Return 1 if more is better of a measure or an objective, and -1 if less is."""
+    return -1 if name == PARAMETERS or name.endswith("loss") else 1

@@ -1,0 +1,230 @@
+"""The function behind `privtune explain`."""
+
+import difflib
+import logging
+import re
+import textwrap
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from privtune.core.errors import InputError
+from privtune.core.storage import s3_address
+from privtune.dataset.dataset import CONCEPTS, SCENES
+from privtune.features import Dataset
+from privtune.inference.card import ENTITIES, TAGS
+from privtune.inference.explaining import tables
+from privtune.inference.explaining.attribution import Attributor
+from privtune.inference.inputs import dataset_for
+from privtune.inference.matching import matching_examples
+from privtune.models.inputs.examples import VAL, Examples, Indices
+from privtune.models.training.trainer import repeatable
+from privtune.results.models.references import ModelReference, locate
+from privtune.results.models.training_data import still_there
+from privtune.results.report.figures.attributions import draw_attributions
+from privtune.results.report.tables import write_csv
+from privtune.results.report.text import SYNTHETIC_NOTE
+
+MAX_IMAGES = 1000
+_OVERALL_TOLERANCE = 0.02
+_ONE_IMAGE_TOLERANCE = 0.001
+_REMOVED_SOURCES = {ENTITIES: "objects", TAGS: "tags"}
+_NEUTRAL_SOURCES = {
+    SCENES: "scenes",
+    "image": "embedding",
+    "imagenet": "ImageNet logits",
+    CONCEPTS: "concepts",
+}
+_TITLE_WIDTH = 60
+_MISSING_GLYPH = r"Glyph .* missing from|Matplotlib currently does not support"
+
+_log = logging.getLogger("privtune")
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """How much each input moves the output, which is the positive logit minus the negative one.
+
+    In the tables, `entity` is the name of an entity, a tag, a concept or a scene, and `source` says
+    which. An embedding has one row.
+    """
+
+    overall: pd.DataFrame
+    """`entity`, the `images` that hold it, its mean `attribution` over all the images, its mean
+    `when_present`, and `source`. An image holds a concept or a scene if its score is above neutral,
+    and the other images count as 0."""
+    images: int
+    """How many images `overall` is a mean over."""
+    image: str
+    """The name of the image that is explained on its own."""
+    of_image: pd.DataFrame
+    """`entity`, `count`, `attribution`, which sums to `output` minus `baseline_output`, and
+    `source`. Only entities and tags have a count."""
+    baseline_output: float
+    """The output for that image's `baseline`."""
+    output: float
+    positive: str
+    """The class that a positive attribution pushes towards."""
+    synthetic: bool
+    folder: Path
+    sources: pd.DataFrame
+    """For each `source`, its total in an image: the mean `attribution`, the mean `magnitude`, that
+    magnitude's `share` of all, and the total `of_image`."""
+    baseline: str
+    """What the attributions start from, such as `without its objects and tags`."""
+    method: str
+    """`integrated gradients`, `sampled Shapley values`, or both."""
+
+
+def explain(
+    out: str | Path,
+    *,
+    data: str | Path | Dataset | None = None,
+    image: str | None = None,
+    tags: str | Path | pd.DataFrame | None = None,
+    tag_separator: str | None = None,
+) -> Explanation:
+    """Attribute a model to what it reads, and write tables and figures to OUT/explanation.
+
+    Args:
+        out: a model folder, a search folder, or `OUT@N`, which writes to OUT/explanation-N.
+        data: a dataset or photos. By default, the dataset of the search.
+        image: the name of the image to explain on its own. By default it is the one that is pushed
+            furthest towards the positive class.
+        tags: a table with the images' tags, for a model that reads them.
+        tag_separator: what parts the tags in one of its cells, if that is not clear from them.
+    """
+    reference = locate(out)
+    model = reference.open(data)
+    card = model.card
+    source = data or still_there(card.data)
+    if source is None:
+        raise InputError(f"{reference}: say with --data where its dataset {card.dataset} is.")
+
+    with (
+        dataset_for(card, source, tags=tags, tag_separator=tag_separator) as dataset,
+        repeatable(torch.device("cpu")),
+    ):
+        examples = matching_examples(card, dataset)
+        index = None if image is None else _index_of(dataset, image)
+        sample = _sample_images(examples)
+        attributor = Attributor(model, examples, trial=sample)
+
+        of_sample = attributor.attribute(sample, _OVERALL_TOLERANCE)
+        if index is None:
+            index = int(sample[np.argmax(of_sample.margins - of_sample.baseline_margins)])
+        chosen = np.array([index])
+        of_chosen = attributor.attribute(chosen, _ONE_IMAGE_TOLERANCE)
+
+    sample_entries = tables.entries_with_counts(attributor, examples, sample, of_sample)
+    chosen_entries = tables.entries_with_counts(attributor, examples, chosen, of_chosen)
+    explanation = Explanation(
+        overall=tables.overall_table(sample_entries, len(sample)),
+        images=len(sample),
+        image=dataset.images[index],
+        of_image=tables.image_table(chosen_entries),
+        baseline_output=float(of_chosen.baseline_margins[0]),
+        output=float(of_chosen.margins[0]),
+        positive=card.classes[1],
+        synthetic=card.synthetic,
+        folder=_output_folder(reference),
+        sources=tables.sources_table(attributor, of_sample, of_chosen),
+        baseline=_baseline_in_words(attributor),
+        method=" and ".join(sorted(of_sample.methods | of_chosen.methods)),
+    )
+    _write(explanation)
+    return explanation
+
+
+def _output_folder(reference: ModelReference) -> Path:
+    name = "explanation" if reference.row is None else f"explanation-{reference.row}"
+    # The explanation of a model on S3 is written to the current folder.
+    return Path(name) if s3_address(reference.location) else Path(reference.location, name)
+
+
+def _sample_images(examples: Examples) -> Indices:
+    """Return up to `MAX_IMAGES` validation images, or any images if there is no such split."""
+    images = examples.within(VAL) if VAL in examples.splits else np.arange(len(examples.splits))
+    shuffled = np.random.default_rng(0).permutation(images)
+    return np.sort(shuffled[:MAX_IMAGES])
+
+
+def _index_of(dataset: Dataset, image: str) -> int:
+    if image in dataset.images:
+        return dataset.images.index(image)
+    similar = difflib.get_close_matches(image, dataset.images[:100_000], n=1)
+    hint = f" Did you mean {similar[0]!r}?" if similar else ""
+    raise InputError(f"--image {image}: {dataset.name} has no such image.{hint}")
+
+
+def _baseline_in_words(attributor: Attributor) -> str:
+    sources = set(attributor.parts["source"])
+    if attributor.scene_stays:
+        sources.remove(SCENES)
+    removed = [word for source, word in _REMOVED_SOURCES.items() if source in sources]
+    neutral = [word for source, word in _NEUTRAL_SOURCES.items() if source in sources]
+
+    phrases = []
+    if removed:
+        phrases.append(f"without its {' and '.join(removed)}")
+    if neutral:
+        phrases.append(f"with neutral {', '.join(neutral)}")
+    return " and ".join(phrases)
+
+
+def _write(explanation: Explanation) -> None:
+    explanation.folder.mkdir(exist_ok=True)
+    _write_table(explanation, "sources", explanation.sources)
+    _write_table(explanation, "overall", explanation.overall)
+    of_image = explanation.of_image.assign(
+        image=explanation.image,
+        baseline_output=explanation.baseline_output,
+        output=explanation.output,
+    )
+    _write_table(explanation, "image", of_image)
+
+    image_title = (
+        f"{explanation.image}: from {explanation.baseline_output:+.2f} {explanation.baseline} "
+        f"to {explanation.output:+.2f}"
+    )
+    with _missing_glyphs_in_one_warning():
+        _draw(
+            explanation, "overall", explanation.overall, f"Mean over {explanation.images:,} images"
+        )
+        _draw(explanation, "image", of_image, textwrap.fill(image_title, _TITLE_WIDTH))
+
+
+def _write_table(explanation: Explanation, name: str, table: pd.DataFrame) -> None:
+    table = table.assign(synthetic=explanation.synthetic)
+    if "entity" in table:
+        # The columns of the first release keep their places.
+        table["source"] = table.pop("source")
+    write_csv(table, explanation.folder / f"{name}.csv")
+
+
+def _draw(explanation: Explanation, name: str, table: pd.DataFrame, title: str) -> None:
+    if len(explanation.sources) > 1 and set(table["source"]) != {ENTITIES}:
+        # The source comes first, because the figure cuts a long label short.
+        labels = [f"{row.source}: {row.entity}" for row in table.itertuples()]
+        table = table.assign(entity=pd.array(labels, "string"))
+    note = SYNTHETIC_NOTE if explanation.synthetic else ""
+    draw_attributions(table, title, explanation.positive, note, explanation.folder / f"{name}.png")
+
+
+@contextmanager
+def _missing_glyphs_in_one_warning() -> Iterator[None]:
+    """Tags come in any script, and Matplotlib warns of each character that its font lacks."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", _MISSING_GLYPH)
+        yield
+    others = [each for each in caught if not re.match(_MISSING_GLYPH, str(each.message))]
+    for other in others:
+        warnings.warn(other.message, stacklevel=1)
+    if len(others) < len(caught):
+        _log.warning("The figures' font lacks some characters. The CSV tables have them all.")

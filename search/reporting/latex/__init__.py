@@ -1,5 +1,0 @@
-"""The files of `privtune report --paper`: LaTeX tables, PDF figures and a paragraph of method."""
-
-from privtune.search.reporting.latex.writing import write_paper
-
-__all__ = ["write_paper"]

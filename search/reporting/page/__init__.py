@@ -1,5 +1,0 @@
-"""report.html: one page that needs no other file."""
-
-from privtune.search.reporting.page.filling import write_report
-
-__all__ = ["write_report"]

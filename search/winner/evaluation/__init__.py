@@ -1,1 +1,0 @@
-"""Measuring stored models on labelled images: one model, two models, and a new threshold."""
