@@ -5,8 +5,7 @@ Each of these imports only from those below it:
     catalog      finds a family by its name
     families/    one file for each family: its keys, its inputs and its module
     own/         reading a user's own module class: its constructor, its forward, its source
-    compiled/    fast forms as Numba kernels, for the CPU
-    stacked/     fast forms as batched tensors, for any device
+    backends/    fast forms: Numba kernels for the CPU, and stacked tensors for any device
     training/    the protocol, the loop, checkpoints and measures
     networks/    the plain PyTorch modules
     config       the keys of every family, and what a family must provide

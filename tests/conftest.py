@@ -117,7 +117,7 @@ _GPU = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reas
 def device(request, monkeypatch):
     """Each way to train. `uncompiled` runs on the CPU what a GPU runs."""
     if request.param == "uncompiled":
-        monkeypatch.setattr("privtune.models.compiled.forms.DEVICES", ())
+        monkeypatch.setattr("privtune.models.backends.numba.forms.DEVICES", ())
     monkeypatch.setenv("PRIVTUNE_CUDA_GRAPHS", str(int(request.param == "captured")))
     return "cuda" if request.param in ("cuda", "captured") else "cpu"
 

@@ -15,6 +15,7 @@ import torch
 from torch import nn
 
 from privtune.models import user_code
+from privtune.models.backends.stacked.vmapped import VMAPPED
 from privtune.models.config import DEFAULT_SETTINGS, ELEMENTWISE_COST, Config, Size
 from privtune.models.fast_forms import Stacking
 from privtune.models.inputs.examples import Examples
@@ -28,7 +29,6 @@ from privtune.models.own.arguments import Argument, arguments_of
 from privtune.models.own.class_source import check_copy, source_of
 from privtune.models.own.errors import UnusableModuleError
 from privtune.models.own.forward import takes_graphs
-from privtune.models.stacked.vmapped import VMAPPED
 
 _RESERVED_NAMES = frozenset(
     "model seed fold repeat status error epochs best_epoch parameters collapsed "  # noqa: SIM905

@@ -5,7 +5,8 @@ from typing import ClassVar, Literal
 
 from torch import nn
 
-from privtune.models.compiled.forms import COMPILED_GA_MLP
+from privtune.models.backends.numba.forms import COMPILED_GA_MLP
+from privtune.models.backends.stacked.ga_mlp import StackedGAMLP
 from privtune.models.config import ELEMENTWISE_COST, Config, Size, key
 from privtune.models.fast_forms import Stacking
 from privtune.models.inputs.examples import Examples
@@ -14,7 +15,6 @@ from privtune.models.inputs.nodes import NodeEncoder, NodeFeatures
 from privtune.models.networks.ga_mlp import GraphAgnostic
 from privtune.models.networks.layers import Activation
 from privtune.models.registry import register
-from privtune.models.stacked.ga_mlp import StackedGAMLP
 
 _NODES_PER_IMAGE = 8
 """About how many nodes the fast forms compute for an image."""

@@ -6,7 +6,9 @@ from typing import Literal
 import numpy as np
 from torch import nn
 
-from privtune.models.compiled.gnn.form import COMPILED_GNN
+from privtune.models.backends.numba.gnn.form import COMPILED_GNN
+from privtune.models.backends.stacked.stack import LANES
+from privtune.models.backends.stacked.vmapped import VMAPPED
 from privtune.models.config import ELEMENTWISE_COST, Size, key
 from privtune.models.families.graph import GraphConfig
 from privtune.models.fast_forms import Stacking
@@ -16,8 +18,6 @@ from privtune.models.networks.gnn import GraphNetwork
 from privtune.models.networks.graph_nodes import GraphNodes
 from privtune.models.networks.layers import Activation
 from privtune.models.registry import register
-from privtune.models.stacked.stack import LANES
-from privtune.models.stacked.vmapped import VMAPPED
 
 _COMPILED_NODE_COST = 8
 _COMPILED_EDGE_COST = 1.5

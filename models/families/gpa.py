@@ -6,7 +6,12 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from privtune.models.compiled.gpa.form import COMPILED_GPA, MAX_CLASSIFIER_WIDTH, MAX_OUTPUT_WIDTH
+from privtune.models.backends.numba.gpa.form import (
+    COMPILED_GPA,
+    MAX_CLASSIFIER_WIDTH,
+    MAX_OUTPUT_WIDTH,
+)
+from privtune.models.backends.stacked.gpa import StackedGPA
 from privtune.models.config import ELEMENTWISE_COST, Size, key
 from privtune.models.families.graph import GraphConfig
 from privtune.models.fast_forms import Stacking
@@ -18,7 +23,6 @@ from privtune.models.networks.graph_nodes import GraphNodes, PrivacyFeatures
 from privtune.models.networks.grm import Design, GraphReasoning
 from privtune.models.networks.layers import Activation
 from privtune.models.registry import register
-from privtune.models.stacked.gpa import StackedGPA
 
 _COMPILED_GAIN = 7
 """About how many times as fast the compiled form is as `Design.size` expects."""

@@ -6,7 +6,9 @@ from typing import ClassVar
 
 from torch import nn
 
-from privtune.models.compiled.forms import COMPILED_PERCEPTRON, COMPILED_WIDE_PERCEPTRON
+from privtune.models.backends.numba.forms import COMPILED_PERCEPTRON, COMPILED_WIDE_PERCEPTRON
+from privtune.models.backends.stacked.perceptron import StackedPerceptron
+from privtune.models.backends.stacked.stack import pad
 from privtune.models.config import Config, Size, key
 from privtune.models.fast_forms import Stacking
 from privtune.models.inputs.examples import Examples
@@ -16,8 +18,6 @@ from privtune.models.inputs.sources import Input
 from privtune.models.networks.layers import Activation
 from privtune.models.networks.perceptron import Perceptron
 from privtune.models.registry import register
-from privtune.models.stacked.perceptron import StackedPerceptron
-from privtune.models.stacked.stack import pad
 
 _LAYER_OVERHEAD = 600
 """What a layer costs besides its arithmetic, in multiply-adds for one image."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
+from privtune.models.backends.stacked.perceptron import StackedPerceptron
 from privtune.models.config import Config, Size, key
 from privtune.models.fast_forms import Stacking
 from privtune.models.inputs.examples import Examples
@@ -17,7 +18,6 @@ from privtune.models.networks.perceptron import (
     halving_sizes,
 )
 from privtune.models.registry import register
-from privtune.models.stacked.perceptron import StackedPerceptron
 
 
 @register("s2p")

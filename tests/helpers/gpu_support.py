@@ -15,8 +15,8 @@ from privtune.models.catalog import family_of
 
 def pack_as_a_gpu(monkeypatch):
     """Give the CPU the forms that a GPU takes."""
-    monkeypatch.setattr("privtune.models.compiled.forms.DEVICES", ())
-    monkeypatch.setattr("privtune.models.stacked.vmapped.DEVICES", ("cpu", "cuda"))
+    monkeypatch.setattr("privtune.models.backends.numba.forms.DEVICES", ())
+    monkeypatch.setattr("privtune.models.backends.stacked.vmapped.DEVICES", ("cpu", "cuda"))
 
 
 def own_family(layers="", forward="pass"):
@@ -95,7 +95,9 @@ def record_graphs(monkeypatch):
             yield
 
     stream = SimpleNamespace(wait_stream=lambda other: None)
-    monkeypatch.setattr("privtune.models.stacked.pack.uses_cuda_graphs", lambda device: True)
+    monkeypatch.setattr(
+        "privtune.models.backends.stacked.pack.uses_cuda_graphs", lambda device: True
+    )
     monkeypatch.setattr(torch.cuda, "Stream", lambda: stream)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda: stream)
     monkeypatch.setattr(torch.cuda, "stream", nullcontext)

@@ -19,14 +19,14 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from privtune.models.backends.stacked import layers
+from privtune.models.backends.stacked.pack import StackedPack
 from privtune.models.catalog import families, family_of
 from privtune.models.config import DirectConfig, Run
 from privtune.models.families.mlp import MLP
 from privtune.models.inputs import tables
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import prepare
-from privtune.models.stacked import layers
-from privtune.models.stacked.pack import StackedPack
 from privtune.models.training.module_pack import ModulePack, module_margins
 from privtune.models.training.pack import initial_module
 

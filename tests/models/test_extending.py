@@ -38,7 +38,7 @@ def test_the_example_family_learns(family):
 
 @pytest.mark.parametrize("keys", [{}, {"activation": "silu", "optimizer": "sgd", "width": 5}])
 def test_the_example_fast_form_trains_as_the_plain_module_does(family, keys):
-    net = sys.modules["privtune.models.stacked.wide_deep"].StackedWideDeep
+    net = sys.modules["privtune.models.backends.stacked.wide_deep"].StackedWideDeep
 
     class Packed(family):
         def fast_forms(self, examples):

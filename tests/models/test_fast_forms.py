@@ -8,6 +8,7 @@ import torch
 from plain import tensors, train_plain
 from torch import nn
 
+from privtune.models.backends.stacked.perceptron import StackedPerceptron
 from privtune.models.catalog import family_of
 from privtune.models.config import Run
 from privtune.models.families.ga_mlp import GAMLP
@@ -18,7 +19,6 @@ from privtune.models.families.s2p import S2P
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import prepare
 from privtune.models.networks.layers import ACTIVATIONS
-from privtune.models.stacked.perceptron import StackedPerceptron
 from privtune.models.training.checkpoint import Checkpoint
 from privtune.models.training.optimizers import OPTIMIZERS
 from privtune.models.training.pack import initial_module

@@ -14,9 +14,9 @@ import pytest
 import torch
 from packaging.requirements import Requirement
 
+from privtune.models.backends.stacked.activations import STACKED_ACTIVATIONS
+from privtune.models.backends.stacked.functional import _without_loops
 from privtune.models.networks.layers import make_activation
-from privtune.models.stacked.activations import STACKED_ACTIVATIONS
-from privtune.models.stacked.functional import _without_loops
 
 from support import ROOT
 

@@ -133,11 +133,11 @@ def test_a_checkpoint_passes_between_the_compiled_form_and_the_plain_path(
     conv, devices, monkeypatch
 ):
     run = run_of(conv=conv)
-    monkeypatch.setattr("privtune.models.compiled.forms.DEVICES", devices[0])
+    monkeypatch.setattr("privtune.models.backends.numba.forms.DEVICES", devices[0])
     training = Training([run], EXAMPLES, dtype=torch.float64)
     training.epoch()
 
-    monkeypatch.setattr("privtune.models.compiled.forms.DEVICES", devices[1])
+    monkeypatch.setattr("privtune.models.backends.numba.forms.DEVICES", devices[1])
     resumed = Training([run], EXAMPLES, dtype=torch.float64, resumed=checkpoints(training))
     assert type(resumed._pack) is not type(training._pack)
     assert_trains_as_the_plain_module(run, *finish(resumed))

@@ -8,8 +8,8 @@ import pytest
 import torch
 from plain import tensors, train_plain
 
-from privtune.models.compiled.gpa import tiles
-from privtune.models.compiled.gpa.pack import CompiledGPA
+from privtune.models.backends.numba.gpa import tiles
+from privtune.models.backends.numba.gpa.pack import CompiledGPA
 from privtune.models.config import Run
 from privtune.models.families.gpa import GPA
 from privtune.models.inputs.features import prepare
@@ -88,12 +88,12 @@ def test_a_checkpoint_goes_on_in_the_other_form(before, after, monkeypatch):
     run = short_run(protocol="released")
     (undisturbed,) = train([run], EXAMPLES, dtype=torch.float64)
 
-    monkeypatch.setattr("privtune.models.compiled.forms.DEVICES", before)
+    monkeypatch.setattr("privtune.models.backends.numba.forms.DEVICES", before)
     training = Training([run], EXAMPLES, dtype=torch.float64)
     training.epoch()
     saved = {run: Checkpoint.from_bytes(at.to_bytes()) for run, at in training.checkpoints()}
 
-    monkeypatch.setattr("privtune.models.compiled.forms.DEVICES", after)
+    monkeypatch.setattr("privtune.models.backends.numba.forms.DEVICES", after)
     resumed = Training([run], EXAMPLES, dtype=torch.float64, resumed=saved)
     (result,) = resumed.epoch() + resumed.epoch()
     for name, curve in undisturbed.curves.items():

@@ -9,6 +9,7 @@ import pytest
 import scipy.sparse
 import torch
 
+from privtune.models.backends.stacked import ga_mlp
 from privtune.models.config import Run
 from privtune.models.families.ga_mlp import GAMLP
 from privtune.models.families.gnn import GNN
@@ -17,7 +18,6 @@ from privtune.models.inputs import tables
 from privtune.models.inputs.examples import Examples, Tagging
 from privtune.models.inputs.features import prepare
 from privtune.models.inputs.tables import rows_as_matrix
-from privtune.models.stacked import ga_mlp
 from privtune.models.training.trainer import train
 
 from sources_support import examples_with_every_source
