@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from privtune.core.errors import InputError
+
 app = typer.Typer(help="Make a dataset, or describe one.", no_args_is_help=True)
 
 _IF_ASKED = "If the files of --entities do not tell"
@@ -55,6 +57,13 @@ def import_(
         typer.Option(metavar="FILE", help="A table of image and its tags, a row each or as lists."),
     ] = None,
     tag_separator: TagSeparator = None,
+    source: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=FILE",
+            help="A table like --scenes or --tags, for a source that an installed package adds.",
+        ),
+    ] = None,
     positive: Positive = None,
     names: Annotated[
         str | None,
@@ -123,6 +132,7 @@ def import_(
         scenes=scenes,
         tags=tags,
         tag_separator=tag_separator,
+        sources=_tables_by_source(source or []),
         positive=positive,
         names=names,
         class_ids=class_ids,
@@ -132,6 +142,16 @@ def import_(
         columns=columns,
     )
     print_dataset(dataset_stats(dataset), out)
+
+
+def _tables_by_source(options: list[str]) -> dict[str, Path]:
+    tables = {}
+    for option in options:
+        name, _, file = option.partition("=")
+        if not file or name in tables:
+            raise InputError(f"--source {option}: write NAME=FILE, once for each source.")
+        tables[name] = Path(file).expanduser()
+    return tables
 
 
 @app.command()

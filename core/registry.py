@@ -1,7 +1,7 @@
 """Tables of measures, sources and families, which installed packages can add to."""
 
 import importlib.metadata
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import TypeVar
 
@@ -15,9 +15,13 @@ class Registry(Mapping[str, _Entry]):
 
     Another package adds one with an entry point in the group `privtune.KIND`. Every process then
     finds it, be it a worker, the MLflow logger or a later `predict`.
+
+    Args:
+        name_of: gives the name that an entry has for itself, which its entry point must have too.
     """
 
-    def __init__(self, kind: str) -> None:
+    def __init__(self, kind: str, name_of: Callable[[_Entry], str] | None = None) -> None:
+        self._name_of = name_of
         self._group = f"privtune.{kind}"
         self._own: dict[str, _Entry] = {}
 
@@ -25,6 +29,9 @@ class Registry(Mapping[str, _Entry]):
         """Add one of privtune's own entries, and return it."""
         self._own[name] = entry
         return entry
+
+    def is_own(self, name: str) -> bool:
+        return name in self._own
 
     def __getitem__(self, name: str) -> _Entry:
         return self._own[name] if name in self._own else self._installed[name]
@@ -44,7 +51,10 @@ class Registry(Mapping[str, _Entry]):
             if point.name in self._own or point.name in entries:
                 raise PrivtuneError(f"{subject} has a name that is taken. Rename it.")
             try:
-                entries[point.name] = point.load()
+                entry = entries[point.name] = point.load()
+                own_name = self._name_of(entry) if self._name_of else point.name
             except (ImportError, AttributeError) as error:
                 raise PrivtuneError(f"{subject} cannot be loaded: {error}.") from error
+            if own_name != point.name:
+                raise PrivtuneError(f"{subject} calls itself {own_name}. Give both one name.")
         return entries

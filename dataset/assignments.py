@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,15 +11,11 @@ from privtune.dataset.partition import (
     add_groups,
     divide_groups,
     equal_parts,
-    groups_per_class,
     lowest_part_of_group,
 )
 
 SPLITS = ("train", "val", "test")
 TRAIN, VAL, TEST = range(len(SPLITS))
-
-MOST_STORED_FOLDS = 20
-"""Folds are stored for each number of folds up to this. More are drawn when a search starts."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,52 +56,6 @@ class Assignments:
         renamed[is_unchanged] = -1
         rows[np.isin(rows, renamed)] = -1
         return np.where(renamed >= 0, renamed, rows)
-
-
-class DividedImages(Protocol):
-    """What this module reads of a `Dataset`."""
-
-    @property
-    def images(self) -> Sequence[str]: ...
-    @property
-    def digests(self) -> Sequence[str] | None: ...
-    @property
-    def classes(self) -> tuple[str, str] | None: ...
-    @property
-    def labels(self) -> NDArray[np.int8]: ...
-    @property
-    def splits(self) -> NDArray[np.int8]: ...
-    @property
-    def groups(self) -> NDArray[np.int32] | None: ...
-
-
-def extended(earlier: Assignments | None, dataset: DividedImages) -> Assignments | None:
-    """Return the `earlier` assignments with a dataset's images, of which the new ones get folds."""
-    if dataset.classes is None:
-        return earlier
-    earlier = earlier or Assignments([], [], np.empty(0, np.int8), {})
-    digests: Sequence[str | None] = dataset.digests or [None] * len(dataset.images)
-    rows = earlier.rows(dataset.images, digests)
-    gone = np.setdiff1d(np.arange(len(earlier.images)), earlier.rows_by_name(dataset.images))
-
-    in_folds = dataset.splits != TEST
-    groups = np.arange(len(in_folds)) if dataset.groups is None else dataset.groups
-    most_folds = min(
-        *groups_per_class(dataset.labels[in_folds], groups[in_folds]), MOST_STORED_FOLDS
-    )
-
-    folds = {}
-    for count in sorted({*range(2, most_folds + 1), *earlier.folds}):
-        stored = earlier.folds.get(count, np.full(len(earlier.images), -1, np.int8))
-        known = np.append(stored, np.int8(-1))[rows]  # The row -1 of a new image has no fold.
-        drawn = draw_folds(dataset.labels, dataset.splits, dataset.groups, count, known)
-        folds[count] = np.concatenate([drawn, stored[gone]])
-    return Assignments(
-        images=[*dataset.images, *(earlier.images[row] for row in gone)],
-        digests=[*digests, *(earlier.digests[row] for row in gone)],
-        splits=np.concatenate([dataset.splits, earlier.splits[gone]]),
-        folds=folds,
-    )
 
 
 def draw_folds(

@@ -7,16 +7,20 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from privtune.core.errors import InputError
-from privtune.dataset.assignments import SPLITS as SPLITS
 from privtune.dataset.assignments import TEST, Assignments, draw_folds
 
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+ENTITIES = "entities"
 SCENES = "scenes"
+TAGS = "tags"
 CONCEPTS = "concepts"
 
 Floats = NDArray[np.float32]
@@ -50,20 +54,22 @@ class Detections:
         return cls(image[order], entity[order], confidence[order], box)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tagging:
-    """A row for each tag of each image, sorted by image and then tag, with no row twice."""
+    """A row for each word of each image, sorted by image and then word, with no row twice."""
 
+    names: Sequence[str]
+    """Every word that is attached to an image, in any split."""
     image: NDArray[np.int32]
     """Positions in `Dataset.images`."""
     tag: NDArray[np.int32]
-    """Positions in `Dataset.tags`."""
+    """Positions in `names`."""
 
     @classmethod
-    def ordered(cls, image: Any, tag: Any) -> Self:
+    def ordered(cls, names: Sequence[str], image: Any, tag: Any) -> Self:
         """Sort columns that come in any order, and drop the repeats."""
         pairs = np.unique(np.asarray(image, np.int64) << 32 | np.asarray(tag, np.int64))
-        return cls((pairs >> 32).astype(np.int32), (pairs & 0xFFFFFFFF).astype(np.int32))
+        return cls(names, (pairs >> 32).astype(np.int32), (pairs & 0xFFFFFFFF).astype(np.int32))
 
 
 @dataclass(frozen=True)
@@ -91,17 +97,21 @@ class Photos:
         A box of None stands for the whole image.
         """
         # Most searches read no pixels, so they need not load the image libraries.
-        from privtune.dataset.decoding import decode, resize_to_square
+        from privtune.dataset.decoding import resize_to_square
+
+        photo = self.decoded(image)
+        squares = np.array([resize_to_square(photo, size, box) for box in boxes], np.uint8)
+        channels_first = squares.reshape(-1, size, size, 3).transpose(0, 3, 1, 2)
+        return np.ascontiguousarray(channels_first)
+
+    def decoded(self, image: int) -> "Image":
+        from privtune.dataset.decoding import decode
 
         path = Path(self.root, self.files[image])
         data = path.read_bytes()
         if hashlib.sha256(data).hexdigest() != self.digests[image]:
             raise InputError(f"{path}: changed since the dataset was made. Extract it again.")
-
-        photo = decode(data)
-        squares = np.array([resize_to_square(photo, size, box) for box in boxes], np.uint8)
-        channels_first = squares.reshape(-1, size, size, 3).transpose(0, 3, 1, 2)
-        return np.ascontiguousarray(channels_first)
+        return decode(data)
 
 
 @dataclass(frozen=True)
@@ -111,11 +121,21 @@ class Vectors:
     width: int
     blocks: Callable[[], Iterator[Floats]]
     """Each call reads the matrix from its start, in blocks of `[rows, width]`."""
+    names: Sequence[str] = ()
+    """What each column stands for, such as a scene. The columns of an embedding have no names."""
 
     @classmethod
-    def of(cls, matrix: NDArray[Any]) -> Self:
+    def of(cls, matrix: NDArray[Any], names: Sequence[str] = ()) -> Self:
         """Wrap a matrix that is already in memory."""
-        return cls(matrix.shape[1], lambda: iter([matrix.astype(np.float32, copy=False)]))
+        return cls(matrix.shape[1], lambda: iter([matrix.astype(np.float32, copy=False)]), names)
+
+    def select(self, columns: Sequence[int]) -> "Vectors":
+        """Return some of the columns, in this order."""
+        return Vectors(
+            len(columns),
+            lambda: (np.take(block, columns, axis=1) for block in self.blocks()),
+            [self.names[column] for column in columns] if self.names else (),
+        )
 
     def array(self) -> Floats:
         """Read the whole matrix, `[rows, width]`, into memory."""
@@ -141,10 +161,10 @@ class Dataset:
     """Positions in `SPLITS`."""
     entities: Sequence[str]
     detections: Detections
-    scenes: Sequence[str] = ()
     vectors: Mapping[str, Vectors] = field(default_factory=dict)
-    """Matrices by name. Each has a row per image, except `regions`, which has one per detection.
-    The matrix `scenes` has a column for each name in the attribute `scenes`."""
+    """Matrices by name. Each has a row per image, except `regions`, which has one per detection."""
+    words: Mapping[str, Tagging] = field(default_factory=dict)
+    """Which image has which word, by the name of the source, such as `tags`."""
     photos: Photos | None = None
     synthetic: bool = False
     provenance: Mapping[str, Any] = field(default_factory=dict)
@@ -159,12 +179,24 @@ class Dataset:
     """The fold that came with each image's label, from 0, or -1 if it came without one."""
     assignments: Assignments | None = None
     """The splits and folds that its folder has stored. A dataset in memory may have none."""
-    tags: Sequence[str] = ()
-    """Every word that people have attached to the images, in any split."""
-    tagging: Tagging | None = None
-    """Which image has which of `tags`. It is None if the dataset was given no tags."""
-    concepts: Sequence[str] = ()
-    """The phrase for each column of the matrix `concepts` in `vectors`."""
+
+    @property
+    def scenes(self) -> Sequence[str]:
+        return self.names.get(SCENES, [])
+
+    @property
+    def tags(self) -> Sequence[str]:
+        return self.names.get(TAGS, [])
+
+    @property
+    def concepts(self) -> Sequence[str]:
+        return self.names.get(CONCEPTS, [])
+
+    @property
+    def names(self) -> dict[str, Sequence[str]]:
+        """By source, the words that it has, or the names of its columns if they have any."""
+        words = {name: self.words[name].names for name in sorted(self.words)}
+        return words | {name: one.names for name, one in sorted(self.vectors.items()) if one.names}
 
     @cached_property
     def fingerprint(self) -> str:
@@ -183,18 +215,14 @@ class Dataset:
         ]
         if self.photos:
             header.append(self.photos.digests)
-        if self.tagging:
-            header.append({"tags": self.tags})
-        if self.concepts:
-            header.append({CONCEPTS: self.concepts})
+        header += [{source: names} for source, names in self.names.items() if source != SCENES]
         digest = hashlib.sha256(json.dumps(header).encode())
 
-        columns = {"labels": self.labels, "splits": self.splits, **vars(self.detections)}
-        columns["groups"] = self.groups
-        columns["given_folds"] = self.given_folds
-        if self.tagging:
-            columns |= {"tagged_image": self.tagging.image, "tag": self.tagging.tag}
-        for name, column in columns.items():
+        columns = [("labels", self.labels), ("splits", self.splits), *vars(self.detections).items()]
+        columns += [("groups", self.groups), ("given_folds", self.given_folds)]
+        for _, tagging in sorted(self.words.items()):
+            columns += [("tagged_image", tagging.image), ("tag", tagging.tag)]
+        for name, column in columns:
             if column is not None:
                 digest.update(f"{name}:{len(column)}".encode())
                 digest.update(column.tobytes())
@@ -226,12 +254,9 @@ class Dataset:
 
     def __repr__(self) -> str:
         note = " (synthetic)" if self.synthetic else ""
-        tags = f", {len(self.tags):,} tags" if self.tags else ""
-        concepts = f", {len(self.concepts):,} concepts" if self.concepts else ""
-        return (
-            f"<Dataset {self.name!r}{note}: {len(self.images):,} images, "
-            f"{len(self.entities):,} entities, {len(self.scenes):,} scenes{tags}{concepts}>"
-        )
+        named = {"images": self.images, ENTITIES: self.entities, SCENES: (), **self.names}
+        counts = ", ".join(f"{len(names):,} {what}" for what, names in named.items())
+        return f"<Dataset {self.name!r}{note}: {counts}>"
 
 
 def distinct_names(names: Sequence[str]) -> list[str]:

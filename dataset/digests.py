@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from privtune.dataset.dataset import SCENES, Dataset
+from privtune.dataset.dataset import ENTITIES, Dataset
 
 Digests = NDArray[np.uint64]
 
@@ -18,15 +18,15 @@ def digests_of(contents: Iterable[bytes]) -> Digests:
 
 
 def feature_digests(dataset: Dataset) -> dict[str, Digests]:
-    """Return a digest of each image's entities, tags and scenes, which is 0 where it has none."""
+    """Return a digest of each image's entities, words and named scores, or 0 where it has none."""
     image_count = len(dataset.images)
     found = dataset.detections
-    digests = {"entities": _of_words(image_count, found.image, found.entity, dataset.entities)}
-    if tagging := dataset.tagging:
-        digests["tags"] = _of_words(image_count, tagging.image, tagging.tag, dataset.tags)
-    if SCENES in dataset.vectors:
-        blocks = dataset.vectors[SCENES].blocks()
-        digests[SCENES] = digests_of(row.tobytes() for block in blocks for row in block)
+    digests = {ENTITIES: _of_words(image_count, found.image, found.entity, dataset.entities)}
+    for source, tagging in dataset.words.items():
+        digests[source] = _of_words(image_count, tagging.image, tagging.tag, tagging.names)
+    for source, vectors in dataset.vectors.items():
+        if vectors.names:
+            digests[source] = digests_of(row.tobytes() for rows in vectors.blocks() for row in rows)
     return digests
 
 

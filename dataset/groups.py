@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from privtune.core.words import counted
-from privtune.dataset.dataset import SPLITS, Dataset
+from privtune.dataset.assignments import SPLITS
+from privtune.dataset.dataset import Dataset
 from privtune.dataset.partition import Integers
 
 

@@ -3,9 +3,9 @@
 import json
 import shutil
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,8 +19,9 @@ from numpy.typing import NDArray
 from privtune.core.errors import DamagedFileError, InputError
 from privtune.core.files import is_vacant, read_manifest, validated
 from privtune.core.storage import shown, writable
-from privtune.dataset.assignments import Assignments, extended
-from privtune.dataset.dataset import SPLITS, Dataset, Detections, Floats, Photos, Tagging, Vectors
+from privtune.dataset.assignments import SPLITS, TEST, Assignments, draw_folds
+from privtune.dataset.dataset import TAGS, Dataset, Detections, Floats, Photos, Tagging, Vectors
+from privtune.dataset.partition import groups_per_class
 
 FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
@@ -28,13 +29,14 @@ ASSIGNMENTS_FILE = "splits.parquet"
 _ROWS_PER_GROUP = 512
 _BOX_COLUMNS = ("left", "top", "width", "height")
 _FOLDS_PREFIX = "fold_of_"
+_MOST_STORED_FOLDS = 20
+"""Folds are stored for each number of folds up to this. More are drawn when a search starts."""
 
 
 @dataclass(frozen=True)
 class _Manifest:
-    """The stored fields. Those with a default are absent from some folders of formats 1 and 2."""
+    """The stored fields. Each of `names` is stored as a field of its own, such as `scenes`."""
 
-    format_version: int
     name: str
     fingerprint: str
     synthetic: bool
@@ -42,10 +44,10 @@ class _Manifest:
     provenance: dict[str, Any]
     photos: str | None
     vectors: dict[str, int]
+    words: list[str]
     entities: list[str]
-    scenes: list[str]
-    tags: list[str] | None = None
-    concepts: list[str] = field(default_factory=list)
+    names: dict[str, list[str]]
+    has_assignments: bool
 
 
 def save_dataset(dataset: Dataset, out: str | Path) -> Path:
@@ -93,10 +95,10 @@ def replace_dataset(dataset: Dataset, out: Path) -> None:
         # A folder without a manifest is not a dataset. So the old manifest is removed first and
         # the new one arrives last, and nobody can open a mix of old and new tables.
         if (out / MANIFEST).exists():
-            old_vectors = _read_manifest(out).vectors
+            old = _read_manifest(out)
             (out / MANIFEST).unlink()
             for file in out.glob("*.parquet"):
-                if file.stem in (*old_vectors, "tags"):
+                if file.stem in (*old.vectors, *old.words):
                     file.unlink()
         for table in list(scratch.glob("*.parquet")):
             table.replace(out / table.name)
@@ -153,9 +155,54 @@ def previous_assignments(folder: Path, previous: Dataset | None) -> Assignments 
     return None if previous is None else extended(None, previous)
 
 
+def extended(earlier: Assignments | None, dataset: Dataset) -> Assignments | None:
+    """Return the `earlier` assignments with a dataset's images, of which the new ones get folds."""
+    if dataset.classes is None:
+        return earlier
+    earlier = earlier or Assignments([], [], np.empty(0, np.int8), {})
+    digests: Sequence[str | None] = dataset.digests or [None] * len(dataset.images)
+    rows = earlier.rows(dataset.images, digests)
+    gone = np.setdiff1d(np.arange(len(earlier.images)), earlier.rows_by_name(dataset.images))
+
+    in_folds = dataset.splits != TEST
+    groups = np.arange(len(in_folds)) if dataset.groups is None else dataset.groups
+    most_folds = min(
+        *groups_per_class(dataset.labels[in_folds], groups[in_folds]), _MOST_STORED_FOLDS
+    )
+
+    folds = {}
+    for count in sorted({*range(2, most_folds + 1), *earlier.folds}):
+        stored = earlier.folds.get(count, np.full(len(earlier.images), -1, np.int8))
+        known = np.append(stored, np.int8(-1))[rows]  # The row -1 of a new image has no fold.
+        drawn = draw_folds(dataset.labels, dataset.splits, dataset.groups, count, known)
+        folds[count] = np.concatenate([drawn, stored[gone]])
+    return Assignments(
+        images=[*dataset.images, *(earlier.images[row] for row in gone)],
+        digests=[*digests, *(earlier.digests[row] for row in gone)],
+        splits=np.concatenate([dataset.splits, earlier.splits[gone]]),
+        folds=folds,
+    )
+
+
+def stored_names(content: Mapping[str, Any], sources: object) -> dict[str, Any]:
+    """Gather the lists of names that a stored file has under the names of their `sources`."""
+    listed = sources if isinstance(sources, dict | list) else ()  # The file may be damaged.
+    return {name: content[name] for name in map(str, listed) if name in content}
+
+
 def _read_manifest(folder: Path) -> _Manifest:
     file = folder / MANIFEST
-    return validated(_Manifest, read_manifest(file, "dataset", FORMAT_VERSION), file)
+    content = _upgraded(read_manifest(file, "dataset", FORMAT_VERSION))
+    names = stored_names(content, content.get("vectors")) | stored_names(content, content["words"])
+    return validated(_Manifest, content | {"names": names}, file)
+
+
+def _upgraded(content: dict[str, Any]) -> dict[str, Any]:
+    """Return the manifest of any format in today's terms."""
+    # Formats 1 and 2 have only the splits of their images, and no table of assignments.
+    has_assignments = bool(content.get("classes")) and int(content["format_version"]) >= 3
+    words = [] if content.get(TAGS) is None else [TAGS]
+    return {"words": words, **content, "has_assignments": has_assignments}
 
 
 @contextmanager
@@ -171,8 +218,8 @@ def _refusing_damage(path: Path) -> Iterator[None]:
 def _write(dataset: Dataset, folder: Path) -> None:
     pq.write_table(_images_table(dataset), folder / "images.parquet")
     pq.write_table(_entities_table(dataset), folder / "entities.parquet")
-    if dataset.tagging:
-        pq.write_table(_tags_table(dataset, dataset.tagging), folder / "tags.parquet")
+    for name, tagging in dataset.words.items():
+        pq.write_table(_tags_table(dataset, tagging), folder / f"{name}.parquet")
     for name, vectors in dataset.vectors.items():
         _write_vectors(vectors, folder / f"{name}.parquet")
     if assignments := dataset.assignments or extended(None, dataset):
@@ -188,10 +235,9 @@ def _write(dataset: Dataset, folder: Path) -> None:
         "provenance": dataset.provenance,
         "photos": dataset.photos.root if dataset.photos else None,
         "vectors": {name: vectors.width for name, vectors in dataset.vectors.items()},
+        "words": list(dataset.words),
         "entities": dataset.entities,
-        "scenes": dataset.scenes,
-        "tags": dataset.tags if dataset.tagging else None,
-        "concepts": dataset.concepts,
+        **dataset.names,
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
 
@@ -232,7 +278,7 @@ def _entities_table(dataset: Dataset) -> Any:
 
 def _tags_table(dataset: Dataset, tagging: Tagging) -> Any:
     images = _to_names(tagging.image, dataset.images)
-    return pa.table({"image": images, "tag": _to_names(tagging.tag, dataset.tags)})
+    return pa.table({"image": images, "tag": _to_names(tagging.tag, tagging.names)})
 
 
 def _read(folder: Path, manifest: _Manifest) -> Dataset:
@@ -244,18 +290,21 @@ def _read(folder: Path, manifest: _Manifest) -> Dataset:
     if manifest.photos:
         photos = Photos(manifest.photos, table["file"].to_pylist(), table["sha256"].to_pylist())
     present = table.column_names
-    tags = manifest.tags
 
     assignments = None
-    if classes and manifest.format_version >= 3:
+    if manifest.has_assignments:
         assignments = _read_assignments(folder / ASSIGNMENTS_FILE)
         if (assignments.rows_by_name(images) < 0).any():
             raise DamagedFileError(f"{folder / ASSIGNMENTS_FILE}: damaged: it lacks some images.")
 
     # Vectors are read later, perhaps from another current folder, so their path is absolute.
-    vectors = {
-        name: Vectors(width, partial(_read_vectors, folder.resolve() / f"{name}.parquet"))
-        for name, width in manifest.vectors.items()
+    vectors = {}
+    for name, width in manifest.vectors.items():
+        blocks = partial(_read_vectors, folder.resolve() / f"{name}.parquet")
+        vectors[name] = Vectors(width, blocks, manifest.names.get(name, ()))
+    words = {
+        name: _read_tagging(folder / f"{name}.parquet", images, manifest.names[name])
+        for name in manifest.words
     }
     return Dataset(
         name=manifest.name,
@@ -265,8 +314,8 @@ def _read(folder: Path, manifest: _Manifest) -> Dataset:
         splits=_to_positions(table["split"], SPLITS, np.int8),
         entities=manifest.entities,
         detections=_read_detections(folder / "entities.parquet", images, manifest.entities),
-        scenes=manifest.scenes,
         vectors=vectors,
+        words=words,
         photos=photos,
         synthetic=manifest.synthetic,
         provenance=manifest.provenance,
@@ -275,9 +324,6 @@ def _read(folder: Path, manifest: _Manifest) -> Dataset:
         digests=table["sha256"].to_pylist() if "sha256" in present else None,
         given_folds=table["fold"].to_numpy() if "fold" in present else None,
         assignments=assignments,
-        tags=tags or (),
-        tagging=None if tags is None else _read_tagging(folder / "tags.parquet", images, tags),
-        concepts=manifest.concepts,
     )
 
 
@@ -312,7 +358,7 @@ def _read_assignments(path: Path) -> Assignments:
 def _read_tagging(path: Path, images: Sequence[str], tags: Sequence[str]) -> Tagging:
     table = _read_table(path)
     image = _to_positions(table["image"], images, np.int32)
-    return Tagging(image, _to_positions(table["tag"], tags, np.int32))
+    return Tagging(tags, image, _to_positions(table["tag"], tags, np.int32))
 
 
 def _read_detections(path: Path, images: Sequence[str], entities: Sequence[str]) -> Detections:

@@ -1,9 +1,12 @@
 """Seeded synthetic data with the shape of the published data sets. No photo is behind it."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from privtune.core.errors import InputError, suggest
-from privtune.dataset.dataset import SCENES, SPLITS, Dataset, Detections, Vectors
+from privtune.dataset.assignments import SPLITS
+from privtune.dataset.dataset import SCENES, Dataset, Detections, Vectors
 from privtune.features.published import COCO_CLASSES, SPLIT_SIZES
 
 _SEED = 789
@@ -38,6 +41,7 @@ def demo_dataset(size: str = "privacyalert") -> Dataset:
     topic_scores = np.outer(2 * labels - 1, topic_privacy)
     topics = (topic_scores + rng.gumbel(size=topic_scores.shape)).argmax(axis=1)
 
+    scenes = [f"synthetic-scene-{number:03}" for number in range(_SCENE_COUNT)]
     return Dataset(
         name=f"demo-{size}",
         images=[f"synthetic-{number:05}" for number in range(len(labels))],
@@ -46,8 +50,7 @@ def demo_dataset(size: str = "privacyalert") -> Dataset:
         splits=splits.astype(np.int8),
         entities=COCO_CLASSES,
         detections=_draw_detections(rng, labels, topics, *_KINDS_PER_IMAGE[size]),
-        scenes=[f"synthetic-scene-{number:03}" for number in range(_SCENE_COUNT)],
-        vectors={SCENES: _draw_scene_logits(rng, labels, topics)},
+        vectors={SCENES: replace(_draw_scene_logits(rng, labels, topics), names=scenes)},
         synthetic=True,
         provenance={"source": "demo", "size": size, "seed": _SEED},
     )

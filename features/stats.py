@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from privtune.dataset.dataset import SPLITS, Dataset
+from privtune.dataset.assignments import SPLITS
+from privtune.dataset.dataset import TAGS, Dataset
 from privtune.dataset.groups import count_joined, divided_groups, identical_photos
-from privtune.features.sources import open_dataset
+from privtune.features.opening import open_dataset
 
 
 def dataset_stats(data: str | Path | Dataset) -> dict[str, Any]:
     """Return what `privtune data stats --json` prints. docs/data.md lists the keys."""
     dataset = open_dataset(data)
     kinds = kinds_per_image(dataset)
+    tagging = dataset.words.get(TAGS)
     positive_class_first = list(enumerate(dataset.classes or ()))[::-1]
 
     def count_by_class(mask: NDArray[np.bool_]) -> dict[str, int]:
@@ -44,11 +46,12 @@ def dataset_stats(data: str | Path | Dataset) -> dict[str, Any]:
         "scenes": len(dataset.scenes),
         "tags": len(dataset.tags),
         "concepts": len(dataset.concepts),
-        "tag_uses": len(dataset.tagging.tag) if dataset.tagging else 0,
-        "tagged_images": len(np.unique(dataset.tagging.image)) if dataset.tagging else 0,
+        "tag_uses": len(tagging.tag) if tagging else 0,
+        "tagged_images": len(np.unique(tagging.image)) if tagging else 0,
         "detections": len(dataset.detections.image),
         "confidences": dataset.detections.confidence is not None,
         "vectors": {name: vectors.width for name, vectors in dataset.vectors.items()},
+        "words": {name: len(words.names) for name, words in dataset.words.items()},
         "pixels": dataset.photos is not None,
         **_group_counts(dataset),
         "positive": dataset.classes[1] if dataset.classes else None,

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from privtune.dataset.dataset import SCENES
+from privtune.dataset.dataset import ENTITIES, SCENES
+from privtune.dataset.sources import SOURCES
 from privtune.features import Dataset
 from privtune.inference.card import ModelCard
-from privtune.inference.matching import with_entities_as_the_model_spells
 
 _NAMES_SHOWN = 3
 
@@ -21,9 +21,8 @@ def warn_about_blank_images(card: ModelCard, dataset: Dataset) -> None:
 
     The dataset must match the model.
     """
-    for lack, is_lacking, consequence in _lacks(
-        card, with_entities_as_the_model_spells(card, dataset)
-    ):
+    respelled = SOURCES[ENTITIES].matched(dataset, card.trained(ENTITIES))
+    for lack, is_lacking, consequence in _lacks(card, respelled):
         images = np.flatnonzero(is_lacking)
         if not len(images):
             continue
@@ -38,7 +37,7 @@ def _lacks(card: ModelCard, dataset: Dataset) -> Iterator[tuple[str, NDArray[np.
     """Yield what may be lacking, which images lack it, and what that means for their answers."""
     if "entities" in card.inputs:
         # With `top_entities`, a model uses only some of the entities of its training data.
-        used = card.encoder.get("entities", card.entities)
+        used = card.names_read(ENTITIES)
         has_any = _has_one_of(dataset, dataset.entities)
         has_known = _has_one_of(dataset, card.entities)
         has_used = _has_one_of(dataset, used)

@@ -2,13 +2,19 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from privtune.core.errors import InputError
 from privtune.core.files import read_manifest, validated, visible_files
+from privtune.dataset.dataset import ENTITIES
+from privtune.dataset.sources import SOURCES, Source
+from privtune.dataset.sources.base import Trained
+from privtune.dataset.store import stored_names
 
 FORMAT_VERSION = 3
 CARD_FILE = "model.json"
@@ -17,8 +23,8 @@ PREPROCESSING_FILE = "preprocessing.safetensors"
 SEEN_FILE = "seen.safetensors"
 CODE_FOLDER = "code"
 
-ENTITIES = "entities"
-TAGS = "tags"
+_NO_SOURCES = ("confidences", "pixels", "regions")
+"""What a model may read besides sources."""
 
 REMEDY = "Copy the model again, or make it anew with `privtune report OUT` or `export OUT@N`."
 
@@ -41,11 +47,12 @@ class ModelCard:
     classes: tuple[str, str]
     """The negative class and the positive class."""
     inputs: list[str]
-    """What the model reads: `entities`, `confidences`, `tags`, `pixels` or vectors by name."""
+    """What the model reads: sources by name, `confidences`, `pixels` or `regions`."""
     encoder: dict[str, Any]
     """The part of the preprocessing that is not arrays."""
     entities: list[str]
-    scenes: list[str]
+    names: dict[str, list[str]]
+    """The names of those vectors' columns. Each list is stored as a field, such as `scenes`."""
     widths: dict[str, int]
     """The length of each vector that the model reads."""
     dataset: str
@@ -58,29 +65,59 @@ class ModelCard:
     """Into how many folds the search divided its images. Format version 1 does not say."""
     wanted_recall: float | None = None
     """The recall that the threshold was moved for, if it is not the run's own."""
-    concepts: list[str] = field(default_factory=list)
-    """The phrase for each value of the vector `concepts`, if the model reads that."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         """Return a model folder's card, or refuse the folder if any of its files is damaged."""
         content = read_card_content(folder)
-        if "files" in content:
-            _check_files(folder, content["files"])
-        return validated(cls, content, folder / CARD_FILE)
+        _check_files(folder, content.get("files", {}))
+        names = stored_names(content, content.get("widths"))
+        return validated(cls, content | {"names": names}, folder / CARD_FILE)
 
     def to_json(self, files: Mapping[str, bytes]) -> str:
         """Return the text of model.json, with checksums of the model's other files and itself."""
         header = {"format": "privtune-model", "format_version": FORMAT_VERSION}
         checksums = {name: hashlib.sha256(files[name]).hexdigest() for name in sorted(files)}
         # The checksum is of what a reader will get, in which every key is text.
-        content = json.loads(json.dumps(header | vars(self) | {"files": checksums}))
+        fields = {name: value for name, value in vars(self).items() if name != "names"}
+        content = json.loads(json.dumps(header | fields | self.names | {"files": checksums}))
         return json.dumps(content | {"checksum": _checksum_of(content)}, indent=1) + "\n"
+
+    def check_sources(self) -> None:
+        """Refuse a model whose source came from a package that is not installed here."""
+        for name in self.inputs:
+            if name not in SOURCES and name not in _NO_SOURCES:
+                raise InputError(
+                    f"The model {self.configuration} reads the source {name}, which no installed "
+                    "package adds. Install the package that it was trained with."
+                )
+
+    @property
+    def sources(self) -> list[Source]:
+        """The sources that the model reads."""
+        self.check_sources()
+        return [SOURCES[name] for name in self.inputs if name in SOURCES]
+
+    @property
+    def words(self) -> list[str]:
+        """The sources of words that the model reads, such as tags. It holds their vocabulary."""
+        return [name for name in self.inputs if name not in (ENTITIES, *_NO_SOURCES, *self.widths)]
+
+    def trained(self, source: str) -> Trained:
+        """Return what the model has kept of a source in its training data."""
+        names = self.entities if source == ENTITIES else self.names.get(source, [])
+        return Trained(names, self.widths.get(source), self.provenance.get(source))
+
+    def names_read(self, source: str) -> list[str]:
+        """Return the entities, the words or the named columns that the model has inputs for."""
+        return list(self.encoder.get(source, self.trained(source).names))
 
     @property
     def takes_photos(self) -> bool:
-        """Whether the model needs photos, because it reads more than entities, tags and scenes."""
-        return not {ENTITIES, "confidences", TAGS, "scenes"}.issuperset(self.inputs)
+        """Whether the model reads something that a request cannot hold in a photo's place."""
+        if {"pixels", "regions"}.intersection(self.inputs):
+            return True
+        return any(source.needs_photos for source in self.sources)
 
 
 def read_card_content(folder: Path) -> dict[str, Any]:
@@ -92,7 +129,22 @@ def read_card_content(folder: Path) -> dict[str, Any]:
         raise InputError(
             f"{folder / CARD_FILE}: damaged or edited: it does not match its checksum. {REMEDY}"
         )
+    with suppress(KeyError, TypeError, AttributeError):  # `ModelCard.read` names the damage.
+        _upgrade(content)
     return content
+
+
+def _upgrade(content: dict[str, Any]) -> None:
+    """Put the card of any format into today's terms."""
+    config, encoder, widths = content["config"], content["encoder"], content["widths"]
+    # A user's graph network may have an argument of that name, but it reads no scenes.
+    if config.get("input") == "both" and "scenes" in widths:
+        config["input"] = "entities+scenes"
+        content["configuration"] = re.sub(
+            r"(?<= input=)both\b", config["input"], content["configuration"]
+        )
+    if config.get("input") == "image_tags":
+        encoder.setdefault("logit_widths", [widths["imagenet"], widths["scenes"]])
 
 
 def model_files(folder: Path) -> list[str]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from privtune.core.errors import InputError
 from privtune.core.storage import s3_address
-from privtune.dataset.dataset import CONCEPTS
+from privtune.dataset.dataset import CONCEPTS, TAGS
 from privtune.dataset.store import MANIFEST
 from privtune.features import Dataset, ExtractionProgress, open_dataset
 from privtune.features.extraction.api import extract
@@ -19,7 +19,7 @@ from privtune.features.extraction.selection import UNLABELLED
 from privtune.features.extraction.stages import OBJECTS
 from privtune.features.importing.tabular.frames import TableSource
 from privtune.features.importing.tags import read_tags
-from privtune.features.sources import NAMES
+from privtune.features.opening import NAMES
 from privtune.inference.card import ModelCard
 
 if TYPE_CHECKING:
@@ -67,8 +67,8 @@ def dataset_for(
     if isinstance(source, Dataset) or _names_a_dataset(source):
         dataset = open_dataset(source)
         if tags is not None:
-            names, tagging = read_tags(tags, dataset.images, separator=tag_separator)
-            dataset = dataclasses.replace(dataset, tags=names, tagging=tagging)
+            tagging = read_tags(tags, dataset.images, separator=tag_separator)
+            dataset = dataclasses.replace(dataset, words={**dataset.words, TAGS: tagging})
         yield dataset
         return
 
@@ -134,7 +134,7 @@ def _extraction_settings(card: ModelCard, source: Path) -> dict[str, Any]:
         extras |= stages.difference(_DEFAULT_STAGES, [CONCEPTS])
         if CONCEPTS in stages:
             # A model that does not read the stage has no phrases, and any one will do for it.
-            settings["concepts"] = TrainedPhrases(card.concepts or ["a photo"])
+            settings["concepts"] = TrainedPhrases(card.names.get(CONCEPTS) or ["a photo"])
         for stage in stages:
             argument_of = _EXTRACT_ARGUMENTS[stage]
             for name, value in provenance[stage].items():

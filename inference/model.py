@@ -99,6 +99,7 @@ class FittedModel:
     def network(self) -> Network:
         """What the files hold, restored at its first use. That runs a user's own model's code."""
         card = self.card
+        card.check_sources()
         try:
             config = self._restore_config()
             features = config.features()

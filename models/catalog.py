@@ -10,16 +10,16 @@ import privtune.models.families
 from privtune.core.errors import suggest
 from privtune.models.config import Config
 from privtune.models.families.custom import custom_family, family_of_class
-from privtune.models.registry import REGISTERED
+from privtune.models.registry import FAMILIES
 
 
 @cache
 def families() -> Mapping[str, type[Config]]:
-    """Return the built-in families by name."""
+    """Return privtune's families and those of installed packages, by name."""
     package = privtune.models.families
     for module in pkgutil.iter_modules(package.__path__):
         importlib.import_module(f"{package.__name__}.{module.name}")
-    return REGISTERED
+    return FAMILIES
 
 
 def family_of(name: str | type, folders: Iterable[Path] = ()) -> type[Config]:

@@ -3,18 +3,20 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from privtune.core.registry import Registry
 from privtune.models.config import Config
 
 _C = TypeVar("_C", bound=type[Config])
-REGISTERED: dict[str, type[Config]] = {}
+FAMILIES = Registry[type[Config]]("families", name_of=lambda family: family.model)
+"""A family of another package sets `model` itself, and is an entry point of that name."""
 
 
 def register(name: str) -> Callable[[_C], _C]:
-    """Make a `Config` subclass the family that a spec calls `model: name`."""
+    """Make one of privtune's `Config` subclasses the family that a spec calls `model: name`."""
 
     def decorate(family: _C) -> _C:
         family.model = name
-        REGISTERED[name] = family
+        FAMILIES.register(name, family)
         return family
 
     return decorate

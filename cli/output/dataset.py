@@ -13,6 +13,7 @@ from privtune.cli.terminal import escape, print_stdout, stdout, table
 from privtune.core.storage import shown
 from privtune.features import Extraction, dataset_stats
 from privtune.features.extraction.api import SKIPPED_FILE
+from privtune.features.extraction.stages import EXTRAS
 from privtune.features.figures import StackedBars, charts
 
 _BAR_WIDTH = 24
@@ -22,8 +23,12 @@ _TOP_REASONS = 10
 
 def print_dataset(stats: Mapping[str, Any], written_to: Path | None = None) -> None:
     name = f"{stats['name']} (synthetic data)" if stats["synthetic"] else stats["name"]
-    kinds = ["images", "entities", "scenes", *filter(stats.get, ("tags", "concepts"))]
-    counts = ", ".join(f"{stats[kind]:,} {kind}" for kind in kinds)
+    sizes_by_kind = {kind: stats[kind] for kind in ("images", "entities", "scenes")}
+    for source, size in (stats["words"] | stats["vectors"]).items():
+        # The width of a network's features is no count of anything.
+        if source not in EXTRAS:
+            sizes_by_kind[source] = size
+    counts = ", ".join(f"{size:,} {kind}" for kind, size in sizes_by_kind.items())
     positive = stats["positive"]
     labels = f"The positive class is {positive}." if positive else "It has no labels."
     print_stdout(f"{name}: {counts}. {labels}")

@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 
 from privtune.dataset.assignments import Assignments
-from privtune.dataset.dataset import CONCEPTS, SCENES, Dataset, Detections, Floats, Photos, Vectors
+from privtune.dataset.dataset import (
+    CONCEPTS,
+    SCENES,
+    TAGS,
+    Dataset,
+    Detections,
+    Floats,
+    Photos,
+    Vectors,
+)
 from privtune.features.extraction.cache import FeatureCache
 from privtune.features.extraction.concepts.scores import Concepts
 from privtune.features.extraction.selection import Selection
@@ -41,7 +50,6 @@ def assemble_dataset(
 
     entities: list[str] = []
     detections = Detections.ordered([], [])
-    scenes: list[str] = []
     vectors = {}
     for stage in stages:
         schema = cache.schema(stage.key)
@@ -51,37 +59,32 @@ def assemble_dataset(
         elif stage.name == CONCEPTS:
             assert concepts is not None, "the stage is planned only for a list of concepts"
             blocks = partial(_score_blocks, concepts, cache, stage, ordered_digests)
-            vectors[CONCEPTS] = Vectors(len(concepts.phrases), blocks)
+            vectors[CONCEPTS] = Vectors(len(concepts.phrases), blocks, list(concepts.phrases))
         else:
             blocks = partial(_read_blocks, cache, stage, ordered_digests)
-            vectors[stage.name] = Vectors(schema.width, blocks)
-        if stage.name == SCENES:
-            scenes = schema.names
+            names = schema.names if stage.name == SCENES else ()
+            vectors[stage.name] = Vectors(schema.width, blocks, names)
 
     photos = None
     if with_pixels:
         files = [selection.photos[image].file for image in division.images]
         photos = Photos(str(selection.root.resolve()), files, ordered_digests)
 
-    tags: list[str] = []
-    tagging = None
+    words = {}
     if selection.tags is not None:
         tags_of_images = [selection.tags.get(image, ()) for image in division.images]
-        tags, tagging = encode_tags(enumerate(tags_of_images))
+        words[TAGS] = encode_tags(enumerate(tags_of_images))
 
     dataset = Dataset(
         name=name,
         **vars(division),
         entities=entities,
         detections=detections,
-        scenes=scenes,
         vectors=vectors,
         photos=photos,
         provenance=_provenance(selection, len(ordered_digests), stages),
         digests=ordered_digests,
-        tags=tags,
-        tagging=tagging,
-        concepts=list(concepts.phrases) if concepts else (),
+        words=words,
     )
     return with_assignments(dataset, earlier)
 

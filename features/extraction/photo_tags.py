@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from privtune.core.errors import InputError
 from privtune.core.words import counted
-from privtune.dataset.dataset import Dataset, Tagging
+from privtune.dataset.dataset import TAGS, Dataset, Tagging
 
 log = logging.getLogger("privtune")
 
@@ -17,11 +17,11 @@ NO_TAGS = "none"
 TagsByImage: TypeAlias = Mapping[str, Sequence[str]]
 
 
-def tags_by_image(images: Sequence[str], tags: Sequence[str], tagging: Tagging) -> TagsByImage:
+def tags_by_image(images: Sequence[str], tagging: Tagging) -> TagsByImage:
     """Return the tags of each image that has any."""
     found = defaultdict(list)
     for image, tag in zip(tagging.image.tolist(), tagging.tag.tolist(), strict=True):
-        found[images[image]].append(tags[tag])
+        found[images[image]].append(tagging.names[tag])
     return dict(found)
 
 
@@ -36,9 +36,9 @@ def unnamed_tags(
     Raises:
         InputError: the last tags would be kept, but there are new photos, whose tags are unknown.
     """
-    if previous is None or previous.tagging is None:
+    if previous is None or TAGS not in previous.words:
         return from_labels
-    old_tags = tags_by_image(previous.images, previous.tags, previous.tagging)
+    old_tags = tags_by_image(previous.images, previous.words[TAGS])
     if from_labels is not None:
         still_there = old_tags.keys() & digests.keys()
         if any(from_labels.get(image) != old_tags[image] for image in still_there):

@@ -9,7 +9,7 @@ from privtune.core.errors import InputError
 from privtune.core.storage import s3_address
 from privtune.core.words import counted
 from privtune.dataset.assignments import Assignments
-from privtune.dataset.dataset import Dataset
+from privtune.dataset.dataset import TAGS, Dataset
 from privtune.dataset.spelling import SPLIT_SPELLINGS
 from privtune.features.extraction.photo_tags import NO_TAGS, TagsByImage, tags_by_image
 from privtune.features.importing.labels import (
@@ -20,10 +20,10 @@ from privtune.features.importing.labels import (
 from privtune.features.importing.splitting import Division, divide_images
 from privtune.features.importing.tabular.columns import Columns
 from privtune.features.importing.tabular.frames import TableSource
-from privtune.features.importing.tags import carry_tags, read_tags
+from privtune.features.importing.tags import read_tags
+from privtune.features.opening import NAMES, open_dataset
 from privtune.features.photos.discovery import Photo, Skipped, find_photos
 from privtune.features.photos.names import PhotoMatcher
-from privtune.features.sources import NAMES, open_dataset
 
 log = logging.getLogger("privtune")
 
@@ -96,12 +96,10 @@ def select_photos(
 
     images = list(selection.photos)
     if has_tag_table:
-        table_tags = tags_by_image(images, *read_tags(tags, images, columns, tag_separator))
+        table_tags = tags_by_image(images, read_tags(tags, images, columns, tag_separator))
         selection = replace(selection, tags=table_tags)
-    elif tags is None and isinstance(labels, Dataset):
-        vocabulary, tagging = carry_tags(labels, images)
-        if tagging is not None:
-            selection = replace(selection, tags=tags_by_image(images, vocabulary, tagging))
+    elif tags is None and isinstance(labels, Dataset) and TAGS in labels.words:
+        selection = replace(selection, tags=tags_by_image(labels.images, labels.words[TAGS]))
 
     # These two calls report what is wrong with the labels before any network runs.
     if labels != UNLABELLED:

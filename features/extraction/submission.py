@@ -16,7 +16,7 @@ from privtune.features.extraction.concepts.phrases import (
 from privtune.features.extraction.photo_tags import NO_TAGS
 from privtune.features.extraction.selection import UNLABELLED, select_photos
 from privtune.features.importing.tabular.columns import Columns
-from privtune.features.sources import DATASET_FILES, is_built_in
+from privtune.features.opening import DATASET_FILES, is_built_in
 
 if TYPE_CHECKING:
     from privtune.cluster.jobs import Job

@@ -14,7 +14,8 @@ import numpy as np
 from privtune.core.errors import InputError, suggest
 from privtune.core.storage import writable
 from privtune.core.words import counted
-from privtune.dataset.dataset import SCENES, SPLITS, Dataset, Detections, Vectors, distinct_names
+from privtune.dataset.assignments import SPLITS
+from privtune.dataset.dataset import SCENES, TAGS, Dataset, Detections, Vectors, distinct_names
 from privtune.dataset.store import (
     MANIFEST,
     check_output_folder,
@@ -181,10 +182,9 @@ class _ReleaseReader:
         encoded = encode_labels(Path(self._where), labels, splits, "private")
 
         detections, counting = self._read_detections(encoded.images, min_confidence)
-        scene_names: list[str] = []
         vectors = {}
         if scene_files:
-            scene_names, vectors[SCENES] = self._read_scenes(encoded.images, scene_files)
+            vectors[SCENES] = self._read_scenes(encoded.images, scene_files)
 
         self._compare_with_table_2(encoded)
         provenance = {"source": "fetch", **counting, "left_out": left_out}
@@ -193,7 +193,6 @@ class _ReleaseReader:
             **vars(encoded),
             entities=COCO_CLASSES,
             detections=detections,
-            scenes=scene_names,
             vectors=vectors,
             provenance=provenance,
         )
@@ -204,13 +203,13 @@ class _ReleaseReader:
         folder = f"curated_{self._name}"
         positions = {image: position for position, image in enumerate(dataset.images)}
         # The file `overall` repeats those of the splits, and a repeated tag counts once.
-        names, tagging = encode_tags(
+        tagging = encode_tags(
             (positions[image], tags)
             for member in self._archives.user_tags.get(folder, {}).values()
             for image, tags in read_user_tags(member)
             if image in positions
         )
-        if not names:
+        if not tagging.names:
             log.warning(
                 "%s has no tags of these images in %s/annotations/tags/user_tags, so the dataset "
                 "has no tags. They are in %s.",
@@ -220,7 +219,7 @@ class _ReleaseReader:
             )
             return dataset
         provenance = {**dataset.provenance, "tags": "user_tags"}
-        return replace(dataset, tags=names, tagging=tagging, provenance=provenance)
+        return replace(dataset, words={TAGS: tagging}, provenance=provenance)
 
     def _read_labels(self) -> tuple[dict[str, str], dict[str, int]]:
         """Return each image's label and split."""
@@ -317,10 +316,8 @@ class _ReleaseReader:
             counting["min_confidence"] = threshold
         return Detections.ordered(positions, entities, confidences, boxes), counting
 
-    def _read_scenes(
-        self, images: list[str], files: Mapping[str, Member]
-    ) -> tuple[list[str], Vectors]:
-        """Return the names of the scenes, and their logits as `[images, scenes]`."""
+    def _read_scenes(self, images: list[str], files: Mapping[str, Member]) -> Vectors:
+        """Return the scenes' logits, `[images, scenes]`."""
         expected_names, _ = read_scenes(files[images[0]])
         logits = np.empty((len(images), len(expected_names)), np.float32)
         for position, image in enumerate(images):
@@ -330,7 +327,7 @@ class _ReleaseReader:
                     f"{files[image].where}: names other scenes than the files before it."
                 )
             logits[position] = row
-        return distinct_names(expected_names), Vectors.of(logits)
+        return Vectors.of(logits, distinct_names(expected_names))
 
     def _compare_with_table_2(self, encoded: EncodedLabels) -> None:
         for position, split in enumerate(SPLITS):

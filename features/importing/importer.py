@@ -5,11 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from privtune.core.errors import InputError
+from privtune.core.errors import InputError, suggest
 from privtune.core.storage import writable
 from privtune.dataset.assignments import Assignments
-from privtune.dataset.dataset import SCENES, Dataset, Vectors
+from privtune.dataset.dataset import ENTITIES, SCENES, TAGS, Dataset
 from privtune.dataset.digests import only_adds_images
+from privtune.dataset.sources import SOURCES
 from privtune.dataset.store import (
     MANIFEST,
     load_dataset,
@@ -21,7 +22,7 @@ from privtune.dataset.store import (
 from privtune.features.importing.entities.options import EntityOptions
 from privtune.features.importing.label_copies import refuse_label_copies
 from privtune.features.importing.labels import Labelling, encode_labels, read_labels
-from privtune.features.importing.scene_table import read_scene_table
+from privtune.features.importing.score_table import read_score_table
 from privtune.features.importing.splitting import divide_images, with_assignments
 from privtune.features.importing.tabular.columns import Columns
 from privtune.features.importing.tabular.frames import (
@@ -48,6 +49,7 @@ def import_tables(
     scenes: "str | Path | pd.DataFrame | None" = None,
     tags: "str | Path | pd.DataFrame | None" = None,
     tag_separator: str | None = None,
+    sources: "Mapping[str, str | Path | pd.DataFrame] | None" = None,
     positive: str | float | None = None,
     names: str | Path | None = None,
     class_ids: str | None = None,
@@ -71,6 +73,8 @@ def import_tables(
         tag_separator: what stands between the tags in a cell: `space`, `comma`, `semicolon`,
             `bar`, `tab`, `newline`, `hashtag`, `brackets`, one character, or `none` if a cell is
             one tag. By default it is decided from the table, and the logger `privtune` says how.
+        sources: a table for each further source, by its name. That of a `VectorSource` is like
+            `scenes`, and that of a `WordSource` is like `tags`, with the same `tag_separator`.
         positive: the class whose recall matters. The default is `private`.
         names: the file with the class names for `entities`, or `coco`.
         class_ids: how a detector's JSON results count the classes in `names`: `from-0`, `from-1`
@@ -85,9 +89,8 @@ def import_tables(
     """
     label_source = table_source(labels, "labels")
     entity_sources = _entity_sources(entities)
-    scene_source = _optional_source(scenes, "scenes")
-    tag_source = _optional_source(tags, "tags")
-    if tag_separator and not tag_source:
+    tables = _source_tables({SCENES: scenes, TAGS: tags}, sources or {})
+    if tag_separator and not any(SOURCES[name].holds_text for name in tables):
         option = separator_option(label_source, "tag")
         raise InputError(f"{option}: there is no table of tags to split.")
     positive = None if positive is None else value_text(positive)
@@ -105,40 +108,30 @@ def import_tables(
     )
     vocabulary, detections = read_entities(entity_sources, encoded.images, headers, options)
 
-    scene_names: list[str] = []
-    vectors = {}
-    if scene_source:
-        scene_names, scores = read_scene_table(scene_source, positions, headers)
-        vectors[SCENES] = Vectors.of(scores)
+    vectors, words = {}, {}
+    for name, table in tables.items():
+        if SOURCES[name].holds_text:
+            words[name] = read_tags(table, encoded.images, headers, tag_separator)
+            if not words[name].names:
+                raise InputError(f"{table}: holds no {SOURCES[name].singular} of a labelled image.")
+        else:
+            vectors[name] = read_score_table(table, positions, headers)
 
-    tag_names: list[str] = []
-    tagging = None
-    if tag_source:
-        tag_names, tagging = read_tags(tag_source, encoded.images, headers, tag_separator)
-        if not tag_names:
-            raise InputError(f"{tag_source}: holds no tag of a labelled image.")
-
-    sources = {
-        "labels": [label_source],
-        "entities": entity_sources,
-        "scenes": [scene_source] if scene_source else [],
-        "tags": [tag_source] if tag_source else [],
-    }
-    headers.check_all_found([source for given in sources.values() for source in given])
-    origins = {role: ", ".join(map(_origin, given)) for role, given in sources.items() if given}
+    files = {"labels": [label_source], ENTITIES: entity_sources}
+    files |= {name: [table] for name, table in tables.items()}
+    headers.check_all_found([source for given in files.values() for source in given])
+    origins = {role: ", ".join(map(_origin, given)) for role, given in files.items() if given}
 
     plain = Dataset(
         name=_NAME_WITHOUT_FOLDER if out is None else Path(out).resolve().name,
         **vars(encoded),
         entities=vocabulary,
         detections=detections,
-        scenes=scene_names,
         vectors=vectors,
-        tags=tag_names,
-        tagging=tagging,
+        words=words,
         provenance={"source": "import"} | origins,
     )
-    refuse_label_copies(plain, sources)
+    refuse_label_copies(plain, files)
     if out is None:
         dataset = _divided(plain, labelling, earlier=None)
     else:
@@ -146,6 +139,28 @@ def import_tables(
             dataset = _write_or_grow(plain, labelling, folder, out)
     warn_of_case_clashes(entity_sources, vocabulary)
     return dataset
+
+
+def _source_tables(
+    own_arguments: Mapping[str, object], further: Mapping[str, object]
+) -> dict[str, TableSource]:
+    """Return the table of each source but the entities, by the source's name."""
+    importable = [
+        name
+        for name, source in SOURCES.items()
+        if name not in (ENTITIES, *own_arguments) and not source.needs_photos
+    ]
+    for name in further:
+        if name in importable:
+            continue
+        if name in SOURCES:
+            raise InputError(f"The source {name} is no further one. Use {SOURCES[name].command}.")
+        hint = f" {suggest(name, importable)}" if importable else ""
+        raise InputError(f"No installed package adds the source {name!r}.{hint}")
+
+    tables = {name: _optional_source(given, name) for name, given in own_arguments.items()}
+    tables |= {name: table_source(given, f"sources[{name!r}]") for name, given in further.items()}
+    return {name: table for name, table in tables.items() if table}
 
 
 def _optional_source(given: object, argument: str) -> TableSource | None:

@@ -6,18 +6,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from privtune.core.errors import InputError
-from privtune.dataset.dataset import SCENES, Dataset
+from privtune.dataset.dataset import Dataset
 from privtune.dataset.spelling import class_key
 
 _MIN_IMAGES = 30
-"""With fewer images, a scene's scores of 0 and 1 might equal the labels by chance."""
+"""With fewer images, a column's scores of 0 and 1 might equal the labels by chance."""
 
 
 def refuse_label_copies(dataset: Dataset, sources: Mapping[str, Sequence[object]]) -> None:
     """Refuse features from which a model would read each image's label.
 
     Args:
-        sources: the files of the `entities`, the `tags` and the `scenes`, for the message.
+        sources: the files of each source, for the message.
     """
 
     def refusal(role: str, names: Sequence[str]) -> InputError:
@@ -26,16 +26,19 @@ def refuse_label_copies(dataset: Dataset, sources: Mapping[str, Sequence[object]
             f"{' and '.join(map(repr, names))}, so a model would read the answer. Take them out."
         )
 
-    found, tagging = dataset.detections, dataset.tagging
+    found = dataset.detections
     if names := _copied_classes(dataset, dataset.entities, found.image, found.entity):
         raise refusal("entities", names)
-    if tagging and (names := _copied_classes(dataset, dataset.tags, tagging.image, tagging.tag)):
-        raise refusal("tags", names)
+    for source, tagging in dataset.words.items():
+        if names := _copied_classes(dataset, tagging.names, tagging.image, tagging.tag):
+            raise refusal(source, names)
 
-    if dataset.scenes and len(dataset.images) >= _MIN_IMAGES:
-        for name, scores in zip(dataset.scenes, dataset.vectors[SCENES].array().T, strict=True):
+    if len(dataset.images) < _MIN_IMAGES:
+        return
+    for source, vectors in dataset.vectors.items():
+        for name, scores in zip(vectors.names, vectors.array().T, strict=True):
             if np.array_equal(scores, dataset.labels) or np.array_equal(scores, 1 - dataset.labels):
-                raise refusal("scenes", [name])
+                raise refusal(source, [name])
 
 
 def _copied_classes(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from privtune.core.errors import InputError
 from privtune.core.words import counted
-from privtune.dataset.assignments import SPLITS, TEST, TRAIN, VAL, Assignments, extended
+from privtune.dataset.assignments import SPLITS, TEST, TRAIN, VAL, Assignments
 from privtune.dataset.dataset import Dataset
 from privtune.dataset.groups import (
     count_joined,
@@ -28,6 +28,7 @@ from privtune.dataset.partition import (
     groups_per_class,
     lowest_part_of_group,
 )
+from privtune.dataset.store import extended
 from privtune.features.importing.labels import EncodedLabels, Labelling, encode_labels
 from privtune.features.importing.tabular.frames import column_option
 

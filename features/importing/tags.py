@@ -8,7 +8,7 @@ import numpy as np
 
 from privtune.core.errors import InputError
 from privtune.core.words import counted
-from privtune.dataset.dataset import Dataset, Tagging
+from privtune.dataset.dataset import Tagging
 from privtune.dataset.spelling import clean_name
 from privtune.features.importing.tabular.columns import Columns
 from privtune.features.importing.tabular.frames import Frame, TableSource, table_source
@@ -33,7 +33,7 @@ def read_tags(
     images: Sequence[str],
     columns: Columns | None = None,
     separator: str | None = None,
-) -> tuple[list[str], Tagging]:
+) -> Tagging:
     """Return the sorted tags that a table gives to `images`, and which image has which.
 
     Args:
@@ -53,8 +53,8 @@ def read_tags(
     return encode_tags((position, tags) for position, tags in tagged if position >= 0)
 
 
-def encode_tags(tagged: Iterable[tuple[int, Iterable[str]]]) -> tuple[list[str], Tagging]:
-    """Return the vocabulary and the tagging, from positions of images with their raw tags."""
+def encode_tags(tagged: Iterable[tuple[int, Iterable[str]]]) -> Tagging:
+    """Return the tagging, from positions of images with their raw tags."""
     number_of: dict[str, int] = {}
     images, numbers = array("i"), array("i")
     for image, spellings in tagged:
@@ -66,21 +66,7 @@ def encode_tags(tagged: Iterable[tuple[int, Iterable[str]]]) -> tuple[list[str],
     vocabulary = sorted(set(cleaned) - {""})
     position_of = {tag: position for position, tag in enumerate(vocabulary)}
     tags = np.array([position_of.get(tag, -1) for tag in cleaned], np.int32)[np.asarray(numbers)]
-    return vocabulary, Tagging.ordered(np.asarray(images)[tags >= 0], tags[tags >= 0])
-
-
-def carry_tags(dataset: Dataset, images: Sequence[str]) -> tuple[list[str], Tagging | None]:
-    """Return the tags that `dataset` has for `images`, as the fields of a dataset of those.
-
-    An image that `dataset` lacks gets no tags. If `dataset` has no tags, the tagging is None.
-    """
-    if dataset.tagging is None:
-        return [], None
-    position_of = {image: position for position, image in enumerate(images)}
-    new_positions = np.array([position_of.get(image, -1) for image in dataset.images], np.int32)
-    image = new_positions[dataset.tagging.image]
-    used, tag = np.unique(dataset.tagging.tag[image >= 0], return_inverse=True)
-    return [dataset.tags[position] for position in used], Tagging.ordered(image[image >= 0], tag)
+    return Tagging.ordered(vocabulary, np.asarray(images)[tags >= 0], tags[tags >= 0])
 
 
 def _match_images(source: TableSource, names: Collection[str], images: Sequence[str]) -> list[int]:

@@ -10,8 +10,8 @@ from captum.attr import IntegratedGradients
 from numpy.typing import NDArray
 from torch import Tensor
 
-from privtune.dataset.dataset import CONCEPTS, SCENES
-from privtune.inference.card import ENTITIES
+from privtune.dataset.dataset import ENTITIES, SCENES
+from privtune.dataset.sources import VectorSource
 from privtune.inference.explaining.parts import parted_inputs
 from privtune.inference.model import FittedModel
 from privtune.models.inputs.examples import Examples, Indices
@@ -68,7 +68,12 @@ class Attributor:
         sources = self.parts["source"]
         self.scene_stays = {ENTITIES, SCENES} <= set(sources)
         self._stays = self._inputs.columns_of(SCENES) & self.scene_stays
-        self._is_score = torch.tensor(sources.isin([CONCEPTS, SCENES]).to_numpy())
+        scores = [
+            source.name
+            for source in model.card.sources
+            if isinstance(source, VectorSource) and source.explains_columns
+        ]
+        self._is_score = torch.tensor(sources.isin(scores).to_numpy())
 
         width = len(self._inputs.part_of_column)
         floats_per_row = model.network.config.size(examples).activations + 8 * width

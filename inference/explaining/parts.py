@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from privtune.core.errors import InputError
-from privtune.dataset.dataset import CONCEPTS, SCENES
-from privtune.inference.card import ENTITIES, TAGS, ModelCard
+from privtune.dataset.dataset import ENTITIES, SCENES
+from privtune.dataset.sources import SOURCES
 from privtune.inference.model import FittedModel
 from privtune.models.inputs.examples import Examples, Indices
 from privtune.models.inputs.graph import GraphEncoder
@@ -21,9 +21,6 @@ from privtune.models.inputs.nodes import PRIVACY_NODES
 from privtune.models.inputs.vectors import LogitEncoder
 from privtune.models.networks.gip import DeepGraph
 from privtune.models.training.module_pack import arguments
-
-_TOTAL_NAMES = {"image": "embedding", "imagenet": "ImageNet logits"}
-"""The sources whose columns have no names. Each is one part."""
 
 
 class PartedInputs(ABC):
@@ -45,7 +42,7 @@ class PartedInputs(ABC):
         parts: list[tuple[str, str]] = []
         self.part_of_column = torch.full((width,), -1)
         for source, span in columns.items():
-            names = _names(model.card, source)
+            names = SOURCES[source].parts(model.card.names_read(source))
             own = torch.arange(len(parts), len(parts) + len(names))
             if source == ENTITIES:
                 own = torch.cat([torch.full((PRIVACY_NODES,), -1), own])
@@ -170,17 +167,6 @@ class _DeepInputs(PartedInputs):
     @torch.no_grad()
     def _node_features(self, rows: Any, selected: Indices) -> Tensor:
         return self._graph.node_features(*self._arguments(rows, selected))
-
-
-def _names(card: ModelCard, source: str) -> Sequence[str]:
-    """Return the names of a source's parts, in the order of their columns."""
-    if source in (ENTITIES, TAGS):
-        return list(card.encoder[source])
-    if source == SCENES:
-        return card.scenes
-    if source == CONCEPTS:
-        return card.concepts
-    return [_TOTAL_NAMES[source]]
 
 
 def _without_detections(examples: Examples) -> Examples:

@@ -3,8 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from privtune.dataset.dataset import SCENES
-from privtune.inference.card import ENTITIES, TAGS
+from privtune.dataset.dataset import ENTITIES, SCENES
 from privtune.inference.explaining.attribution import Attributions, Attributor
 from privtune.models.inputs.examples import Examples, Indices
 from privtune.models.inputs.nodes import PRIVACY_NODES, entries
@@ -33,7 +32,7 @@ def entries_with_counts(
     table = attributions.entries.merge(counts, "outer").join(parts, "part")
     table["attribution"] = table["attribution"].fillna(0.0)
     table["holds"] = table["holds"].astype("boolean").fillna(True)
-    table.loc[table["source"] == TAGS, "count"] = 1
+    table.loc[table["source"].isin(examples.words), "count"] = 1
     return table
 
 

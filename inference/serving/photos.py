@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from PIL import Image
 
 from privtune.core.environment import environment
 from privtune.core.errors import InputError
-from privtune.dataset.dataset import CONCEPTS, Detections, Floats
-from privtune.dataset.decoding import UnreadableError, decode, resize_to_square
+from privtune.dataset.dataset import CONCEPTS, Detections, Floats, Photos
+from privtune.dataset.decoding import UnreadableError, decode
 from privtune.features.extraction.concepts.scores import Concepts
 from privtune.features.extraction.networks.base import Network
 from privtune.features.extraction.networks.loading import OFFLINE_VARIABLES, NetworkLoader
@@ -43,7 +42,7 @@ class PhotoExtractor:
 
         self._concepts = None
         if CONCEPTS in stages:
-            self._concepts = Concepts.embed(card.concepts, stages[CONCEPTS].weights)
+            self._concepts = Concepts.embed(card.names[CONCEPTS], stages[CONCEPTS].weights)
             # If both come from one model, it is loaded and run once.
             if IMAGE in stages and stages[IMAGE].weights.digest == stages[CONCEPTS].weights.digest:
                 del stages[CONCEPTS]
@@ -69,7 +68,7 @@ class PhotoExtractor:
             detections = Detections.ordered([0] * len(rows), rows[:, 0], rows[:, 1], rows[:, 2:])
 
         examples = examples_of_one_image(entities, detections, features)
-        return dataclasses.replace(examples, photos=_DecodedPhoto(image))
+        return dataclasses.replace(examples, photos=_DecodedPhoto("", [], [], image))
 
     @torch.inference_mode()
     def _features(self, image: Image.Image) -> dict[str, Floats]:
@@ -89,17 +88,13 @@ class PhotoExtractor:
 
 
 @dataclasses.dataclass(frozen=True)
-class _DecodedPhoto:
-    """The `Photos` of a single image that is in memory."""
+class _DecodedPhoto(Photos):
+    """A single image that is in memory, and has no file."""
 
     photo: Image.Image
 
-    def missing(self) -> None:
-        return None
-
-    def pixels(self, image: int, size: int, boxes: Sequence[Floats | None]) -> NDArray[np.uint8]:
-        squares = np.array([resize_to_square(self.photo, size, box) for box in boxes], np.uint8)
-        return np.ascontiguousarray(squares.reshape(-1, size, size, 3).transpose(0, 3, 1, 2))
+    def decoded(self, image: int) -> Image.Image:
+        return self.photo
 
 
 def _stage(name: str, made: Mapping[str, Any]) -> Stage:

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from privtune.dataset.dataset import Tagging
 from privtune.dataset.decoding import UnreadableError
-from privtune.inference.card import TAGS
+from privtune.dataset.sources import SOURCES, WordSource
 from privtune.inference.model import FittedModel
 from privtune.inference.serving.networks import with_carried_networks
 from privtune.inference.serving.payloads import install_parser
@@ -26,7 +27,7 @@ from privtune.inference.serving.signature import (
 )
 from privtune.inference.serving.single_image import examples_of_row, margin_of
 from privtune.inference.serving.vocabulary import Vocabulary
-from privtune.models.inputs.examples import Examples, Tagging
+from privtune.models.inputs.examples import Examples
 from privtune.models.training.measures import probability
 
 _Answer = dict[str, Any]
@@ -55,7 +56,7 @@ class _ServedModel:
     ) -> pd.DataFrame:
         card = self._card
         threshold = checked_threshold((params or {}).get(THRESHOLD, card.threshold))
-        rows = checked_rows(model_input.to_dict("records"), input_columns(card), len(card.scenes))
+        rows = checked_rows(model_input.to_dict("records"), input_columns(card), card.widths)
 
         answers = []
         for number, row in enumerate(map(self._vocabulary.respelled, rows), 1):
@@ -67,7 +68,7 @@ class _ServedModel:
         return self._as_table(answers).set_axis(model_input.index)
 
     def _answer_features(self, row: Row, number: int, threshold: float) -> _Answer:
-        image = _with_tags(examples_of_row(self._vocabulary.without_unknown_entities(row)), row)
+        image = _with_words(examples_of_row(self._vocabulary.without_unknown_entities(row)), row)
         with _one_image_at_a_time:
             margin = margin_of(self._model, image)
         if math.isnan(margin):
@@ -79,7 +80,7 @@ class _ServedModel:
         try:
             with _one_image_at_a_time:
                 photo = read_photo(row[PHOTO], self._photo_folder)
-                margin = margin_of(self._model, _with_tags(extractor.examples(photo), row))
+                margin = margin_of(self._model, _with_words(extractor.examples(photo), row))
             if math.isnan(margin):
                 raise UnreadableError("the model's output for it is not a number")
         except UnreadableError as error:
@@ -106,14 +107,15 @@ class _ServedModel:
         return table
 
 
-def _with_tags(image: Examples, row: Row) -> Examples:
-    """Give one image the tags of its row."""
-    if TAGS not in row:
-        return image
-    # The encoder finds a tag by its name, and leaves out those that it does not know.
-    names = row[TAGS]
-    tagging = Tagging(names, np.zeros(len(names), np.int32), np.arange(len(names), dtype=np.int32))
-    return dataclasses.replace(image, tagging=tagging)
+def _with_words(image: Examples, row: Row) -> Examples:
+    """Give one image the tags and other words of its row."""
+    # The encoder finds a word by its name, and leaves out those that it does not know.
+    words = {
+        column: Tagging.ordered(cell, [0] * len(cell), range(len(cell)))
+        for column, cell in row.items()
+        if isinstance(SOURCES.get(column), WordSource)
+    }
+    return dataclasses.replace(image, words=words)
 
 
 def _load_pyfunc(folder: str) -> _ServedModel:

@@ -45,6 +45,7 @@ def requirements_of(card: ModelCard, folder: Path) -> Requirements:
     """Return the requirements of the model in `folder`."""
     family = card.config["model"]
     names = {*_ALWAYS, *_BY_FAMILY.get(family, ()), *_network_libraries(card)}
+    names.update(map(_canonical, _extending_packages(card)))
 
     local_code: user_code.Code = ()
     if ":" in family:
@@ -55,6 +56,15 @@ def requirements_of(card: ModelCard, folder: Path) -> Requirements:
     # An index has no build such as torch's `+cpu`.
     versions = {name: importlib.metadata.version(name).partition("+")[0] for name in sorted(names)}
     return Requirements([f"{name}=={version}" for name, version in versions.items()], local_code)
+
+
+def _extending_packages(card: ModelCard) -> Iterator[str]:
+    """Yield the packages that add the model's family or its sources, if an index has them."""
+    used = {"privtune.families": [card.config["model"]], "privtune.sources": card.inputs}
+    for group, names in used.items():
+        for point in importlib.metadata.entry_points(group=group):
+            if point.name in names and point.dist and _is_from_an_index(point.dist.name):
+                yield point.dist.name
 
 
 def _network_libraries(card: ModelCard) -> Iterator[str]:

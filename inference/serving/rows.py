@@ -10,8 +10,8 @@ from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import BAD_REQUEST
 
 from privtune.core.errors import InputError
-from privtune.inference.card import ENTITIES, TAGS
-from privtune.inference.serving.signature import PHOTO
+from privtune.dataset.dataset import ENTITIES
+from privtune.inference.serving.signature import PHOTO, holds_text
 
 Row = dict[str, Any]
 """One image: for each of the model's columns, a list of names or floats, or a photo's text."""
@@ -27,12 +27,12 @@ class RequestError(MlflowException, InputError):
 
 
 def checked_rows(
-    records: Iterable[Any], columns: Sequence[str], scene_count: int | None = None
+    records: Iterable[Any], columns: Sequence[str], widths: Mapping[str, int] | None = None
 ) -> list[Row]:
     """Return the cells of `columns` in each record, as plain lists, strings and floats.
 
     Args:
-        scene_count: how many scenes the model reads, if the caller knows that.
+        widths: how many scores the model reads in each column of them, if the caller knows that.
 
     Raises:
         RequestError: names the first row that is wrong, counted from 1.
@@ -40,7 +40,7 @@ def checked_rows(
     rows = []
     for number, record in enumerate(records, 1):
         try:
-            rows.append(_checked_row(record, columns, scene_count))
+            rows.append(_checked_row(record, columns, widths or {}))
         except InputError as error:
             raise RequestError(f"Row {number}: {error}") from None
     return rows
@@ -57,7 +57,7 @@ def shown(value: Any) -> str:
     return "null" if value is None else reprlib.repr(value)
 
 
-def _checked_row(record: Any, columns: Sequence[str], scene_count: int | None) -> Row:
+def _checked_row(record: Any, columns: Sequence[str], widths: Mapping[str, int]) -> Row:
     if not isinstance(record, Mapping):
         raise InputError(f"it is {shown(record)}, not an object with {', '.join(columns)}.")
     for name in columns:
@@ -70,8 +70,9 @@ def _checked_row(record: Any, columns: Sequence[str], scene_count: int | None) -
             f"it has {len(row['confidences']):,} confidences for {len(row['entities']):,} "
             "entities. Each entity needs one."
         )
-    if "scenes" in row and scene_count not in (None, len(row["scenes"])):
-        raise InputError(f"it has {len(row['scenes']):,} scenes. The model reads {scene_count:,}.")
+    for name, width in widths.items():
+        if name in row and len(row[name]) != width:
+            raise InputError(f"it has {len(row[name]):,} {name}. The model reads {width:,}.")
     return row
 
 
@@ -82,22 +83,25 @@ def _checked_cell(column: str, cell: Any) -> Any:
         return cell
 
     values = cell.tolist() if isinstance(cell, np.ndarray) else cell
+    is_text = holds_text(column)
     if not isinstance(values, list):
-        hint = " For an image with none, send []." if column != "scenes" else ""
+        hint = " For an image with none, send []." if is_text or column == "confidences" else ""
         raise InputError(f"its {column} are {shown(values)}, not a list.{hint}")
 
+    if is_text:
+        for value in values:
+            if not isinstance(value, str):
+                wanted = "a name" if column == ENTITIES else "text"
+                raise InputError(f"its {column} hold {shown(value)}, not {wanted}.")
+        return values
+
     for value in values:
-        if column == "entities" and not isinstance(value, str):
-            raise InputError(f"its entities hold {shown(value)}, not a name.")
-        if column == TAGS and not isinstance(value, str):
-            raise InputError(f"its tags hold {shown(value)}, not text.")
         if column == "confidences" and not _is_number(value, 0, 1):
             raise InputError(f"its confidences hold {shown(value)}, not a number from 0 to 1.")
-        if column == "scenes" and not _is_number(value, -_LARGEST_FLOAT32, _LARGEST_FLOAT32):
-            raise InputError(f"its scenes hold {shown(value)}, not a finite 32-bit number.")
-
+        if not _is_number(value, -_LARGEST_FLOAT32, _LARGEST_FLOAT32):
+            raise InputError(f"its {column} hold {shown(value)}, not a finite 32-bit number.")
     # JSON writers drop the point of a whole number, and MLflow refuses integers for floats.
-    return values if column in (ENTITIES, TAGS) else [float(value) for value in values]
+    return [float(value) for value in values]
 
 
 def _is_number(value: Any, low: float, high: float) -> bool:

@@ -2,41 +2,43 @@
 
 import base64
 import io
+from typing import Any
 
 import pandas as pd
 from mlflow.models import ModelSignature
 from mlflow.types.schema import Array, ColSpec, DataType, ParamSchema, ParamSpec, Schema
 
-from privtune.inference.card import ENTITIES, TAGS, ModelCard
+from privtune.dataset.dataset import ENTITIES
+from privtune.dataset.sources import SOURCES
+from privtune.inference.card import ModelCard
 
 PHOTO = "photo"
 THRESHOLD = "threshold"
-UNKNOWN_COUNTS = {ENTITIES: "unknown_entities", TAGS: "unknown_tags"}
-"""For each column of names in a request, the column of the answer that counts the unknown ones."""
-
-_COLUMN_TYPES: dict[str, Array | DataType] = {
-    "entities": Array(DataType.string),
-    "confidences": Array(DataType.double),
-    "scenes": Array(DataType.double),
-    TAGS: Array(DataType.string),
-    PHOTO: DataType.string,
-}
 _EXAMPLE_TAGS = [["a tag", "another tag"], ["a third tag"]]
 """They are not from the model's vocabulary, because MLflow shows the example to every visitor."""
 
 
 def input_columns(card: ModelCard) -> list[str]:
     if card.takes_photos:
-        # Tags are the one thing that cannot be extracted from a photo.
-        return [PHOTO, TAGS] if TAGS in card.inputs else [PHOTO]
+        # Words, such as tags, are the one thing that is not extracted from a photo.
+        return [PHOTO, *card.words]
     # A model that reads nothing, such as the random baseline, still needs a row per image.
     return card.inputs or ["entities"]
 
 
 def name_columns(card: ModelCard) -> list[str]:
     """Return the columns in which a client sends names that the model may not know."""
-    columns = input_columns(card)
-    return [name for name in UNKNOWN_COUNTS if name in columns and name in card.inputs]
+    return [name for name in input_columns(card) if holds_text(name) and name in card.inputs]
+
+
+def holds_text(column: str) -> bool:
+    """Say whether a request's column has lists of words."""
+    return column in SOURCES and SOURCES[column].holds_text
+
+
+def unknown_count(column: str) -> str:
+    """Return the column of the answer that counts the unknown names in one of the request."""
+    return f"unknown_{column}"
 
 
 def output_columns(card: ModelCard) -> list[ColSpec]:
@@ -45,13 +47,13 @@ def output_columns(card: ModelCard) -> list[ColSpec]:
     return [
         ColSpec("string", "label", required=always_answers),
         ColSpec("double", "probability", required=always_answers),
-        *(ColSpec("long", UNKNOWN_COUNTS[name]) for name in name_columns(card)),
+        *(ColSpec("long", unknown_count(name)) for name in name_columns(card)),
         ColSpec("string", "warning" if always_answers else "error", required=False),
     ]
 
 
 def signature(card: ModelCard) -> ModelSignature:
-    inputs = [ColSpec(_COLUMN_TYPES[name], name) for name in input_columns(card)]
+    inputs = [ColSpec(_column_type(name), name) for name in input_columns(card)]
     outputs = output_columns(card)
     params = [ParamSpec(THRESHOLD, DataType.double, card.threshold)]
     return ModelSignature(Schema(list(inputs)), Schema(list(outputs)), ParamSchema(params))
@@ -59,19 +61,26 @@ def signature(card: ModelCard) -> ModelSignature:
 
 def input_example(card: ModelCard) -> pd.DataFrame:
     """Return rows that the model accepts. They are made up, so no image of the user's is logged."""
-    if card.takes_photos:
-        row = {PHOTO: _grey_photo(), TAGS: _EXAMPLE_TAGS[0]}
-        return pd.DataFrame({name: [row[name]] for name in input_columns(card)})
+    entities = card.names_read(ENTITIES)
+    detected = [entities[:1] + entities[:2], entities[-1:]]
 
-    names = card.encoder.get("entities", card.entities)
-    entities = [names[:1] + names[:2], names[-1:]]
-    cells = {
-        "entities": entities,
-        "confidences": [[0.9] * len(row) for row in entities],
-        "scenes": [[0.0] * len(card.scenes) for _ in entities],
-        TAGS: _EXAMPLE_TAGS,
-    }
-    return pd.DataFrame({name: cells[name] for name in input_columns(card)})
+    def cells(column: str) -> list[Any]:
+        if column == PHOTO:
+            return [_grey_photo()]
+        if column == ENTITIES:
+            return detected
+        if column == "confidences":
+            return [[0.9] * len(row) for row in detected]
+        return _EXAMPLE_TAGS if holds_text(column) else [[0.0] * card.widths[column]] * 2
+
+    rows = 1 if card.takes_photos else 2
+    return pd.DataFrame({column: cells(column)[:rows] for column in input_columns(card)})
+
+
+def _column_type(column: str) -> Array | DataType:
+    if column == PHOTO:
+        return DataType.string
+    return Array(DataType.string if holds_text(column) else DataType.double)
 
 
 def _grey_photo() -> str:

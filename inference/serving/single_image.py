@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 
-from privtune.dataset.dataset import SCENES, Dataset, Detections, Floats, Vectors
+from privtune.dataset.dataset import Dataset, Detections, Floats, Vectors
+from privtune.dataset.sources import SOURCES, VectorSource
 from privtune.inference.model import FittedModel
 from privtune.inference.serving.rows import Row
 from privtune.models.inputs.examples import Examples
@@ -18,12 +19,16 @@ from privtune.models.training.trainer import repeatable
 
 
 def examples_of_row(row: Row) -> Examples:
-    """Return a row of entities, confidences or scenes as the encoders take it."""
+    """Return a row of entities, confidences or scores as the encoders take it."""
     names = row.get("entities", [])
     # The encoders find an entity by its name.
     vocabulary, entities = np.unique(np.array(names, object), return_inverse=True)
     detections = Detections.ordered([0] * len(names), entities, row.get("confidences"))
-    vectors = {SCENES: np.array([row[SCENES]], np.float32)} if SCENES in row else {}
+    vectors = {
+        column: np.array([cell], np.float32)
+        for column, cell in row.items()
+        if isinstance(SOURCES.get(column), VectorSource)
+    }
     return examples_of_one_image(vocabulary.tolist(), detections, vectors)
 
 

@@ -2,11 +2,12 @@
 
 from itertools import compress
 
+from privtune.dataset.dataset import ENTITIES
 from privtune.dataset.spelling import clean_name
 from privtune.features.importing.tags import clean_tag
-from privtune.inference.card import ENTITIES, TAGS, ModelCard
+from privtune.inference.card import ModelCard
 from privtune.inference.serving.rows import Row, shown
-from privtune.inference.serving.signature import UNKNOWN_COUNTS, name_columns
+from privtune.inference.serving.signature import name_columns, unknown_count
 
 
 class Vocabulary:
@@ -15,22 +16,18 @@ class Vocabulary:
     def __init__(self, card: ModelCard) -> None:
         self._dataset_entities = frozenset(card.entities)
         self._entity_spellings = {clean_name(name): name for name in card.entities}
-        self._reads_only_names = {ENTITIES, "confidences", TAGS}.issuperset(card.inputs)
+        self._reads_only_names = not (card.widths or card.takes_photos)
 
         # With `top_entities`, a model knows only some of the entities of its training data.
-        known = {
-            ENTITIES: card.encoder.get(ENTITIES, card.entities),
-            TAGS: card.encoder.get(TAGS, []),
-        }
-        self._known = {column: frozenset(known[column]) for column in name_columns(card)}
+        self._known = {column: frozenset(card.names_read(column)) for column in name_columns(card)}
 
     def respelled(self, row: Row) -> Row:
         """Return the row with its names as an import spells them, and with each tag once."""
         row = dict(row)
         if ENTITIES in row:
             row[ENTITIES] = [self._respelled_entity(name) for name in row[ENTITIES]]
-        if TAGS in row:
-            row[TAGS] = sorted({clean_tag(tag) for tag in row[TAGS]} - {""})
+        for column in self._known.keys() - {ENTITIES}:
+            row[column] = sorted({clean_tag(tag) for tag in row[column]} - {""})
         return row
 
     def without_unknown_entities(self, row: Row) -> Row:
@@ -45,7 +42,7 @@ class Vocabulary:
     def unknown_counts(self, row: Row) -> dict[str, int]:
         """Return the cells of an answer that count the row's unknown entities and tags."""
         return {
-            UNKNOWN_COUNTS[column]: sum(name not in known for name in row[column])
+            unknown_count(column): sum(name not in known for name in row[column])
             for column, known in self._known.items()
         }
 

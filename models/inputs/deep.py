@@ -14,20 +14,20 @@ from privtune.models.inputs.nodes import NodeFeatures, most_frequent, node_of
 from privtune.models.inputs.pixels import lacking_pixels
 from privtune.models.inputs.priors import Priors
 
-Source = Literal["fixed", "finetuned", "zero"]
+Origin = Literal["fixed", "finetuned", "zero"]
 """Stored features, pixels for a network that is trained too, or nothing."""
 
 SQUARE_SIZES = {"image": 448, "regions": 224}
 """The side, in pixels, of what a fine-tuned network reads."""
-_DESCRIPTIONS = {"image": "image features", "regions": "region features"}
+_NEEDED = {"image": "image", "regions": "region features"}
 
 
 @dataclass(frozen=True)
 class DeepFeatures(Features):
     reads_entities = True
 
-    image: Source
-    regions: Source
+    image: Origin
+    regions: Origin
     top_entities: int | None
 
     @property
@@ -46,7 +46,7 @@ class DeepFeatures(Features):
         reasons = []
         for name in self.vectors:
             if name not in examples.vectors:
-                reasons.append(needs(_DESCRIPTIONS[name]))
+                reasons.append(needs(_NEEDED[name]))
         for name in self.backbones:
             if reason := lacking_pixels(examples, name):
                 reasons.append(reason)

@@ -1,7 +1,7 @@
 """What the models know of a dataset: plain arrays, which Ray shares without a copy."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -10,19 +10,10 @@ from numpy.typing import NDArray
 from privtune.dataset.assignments import TEST as TEST
 from privtune.dataset.assignments import TRAIN as TRAIN
 from privtune.dataset.assignments import VAL as VAL
+from privtune.dataset.dataset import Dataset, Photos, Tagging
+from privtune.dataset.dataset import Floats as Floats
 
-Floats = NDArray[np.float32]
 Indices = NDArray[np.int64]
-
-
-class Photos(Protocol):
-    """The way back to the images' pixels."""
-
-    def missing(self) -> str | None:
-        """Return a file that is no longer there, if any."""
-
-    def pixels(self, image: int, size: int, boxes: Sequence[Floats | None]) -> NDArray[np.uint8]:
-        """Return `[boxes, 3, size, size]`: squashed parts of an image. No box is all of it."""
 
 
 class Backbone(Protocol):
@@ -41,16 +32,6 @@ class Backbone(Protocol):
 
     def load(self) -> Any:
         """Return a module from `[images, 3, height, width]` in 0 to 255 to `[images, width]`."""
-
-
-@dataclass(frozen=True, eq=False)
-class Tagging:
-    """The words that people have attached to the images: a row for each, by image and then tag."""
-
-    names: Sequence[str]
-    image: NDArray[np.int32]
-    tag: NDArray[np.int32]
-    """Positions in `names`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,19 +59,21 @@ class Examples:
     """`privacyalert` or `ipd`, if the images are those."""
     groups: NDArray[np.int32] | None = None
     """Images with the same number belong together. With None, each image stands alone."""
-    tagging: Tagging | None = None
+    words: Mapping[str, Tagging] = field(default_factory=dict)
     fold_of: NDArray[np.int8] | None = None
     """With cross-validation, the fold that validates on each image, or -1 where none does."""
+    sources: Collection[str] = ()
+    """The dataset's sources of words and of named columns, also those that were not loaded."""
 
     @classmethod
     def of(
         cls,
-        dataset: Any,
+        dataset: Dataset,
         vectors: Collection[str] = (),
         backbones: Mapping[str, Backbone] | None = None,
         fold_of: NDArray[np.int8] | None = None,
     ) -> Self:
-        """Take a `privtune.features.Dataset`, with those of its `vectors` that are needed."""
+        """Take a dataset, with those of its `vectors` that are needed."""
         found = dataset.detections
         pairs = found.image.astype(np.int64) * len(dataset.entities) + found.entity
         # Instances come by falling confidence, so the first of a kind has the highest.
@@ -115,8 +98,9 @@ class Examples:
             backbones=backbones or {},
             published=dataset.provenance.get("published"),
             groups=dataset.groups,
-            tagging=dataset.tagging and Tagging(dataset.tags, **vars(dataset.tagging)),
+            words=dataset.words,
             fold_of=fold_of,
+            sources=tuple(dataset.names),
         )
 
     def in_fold(self, fold: int) -> Self:

@@ -8,6 +8,8 @@ from typing import Any, ClassVar, Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from privtune.dataset.sources import SOURCES
+from privtune.dataset.sources.base import extract_with
 from privtune.models.inputs.examples import TEST, TRAIN, VAL, Backbone, Examples, Indices
 from privtune.models.inputs.tables import SparseTable, Table, dense_if_small
 
@@ -16,31 +18,21 @@ LayOut = Callable[[Table], tuple[Table, ...]]
 State = dict[str, Any]
 """What an encoder learnt, by name: arrays, and values that JSON holds."""
 
-SOURCE_VARIANCE = 10.0
-"""What the variances of a source's columns add up to, where sources are balanced. It is about that
-of ten tags written as 0 and 1. Stored models with tags rely on it."""
-
-_EXTRACT = "`privtune extract PHOTOS --labels DATA {}--out DIR`"
 _SUPPLIED_BY = {
-    "entities": _EXTRACT.format("") + " or `privtune data import --entities`",
-    "confidences": _EXTRACT.format("") + " or a confidence column in `data import --entities`",
-    "person category": _EXTRACT.format("--detector yolov8x "),
-    "scene logits": _EXTRACT.format("") + " or `privtune data import --scenes`",
-    "ImageNet logits": _EXTRACT.format("--with imagenet "),
-    "tags": "`privtune data import --tags FILE` or `privtune extract --tags FILE`",
-    "tag that is on 2 training images": "more tags in `privtune data import --tags FILE`",
-    "concepts": _EXTRACT.format("--concepts FILE "),
-    "region features": _EXTRACT.format("--with regions "),
-    "image features": _EXTRACT.format("--with image "),
-    "pixels": _EXTRACT.format("--with pixels "),
-    "pixels with a scene model": _EXTRACT.format("--with pixels "),
-    "pixels with a region model": _EXTRACT.format("--with pixels,regions "),
-    "pixels with an image model": _EXTRACT.format("--with pixels,image "),
+    "confidences": f"{extract_with()} or a confidence column in `data import --entities`",
+    "person category": extract_with("--detector yolov8x"),
+    "region features": extract_with("--with regions"),
+    "pixels": extract_with("--with pixels"),
+    "pixels with a scene model": extract_with("--with pixels"),
+    "pixels with a region model": extract_with("--with pixels,regions"),
+    "pixels with an image model": extract_with("--with pixels,image"),
 }
 
 
 def needs(what: str) -> str:
-    """Return the reason for a skipped run, with the command that would supply `what`."""
+    """Return the reason for a run that lacks a source or something else, and what supplies it."""
+    if what in SOURCES:
+        return SOURCES[what].absence
     return f"the dataset has no {what}: use {_SUPPLIED_BY[what]}"
 
 
@@ -66,11 +58,15 @@ class Features(ABC):
     """A choice of inputs. Runs with equal `Features` can share a pack."""
 
     reads_entities: ClassVar[bool] = False
-    reads_tags: ClassVar[bool] = False
 
     @property
     def vectors(self) -> tuple[str, ...]:
         """The names of the dataset's vectors that the model reads."""
+        return ()
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        """The names of the sources of words that the model reads."""
         return ()
 
     @property

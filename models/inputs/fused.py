@@ -7,6 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from privtune.dataset.dataset import TAGS
+from privtune.dataset.sources import SOURCES, WordSource
 from privtune.models.inputs.decoding import PhotoRows
 from privtune.models.inputs.examples import TRAIN, Backbone, Examples, Indices
 from privtune.models.inputs.features import Features, State
@@ -113,7 +115,9 @@ class ConcatFeatures(JointFeatures):
     @classmethod
     def of(cls, objects: ObjectTagFeatures) -> Self:
         logits = LogitFeatures(_CLASSIFIERS, objects.normalize, objects.top_k)
-        return cls((objects, TagFeatures(binary=True), logits), optional=True)
+        tags = SOURCES[TAGS]
+        assert isinstance(tags, WordSource)
+        return cls((objects, TagFeatures(tags, binary=True), logits), optional=True)
 
     def parts_for(self, examples: Examples) -> tuple[SourceFeatures, ...]:
         objects, tags, _ = self.parts
@@ -149,8 +153,8 @@ class FlatAndPixelFeatures(Features):
         return self.flat.reads_entities
 
     @property
-    def reads_tags(self) -> bool:  # type: ignore[override]
-        return self.flat.reads_tags
+    def words(self) -> tuple[str, ...]:
+        return self.flat.words
 
     @property
     def vectors(self) -> tuple[str, ...]:

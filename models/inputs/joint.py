@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from privtune.dataset.dataset import ENTITIES
+from privtune.dataset.sources import SOURCES, Source, VectorSource, WordSource
 from privtune.models.inputs.examples import Backbone, Examples, Floats, Indices
 from privtune.models.inputs.features import Features, State
+from privtune.models.inputs.input_key import ALL, PAPERS_SOURCES, Input, sources_of
 from privtune.models.inputs.nodes import NodeEncoder, NodeFeatures
-from privtune.models.inputs.sources import ALL, SOURCES, Input, sources_of
 from privtune.models.inputs.tables import Table, side_by_side
 from privtune.models.inputs.tags import TagEncoder, TagFeatures
 from privtune.models.inputs.vectors import (
@@ -37,8 +39,8 @@ class JointFeatures(Features):
         return any(part.reads_entities for part in self.parts)
 
     @property
-    def reads_tags(self) -> bool:  # type: ignore[override]
-        return any(part.reads_tags for part in self.parts)
+    def words(self) -> tuple[str, ...]:
+        return tuple(name for part in self.parts for name in part.words)
 
     @property
     def vectors(self) -> tuple[str, ...]:
@@ -57,7 +59,17 @@ class JointFeatures(Features):
 
     def lacking(self, examples: Examples) -> str | None:
         reasons = (part.lacking(examples) for part in self.parts_for(examples) or self.parts)
-        return next(filter(None, reasons), None)
+        return self._unknown_source(examples) or next(filter(None, reasons), None)
+
+    def _unknown_source(self, examples: Examples) -> str | None:
+        """`all` must not mean fewer sources wherever a package is not installed."""
+        unknown = [source for source in examples.sources if source not in SOURCES]
+        if not (unknown and self.optional):
+            return None
+        return (
+            f"no installed package adds the dataset's source {unknown[0]}: install it on every "
+            "node, or name the other sources in `input`"
+        )
 
     def width(self, examples: Examples) -> int:
         return sum(part.width(examples) for part in self.parts_for(examples))
@@ -68,13 +80,17 @@ class JointFeatures(Features):
         return stored / max(1, self.width(examples))
 
     def fit(self, examples: Examples) -> "JointEncoder":
+        # The driver has asked `lacking`, but a worker has its own packages.
+        if reason := self._unknown_source(examples):
+            raise ValueError(reason)
         parts = tuple(part.fit(examples) for part in self.parts_for(examples))
         return JointEncoder(parts, self.optional)
 
     def restore(self, state: State, backbones: Mapping[str, Backbone]) -> "JointEncoder":
         parts = self.parts
         if self.optional:
-            parts = tuple(parts[SOURCES.index(source)] for source in state["sources"])
+            part_of = dict(zip(SOURCES, parts, strict=True))
+            parts = tuple(part_of[source] for source in state["sources"])
         return JointEncoder(tuple(part.restore(state, backbones) for part in parts), self.optional)
 
 
@@ -139,20 +155,24 @@ def zero_columns(features: FlatFeatures, examples: Examples, *, shifted_too: boo
 def flat_features(input_: Input, nodes: NodeFeatures) -> FlatFeatures:
     """Return the features for the key `input`.
 
-    `entities`, `scenes` and `both` are the papers' inputs, which `normalize` alone scales. In every
-    other input, each source is brought to the same total variance.
+    Entities and scenes are the papers' inputs, which `normalize` alone scales. In every other
+    input, each source is brought to the same total variance.
     """
     sources = sources_of(input_)
-    if set(sources) <= {"entities", "scenes"}:
+    if PAPERS_SOURCES.issuperset(sources):
         scenes = LogitFeatures(normalize=nodes.normalize)
-        parts = [nodes if source == "entities" else scenes for source in sources]
+        parts = [nodes if source == ENTITIES else scenes for source in sources]
         return parts[0] if len(parts) == 1 else JointFeatures(tuple(parts))
 
-    sparse: dict[str, SourceFeatures] = {
-        "entities": replace(nodes, balanced=True),
-        "tags": TagFeatures(),
-    }
-    balanced = tuple(sparse.get(source) or VectorFeatures(source) for source in sources)
+    balanced = tuple(_balanced(SOURCES[source], nodes) for source in sources)
     if len(balanced) == 1:
         return balanced[0]
     return JointFeatures(balanced, optional=input_.strip().casefold() == ALL)
+
+
+def _balanced(source: Source, nodes: NodeFeatures) -> SourceFeatures:
+    if isinstance(source, VectorSource):
+        return VectorFeatures(source)
+    if isinstance(source, WordSource):
+        return TagFeatures(source)
+    return replace(nodes, balanced=True)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from privtune.dataset.dataset import Photos
 from privtune.models.inputs.decoding import PhotoRows
-from privtune.models.inputs.examples import Backbone, Examples, Indices, Photos
+from privtune.models.inputs.examples import Backbone, Examples, Indices
 from privtune.models.inputs.features import Features, State, needs
 
 LARGEST_CACHED_SIZE = 128

@@ -1,4 +1,4 @@
-"""The tags that people gave the images, as a column for each tag of the training split."""
+"""Tags or other words, as a column for each word of the training split."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,66 +7,81 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from privtune.dataset.sources import WordSource
+from privtune.dataset.sources.base import SOURCE_VARIANCE
 from privtune.models.inputs.examples import TRAIN, Backbone, Examples, Floats, Indices
-from privtune.models.inputs.features import SOURCE_VARIANCE, Features, State, needs
+from privtune.models.inputs.features import Features, State
 from privtune.models.inputs.tables import SparseTable, stored_floats
-
-MIN_IMAGES = 2
-"""A tag on a single training image only helps a model to memorise that image."""
 
 _SQUARED_LENGTH = 2 * SOURCE_VARIANCE
 """Of a weighted row. Tags spread their variance over many rare columns, so a penalty on the weights
 holds them back more than other sources. Stored models rely on this number."""
 
-_COUNTS: WeakKeyDictionary[Examples, Indices] = WeakKeyDictionary()
+_COUNTS: WeakKeyDictionary[Examples, dict[str, Indices]] = WeakKeyDictionary()
 """Planning asks for the width once for each run, which must not read all tags each time."""
 
 
 @dataclass(frozen=True)
 class TagFeatures(Features):
-    """A row has each tag's TF-IDF weight or, if `binary`, a 1. It is 0 for the other tags."""
+    """A row has each word's weight, such as its TF-IDF, or if `binary` a 1. Other words have 0."""
 
-    reads_tags = True
-
+    source: WordSource
     binary: bool = False
 
+    @property
+    def words(self) -> tuple[str, ...]:
+        return (self.source.name,)
+
     def lacking(self, examples: Examples) -> str | None:
-        if examples.tagging is None:
-            return needs("tags")
+        source = self.source
+        if source.name not in examples.words:
+            return source.absence
         if not self.width(examples) and len(examples.within(TRAIN)):
-            return needs(f"tag that is on {MIN_IMAGES} training images")
+            return (
+                f"the dataset has no {source.singular} that is on {source.min_images} training "
+                f"images: use more {source.name} in {source.command}"
+            )
         return None
 
     def width(self, examples: Examples) -> int:
-        return int(np.count_nonzero(_training_images(examples) >= MIN_IMAGES))
+        return int(np.count_nonzero(self._training_images(examples) >= self.source.min_images))
 
     def stored_share(self, examples: Examples) -> float:
         width = max(1, self.width(examples))
-        entries = len(examples.tagging.tag) if examples.tagging else 0
+        tagging = examples.words.get(self.source.name)
+        entries = len(tagging.tag) if tagging else 0
         return stored_floats(width, entries / len(examples.labels)) / width
 
     def fit(self, examples: Examples) -> "TagEncoder":
-        assert examples.tagging is not None, "`lacking` rules this out"
-        names = examples.tagging.names
-        counts = _training_images(examples)
-        kept = sorted(np.flatnonzero(counts >= MIN_IMAGES).tolist(), key=names.__getitem__)
-        tags = [names[tag] for tag in kept]
-        if self.binary:
-            return TagEncoder(tags, None)
-
-        images = len(examples.within(TRAIN))
-        inverse_frequency = 1 + np.log((1 + images) / (1 + counts[kept]))
-        return TagEncoder(tags, inverse_frequency.astype(np.float32))
+        source = self.source
+        names = examples.words[source.name].names
+        counts = self._training_images(examples)
+        kept = sorted(np.flatnonzero(counts >= source.min_images).tolist(), key=names.__getitem__)
+        weights = None if self.binary else source.fit(counts[kept], len(examples.within(TRAIN)))
+        return TagEncoder(source, [names[tag] for tag in kept], weights)
 
     def restore(self, state: State, backbones: Mapping[str, Backbone]) -> "TagEncoder":
-        return TagEncoder(state["tags"], state.get("tag_weights"))
+        source = self.source
+        return TagEncoder(source, state[source.name], state.get(f"{source.singular}_weights"))
+
+    def _training_images(self, examples: Examples) -> Indices:
+        """Return the number of training images with each of the source's words."""
+        tagging = examples.words.get(self.source.name)
+        if tagging is None:
+            return np.empty(0, np.int64)
+        counts = _COUNTS.setdefault(examples, {})
+        if self.source.name not in counts:
+            training = tagging.tag[examples.splits[tagging.image] == TRAIN]
+            counts[self.source.name] = np.bincount(training, minlength=len(tagging.names))
+        return counts[self.source.name]
 
 
 @dataclass(frozen=True, eq=False)
 class TagEncoder:
+    source: WordSource
     tags: list[str]
     weights: Floats | None
-    """Each tag's inverse document frequency, or None for binary rows."""
+    """Each word's weight, or None for binary rows."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -74,7 +89,7 @@ class TagEncoder:
 
     @property
     def columns(self) -> dict[str, slice]:
-        return {"tags": slice(0, len(self.tags))}
+        return {self.source.name: slice(0, len(self.tags))}
 
     def empty_image(self) -> Floats:
         return np.zeros(len(self.tags), np.float32)
@@ -91,12 +106,12 @@ class TagEncoder:
         return SparseTable.of(self.empty_image(), images, image, column, values), np.arange(images)
 
     def state(self) -> State:
-        weights = {} if self.weights is None else {"tag_weights": self.weights}
-        return {"tags": self.tags, **weights}
+        weights = {} if self.weights is None else {f"{self.source.singular}_weights": self.weights}
+        return {self.source.name: self.tags, **weights}
 
     def _entries(self, examples: Examples) -> tuple[Indices, Indices]:
         """Return the image and the column of each known tag, sorted by both."""
-        tagging = examples.tagging
+        tagging = examples.words.get(self.source.name)
         if tagging is None:
             return np.empty(0, np.int64), np.empty(0, np.int64)
 
@@ -110,14 +125,3 @@ class TagEncoder:
     @cached_property
     def _column_by_tag(self) -> dict[str, int]:
         return {tag: column for column, tag in enumerate(self.tags)}
-
-
-def _training_images(examples: Examples) -> Indices:
-    """Return the number of training images with each of the dataset's tags."""
-    tagging = examples.tagging
-    if tagging is None:
-        return np.empty(0, np.int64)
-    if examples not in _COUNTS:
-        training = tagging.tag[examples.splits[tagging.image] == TRAIN]
-        _COUNTS[examples] = np.bincount(training, minlength=len(tagging.names))
-    return _COUNTS[examples]

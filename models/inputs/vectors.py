@@ -8,17 +8,10 @@ from typing import Self
 
 import numpy as np
 
+from privtune.dataset.sources import VectorSource
 from privtune.models.inputs.examples import TRAIN, Backbone, Examples, Floats, Indices
-from privtune.models.inputs.features import SOURCE_VARIANCE, Features, Normalization, State, needs
+from privtune.models.inputs.features import Features, Normalization, State, needs
 from privtune.models.randomness import float_keys
-
-_DESCRIPTIONS = {
-    "scenes": "scene logits",
-    "image": "image features",
-    "imagenet": "ImageNet logits",
-    "concepts": "concepts",
-}
-_IMAGENET_CLASSES = 1000
 
 
 @dataclass(frozen=True)
@@ -36,7 +29,7 @@ class LogitFeatures(Features):
     def lacking(self, examples: Examples) -> str | None:
         for name in self.names:
             if name not in examples.vectors:
-                return needs(_DESCRIPTIONS[name])
+                return needs(name)
         return None
 
     def width(self, examples: Examples) -> int:
@@ -56,9 +49,7 @@ class LogitFeatures(Features):
 
     def restore(self, state: State, backbones: Mapping[str, Backbone]) -> "LogitEncoder":
         shift = state["logit_shift"]
-        # The models of the first release have no widths. There, all but the last are ImageNet's.
-        first_widths = [_IMAGENET_CLASSES] * (len(self.names) - 1)
-        widths = state.get("logit_widths", [*first_widths, len(shift) - sum(first_widths)])
+        widths = state["logit_widths"] if len(self.names) > 1 else [len(shift)]
         return LogitEncoder(self, shift, state["logit_scale"], widths)
 
     def raw(self, examples: Examples) -> Floats:
@@ -99,41 +90,33 @@ class LogitEncoder:
 
 @dataclass(frozen=True)
 class VectorFeatures(Features):
-    """One of the dataset's vectors, z-scored and then scaled to `SOURCE_VARIANCE` in all.
+    """One of the dataset's vectors, as its source fits and encodes it."""
 
-    The z-score lifts the small spread of concept scores. The second step keeps an embedding of a
-    thousand columns from drowning twenty concepts beside it.
-    """
-
-    name: str
+    source: VectorSource
 
     @property
     def vectors(self) -> tuple[str, ...]:
-        return (self.name,)
+        return (self.source.name,)
 
     def lacking(self, examples: Examples) -> str | None:
-        return None if self.name in examples.vectors else needs(_DESCRIPTIONS[self.name])
+        return None if self.source.name in examples.vectors else self.source.absence
 
     def width(self, examples: Examples) -> int:
-        return int(examples.vectors[self.name].shape[1])
+        return int(examples.vectors[self.source.name].shape[1])
 
     def fit(self, examples: Examples) -> "VectorEncoder":
-        training = examples.vectors[self.name][examples.within(TRAIN)]
-        shift = training.mean(0, np.float64).astype(np.float32)
-        training -= shift
-        deviation = np.sqrt(np.einsum("ij,ij->j", training, training, dtype=float) / len(training))
-
-        varies = deviation > 0
-        scale = np.where(varies, deviation * np.sqrt(varies.sum() / SOURCE_VARIANCE), 1)
-        return VectorEncoder(self.name, shift, scale.astype(np.float32))
+        training = examples.vectors[self.source.name][examples.within(TRAIN)]
+        shift, scale = (np.asarray(one, np.float32) for one in self.source.fit(training))
+        return VectorEncoder(self.source, shift, scale)
 
     def restore(self, state: State, backbones: Mapping[str, Backbone]) -> "VectorEncoder":
-        return VectorEncoder(self.name, state[f"{self.name}_shift"], state[f"{self.name}_scale"])
+        name = self.source.name
+        return VectorEncoder(self.source, state[f"{name}_shift"], state[f"{name}_scale"])
 
 
 @dataclass(frozen=True, eq=False)
 class VectorEncoder:
-    name: str
+    source: VectorSource
     shift: Floats
     scale: Floats
 
@@ -143,19 +126,18 @@ class VectorEncoder:
 
     @property
     def columns(self) -> dict[str, slice]:
-        return {self.name: slice(0, len(self.shift))}
+        return {self.source.name: slice(0, len(self.shift))}
 
     def empty_image(self) -> Floats:
-        """Return the row of the training images' average vector."""
+        """Return the row of a neutral vector, such as the training images' average."""
         return np.zeros(self.shape, np.float32)
 
     def encode(self, examples: Examples) -> tuple[Floats, Indices]:
-        rows = examples.vectors[self.name] - self.shift
-        rows /= self.scale
-        return rows, np.arange(len(rows))
+        rows = self.source.encode(examples.vectors[self.source.name], self.shift, self.scale)
+        return np.asarray(rows, np.float32), np.arange(len(rows))
 
     def state(self) -> State:
-        return {f"{self.name}_shift": self.shift, f"{self.name}_scale": self.scale}
+        return {f"{self.source.name}_shift": self.shift, f"{self.source.name}_scale": self.scale}
 
 
 @dataclass(frozen=True)

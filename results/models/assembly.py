@@ -11,10 +11,9 @@ from safetensors import SafetensorError
 
 from privtune.cluster.machine.limits import allowed_memory
 from privtune.core.errors import InputError
-from privtune.dataset.dataset import CONCEPTS
+from privtune.dataset.dataset import ENTITIES
 from privtune.inference.card import (
     CODE_FOLDER,
-    ENTITIES,
     PREPROCESSING_FILE,
     SEEN_FILE,
     WEIGHTS_FILE,
@@ -178,7 +177,7 @@ def _card(
         inputs=inputs,
         encoder=encoder,
         entities=dataset.entities,
-        scenes=dataset.scenes,
+        names={name: dataset.names[name] for name in inputs if name in dataset.names},
         widths={name: dataset.widths[name] for name in inputs if name in dataset.widths},
         dataset=manifest.dataset["name"],
         data=dataset.data,
@@ -186,5 +185,4 @@ def _card(
         synthetic=manifest.dataset["synthetic"],
         provenance=dataset.provenance,
         folds=manifest.folds,
-        concepts=dataset.concepts if CONCEPTS in inputs else [],
     )

@@ -9,6 +9,7 @@ from privtune.features import Dataset
 from privtune.inference.card import read_card_content
 from privtune.inference.model import FittedModel
 from privtune.results.store.folder import SearchFolder
+from privtune.results.store.old_spellings import with_current_inputs
 from privtune.results.store.weights import best_run
 
 NO_MODEL_YET = "has no model yet. Run its search until a run has finished."
@@ -18,7 +19,7 @@ def ranked_names(search: SearchFolder) -> list[str]:
     """Return the configurations in the order of summary.csv, which is what the user counts in."""
     try:
         with search.summary_file.open(encoding="utf-8-sig", newline="") as file:
-            return [row["configuration"] for row in csv.DictReader(file)]
+            return [with_current_inputs(row["configuration"]) for row in csv.DictReader(file)]
     except (OSError, KeyError, UnicodeError, csv.Error):
         raise InputError(
             f"its {search.summary_file.name} cannot be read. `privtune report` writes it again."

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from privtune.core.errors import InputError
 from privtune.core.files import read_manifest, validated
+from privtune.dataset.store import stored_names
 from privtune.features import Dataset
 from privtune.features.extraction.networks.backbones import Backbone
 from privtune.inference.card import CARD_FILE, FORMAT_VERSION
@@ -34,8 +35,8 @@ class Description:
     """What `--data` named, if it can be found again."""
     classes: tuple[str, str]
     entities: list[str]
-    scenes: list[str]
-    concepts: list[str]
+    names: dict[str, list[str]]
+    """The names of the vectors' columns. Each list is stored as a field, such as `scenes`."""
     widths: dict[str, int]
     provenance: dict[str, Any]
     seen: str
@@ -49,8 +50,7 @@ class Description:
             data=found.name,
             classes=dataset.classes,
             entities=list(dataset.entities),
-            scenes=list(dataset.scenes),
-            concepts=list(dataset.concepts),
+            names={name: list(one.names) for name, one in dataset.vectors.items() if one.names},
             widths={name: vectors.width for name, vectors in dataset.vectors.items()},
             provenance=dict(dataset.provenance),
             seen=hashlib.sha256(seen).hexdigest(),
@@ -108,13 +108,17 @@ class SearchData:
         """Write what `described` reads."""
         description, seen = _describe(found)
         self._folder.write(self._folder.seen_file, seen)
-        self._folder.write(self._folder.dataset_file, json.dumps(dataclasses.asdict(description)))
+        content = dataclasses.asdict(description)
+        names = content.pop("names")
+        self._folder.write(self._folder.dataset_file, json.dumps(content | names))
 
     def _stored_description(self) -> Description:
         file = self._folder.dataset_file
         try:
-            return validated(Description, json.loads(file.read_bytes()), file)
-        except (OSError, ValueError):
+            content = json.loads(file.read_bytes())
+            names = stored_names(content, content["widths"])
+            return validated(Description, content | {"names": names}, file)
+        except (OSError, KeyError, TypeError, ValueError):
             raise InputError(f"{file} is missing or damaged.") from None
 
     def _noted_path(self) -> str | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from privtune.core.errors import InputError
 from privtune.dataset.store import stated_fingerprint
 from privtune.features import Dataset, open_dataset
-from privtune.features.sources import lasting_name
+from privtune.features.opening import lasting_name
 
 _MAX_DEPTH_IN_PROJECT = 16
 """How many folders deep a dataset may lie in a project and still be found after a move."""

@@ -13,10 +13,16 @@ from optuna.distributions import (
     IntDistribution,
 )
 
+from privtune.dataset.sources import SOURCES
 from privtune.models.config import Config
 from privtune.models.inputs.examples import Examples
-from privtune.models.inputs.sources import ALL, SOURCES
-from privtune.search.planning.sources import SELF_TUNING, named_sources, opening_trials, sources_in
+from privtune.models.inputs.input_key import ALL
+from privtune.search.planning.input_choices import (
+    SELF_TUNING,
+    named_sources,
+    opening_trials,
+    sources_in,
+)
 from privtune.search.spec.membership import choices_behind
 from privtune.search.spec.ranges import Range
 from privtune.search.spec.space import Block, Space

@@ -14,9 +14,10 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from privtune.core.errors import InputError, suggest
 from privtune.core.yaml_text import located
+from privtune.dataset.sources import SOURCES
 from privtune.models.config import Config
 from privtune.models.families.custom import Custom
-from privtune.models.inputs.sources import InputWords
+from privtune.models.inputs.input_key import UNIONS, InputWords, every_union
 from privtune.models.own import lists
 from privtune.models.own.arguments import Argument
 
@@ -119,6 +120,9 @@ class FamilyKey(Key):
 
     def choices_in(self, written: list[Any], source: str) -> list[Any]:
         """Return the choices in a spec's list, and refuse a list that may be meant as one value."""
+        if self.sources:
+            groups = (every_union(SOURCES) if _word(item) == UNIONS else [item] for item in written)
+            return [choice for group in groups for choice in group]
         takes_single_values = set(_single_types(self.type)) - {NoneType}
         is_flat = not any(
             isinstance(lists.from_text(item), list) or _word(item) in _WORDS_FOR_NONE

@@ -9,6 +9,8 @@ from privtune.core.errors import InputError, suggest
 from privtune.core.files import MIB, read_text
 from privtune.core.yaml_text import fold, located, parse
 from privtune.results.report.paper import table_names
+from privtune.results.store.folder import MANIFEST, SearchFolder
+from privtune.results.store.old_spellings import with_current_inputs
 from privtune.search.spec.ablation import ablation_of
 from privtune.search.spec.definition import MAX_RUNS, SPEC_KEYS, Spec
 from privtune.search.spec.idle_keys import refuse_idle_keys
@@ -80,6 +82,8 @@ def load_spec(
         source = str(spec)
         default_name = file.stem
         written = parse(read_text(file, MAX_BYTES), source)
+        if file == SearchFolder(file.parent).spec_file and (file.parent / MANIFEST).is_file():
+            written = with_current_inputs(written)
         # The spec.yaml of a search folder has the user's own models beside it, in `code`.
         code_folders = [file.parent, file.parent / "code", Path()]
     _check_keys(written, source)

@@ -15,6 +15,7 @@ from typing import Any
 from privtune.core.errors import InputError
 from privtune.models.config import DEFAULT_SETTINGS, Config
 from privtune.models.families.custom import Custom
+from privtune.models.inputs.input_key import PAPERS_UNION
 from privtune.models.networks.layers import ACTIVATIONS
 from privtune.models.user_code import Code
 from privtune.search.spec.keys import keys_of
@@ -175,7 +176,13 @@ def config_id(config: Config) -> str:
     for field in dataclasses.fields(config):
         if values[field.name] == field.default:
             del values[field.name]
+    values = {key: as_hashed(key, value) for key, value in values.items()}
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def as_hashed(key: str, value: Any) -> Any:
+    """Return a key's value as it enters the ids of runs and of stages, which never change."""
+    return "both" if (key, value) == ("input", PAPERS_UNION) else value
 
 
 def owners_of_setting(key: str, families: Sequence[type[Config]]) -> list[type[Config]]:

@@ -25,16 +25,23 @@ def with_every_source():
     for name, width in {"image": 8, "imagenet": 5, "concepts": len(CONCEPTS)}.items():
         matrix = 3 + rng.normal(size=(len(labels), width))
         matrix[:, 0] += 2 * labels
-        vectors[name] = Vectors.of(matrix)
+        vectors[name] = Vectors.of(matrix, CONCEPTS if name == "concepts" else ())
     return dataclasses.replace(
         dataset,
-        tags=TAGS,
-        tagging=Tagging.ordered(*np.nonzero(rng.random(chances.shape) < chances)),
-        concepts=CONCEPTS,
+        words={"tags": Tagging.ordered(TAGS, *np.nonzero(rng.random(chances.shape) < chances))},
         vectors=vectors,
         provenance={"image": {"model": "hf:one", "weights": "1"}},
     )
 
 
 def tags_of(dataset, image):
-    return [dataset.tags[tag] for tag in dataset.tagging.tag[dataset.tagging.image == image]]
+    tagging = dataset.words["tags"]
+    return [tagging.names[tag] for tag in tagging.tag[tagging.image == image]]
+
+
+def renamed(dataset, source, names):
+    """Give a source's words or columns other names."""
+    field = "words" if source in dataset.words else "vectors"
+    stored = getattr(dataset, field)
+    changed = stored | {source: dataclasses.replace(stored[source], names=names)}
+    return dataclasses.replace(dataset, **{field: changed})

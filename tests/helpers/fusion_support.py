@@ -16,11 +16,8 @@ def with_tags(dataset, telling=True, kinds=30, seed=1):
     if telling:
         chances[:, 0] = np.where(dataset.labels, 0.75, 0.08)
     image, tag = np.nonzero(rng.random(chances.shape) < chances)
-    return dataclasses.replace(
-        dataset,
-        tags=[f"tag-{number}" for number in range(kinds)],
-        tagging=Tagging(image.astype(np.int32), tag.astype(np.int32)),
-    )
+    names = [f"tag-{number}" for number in range(kinds)]
+    return dataclasses.replace(dataset, words={"tags": Tagging.ordered(names, image, tag)})
 
 
 def with_vectors(dataset, **matrices):
@@ -29,4 +26,4 @@ def with_vectors(dataset, **matrices):
 
 
 def entities_only(**options):
-    return dataclasses.replace(small_dataset(**options), scenes=[], vectors={})
+    return dataclasses.replace(small_dataset(**options), vectors={})

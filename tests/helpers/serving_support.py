@@ -45,7 +45,7 @@ def rows_of(dataset, count):
             "entities": np.take(dataset.entities, found.entity[found.image == image]).tolist(),
             "confidences": found.confidence[found.image == image].tolist(),
             "scenes": scenes[image].tolist(),
-            **({"tags": tags_of(dataset, image)} if dataset.tagging else {}),
+            **({"tags": tags_of(dataset, image)} if dataset.words else {}),
         }
         for image in range(count)
     ]

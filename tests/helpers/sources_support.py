@@ -4,15 +4,16 @@ import dataclasses
 
 import numpy as np
 
-from privtune.models.inputs.examples import Examples, Tagging
+from privtune.dataset.dataset import Tagging
+from privtune.models.inputs.examples import Examples
 
 from support import small_dataset
 
 
-def tagging_of(tags_by_image):
+def words_of(tags_by_image):
     names = sorted({tag for tags in tags_by_image for tag in tags})
     rows = [(at, names.index(tag)) for at, tags in enumerate(tags_by_image) for tag in sorted(tags)]
-    return Tagging(names, *np.array(rows, np.int32).T)
+    return {"tags": Tagging(names, *np.array(rows, np.int32).T)}
 
 
 def examples_with_every_source(**sizes):
@@ -36,6 +37,4 @@ def examples_with_every_source(**sizes):
         "concepts": concepts,
     }
     vectors = {name: matrix.astype(np.float32) for name, matrix in vectors.items()}
-    return dataclasses.replace(
-        examples, vectors=examples.vectors | vectors, tagging=tagging_of(tags)
-    )
+    return dataclasses.replace(examples, vectors=examples.vectors | vectors, words=words_of(tags))

@@ -24,7 +24,7 @@ WHOLE = dataclasses.replace(
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):
     out = tmp_path_factory.mktemp("blank") / "out"
-    keys = {"input": "both", "confidence": True, "top_entities": 1, "max_epochs": 1}
+    keys = {"input": "entities+scenes", "confidence": True, "top_entities": 1, "max_epochs": 1}
     stored_model(keys, DATA, out)
     return out
 
@@ -35,7 +35,9 @@ def lacking():
     scenes = DATA.vectors["scenes"].array()
     scenes[8:10] = 0
     detections = Detections.ordered(IMAGES[5:], entity[5:], confidence[5:])
-    return dataclasses.replace(WHOLE, detections=detections, vectors={"scenes": Vectors.of(scenes)})
+    return dataclasses.replace(
+        WHOLE, detections=detections, vectors={"scenes": Vectors.of(scenes, WHOLE.scenes)}
+    )
 
 
 def test_each_lack_gets_one_warning_with_its_images(out, caplog):

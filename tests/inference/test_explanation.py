@@ -35,7 +35,7 @@ def exact_attributions(model, rows, empty, weights):
     card, columns = model.card, model.network.encoder.columns
     names = {
         "entities": ["", "", *card.encoder["entities"]],
-        "scenes": card.scenes,
+        "scenes": card.names.get("scenes"),
         "tags": card.encoder["tags"],
         "image": ["embedding"] * 8,
         "imagenet": ["ImageNet logits"] * 5,

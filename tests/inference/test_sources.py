@@ -18,7 +18,7 @@ from privtune.features import save_dataset
 from privtune.inference.card import ModelCard
 from privtune.inference.serving.signature import input_columns, input_example
 
-from applying_support import CONCEPTS, TAGS, tags_of, with_every_source
+from applying_support import CONCEPTS, TAGS, renamed, tags_of, with_every_source
 from serving_support import rows_of, saved_model
 from support import privtune, stored_model
 from winner_support import open_model
@@ -28,8 +28,8 @@ SCORES = DATA.vectors["concepts"].array()
 
 
 def with_concepts(names, scores):
-    vectors = DATA.vectors | {"concepts": Vectors.of(scores)}
-    return dataclasses.replace(DATA, concepts=names, vectors=vectors)
+    vectors = DATA.vectors | {"concepts": Vectors.of(scores, names)}
+    return dataclasses.replace(DATA, vectors=vectors)
 
 
 @pytest.fixture(scope="module")
@@ -70,19 +70,19 @@ def test_a_model_gives_the_margins_of_its_run_and_is_explained(keys):
 def test_the_card_of_all_names_the_sources_that_the_dataset_had(out):
     card = ModelCard.read(out / "model")
     assert card.inputs == ["entities", "scenes", "tags", "image", "imagenet", "concepts"]
-    assert card.concepts == CONCEPTS
+    assert card.names["concepts"] == CONCEPTS
     assert input_columns(card) == list(input_example(card)) == ["photo", "tags"]
 
-    fewer = dataclasses.replace(DATA, vectors={}, scenes=(), concepts=())
+    fewer = dataclasses.replace(DATA, vectors={})
     stored_model({"input": "all", "max_epochs": 1}, fewer, "fewer")
     card = ModelCard.read(Path("fewer/model"))
-    assert (card.inputs, card.widths, card.concepts) == (["entities", "tags"], {}, [])
+    assert (card.inputs, card.widths, card.names) == (["entities", "tags"], {}, {})
     assert search.predict("fewer", DATA).equals(search.predict("fewer", fewer))
 
 
 def test_unknown_tags_and_images_without_any_are_normal(out, caplog):
-    untagged = dataclasses.replace(DATA, tags=[], tagging=Tagging.ordered([], []))
-    unknown = dataclasses.replace(DATA, tags=[f"new {tag}" for tag in TAGS])
+    untagged = dataclasses.replace(DATA, words={"tags": Tagging.ordered([], [], [])})
+    unknown = renamed(DATA, "tags", [f"new {tag}" for tag in TAGS])
     with caplog.at_level(logging.WARNING):
         predictions = search.predict(out, unknown)
         assert predictions.equals(search.predict(out, untagged))
@@ -92,7 +92,7 @@ def test_unknown_tags_and_images_without_any_are_normal(out, caplog):
 
 @pytest.mark.system  # The command imports torch anew.
 def test_a_command_takes_the_tags_from_a_file(out):
-    save_dataset(dataclasses.replace(DATA, tags=(), tagging=None, provenance={}), "untagged")
+    save_dataset(dataclasses.replace(DATA, words={}, provenance={}), "untagged")
     cells = ["~".join(tags_of(DATA, image)).upper() for image in range(len(DATA.images))]
     pd.DataFrame({"image": DATA.images, "tags": cells}).to_csv("tags.csv", index=False)
     options = ["--tags", "tags.csv", "--tag-separator", "~", "--json"]
@@ -102,15 +102,16 @@ def test_a_command_takes_the_tags_from_a_file(out):
 
 def test_tags_and_concepts_are_matched_by_name(out):
     more = with_concepts(["a screen", *CONCEPTS[::-1]], np.c_[SCORES[:, 0], SCORES[:, ::-1]])
-    tagging = Tagging.ordered(DATA.tagging.image, len(TAGS) - 1 - DATA.tagging.tag)
-    turned = dataclasses.replace(more, tags=TAGS[::-1], tagging=tagging)
+    tags = DATA.words["tags"]
+    tagging = Tagging.ordered(TAGS[::-1], tags.image, len(TAGS) - 1 - tags.tag)
+    turned = dataclasses.replace(more, words={"tags": tagging})
     assert search.predict(out, turned).equals(search.predict(out, DATA))
 
 
 @pytest.mark.parametrize(
     ("dataset", "message"),
     [
-        (dataclasses.replace(DATA, tags=(), tagging=None), "no tags, .* with --tags FILE"),
+        (dataclasses.replace(DATA, words={}), "no tags, .* with --tags FILE"),
         (with_concepts(["a visa", *CONCEPTS[1:]], SCORES), "it has no concept 'a passport'"),
         (with_concepts(CONCEPTS[:1], SCORES[:, :1]), "it has no concept 'person', 'a tree'"),
         (

@@ -23,7 +23,7 @@ from support import mlflow_runs, privtune, small_dataset, stored_model
 DATA = small_dataset(people=3)
 REGIONS = np.random.default_rng(0).normal(size=(len(DATA.detections.image), 5))
 DEEP = dataclasses.replace(DATA, vectors={**DATA.vectors, "regions": Vectors.of(REGIONS)})
-BOTH = {"input": "both", "confidence": True, "tune_threshold": True, "top_entities": 5}
+BOTH = {"input": "entities+scenes", "confidence": True, "tune_threshold": True, "top_entities": 5}
 
 
 @pytest.fixture(scope="module")
@@ -103,8 +103,7 @@ def test_the_order_of_entities_and_scenes_plays_no_part(result):
         DATA,
         entities=DATA.entities[::-1],
         detections=Detections.ordered(found.image, 8 - found.entity, found.confidence),
-        scenes=DATA.scenes[::-1],
-        vectors={"scenes": Vectors.of(DATA.vectors["scenes"].array()[:, ::-1])},
+        vectors={"scenes": Vectors.of(DATA.vectors["scenes"].array()[:, ::-1], DATA.scenes[::-1])},
     )
     assert search.predict(result.out, turned).equals(search.predict(result.out, DATA))
 
@@ -169,7 +168,7 @@ def test_the_planted_entity_explains_the_output(result):
         {"model": "gpa-hybrid", "prior": "bipartite", "classifier_width": 8},
         {"model": "gnn", "privacy_features": "trained"},
         {"model": "gip", "width": 4, "output_width": 4, "classifier_width": 8, "batch_size": 32},
-        {"model": "svm", "input": "both", "c": 1},
+        {"model": "svm", "input": "entities+scenes", "c": 1},
         {"model": "s2p", "normalize": "zscore"},
         {"model": "person-rule"},
         {"model": "random"},

@@ -9,36 +9,18 @@ seeds: 5
 objective: val_auc
 space:
   - model: [logistic, gmmf]
-    # Every union of the sources. The search leaves out those that the dataset lacks.
-    input: &unions [
-      entities, scenes, tags, image, imagenet, concepts, both, entities+tags, entities+image,
-      entities+imagenet, entities+concepts, scenes+tags, scenes+image, scenes+imagenet,
-      scenes+concepts, tags+image, tags+imagenet, tags+concepts, image+imagenet, image+concepts,
-      imagenet+concepts, entities+scenes+tags, entities+scenes+image, entities+scenes+imagenet,
-      entities+scenes+concepts, entities+tags+image, entities+tags+imagenet, entities+tags+concepts,
-      entities+image+imagenet, entities+image+concepts, entities+imagenet+concepts,
-      scenes+tags+image, scenes+tags+imagenet, scenes+tags+concepts, scenes+image+imagenet,
-      scenes+image+concepts, scenes+imagenet+concepts, tags+image+imagenet, tags+image+concepts,
-      tags+imagenet+concepts, image+imagenet+concepts, entities+scenes+tags+image,
-      entities+scenes+tags+imagenet, entities+scenes+tags+concepts, entities+scenes+image+imagenet,
-      entities+scenes+image+concepts, entities+scenes+imagenet+concepts,
-      entities+tags+image+imagenet, entities+tags+image+concepts, entities+tags+imagenet+concepts,
-      entities+image+imagenet+concepts, scenes+tags+image+imagenet, scenes+tags+image+concepts,
-      scenes+tags+imagenet+concepts, scenes+image+imagenet+concepts, tags+image+imagenet+concepts,
-      entities+scenes+tags+image+imagenet, entities+scenes+tags+image+concepts,
-      entities+scenes+tags+imagenet+concepts, entities+scenes+image+imagenet+concepts,
-      entities+tags+image+imagenet+concepts, scenes+tags+image+imagenet+concepts,
-      entities+scenes+tags+image+imagenet+concepts]
+    # Every union of the sources that the dataset has.
+    input: unions
     confidence: [false, true]
   - model: svm
-    input: *unions
+    input: unions
     # On z-scored entities the solver can take a minute, and scores worse.
     normalize: none
     c: {low: 1e-4, high: 1, log: true}
     class_weights: balanced
     tune_threshold: true
   - model: mlp
-    input: *unions
+    input: unions
     confidence: [false, true]
     normalize: none
     depth: [1, 2]

@@ -58,7 +58,7 @@ def again(first):
 
 
 def tags_of(dataset):
-    return tags_by_image(dataset.images, dataset.tags, dataset.tagging)
+    return tags_by_image(dataset.images, dataset.words["tags"])
 
 
 def test_the_embedding_and_the_scores_are_those_of_the_library(first):
@@ -100,7 +100,7 @@ def test_a_second_extraction_keeps_tags_and_concepts_until_told_otherwise(first,
     write_photos("photos", ["public/new.png"], first_seed=99)
     with pytest.raises(InputError, match=r"1 new photo, such as 'public/new\.png'.*--tags none"):
         again()
-    assert again(tags="none").dataset.tagging is None
+    assert again(tags="none").dataset.words == {}
 
 
 def test_the_tags_of_the_labels_dataset_carry_over(first, again):

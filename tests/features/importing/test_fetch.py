@@ -106,7 +106,7 @@ def test_privacyalert_gets_its_user_tags_and_nothing_else_from_those_files(caplo
     source = write(tagged_archives())
     fetch_dataset("privacyalert", source=source, out="out")
     dataset = open_dataset("out")
-    pairs = zip(dataset.tagging.image, dataset.tagging.tag, strict=True)
+    pairs = zip(dataset.words["tags"].image, dataset.words["tags"].tag, strict=True)
     assert [(image, dataset.tags[tag]) for image, tag in pairs] == [
         *[(0, tag) for tag in ("null", "paris", "東京")],
         *[(4, tag) for tag in ("007", '12"')],
@@ -114,7 +114,7 @@ def test_privacyalert_gets_its_user_tags_and_nothing_else_from_those_files(caplo
     assert len(dataset.tags) == 5
     assert "left out 1 line not in the published format, such as line 5" in caplog.text
     assert fetch_dataset("privacyalert", source=source, out="out").tags == dataset.tags
-    assert fetch_dataset("ipd", source=source, out="ipd").tagging is None
+    assert fetch_dataset("ipd", source=source, out="ipd").words == {}
 
 
 def test_a_copy_without_tags_opens_and_is_never_replaced():
@@ -127,7 +127,7 @@ def test_a_copy_without_tags_opens_and_is_never_replaced():
 
 
 def test_archives_without_tags_get_a_warning(caplog):
-    assert fetch_dataset("privacyalert", source=write(archives()), out="out").tagging is None
+    assert fetch_dataset("privacyalert", source=write(archives()), out="out").words == {}
     assert "so the dataset has no tags" in caplog.text
 
 

@@ -10,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from privtune.core import InputError
-from privtune.dataset.assignments import SPLITS, TEST, TRAIN, VAL, extended
+from privtune.dataset.assignments import SPLITS, TEST, TRAIN, VAL
 from privtune.dataset.dataset import Detections
+from privtune.dataset.store import extended
 from privtune.features import Dataset, import_tables, open_dataset
 from privtune.features.importing.labels import Labelling
 from privtune.features.importing.splitting import divide_images

@@ -14,9 +14,9 @@ from typer.testing import CliRunner
 
 from privtune.cli.data import app
 from privtune.core import InputError
-from privtune.features import dataset_stats, import_tables, open_dataset
+from privtune.features import dataset_stats, import_tables
 from privtune.features.importing.tabular.columns import Columns
-from privtune.features.importing.tags import carry_tags, clean_tag, read_tags
+from privtune.features.importing.tags import clean_tag, read_tags
 
 from support import real_data
 
@@ -26,16 +26,16 @@ WORDS = {"a": {"york", "taxi", "東京"}, "b": {"null", "007"}}
 LABELS = pd.DataFrame({"image": list("abcdef"), "label": ["private", "public"] * 3})
 
 
-def by_image(tags, tagging, images=IMAGES):
+def by_image(tagging):
     found = {}
     for image, tag in zip(tagging.image, tagging.tag, strict=True):
-        found.setdefault(images[image], set()).add(tags[tag])
+        found.setdefault(IMAGES[image], set()).add(tagging.names[tag])
     return found
 
 
 def read(text, **options):
     Path("tags.csv").write_text(text)
-    return by_image(*read_tags("tags.csv", IMAGES, **options))
+    return by_image(read_tags("tags.csv", IMAGES, **options))
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_a_list_in_a_cell(first, second, expected):
     frame = pd.DataFrame({"image": IMAGES, "tags": [first, second, None]})
     assert read(frame.to_csv(index=False)) == expected
     assert read(frame.to_csv(sep=";")) == expected
-    assert by_image(*read_tags(frame, IMAGES)) == expected
+    assert by_image(read_tags(frame, IMAGES)) == expected
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def test_cells_that_are_real_lists():
         pd.read_parquet("tags.parquet").explode("tags"),
         pd.Series(mixed, index=IMAGES, name="tags"),
     ):
-        assert by_image(*read_tags(source, IMAGES)) == PHRASES
+        assert by_image(read_tags(source, IMAGES)) == PHRASES
 
 
 def test_the_decision_is_said_and_can_be_overruled(caplog):
@@ -212,10 +212,6 @@ def test_tags_alone_make_a_dataset():
     assert (stats["tags"], stats["concepts"], stats["entities"]) == (3, 0, 0)
     rows = pd.DataFrame({"image": list("abab"), "tag": list("yzxy")})
     assert import_tables(LABELS, tags=rows).fingerprint == stats["fingerprint"]
-
-    carried = carry_tags(open_dataset("out"), ["new", "b"])
-    assert (carried[0], by_image(*carried, ["new", "b"])) == (["y", "z"], {"b": {"y", "z"}})
-    assert carry_tags(import_tables(LABELS), ["a"]) == ([], None)
 
 
 @pytest.mark.system

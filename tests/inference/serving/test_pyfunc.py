@@ -46,7 +46,12 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def model(folder):
-    keys = {"input": "both", "confidence": True, "tune_threshold": True, "batch_norm": True}
+    keys = {
+        "input": "entities+scenes",
+        "confidence": True,
+        "tune_threshold": True,
+        "batch_norm": True,
+    }
     return loaded(keys | {"dropout": 0.1, "max_epochs": 5, "lr": 0.01}, folder)
 
 

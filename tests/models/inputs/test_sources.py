@@ -10,17 +10,19 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from privtune.core.errors import InputError
 from privtune.dataset.assignments import draw_folds
+from privtune.dataset.sources import SOURCES
+from privtune.dataset.sources.base import SOURCE_VARIANCE
 from privtune.models.catalog import family_of
 from privtune.models.config import Run
 from privtune.models.families.mlp import MLP
 from privtune.models.inputs.examples import TRAIN, Examples
-from privtune.models.inputs.features import SOURCE_VARIANCE, prepare
-from privtune.models.inputs.sources import SOURCES, InputWords
+from privtune.models.inputs.features import prepare
+from privtune.models.inputs.input_key import InputWords
 from privtune.models.inputs.tags import TagFeatures
 from privtune.models.training.trainer import train
 from privtune.search.spec.keys import keys_of
 
-from sources_support import examples_with_every_source, tagging_of
+from sources_support import examples_with_every_source, words_of
 from support import small_dataset
 
 EXAMPLES = examples_with_every_source()
@@ -34,7 +36,7 @@ TAGS = [
     {"late"},
     {"late", "me"},
 ]
-TAGGED = dataclasses.replace(Examples.of(small_dataset(4, 1)), tagging=tagging_of(TAGS))
+TAGGED = dataclasses.replace(Examples.of(small_dataset(4, 1)), words=words_of(TAGS))
 
 
 def dense_rows(encoder, examples):
@@ -46,9 +48,8 @@ def dense_rows(encoder, examples):
     ("written", "spelled"),
     [
         (" Tags + ENTITIES ", "entities+tags"),
-        ("scenes+entities", "both"),
-        ("Both", "both"),
-        ("concepts+both", "entities+scenes+concepts"),
+        ("scenes+entities", "entities+scenes"),
+        ("concepts+scenes+entities", "entities+scenes+concepts"),
         ("imagenet+image+image", "image+imagenet"),
         ("ALL", "all"),
     ],
@@ -99,18 +100,18 @@ def test_a_missing_source_names_the_flag_that_supplies_it(source, flag):
 
 
 def test_tags_that_no_two_training_images_share_are_a_reason_to_skip():
-    examples = dataclasses.replace(TAGGED, tagging=tagging_of([{"a"}, {"b"}, {"c"}, {"d"}, {"a"}]))
-    assert "no tag that is on 2 training images" in TagFeatures().lacking(examples)
+    examples = dataclasses.replace(TAGGED, words=words_of([{"a"}, {"b"}, {"c"}, {"d"}, {"a"}]))
+    assert "no tag that is on 2 training images" in TagFeatures(SOURCES["tags"]).lacking(examples)
 
 
 def test_tags_are_tf_idf_from_the_training_split_without_the_rare_and_the_unseen():
-    encoder = TagFeatures().fit(TAGGED)
+    encoder = TagFeatures(SOURCES["tags"]).fit(TAGGED)
     reference = TfidfVectorizer(analyzer=sorted, min_df=2).fit(TAGS[:4])
     assert encoder.state()["tags"] == ["dog", "me", "sea"]
     expected = np.sqrt(20) * reference.transform(TAGS).toarray()
     np.testing.assert_allclose(dense_rows(encoder, TAGGED), expected, rtol=1e-6)
 
-    binary = dense_rows(TagFeatures(binary=True).fit(TAGGED), TAGGED)
+    binary = dense_rows(TagFeatures(SOURCES["tags"], binary=True).fit(TAGGED), TAGGED)
     np.testing.assert_array_equal(binary, expected > 0)
 
 
@@ -118,17 +119,21 @@ def test_a_fold_has_its_own_vocabulary():
     fold = dataclasses.replace(
         EXAMPLES, fold_of=draw_folds(EXAMPLES.labels, EXAMPLES.splits, None, 2)
     ).in_fold(0)
-    tagging = fold.tagging
+    tagging = fold.words["tags"]
     counts = np.bincount(tagging.tag[fold.splits[tagging.image] == TRAIN])
     expected = [tagging.names[tag] for tag in np.flatnonzero(counts > 1)]
-    assert TagFeatures().fit(EXAMPLES).tags != TagFeatures().fit(fold).tags == expected
+    assert (
+        TagFeatures(SOURCES["tags"]).fit(EXAMPLES).tags
+        != TagFeatures(SOURCES["tags"]).fit(fold).tags
+        == expected
+    )
 
 
 def test_tags_are_found_by_name_in_another_dataset():
-    encoder = TagFeatures().fit(TAGGED)
-    other = dataclasses.replace(TAGGED, tagging=tagging_of([{"a", *tags} for tags in TAGS]))
+    encoder = TagFeatures(SOURCES["tags"]).fit(TAGGED)
+    other = dataclasses.replace(TAGGED, words=words_of([{"a", *tags} for tags in TAGS]))
     np.testing.assert_array_equal(dense_rows(encoder, other), dense_rows(encoder, TAGGED))
-    assert not dense_rows(encoder, dataclasses.replace(TAGGED, tagging=None)).any()
+    assert not dense_rows(encoder, dataclasses.replace(TAGGED, words={})).any()
 
 
 @pytest.mark.parametrize("normalize", ["none", "zscore", "pooled"])
@@ -138,7 +143,7 @@ def test_no_source_drowns_another(normalize):
     variances = inputs.rows[inputs.train.rows].var(axis=0)
     totals = {source: variances[at].sum() for source, at in inputs.encoder.columns.items()}
 
-    assert tuple(totals) == SOURCES
+    assert tuple(totals) == tuple(SOURCES)
     assert len(variances) == features.width(EXAMPLES)
     assert SOURCE_VARIANCE < totals.pop("tags") < 2 * SOURCE_VARIANCE
     assert totals == pytest.approx(dict.fromkeys(totals, SOURCE_VARIANCE), rel=1e-3)
@@ -151,11 +156,11 @@ def test_the_empty_image_has_no_entity_no_tag_and_average_vectors():
         for name, matrix in EXAMPLES.vectors.items()
     }
     nothing = {name: getattr(EXAMPLES, name)[:0] for name in ("image", "entity", "count")}
-    empty = dataclasses.replace(EXAMPLES, **nothing, vectors=averages, tagging=None)
+    empty = dataclasses.replace(EXAMPLES, **nothing, vectors=averages, words={})
     np.testing.assert_allclose(dense_rows(encoder, empty)[0], encoder.empty_image(), atol=1e-5)
 
 
-@pytest.mark.parametrize("input_", [*SOURCES, "both", "tags+concepts", "all"])
+@pytest.mark.parametrize("input_", [*SOURCES, "entities+scenes", "tags+concepts", "all"])
 def test_an_encoder_comes_back_from_its_state(input_):
     features = MLP(input=input_).features()
     encoder = features.fit(EXAMPLES)
@@ -177,7 +182,7 @@ def test_all_stays_the_sources_that_the_training_data_had():
 
 
 def test_the_papers_inputs_keep_their_scale_and_their_stored_names():
-    encoder = MLP(input="both", normalize="none").features().fit(EXAMPLES)
+    encoder = MLP(input="entities+scenes", normalize="none").features().fit(EXAMPLES)
     names = {"entities", "node_shift", "node_scale", "logit_shift", "logit_scale"}
     assert set(encoder.state()) == names
     scenes = dense_rows(encoder, EXAMPLES)[:, encoder.columns["scenes"]]

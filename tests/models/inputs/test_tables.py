@@ -9,13 +9,14 @@ import pytest
 import scipy.sparse
 import torch
 
+from privtune.dataset.dataset import Tagging
 from privtune.models.backends.stacked import ga_mlp
 from privtune.models.config import Run
 from privtune.models.families.ga_mlp import GAMLP
 from privtune.models.families.gnn import GNN
 from privtune.models.families.mlp import MLP
 from privtune.models.inputs import tables
-from privtune.models.inputs.examples import Examples, Tagging
+from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import prepare
 from privtune.models.inputs.tables import rows_as_matrix
 from privtune.models.training.trainer import train
@@ -44,7 +45,7 @@ def wide_examples():
         entity=entity,
         count=np.ones(len(image), np.float32),
         confidence=None,
-        tagging=Tagging(names, image.astype(np.int32), entity.astype(np.int32)),
+        words={"tags": Tagging(names, image.astype(np.int32), entity.astype(np.int32))},
     )
 
 
@@ -94,7 +95,7 @@ def test_the_stacked_ga_mlp_finds_the_medians_without_a_dense_table(monkeypatch)
     ("keys", "is_compiled"),
     [
         ({}, True),
-        ({"input": "both", "width": 512}, True),
+        ({"input": "entities+scenes", "width": 512}, True),
         ({"dropout": 0.5, "normalize": "none"}, True),
         ({"dropout": 0.5, "input": "tags+scenes"}, True),
         ({"dropout": 0.5, "input": "entities+tags", "top_entities": 1000}, True),

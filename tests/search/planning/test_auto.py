@@ -1,13 +1,13 @@
 """What the recipe `auto` proposes, for datasets with different sources."""
 
-import dataclasses
 from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
 
-from privtune.models.inputs.sources import SOURCES, sources_of
+from privtune.dataset.sources import SOURCES
+from privtune.models.inputs.input_key import sources_of
 from privtune.search.execution.preflight import examples_for
 from privtune.search.planning.scores import Scores
 from privtune.search.planning.study import Study
@@ -28,8 +28,8 @@ def proposed(spec, dataset, count):
     return [proposal.config for proposal in study.propose(count, [])]
 
 
-def test_auto_lists_every_union_of_the_sources_once():
-    for block in AUTO["space"]:
+def test_auto_has_every_union_of_the_sources_once():
+    for block in load_spec(AUTO).space.blocks:
         assert len({sources_of(one) for one in block["input"]}) == 2 ** len(SOURCES) - 1
 
 
@@ -54,7 +54,7 @@ def test_the_baselines_come_first_and_no_trial_is_wasted(seed, caplog):
 def test_with_every_source_each_is_left_out_once_and_tried_alone():
     noise = np.random.default_rng(0).normal(size=(281, 3))
     dataset = with_vectors(with_tags(small_dataset()), image=noise, imagenet=noise)
-    dataset = dataclasses.replace(with_vectors(dataset, concepts=noise), concepts=["a", "b", "c"])
+    dataset = with_vectors(dataset, concepts=noise)
     configs = proposed(AUTO | {"space": AUTO["space"][0]}, dataset, 14)
     assert [len(sources_of(config.input)) for config in configs] == [6] * 2 + [5] * 6 + [1] * 6
 
@@ -67,7 +67,7 @@ def test_all_is_not_tried_beside_its_other_spelling():
 
 @pytest.mark.system
 def test_a_folder_of_the_first_auto_takes_this_one():
-    inputs = ["entities", "scenes", "both"]
+    inputs = ["entities", "scenes", "entities+scenes"]
     first = AUTO | {"trials": 3, "seeds": 2, "objective": "val_balanced_accuracy"}
     first["space"] = [
         {"model": "mlp", "input": inputs, "weighted_loss": True, "max_epochs": 3},

@@ -74,7 +74,7 @@ def test_it_is_refused_in_ranges_ablations_and_unions(text):
         ("{optimizer: [adam, adamw], weight_decay: 0.1}", 2),
         ("{optimizer: [adam, sgd]}", 2),
         ("[{optimizer: adam}, {optimizer: sgd}]", 2),
-        ("{input: both, protocol: released, normalize: [zscore, pooled]}", 2),
+        ("{input: entities+scenes, protocol: released, normalize: [zscore, pooled]}", 2),
         ("{model: gnn, conv: sage, aggregation: [default, sum]}", 2),
         ("[{input: tags, confidence: true}, {input: [tags, entities]}]", 3),
         ("[{model: logistic, lr: 1}, {model: mlp, lr: 0.1}]", 2),

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from privtune.models.inputs.sources import SOURCES
+from privtune.dataset.sources import SOURCES
 from privtune.results.analysis.configurations import group_by_configuration
 from privtune.results.analysis.evidence import Evidence, EvidenceReader
 from privtune.results.analysis.gains import Gain, gain_of_the_best
-from privtune.results.report.sources import sources_read
+from privtune.results.report.run_inputs import sources_read
 from privtune.results.report.text import between, is_percentage, metric_name, signed
 from privtune.results.store.folder import SearchFolder
 from privtune.results.store.objectives import direction

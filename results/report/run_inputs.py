@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from privtune.dataset.sources import SOURCES
 from privtune.models.families.svm import TOP_TAG_SOURCES
-from privtune.models.inputs.sources import ALL, SOURCES, sources_of
+from privtune.models.inputs.input_key import ALL, sources_of
 from privtune.results.store.records import Record
 
 
@@ -18,7 +19,8 @@ def sources_read(record: Record, dataset: Mapping[str, Any]) -> tuple[str, ...]:
     if input_ in TOP_TAG_SOURCES:
         return TOP_TAG_SOURCES[input_]
     if input_ == ALL:
-        return tuple(one for one in SOURCES if dataset.get(one) or one in dataset["vectors"])
+        stored = [*dataset["vectors"], *dataset.get("words", ())]
+        return tuple(one for one in SOURCES if dataset.get(one) or one in stored)
     try:
         return sources_of(str(input_))
     except ValueError:  # A user's own module may mean something else by `input`.

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from privtune.dataset.sources import SOURCES
 from privtune.models.inputs.examples import Examples
+from privtune.models.inputs.input_key import ALL, sources_of
 from privtune.models.inputs.joint import flat_features
 from privtune.models.inputs.nodes import NodeFeatures
-from privtune.models.inputs.sources import ALL, SOURCES, sources_of
 
 SELF_TUNING = ("logistic", "gmmf")
 """The families that are strong and cheap without any search, which TPE therefore tries first."""

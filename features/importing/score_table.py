@@ -1,4 +1,4 @@
-"""Reading a user's table of scene scores."""
+"""Reading a user's table with a column for each scene, or for each score of another source."""
 
 import logging
 import re
@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from privtune.core.errors import InputError
-from privtune.dataset.dataset import Floats
+from privtune.dataset.dataset import Floats, Vectors
 from privtune.features.importing.tabular.columns import Columns
 from privtune.features.importing.tabular.frames import TableSource
 from privtune.features.importing.tabular.tables import Table
@@ -18,10 +18,10 @@ log = logging.getLogger("privtune")
 _NUMBER = re.compile(r"[-+−]?([.,]?\d[\d.,]*(e[-+]?\d+)?%?|nan|inf)", re.IGNORECASE)
 
 
-def read_scene_table(
+def read_score_table(
     source: TableSource, positions: Mapping[str, int], headers: Columns
-) -> tuple[list[str], Floats]:
-    """Return the scenes' names and `[images, scenes]`. A column with no number is left out."""
+) -> Vectors:
+    """Return a row for each image. A column with no number is left out."""
     table = Table(source, ("image",), headers)
     image_column = table.required_column("image")
     columns = _columns_by_name(table, table.feature_columns())
@@ -65,9 +65,9 @@ def read_scene_table(
             f"{missing[0]!r}. Add their rows, or take them out of the labels."
         )
     for name in text_columns:
-        log.info("%s: the column %r holds no number, so it is no scene.", source, name)
+        log.info("%s: the column %r holds no number, so it is left out.", source, name)
     names = [name for name in columns if name not in text_columns]
-    return names, np.stack([rows[position] for position in range(len(positions))])
+    return Vectors.of(np.stack([rows[position] for position in range(len(positions))]), names)
 
 
 def _columns_by_name(table: Table, positions: Sequence[int]) -> dict[str, int]:
@@ -77,7 +77,7 @@ def _columns_by_name(table: Table, positions: Sequence[int]) -> dict[str, int]:
     """
     headers = {column: table.header[column] for column in positions}
     if not headers:
-        raise InputError(f"{table.source}: has no column of scene scores.")
+        raise InputError(f"{table.source}: has no column of scores.")
     commonest, count = Counter(headers.values()).most_common(1)[0]
     if count > 1:
         raise InputError(f"{table.source}: two columns are called {commonest!r}. Rename one.")

@@ -1,16 +1,20 @@
-"""The sources that a model can read, and the values of the key `input`, which chooses them."""
+"""The values of the key `input`, which chooses the sources that a model reads."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Annotated
 
 from privtune.core.errors import suggest
+from privtune.dataset.dataset import ENTITIES, SCENES
+from privtune.dataset.sources import SOURCES
 
-SOURCES = ("entities", "scenes", "tags", "image", "imagenet", "concepts")
-"""In the order of their columns."""
 ALL = "all"
 """Whichever sources the dataset has."""
-BOTH = "both"
-"""The spelling of `entities+scenes`, which the ids of stored runs rely on."""
+UNIONS = "unions"
+"""In a spec, it stands for a choice for each of `every_union`."""
+PAPERS_SOURCES = frozenset({ENTITIES, SCENES})
+PAPERS_UNION = "entities+scenes"
 
 
 @dataclass(frozen=True)
@@ -40,17 +44,16 @@ class InputWords:
         for word in words:
             if not word:
                 raise ValueError(f"the name of a source is missing. {usage}")
-            if word in alone:
+            if word == "both":
+                raise ValueError(f"write {PAPERS_UNION} for it. Stored runs are not trained again.")
+            if word in (*alone, UNIONS):
                 raise ValueError(f"{word} cannot be joined with another source. {usage}")
-            if word not in (*SOURCES, BOTH):
-                hint = suggest(word, (*SOURCES, BOTH, *alone))
+            if word not in SOURCES:
+                hint = suggest(word, (*SOURCES, UNIONS, *alone))
                 guess = f"{hint} " if hint.endswith("?") else ""
                 raise ValueError(f"{word[:60]!r} is no source. {guess}{usage}")
 
-        if BOTH in words:
-            words += ["entities", "scenes"]
-        joined = "+".join(source for source in SOURCES if source in words)
-        return BOTH if joined == "entities+scenes" else joined
+        return "+".join(source for source in SOURCES if source in words)
 
 
 Input = Annotated[str, InputWords()]
@@ -60,6 +63,10 @@ Input = Annotated[str, InputWords()]
 def sources_of(input_: Input) -> tuple[str, ...]:
     """Return the sources that a value of `input` names, in order. For `all`, that is every one."""
     spelled = InputWords().spell(input_)
-    if spelled == ALL:
-        return SOURCES
-    return ("entities", "scenes") if spelled == BOTH else tuple(spelled.split("+"))
+    return tuple(SOURCES) if spelled == ALL else tuple(spelled.split("+"))
+
+
+def every_union(sources: Collection[str]) -> list[str]:
+    """Return each source and each combination of them, the smallest first."""
+    sizes = range(1, len(sources) + 1)
+    return ["+".join(union) for size in sizes for union in combinations(sources, size)]
