@@ -18,6 +18,7 @@ from privtune.dataset.dataset import Detections, Vectors
 from privtune.features import open_dataset, save_dataset
 from privtune.models.training.measures import Confusion
 
+from applying_support import renamed
 from support import mlflow_runs, privtune, small_dataset, stored_model
 
 DATA = small_dataset(people=3)
@@ -114,7 +115,10 @@ def test_the_order_of_entities_and_scenes_plays_no_part(result):
         ({"vectors": {}}, "it has no scenes"),
         ({"detections": Detections(DATA.detections.image, DATA.detections.entity)}, "confidences"),
         ({"entities": ["Mensch", *DATA.entities[1:]]}, "does not have, such as 'Mensch'"),
-        ({"scenes": ["other", *DATA.scenes[1:]]}, "it has no scene 'scene-0'"),
+        (
+            {"vectors": renamed(DATA, "scenes", ["other", *DATA.scenes[1:]]).vectors},
+            "it has no scene 'scene-0'",
+        ),
         ({"vectors": {"scenes": Vectors.of(np.zeros((281, 2)))}}, "have 2 values, not 6"),
         ({"synthetic": False}, "trained on synthetic data, and this is real"),
     ],

@@ -70,7 +70,7 @@ def logged(tmp_path_factory):
         patch.chdir(folder / "project")
         patch.syspath_prepend(folder / "elsewhere")
         patch.setenv("PYTHONPATH", str(folder / "elsewhere"))
-        keys = {"model": "served_net:Net", "input": "both+tags", "confidence": True}
+        keys = {"model": "served_net:Net", "input": "entities+scenes+tags", "confidence": True}
         keys["max_epochs"] = 2
         stored_model(keys, DATA, "trained")
         shutil.copytree("trained/model", store_search("out").model)
