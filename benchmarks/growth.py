@@ -59,7 +59,7 @@ def repeated(base, times):
             np.tile(found.entity, times),
             np.concatenate([found.confidence + copy * 1e-5 for copy in range(times)]),
         ),
-        vectors={SCENES: Vectors(scenes.shape[1], lambda: iter([scenes] * times))},
+        vectors={SCENES: Vectors(scenes.shape[1], lambda: iter([scenes] * times), base.scenes)},
     )
 
 

@@ -111,7 +111,7 @@ def main():
     examples = Examples.of(dataset, ["scenes"])
     common = {"top_entities": args.top_entities, "max_epochs": args.max_epochs}
     configs = [dataclasses.replace(config, **common) for config in WORK[args.work]]
-    if configs[0].features().reads_tags and examples.tagging is None:
+    if configs[0].features().words and not examples.words:
         examples = with_synthetic_tags(examples)
         data_name += " with synthetic tags"
     runs = [Run(config, FIRST_SEED + seed) for config in configs for seed in range(args.seeds)]

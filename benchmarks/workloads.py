@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 from common import DEPTHS, FIRST_SEED, WIDTHS
 
+from privtune.dataset.dataset import Tagging
 from privtune.models.catalog import family_of
 from privtune.models.families.ga_mlp import GAMLP
 from privtune.models.families.gnn import GNN
 from privtune.models.families.gpa import GPA
 from privtune.models.families.mlp import MLP
 from privtune.models.families.s2p import S2P
-from privtune.models.inputs.examples import Tagging
 
 Own = family_of("own_module:Gated", [Path(__file__).parent])
 
@@ -62,4 +62,4 @@ def with_synthetic_tags(examples, words=3000, per_image=8):
     tags = generator.choice(words, len(images), p=frequencies / frequencies.sum())
     image, tag = np.unique([images, tags], axis=1).astype(np.int32)
     names = [f"tag{number:04}" for number in range(words)]
-    return dataclasses.replace(examples, tagging=Tagging(names, image, tag))
+    return dataclasses.replace(examples, words={"tags": Tagging(names, image, tag)})

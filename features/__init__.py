@@ -8,7 +8,7 @@ from privtune.features.extraction.submission import submit_extraction
 from privtune.features.figures import draw_stats
 from privtune.features.importing.fetch import fetch_dataset
 from privtune.features.importing.importer import import_tables
-from privtune.features.sources import open_dataset
+from privtune.features.opening import open_dataset
 from privtune.features.stats import dataset_stats
 
 __all__ = [

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from privtune.models.fast_forms import Stacking, Supported
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Features, Inputs, Normalization
-from privtune.models.inputs.sources import BOTH
+from privtune.models.inputs.input_key import PAPERS_UNION
 
 T = TypeVar("T")
 
@@ -166,11 +166,11 @@ class Config(ABC):
         if not self.weight_decay and self.get_setting("optimizer") in ("adam", "adamw"):
             idle["optimizer"] = "adam and adamw are the same while weight_decay is 0"
 
-        # With `both`, the scene logits beside the entities are still scaled as the key says.
+        # The scene logits beside the entities are still scaled as the key says.
         scales_by_constants = (
             self.released
             and self._changes_inputs("protocol", "text", "released")
-            and getattr(self, "input", None) != BOTH
+            and getattr(self, "input", None) != PAPERS_UNION
         )
         if scales_by_constants and self.normalize != "none":
             idle["normalize"] = "zscore and pooled are the same under the released protocol"

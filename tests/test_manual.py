@@ -138,8 +138,8 @@ def test_the_tutorial_runs_from_photos_to_an_explanation(seeded_models):
 @pytest.mark.usefixtures("ray_cluster", "no_tracking")
 def test_the_specs_and_the_python_example_run(capsys):
     data = small_dataset()
-    tagging = Tagging.ordered(range(len(data.images)), data.labels)
-    data = dataclasses.replace(data, tags=["sky", "family"], tagging=tagging)
+    tagging = Tagging.ordered(["sky", "family"], range(len(data.images)), data.labels)
+    data = dataclasses.replace(data, words={"tags": tagging})
     for number, text in enumerate(blocks("yaml", [*REFERENCE_PAGES, TUTORIAL])):
         if "my_models" not in text:  # test_adaptive.py runs it
             Path("spec.yaml").write_text(text)

@@ -74,7 +74,7 @@ def _print_findings(result: SearchResult) -> None:
 
 def _print_source_gains(result: SearchResult) -> None:
     # SciPy is slow to import, and the start of a command should not wait for it.
-    from privtune.results.report.contents.sources import source_findings, source_gains
+    from privtune.results.report.contents.source_gains import source_findings, source_gains
 
     if "input" in result.runs and result.runs["input"].nunique() > 1:
         folder = SearchFolder(result.out)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from privtune.core.errors import InputError, suggest
-from privtune.dataset.dataset import SPLITS
+from privtune.dataset.assignments import SPLITS
 from privtune.dataset.resampling import count_groups
 from privtune.dataset.spelling import SPLIT_SPELLINGS, class_key
 from privtune.features import Dataset

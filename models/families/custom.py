@@ -21,9 +21,9 @@ from privtune.models.fast_forms import Stacking
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Normalization
 from privtune.models.inputs.graph import GraphEncoder, GraphFeatures
+from privtune.models.inputs.input_key import Input
 from privtune.models.inputs.joint import FlatEncoder, FlatFeatures, flat_features
 from privtune.models.inputs.nodes import PRIVACY_NODES, NodeFeatures
-from privtune.models.inputs.sources import Input
 from privtune.models.networks.adapters import GraphBatch, TwoLogits
 from privtune.models.own.arguments import Argument, arguments_of
 from privtune.models.own.class_source import check_copy, source_of

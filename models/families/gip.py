@@ -7,7 +7,7 @@ import numpy as np
 from torch import nn
 
 from privtune.models.config import BACKBONE_COST, Config, Size, key
-from privtune.models.inputs.deep import SQUARE_SIZES, DeepEncoder, DeepFeatures, Source
+from privtune.models.inputs.deep import SQUARE_SIZES, DeepEncoder, DeepFeatures, Origin
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Normalization
 from privtune.models.networks.gip import NODE_TYPES, DeepGraph
@@ -27,8 +27,8 @@ class GIP(Config):
 
     batch_size: int = key(2, ge=1, le=1_000_000)
     normalize: Normalization = "none"
-    object_features: Source = "fixed"
-    privacy_features: Source = "zero"
+    object_features: Origin = "fixed"
+    privacy_features: Origin = "zero"
     node_type: bool = True
     width: int | None = key(None, ge=1, le=65536)
     output_width: int = key(512, ge=1, le=8192)

@@ -12,9 +12,9 @@ from privtune.models.config import DirectConfig, Size, key
 from privtune.models.inputs.examples import Examples, Indices
 from privtune.models.inputs.features import Inputs, Normalization
 from privtune.models.inputs.fused import GroupedEncoder, GroupedFeatures
+from privtune.models.inputs.input_key import Input
 from privtune.models.inputs.joint import FlatEncoder, flat_features
 from privtune.models.inputs.nodes import NodeFeatures
-from privtune.models.inputs.sources import Input
 from privtune.models.inputs.tables import rows_as_matrix
 from privtune.models.networks.direct import Hyperplane
 from privtune.models.networks.fusion import (
@@ -174,7 +174,8 @@ class DMFP(CalibratedConfig):
     def _fit(self, module: nn.Module, training: _TrainingSet, seed: int) -> dict[str, Any]:
         assert isinstance(module, CompetenceFusion)
         held_out, chosen = self._fit_experts(module, training)
-        visual = [own for source, own in training.columns.items() if source != "tags"]
+        words = self.features().words
+        visual = [own for source, own in training.columns.items() if source not in words]
         looks = fusion.fit_projection(module, training.matrix, training.base, visual, seed)
         competences = fusion.fit_competences(
             module, looks, held_out, training.labels, training.fold_of, self.neighbours, seed

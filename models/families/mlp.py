@@ -12,9 +12,9 @@ from privtune.models.backends.stacked.stack import pad
 from privtune.models.config import Config, Size, key
 from privtune.models.fast_forms import Stacking
 from privtune.models.inputs.examples import Examples
+from privtune.models.inputs.input_key import Input
 from privtune.models.inputs.joint import FlatEncoder, FlatFeatures, flat_features, zero_columns
 from privtune.models.inputs.nodes import NodeFeatures
-from privtune.models.inputs.sources import Input
 from privtune.models.networks.layers import Activation
 from privtune.models.networks.perceptron import Perceptron
 from privtune.models.registry import register
@@ -87,7 +87,7 @@ class MLP(Config):
         """Return the columns that a compiled step skips in a wide input, or 0 if it is not wide."""
         features = self.features()
         skipped = zero_columns(features, examples, shifted_too=True)
-        has_tags = features.reads_tags and examples.tagging is not None
+        has_tags = any(name in examples.words for name in features.words)
         is_wide = has_tags or skipped > _WIDE_COLUMNS
         are_most = 2 * skipped >= features.width(examples)
         return skipped if is_wide and are_most and not self.batch_norm else 0

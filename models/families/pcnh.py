@@ -9,10 +9,10 @@ from privtune.models.config import BACKBONE_COST, Config, Size, key
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Normalization
 from privtune.models.inputs.fused import FlatAndPixelEncoder, FlatAndPixelFeatures
+from privtune.models.inputs.input_key import Input
 from privtune.models.inputs.joint import flat_features
 from privtune.models.inputs.nodes import NodeFeatures
 from privtune.models.inputs.pixels import PixelFeatures
-from privtune.models.inputs.sources import Input
 from privtune.models.networks.layers import Activation
 from privtune.models.networks.pcnh import (
     CHANNELS,

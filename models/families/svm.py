@@ -13,9 +13,9 @@ from privtune.models.config import DirectConfig, Size, key
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Inputs, Normalization
 from privtune.models.inputs.fused import ConcatFeatures, ObjectTagFeatures
+from privtune.models.inputs.input_key import ALL, PAPERS_UNION, InputWords
 from privtune.models.inputs.joint import FlatEncoder, FlatFeatures, flat_features
 from privtune.models.inputs.nodes import NodeFeatures
-from privtune.models.inputs.sources import ALL, InputWords
 from privtune.models.inputs.tables import rows_as_matrix
 from privtune.models.inputs.vectors import LogitFeatures
 from privtune.models.networks.direct import Hyperplane
@@ -113,7 +113,7 @@ class SVM(DirectConfig):
         """Return the settings of `LinearSVC` that the keys allow."""
         wanted = "balanced" if self.weighted_loss else self.class_weights
         weights = {"search": (None, "balanced"), "balanced": ("balanced",), "none": (None,)}[wanted]
-        is_the_papers = self.input in ("entities", "scenes", "both", *TOP_TAG_SOURCES)
+        is_the_papers = self.input in ("entities", "scenes", PAPERS_UNION, *TOP_TAG_SOURCES)
         grid = C_GRID if is_the_papers else WIDE_C_GRID
         points = itertools.product((self.c,) if self.c else grid, weights)
         return [{"C": c, "class_weight": weight} for c, weight in points]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import pandas as pd
 
 from privtune.results.report.paper import REFERENCE_TABLE, PaperTable, Row, notes, paper_table
-from privtune.results.report.sources import sources_read
+from privtune.results.report.run_inputs import sources_read
 from privtune.results.store.folder import Manifest
 from privtune.results.store.records import Record
 

@@ -16,6 +16,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from privtune.core.files import read_manifest, validated, write_bytes
 from privtune.results.store.history import History
+from privtune.results.store.old_spellings import with_current_inputs
 from privtune.results.store.records import Record
 
 if TYPE_CHECKING:
@@ -136,7 +137,7 @@ class SearchFolder:
 
     def manifest(self) -> Manifest:
         stored = read_manifest(self.manifest_file, "search", FORMAT_VERSION)
-        manifest = validated(Manifest, stored, self.manifest_file)
+        manifest = validated(Manifest, with_current_inputs(stored), self.manifest_file)
         validated(_DatasetFacts, manifest.dataset, self.manifest_file)
         return manifest
 
@@ -195,7 +196,8 @@ class SearchFolder:
             except ValidationError:
                 record = None
             if record and record.is_whole:
-                yield record
+                respelled = with_current_inputs({"name": record.name, "config": record.config})
+                yield dataclasses.replace(record, **respelled)
             else:
                 _report_damaged_record(file.absolute())
 
@@ -222,7 +224,7 @@ class SearchFolder:
         """Return what a sampler proposed in a round. One that is damaged is drawn again."""
         file = self._round_file(stage, number)
         try:
-            proposals: list[dict[str, Any]] = json.loads(file.read_bytes())
+            proposals: list[dict[str, Any]] = with_current_inputs(json.loads(file.read_bytes()))
             validated(list[_Proposal], proposals, file)
         except (FileNotFoundError, ValueError):
             return []

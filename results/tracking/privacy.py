@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from privtune.features.photos.discovery import PHOTO_SUFFIXES
-from privtune.inference.card import TAGS, ModelCard
+from privtune.inference.card import ModelCard
 
 _FAMILIES_WITH_TRAINING_ROWS = ("dmfp",)
 """DMFP keeps training images as its neighbours. The other families keep weights and statistics."""
@@ -26,8 +26,8 @@ _PHOTO_PATH = re.compile(rf"(?<![\w+/<])/[^\n<]{{0,4096}}(?:{_SUFFIXES})\b", re.
 def private_content(card: ModelCard) -> str | None:
     """Say what a model holds of the people behind its training data, if anything."""
     contents = []
-    if TAGS in card.inputs:
-        contents.append("the words of your users' tags")
+    if card.words:
+        contents.append(f"the words of your users' {' and '.join(card.words)}")
     if card.config["model"] in _FAMILIES_WITH_TRAINING_ROWS:
         contents.append("a row for each of many training images")
     return " and ".join(contents) or None

@@ -8,9 +8,10 @@ from pathlib import Path
 import pandas as pd
 
 from privtune.core.errors import InputError, suggest
+from privtune.dataset.dataset import TAGS
 from privtune.dataset.resampling import count_groups
 from privtune.features import Dataset, ExtractionProgress, open_dataset
-from privtune.inference.card import TAGS, ModelCard
+from privtune.inference.card import ModelCard
 from privtune.inference.evaluation import intervals
 from privtune.inference.evaluation.intervals import Answers
 from privtune.inference.evaluation.labelled import (

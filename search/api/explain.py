@@ -16,9 +16,9 @@ import torch
 
 from privtune.core.errors import InputError
 from privtune.core.storage import s3_address
-from privtune.dataset.dataset import CONCEPTS, SCENES
+from privtune.dataset.dataset import ENTITIES, SCENES
+from privtune.dataset.sources import SOURCES
 from privtune.features import Dataset
-from privtune.inference.card import ENTITIES, TAGS
 from privtune.inference.explaining import tables
 from privtune.inference.explaining.attribution import Attributor
 from privtune.inference.inputs import dataset_for
@@ -34,13 +34,6 @@ from privtune.results.report.text import SYNTHETIC_NOTE
 MAX_IMAGES = 1000
 _OVERALL_TOLERANCE = 0.02
 _ONE_IMAGE_TOLERANCE = 0.001
-_REMOVED_SOURCES = {ENTITIES: "objects", TAGS: "tags"}
-_NEUTRAL_SOURCES = {
-    SCENES: "scenes",
-    "image": "embedding",
-    "imagenet": "ImageNet logits",
-    CONCEPTS: "concepts",
-}
 _TITLE_WIDTH = 60
 _MISSING_GLYPH = r"Glyph .* missing from|Matplotlib currently does not support"
 
@@ -167,8 +160,9 @@ def _baseline_in_words(attributor: Attributor) -> str:
     sources = set(attributor.parts["source"])
     if attributor.scene_stays:
         sources.remove(SCENES)
-    removed = [word for source, word in _REMOVED_SOURCES.items() if source in sources]
-    neutral = [word for source, word in _NEUTRAL_SOURCES.items() if source in sources]
+    read = [source for source in SOURCES.values() if source.name in sources]
+    removed = [source.explained_as or source.name for source in read if source.holds_text]
+    neutral = [source.explained_as or source.name for source in read if not source.holds_text]
 
     phrases = []
     if removed:

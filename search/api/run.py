@@ -14,7 +14,7 @@ from privtune.core.errors import FolderInUseError, InputError, PrivtuneError
 from privtune.core.files import locked
 from privtune.core.storage import readable, s3_address, shown, writable
 from privtune.features import Dataset, open_dataset
-from privtune.features.sources import lasting_name
+from privtune.features.opening import lasting_name
 from privtune.results.models.best_model import update_best_model, warn_if_left_over
 from privtune.results.models.independence import keep_what_models_need
 from privtune.results.models.training_data import FoundData

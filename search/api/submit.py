@@ -8,7 +8,7 @@ from privtune.cluster.jobs import Job
 from privtune.cluster.submission import Submission
 from privtune.core.storage import s3_address
 from privtune.features import open_dataset
-from privtune.features.sources import DATASET_FILES, is_built_in
+from privtune.features.opening import DATASET_FILES, is_built_in
 from privtune.results.tracking.settings import check_name
 from privtune.search.api.run import default_out
 from privtune.search.execution.preflight import Request, examples_for

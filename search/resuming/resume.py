@@ -20,7 +20,8 @@ from privtune.search.spec.definition import Spec
 from privtune.search.spec.loading import load_spec
 from privtune.search.spec.membership import config_in
 from privtune.search.spec.ranges import Range
-from privtune.search.spec.space import config_id
+from privtune.search.spec.space import as_hashed, config_id
+from privtune.search.spec.unions import with_unions_of
 
 
 def check_comparable(
@@ -55,6 +56,7 @@ def start_or_resume(folder: SearchFolder, spec: Spec, dataset: Dataset, retry_fa
     Returns:
         The spec under the folder's name, with the seeds and trials that its stage has already.
     """
+    spec = with_unions_of(dataset, spec)
     mended = check_comparable(folder, spec, dataset, retry_failed)
     if folder.manifest_file.exists():
         previous = folder.manifest()
@@ -160,7 +162,7 @@ def _new_stage(spec: Spec) -> Stage:
     # The order in which keys and choices are written makes no other space.
     content: list[Any]
     if space.sampled:
-        content = [{key: _unordered(block[key]) for key in block} for block in space.blocks]
+        content = [{key: _unordered(key, block[key]) for key in block} for block in space.blocks]
     else:
         content = sorted(space.configs)
     return Stage(
@@ -172,10 +174,10 @@ def _new_stage(spec: Spec) -> Stage:
     )
 
 
-def _unordered(choices: list[Any] | Range) -> object:
+def _unordered(key: str, choices: list[Any] | Range) -> object:
     if isinstance(choices, Range):
         return dataclasses.asdict(choices)
-    return sorted(map(json.dumps, choices))
+    return sorted(json.dumps(as_hashed(key, choice)) for choice in choices)
 
 
 def _hash(content: object) -> str:

@@ -61,8 +61,7 @@ def small_dataset(train=161, held_out=60, entities=9, seed=0, people=1.8, scenes
         splits=splits.astype(np.int8),
         entities=["person", *(f"thing-{number}" for number in range(1, entities))],
         detections=Detections.ordered(image, entity, rng.choice([0.7, 0.9], len(image))),
-        scenes=[f"scene-{number}" for number in range(scenes)],
-        vectors={SCENES: Vectors.of(logits)},
+        vectors={SCENES: Vectors.of(logits, [f"scene-{number}" for number in range(scenes)])},
         synthetic=True,
     )
 
@@ -177,7 +176,7 @@ def stored_model(keys, dataset, out):
 def begun_search(spec, data, out):
     """Do what `run` does before it trains. Return the spec, examples, folder and run store."""
     from privtune.features import open_dataset
-    from privtune.features.sources import lasting_name
+    from privtune.features.opening import lasting_name
     from privtune.results.models.independence import keep_what_models_need
     from privtune.results.models.training_data import FoundData
     from privtune.results.store.folder import SearchFolder

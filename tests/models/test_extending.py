@@ -23,12 +23,12 @@ PAGE = (ROOT / "docs/extending.md").read_text()
 @pytest.fixture
 def family(monkeypatch):
     """Import each block that starts with a file's name, as if it were that file."""
-    monkeypatch.setitem(registry.REGISTERED, "wide-deep", None)  # so that it is removed again
+    monkeypatch.setitem(registry.FAMILIES._own, "wide-deep", None)  # so that it is removed again
     for path, code in re.findall(r"^```python\n# (\S+)\.py\n(.*?)^```", PAGE, re.S | re.M):
         module = types.ModuleType("privtune." + path.replace("/", "."))
         monkeypatch.setitem(sys.modules, module.__name__, module)
         exec(code, vars(module))
-    return registry.REGISTERED["wide-deep"]
+    return registry.FAMILIES["wide-deep"]
 
 
 def test_the_example_family_learns(family):

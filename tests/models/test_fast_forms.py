@@ -55,7 +55,7 @@ def with_key(family, name, default):
         (MLP(width=257), "StackedPack"),
         (MLP(dropout=0.1), "CompiledPerceptron"),
         (MLP(batch_norm=True), "StackedPack"),
-        (MLP(input="both"), "StackedPack"),
+        (MLP(input="entities+scenes"), "StackedPack"),
         (GAMLP(transform=True, pooling="mean"), "CompiledGAMLP"),
         (S2P(depth=1), "StackedPack"),
         (GPA(privacy_features="zero"), "CompiledGPA"),

@@ -35,6 +35,10 @@ def test_the_dataset_opens_whole():
 
 def test_the_search_keeps_its_runs_and_its_columns_and_trains_nothing_again():
     runs, summary = pd.read_parquet("search/runs.parquet"), pd.read_csv("search/summary.csv")
+    # The union that they call `both` has one name now.
+    runs, summary = (
+        one.replace(r"\bboth\b", "entities+scenes", regex=True) for one in (runs, summary)
+    )
     result = search.run("search/spec.yaml", data="dataset", out="search")
     assert result.trained == 0
     pd.testing.assert_frame_equal(pd.read_parquet("search/runs.parquet")[runs.columns], runs)

@@ -12,7 +12,7 @@ from privtune.results.report.contents.completeness import what_is_missing
 from privtune.results.report.contents.model_run import ImageScores
 from privtune.results.report.contents.pruning import RaceOutcome, race_outcome
 from privtune.results.report.contents.settings import Settings
-from privtune.results.report.contents.sources import SourceGain, source_gains
+from privtune.results.report.contents.source_gains import SourceGain, source_gains
 from privtune.results.report.paper_tables import FilledTable, fill_paper_table
 from privtune.results.store.folder import Manifest, SearchFolder
 from privtune.results.store.images import HeldOutImages

@@ -13,7 +13,7 @@ from privtune.results.report import text
 from privtune.results.report.contents import model_run
 from privtune.results.report.contents.gathering import Contents
 from privtune.results.report.contents.pruning import why_pruned
-from privtune.results.report.contents.sources import source_findings
+from privtune.results.report.contents.source_gains import source_findings
 from privtune.results.report.contents.verdict import (
     doubts,
     earlier_work,

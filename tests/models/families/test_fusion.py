@@ -134,7 +134,7 @@ def test_too_little_to_fuse_is_a_reason_to_skip():
     assert reason("logistic", entities_only()) is None
     assert "the dataset has one" in reason("gmmf", entities_only())
     assert "input names one" in reason("dmfp", TAGGED, input="tags")
-    assert "no scene logits" in reason("gmmf", TAGGED, input="both")
+    assert "no scene logits" in reason("gmmf", TAGGED, input="entities+scenes")
     assert "--with pixels" in reason("pcnh", TAGGED)
 
 
@@ -147,7 +147,7 @@ def test_concat_is_binary_and_takes_the_top_tags_of_the_sources_at_hand():
     assert set(np.unique(rows)) == {0, 1}
     assert np.flatnonzero(rows[0, columns["entities"]][2:]).tolist() == [2, 3]
     assert set(rows[:, columns["scenes"]].sum(axis=1)) == {2}
-    assert rows[:, columns["tags"]].sum() == np.sum(dataset.tagging.image < 161)
+    assert rows[:, columns["tags"]].sum() == np.sum(dataset.words["tags"].image < 161)
 
     full = with_vectors(dataset, imagenet=np.random.default_rng(0).normal(size=(281, 12)))
     for data, sources in ((TAGGED, "entities+tags"), (full, "tags+scenes+imagenet")):
@@ -159,7 +159,7 @@ def test_concat_is_binary_and_takes_the_top_tags_of_the_sources_at_hand():
 
 
 @pytest.mark.parametrize("normalize", ["none", "zscore"])
-@pytest.mark.parametrize("input_", ["entities", "both"])
+@pytest.mark.parametrize("input_", ["entities", "entities+scenes"])
 def test_the_svm_is_the_one_that_dense_rows_give(input_, normalize, monkeypatch):
     dataset = small_dataset()
     keys = {"input": input_, "normalize": normalize, "c": 1, "class_weights": "none"}

@@ -44,7 +44,7 @@ def result_of(model, examples=EXAMPLES, seed=789, **keys):
     [
         ("mlp", {}),
         ("mlp", {"input": "scenes"}),
-        ("mlp", {"input": "both"}),
+        ("mlp", {"input": "entities+scenes"}),
         ("ga-mlp", {}),
         ("ga-mlp", {"batch_norm": False, "transform": True}),
         ("s2p", {}),

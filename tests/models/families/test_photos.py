@@ -109,7 +109,9 @@ def test_a_fine_tuned_network_is_stored_whole(photographed):
 
 
 def test_photos_are_extracted_as_the_training_data_was(photographed, tmp_path, caplog):
-    stored_model({"input": "both", "confidence": True, "max_epochs": 3}, photographed, "out")
+    stored_model(
+        {"input": "entities+scenes", "confidence": True, "max_epochs": 3}, photographed, "out"
+    )
     new = shutil.copytree(f"{photographed.photos.root}/private", tmp_path / "new/private")
     (new / "broken.jpg").write_bytes(b"no photo")
     from_photos = search.predict("out", "new").set_index("image")["probability"]

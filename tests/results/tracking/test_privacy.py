@@ -23,7 +23,7 @@ from privtune.results.tracking.mirror import Mirror
 from privtune.results.tracking.privacy import private_content, without_photo_paths
 from privtune.results.tracking.settings import is_default_store, tracking_uri
 
-from applying_support import with_every_source
+from applying_support import renamed, with_every_source
 from report_support import trained_folder
 from support import privtune, small_dataset, stored_model
 from tracking_support import store_search
@@ -32,9 +32,8 @@ from winner_support import trained_search
 SECRET = "quimbywort"
 DATA = with_every_source()
 DATA = dataclasses.replace(
-    DATA,
+    renamed(DATA, "tags", [f"{SECRET} {tag}" for tag in DATA.tags]),
     images=[f"{SECRET} {name}" for name in DATA.images],
-    tags=[f"{SECRET} {tag}" for tag in DATA.tags],
 )
 OF_TAGS = {"model": "svm", "input": "tags", "c": 1}
 

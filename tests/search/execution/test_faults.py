@@ -67,7 +67,7 @@ def test_a_pack_that_is_out_of_memory_is_split(monkeypatch, tmp_path):
             return module
 
     driver = os.getpid()
-    monkeypatch.setitem(registry.REGISTERED, "hungry", Hungry)
+    monkeypatch.setitem(registry.FAMILIES._own, "hungry", Hungry)
     spec = {"name": "memory", "seeds": 3, "space": SPACE | {"model": "hungry"}}
     search.run(spec, data=DATA, out="out", workers=1)
     assert note.exists()

@@ -241,7 +241,7 @@ def test_runs_that_would_not_compare_are_refused(keys, dataset, message):
 @pytest.mark.parametrize("version", ["v1", "v2"])
 def test_a_stored_search_can_be_widened(version):
     shutil.copytree(ROOT / "tests/stored" / version / "search", "out")
-    shutil.copy("out/spec.yaml", "first.yaml")
+    Path("first.yaml").write_text(load_spec("out/spec.yaml").to_yaml())
     dataset = open_dataset(ROOT / "tests/stored" / version / "dataset")
     first = names()
     space = load_spec("first.yaml").space.to_plain() | {"patience": [10, 20]}
