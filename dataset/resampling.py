@@ -9,28 +9,49 @@ _MAX_BLOCK_WEIGHTS = 4_000_000
 
 
 def image_weights(
-    labels: NDArray[np.int8], groups: NDArray[np.integer] | None, resamples: int
+    strata: NDArray[np.int8], groups: NDArray[np.integer] | None, resamples: int
 ) -> Iterator[NDArray[np.float32]]:
     """Yield blocks of `[resamples, images]`: how much each image counts in each resample.
 
-    A group of images is drawn as a whole. The two classes are drawn separately, so that each
-    resample has both, unless some group mixes them. The draws are the same in each call.
+    A group of images is drawn as a whole. The strata are drawn separately, so that each resample
+    has them all, unless some group mixes them. The draws are the same in each call.
     """
-    group_of = _group_numbers(len(labels), groups)
-    sizes = np.bincount(group_of)
-    positives = np.bincount(group_of, labels)
-    is_mixed = (positives > 0) & (positives < sizes)
-    strata = np.zeros(len(sizes), bool) if is_mixed.any() else positives > 0
+    group_of = _group_numbers(len(strata), groups)
+    stratum_of_group = np.zeros(group_of.max() + 1, strata.dtype)
+    stratum_of_group[group_of] = strata
+    if (stratum_of_group[group_of] != strata).any():
+        stratum_of_group[:] = 0
 
     generator = np.random.default_rng(0)
-    block_size = max(1, _MAX_BLOCK_WEIGHTS // len(labels))
+    block_size = max(1, _MAX_BLOCK_WEIGHTS // len(strata))
     for start in range(0, resamples, block_size):
         rows = min(block_size, resamples - start)
-        by_group = np.empty((rows, len(sizes)), np.float32)
-        for stratum in np.unique(strata):
-            members = np.flatnonzero(strata == stratum)
+        by_group = np.empty((rows, len(stratum_of_group)), np.float32)
+        for stratum in np.unique(stratum_of_group):
+            members = np.flatnonzero(stratum_of_group == stratum)
             by_group[:, members] = _draw(len(members), rows, generator)
         yield np.take(by_group, group_of, axis=1)
+
+
+def pooled_image_weights(
+    strata: NDArray[np.int8], values: NDArray[np.float64], resamples: int
+) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    """Resample images that have no groups, and of which only a value matters.
+
+    The first image with each value in each stratum takes the weight of them all. With few distinct
+    values, that is much faster than `image_weights`.
+
+    Returns:
+        The positions of those images, and their weights, `[resamples, those images]`.
+    """
+    generator = np.random.default_rng(0)
+    images, weights = [], []
+    for stratum in np.unique(strata)[::-1]:
+        members = np.flatnonzero(strata == stratum)
+        _, first, sizes = np.unique(values[members], return_index=True, return_counts=True)
+        images.append(members[first])
+        weights.append(generator.multinomial(len(members), sizes / len(members), resamples))
+    return np.concatenate(images), np.hstack(weights, dtype=float)
 
 
 def count_groups(images: int, groups: NDArray[np.integer] | None) -> int:

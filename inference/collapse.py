@@ -15,16 +15,16 @@ def warn_if_collapsed(card: ModelCard) -> None:
     """Warn if a model hardly tells the two classes of validation images apart."""
     recalls = (card.metrics["val_recall_negative"], card.metrics["val_recall"])
     for answer, other in ((0, 1), (1, 0)):
-        rightly = recalls[answer]
+        correctly = recalls[answer]
         wrongly = 1 - recalls[other]
-        if min(rightly, wrongly) < COLLAPSED_SHARE:
+        if min(correctly, wrongly) < COLLAPSED_SHARE:
             continue
 
-        state = "collapsed" if rightly == wrongly == 1 else "nearly collapsed"
+        state = "collapsed" if correctly == wrongly == 1 else "nearly collapsed"
         _log.warning(
             "%s",
             f"The model {card.configuration} has {state}: it says {card.classes[answer]!r} for "
-            f"{rightly:.0%} of the {card.classes[answer]} validation images, and also for "
+            f"{correctly:.0%} of the {card.classes[answer]} validation images, and also for "
             f"{wrongly:.0%} of the {card.classes[other]} ones. {_advice(card)}",
         )
 

@@ -12,6 +12,7 @@ from privtune.core.words import counted
 from privtune.results.analysis.noise import LEVEL
 from privtune.results.report.text import (
     SPLIT_NAMES,
+    except_for,
     formatted,
     is_percentage,
     measure_name,
@@ -78,7 +79,7 @@ def print_evaluation(result: "Evaluation", to: Path | None) -> None:
     negative, positive = result.classes
     print_stdout(f"{result.configuration}, seed {result.seed}, on {_images(result)}.")
     _print_seen(result.seen, "the model")
-    print_stdout(f"The positive class is {positive}. All measures but the loss are in %:")
+    print_stdout(f"The positive class is {positive}. In %{except_for(result.measures)}:")
     measures = table("measure", "value", "95% from", "to")
     for name, estimate in result.measures.items():
         measures.add_row(measure_name(name), *(formatted(value, name) for value in estimate))
@@ -97,13 +98,13 @@ def print_comparison(result: "Comparison", first: str, second: str) -> None:
     name = result.measure
     _print_seen(result.seen, "one of the models")
     print_stdout(f"On {_images(result)}, with {result.positive} as the positive class:")
-    header = f"{measure_name(name)} in %" if is_percentage(name) else name
+    header = f"{measure_name(name)} in %" if is_percentage(name) else measure_name(name)
     models = table("model", header, "right alone")
-    for label, value, right_alone in (
+    for label, value, correct_alone in (
         (f"{first}: {result.first_configuration}", result.first, result.only_first_correct),
         (f"{second}: {result.second_configuration}", result.second, result.only_second_correct),
     ):
-        models.add_row(escape(label), formatted(value, name), f"{right_alone:,}")
+        models.add_row(escape(label), formatted(value, name), f"{correct_alone:,}")
     stdout.print(models)
 
     difference, low, high = (
@@ -151,7 +152,7 @@ def _print_new_threshold(result: "ExportResult", assured_recall: float) -> None:
     changes = table("measure", "val before", "val now", "test before", "test now")
     for name in ("recall", "precision", "balanced_accuracy"):
         values = [
-            metrics[f"{split}_{name}"] for split in ("val", "test") for metrics in (before, after)
+            measures[f"{split}_{name}"] for split in ("val", "test") for measures in (before, after)
         ]
         changes.add_row(measure_name(name), *map(percent, values))
     stdout.print(changes)

@@ -5,13 +5,13 @@ import shlex
 from privtune.cli.terminal import escape, print_stderr, print_stdout, stdout, table
 from privtune.inference.card import CARD_FILE
 from privtune.results.report.findings import importance_findings, noise_findings, variance_shares
-from privtune.results.report.text import is_percentage, shown_metrics, with_spread
+from privtune.results.report.text import except_for, shown_measures, with_spread
 from privtune.results.store.folder import SearchFolder
 from privtune.results.tracking.settings import plain_cause, tracking_uri
 from privtune.search import SearchResult
 
 _TOP_ROWS = 5
-_TOP_METRICS = 3
+_TOP_MEASURES = 3
 _TOP_SHARES = 4
 _TOP_ERRORS = 6
 
@@ -32,17 +32,17 @@ def _print_ranking(result: SearchResult) -> None:
     if "finished" not in counts:
         print_stdout(headline)
         return
-    units = "in %" if is_percentage(result.objective) else "in % except for the loss,"
-    print_stdout(f"{headline} The best on validation, {units} ± deviation over seeds:")
+    units = f"in %{except_for([result.objective])}"
+    print_stdout(f"{headline} The best on validation, {units}, ± deviation over seeds:")
 
-    metrics = shown_metrics(result.objective)[:_TOP_METRICS]
-    ranking = table("configuration", "n", *(metric.replace("_", " ") for metric in metrics))
+    measures = shown_measures(result.objective)[:_TOP_MEASURES]
+    ranking = table("configuration", "n", *(measure.replace("_", " ") for measure in measures))
     with_results = result.summary[result.summary["n"] > 0]
     for row in with_results.head(_TOP_ROWS).to_dict("records"):
         name = row["configuration"]
         if row["collapsed"]:
             name += " ×"
-        scores = [with_spread(row, metric) for metric in metrics]
+        scores = [with_spread(row, measure) for measure in measures]
         ranking.add_row(escape(name), str(row["n"]), *scores)
     stdout.print(ranking)
 

@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 
 from privtune.core.errors import InputError, suggest
 from privtune.dataset.dataset import SPLITS
+from privtune.dataset.measures import Answers
 from privtune.dataset.resampling import count_groups
 from privtune.dataset.spelling import SPLIT_SPELLINGS, class_key
 from privtune.features import Dataset
 from privtune.inference.card import ModelCard
-from privtune.inference.evaluation.intervals import Answers
 from privtune.inference.model import FittedModel
 from privtune.models.inputs.examples import Indices
 
@@ -56,10 +56,10 @@ def labels_for(card: ModelCard, dataset: Dataset, positive: str | None) -> NDArr
         is_same = names[0] == known[0] or names[1] == known[1]
         is_reversed = names[0] == known[1] or names[1] == known[0]
         # One dataset writes private as 1 and the next as 0, so such a name alone settles nothing.
-        if not (is_same or is_reversed) or (is_reversed and _is_code(card.classes[1])):
+        if not (is_same or is_reversed) or (is_reversed and _is_code(card.target.positive)):
             raise InputError(
                 f"{listed}, of which the second is positive. The model's positive class is "
-                f"{card.classes[1]!r}. Say with --positive which of the two means the same."
+                f"{card.target.positive!r}. Say with --positive which of the two means the same."
             )
         positive_label = int(is_same)
     return np.where(dataset.labels < 0, -1, dataset.labels == positive_label).astype(np.int8)
@@ -99,7 +99,7 @@ def answers_of(
     """Apply a model to some images of a dataset, whose `labels` are from `labels_for`."""
     margins = finite_margins(model, dataset)[images]
     groups = None if dataset.groups is None else dataset.groups[images]
-    return Answers(labels[images], margins, margins > model.card.cut, groups)
+    return Answers.at(model.card.cut, labels[images], margins, groups)
 
 
 def finite_margins(model: FittedModel, dataset: Dataset) -> NDArray[np.float64]:

@@ -65,13 +65,13 @@ def labelled_dataset(
         yield dataclasses.replace(dataset, classes=card.classes, labels=labels, splits=splits)
 
 
-def _labels(images: Sequence[str], classes: tuple[str, str]) -> NDArray[np.int8]:
+def _labels(images: Sequence[str], classes: Sequence[str]) -> NDArray[np.int8]:
     """Return the class whose folder is on each image's path, or -1 unless there is exactly one."""
     names = [class_key(name) for name in classes]
     is_in = np.array(
         [[name in map(class_key, _folders(image)) for name in names] for image in images], bool
     )
-    is_in = is_in.reshape(len(images), 2)
+    is_in = is_in.reshape(len(images), len(classes))
     return np.where(is_in.sum(1) == 1, is_in.argmax(1), -1).astype(np.int8)
 
 

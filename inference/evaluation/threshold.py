@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaincinv
 
-from privtune.models.training.weighted_measures import Floats
+from privtune.dataset.measures import Floats
 
 CONFIDENCE = 0.95
 """How often the threshold should reach the wanted recall on images like the validation images."""

@@ -8,12 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from privtune.dataset.measures import MEASURES, Answers, Confusion
 from privtune.models.config import DEFAULT_SETTINGS, Config, Run, Weights
 from privtune.models.inputs.examples import Indices
 from privtune.models.inputs.features import Inputs, Rows
-from privtune.models.training.measures import Confusion, best_logit_threshold
 from privtune.models.training.module_pack import module_margins
-from privtune.models.training.weighted_measures import score_measures
 
 CURVES = ("train_loss", "val_loss", "val_balanced_accuracy", "lr")
 """The curves of every run. One with another monitor has that curve too."""
@@ -45,7 +44,7 @@ class Result:
     margins: dict[str, NDArray[np.float64]] = field(default_factory=dict)
     """For `val` and `test`, each image's positive logit minus its negative one."""
     score_measures: dict[str, float] = field(default_factory=dict)
-    """`SCORE_MEASURES` on both splits, under names such as `val_auc`."""
+    """The measures that the counts do not give, under names such as `val_auc`."""
 
     @property
     def pruned(self) -> bool:
@@ -64,21 +63,22 @@ class Result:
             for split in (inputs.val, inputs.test)
         )
         if self.run.config.tune_threshold:
-            self.logit_threshold = best_logit_threshold(inputs.val.labels, val)
+            self.logit_threshold = inputs.target.best_logit_threshold(inputs.val.labels, val)
 
         # A test image far outside the training data can overflow, and must not spoil the measures.
         val, test = (np.nan_to_num(margins, posinf=_HUGE, neginf=-_HUGE) for margins in (val, test))
         self.margins = {"val": val, "test": test}
-        for name, split in (("val", inputs.val), ("test", inputs.test)):
-            for measure, value in score_measures(split.labels, self.margins[name]).items():
-                self.score_measures[f"{name}_{measure}"] = value
+        on_val = Answers.at(self.logit_threshold, inputs.val.labels, val)
+        on_test = Answers.at(self.logit_threshold, inputs.test.labels, test)
+        for split, answers in (("val", on_val), ("test", on_test)):
+            for name, measure in MEASURES.items():
+                if not measure.count_function:
+                    self.score_measures[f"{split}_{name}"] = measure.value(answers)
 
-        labels = inputs.test.labels
-        self.val = Confusion.of(inputs.val.labels, val > self.logit_threshold)
-        self.test = Confusion.of(labels, test > self.logit_threshold)
-        correct = (test > self.logit_threshold) == labels
-        positives_first = np.argsort(-labels, kind="stable")
-        self.correct = np.packbits(correct[positives_first]).tobytes()
+        self.val = on_val.confusion
+        self.test = on_test.confusion
+        positives_first = np.argsort(-on_test.labels, kind="stable")
+        self.correct = np.packbits(on_test.correct[positives_first]).tobytes()
 
 
 def shadowed_settings(config: Config) -> dict[str, Any]:

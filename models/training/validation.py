@@ -3,11 +3,10 @@
 import numpy as np
 import torch
 
+from privtune.dataset.measures import Answers, Confusion, measure_of
 from privtune.models.inputs.features import Inputs
-from privtune.models.training.measures import SCORE_MEASURES, Confusion
 from privtune.models.training.pack import Pack, cross_entropy
-from privtune.models.training.protocol import BALANCED_ACCURACY, LOSS, Scores, class_weights
-from privtune.models.training.weighted_measures import weighted_measure
+from privtune.models.training.protocol import BALANCED_ACCURACY, LOSS, Scores
 
 
 class Validation:
@@ -23,7 +22,9 @@ class Validation:
         self._counts = torch.from_numpy(counts).to(like.device)
 
         # The members of a pack can differ in `weighted_loss`, so both weightings are kept.
-        by_class = [class_weights(inputs.train.labels, weighted) for weighted in (False, True)]
+        by_class = [
+            inputs.target.class_weights(inputs.train.labels, weighted) for weighted in (False, True)
+        ]
         weights = np.array(by_class)[:, :, None] * counts  # [weighted, class, rows]
         weights /= weights.sum(axis=(1, 2), keepdims=True)
         self._loss_weights = torch.from_numpy(weights).to(like)
@@ -50,10 +51,9 @@ class Validation:
         return all_scores
 
     def _measure(self, monitor: str, confusion: Confusion, margins: torch.Tensor) -> float:
-        name = monitor.removeprefix("val_")
-        if name not in SCORE_MEASURES:
-            return confusion.measures()[name]
+        measure = measure_of(monitor)
+        if measure.count_function:
+            return float(measure.count_function(*confusion))
 
         by_image = margins.double().cpu().numpy()[self._row_of]
-        once = np.ones((1, len(by_image)))
-        return float(weighted_measure(name, self._labels, by_image, 0, once)[0])
+        return measure.value(Answers.at(0, self._labels, by_image))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.special import stdtr, stdtrit
 
 from privtune.results.analysis.configurations import Configuration
-from privtune.results.analysis.evidence import Evidence
+from privtune.results.analysis.paired_scores import PairedScores
 
 
 class Difference(NamedTuple):
@@ -33,8 +33,8 @@ class KeyComparison:
     scores: NDArray[np.float64]
     """`[settings, values]`: the mean over the seeds that a setting's configurations all have,
     with the sign that makes more better."""
-    shifts: NDArray[np.float32] | None
-    """`[settings, values, resamples]`, as in `Evidence`."""
+    shifts: NDArray[np.float32]
+    """`[settings, values, resamples]`, as in `PairedScores`."""
     collapsed: NDArray[np.bool_]
     """`[settings, values]`: whether any of those seeds collapsed."""
 
@@ -64,12 +64,10 @@ class KeyComparison:
             return Difference(mean, np.nan, np.nan, np.nan)
 
         among_settings = differences.var(ddof=1) / count
-        of_images = 0.0
-        if self.shifts is not None:
-            shifts = self.shifts[:, value] - self.shifts[:, other]  # [settings, resamples]
-            # Settings that err on different images have added to `among_settings` already.
-            counted_already = shifts.var(axis=0, ddof=1).mean() / count
-            of_images = max(0.0, float(shifts.mean(axis=0).var(ddof=1) - counted_already))
+        shifts = self.shifts[:, value] - self.shifts[:, other]  # [settings, resamples]
+        # Settings that err on different images have added to `among_settings` already.
+        counted_already = shifts.var(axis=0, ddof=1).mean() / count
+        of_images = max(0.0, float(shifts.mean(axis=0).var(ddof=1) - counted_already))
         variance = among_settings + of_images
         if not variance:
             return Difference(mean, mean, mean, float(mean == 0))
@@ -99,12 +97,12 @@ def matched_settings(
 
 
 def compare_values(
-    key: str, values: Sequence[Any], settings: list[list[str]], evidence: Mapping[str, Evidence]
+    key: str, values: Sequence[Any], settings: list[list[str]], paired: Mapping[str, PairedScores]
 ) -> KeyComparison | None:
     """Return None if no setting has a seed that finished with every value."""
     names, scores, shifts, collapsed = [], [], [], []
     for setting in settings:
-        rows = [evidence[name] for name in setting]
+        rows = [paired[name] for name in setting]
         seeds = list(set.intersection(*(set(row.seeds) for row in rows)))
         if not seeds:
             continue
@@ -112,13 +110,10 @@ def compare_values(
         names.append(setting)
         scores.append([row.scores[at].mean() for row, at in shared])
         collapsed.append([row.collapsed[at].any() for row, at in shared])
-        shifts.append([row.shifts[at].mean(axis=0) for row, at in shared if row.shifts is not None])
+        shifts.append([row.shifts[at].mean(axis=0) for row, at in shared])
     if not names:
         return None
-
-    has_images = all(len(of_setting) == len(values) for of_setting in shifts)
-    by_image = np.array(shifts) if has_images else None
-    return KeyComparison(key, values, names, np.array(scores), by_image, np.array(collapsed))
+    return KeyComparison(key, values, names, *map(np.array, (scores, shifts, collapsed)))
 
 
 def holm(p_values: Sequence[float]) -> NDArray[np.float64]:

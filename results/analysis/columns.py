@@ -7,7 +7,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from privtune.results.analysis.configurations import Configuration
-from privtune.results.analysis.evidence import EvidenceReader
 from privtune.results.analysis.importance import variance_shares
 from privtune.results.analysis.intervals import (
     BOOTSTRAP_COLUMNS,
@@ -15,11 +14,13 @@ from privtune.results.analysis.intervals import (
     interval_over_seeds,
 )
 from privtune.results.analysis.noise import LEVEL, against_best, smallest_within_noise
+from privtune.results.analysis.paired_scores import PairedScoresReader
 from privtune.results.analysis.pareto import on_front
 from privtune.results.store.folder import SearchFolder
 from privtune.results.store.images import HeldOutImages
 from privtune.results.store.objectives import PARAMETERS, direction
-from privtune.results.store.records import METRICS
+from privtune.results.store.records import measure_columns
+from privtune.results.store.stand_ins import labels_with
 
 
 def with_statistics(
@@ -37,7 +38,7 @@ def with_statistics(
     objective = manifest.objective
     summary = summary.set_index("configuration")
     scored = {name: config for name, config in configurations.items() if config.finished}
-    by_seed = _metrics_by_seed(scored, manifest.folds).dropna(subset=objective)
+    by_seed = _measures_by_seed(scored, manifest.folds).dropna(subset=objective)
 
     summary["n_seeds"] = by_seed.groupby(level=0).size().reindex(summary.index, fill_value=0)
     p_values = _p_values(summary, configurations, folder)
@@ -65,19 +66,20 @@ def with_statistics(
     return pd.concat(parts, axis=1).copy().reset_index()
 
 
-def _metrics_by_seed(configurations: Mapping[str, Configuration], folds: int) -> pd.DataFrame:
-    """Return a column for each metric, and a row for each configuration and complete seed."""
+def _measures_by_seed(configurations: Mapping[str, Configuration], folds: int) -> pd.DataFrame:
+    """Return a column for each measure, and a row for each configuration and complete seed."""
     names: list[str] = []
     seeds: list[int] = []
-    tables = [np.empty((0, len(METRICS)))]
+    columns = measure_columns()
+    tables = [np.empty((0, len(columns)))]
     for name, configuration in sorted(configurations.items()):
         its_seeds = sorted({record.seed for record in configuration.finished})
         names += [name] * len(its_seeds)
         seeds += its_seeds
-        tables.append(configuration.results.by_seed(METRICS, its_seeds, folds))
+        tables.append(configuration.results.by_seed(columns, its_seeds, folds))
 
     index = pd.MultiIndex.from_arrays([names, seeds], names=["configuration", "seed"])
-    return pd.DataFrame(np.concatenate(tables), index=index, columns=METRICS)
+    return pd.DataFrame(np.concatenate(tables), index=index, columns=columns)
 
 
 def _collapsed_seeds(
@@ -103,10 +105,10 @@ def _p_values(
     if not tried or not tried[0].finished:
         return pd.DataFrame(columns=["p_value", "image_noise"], dtype=float)
 
-    reader = EvidenceReader(folder)
+    reader = PairedScoresReader(folder)
     rows = [reader.read(configuration.family, configuration.finished) for configuration in tried]
-    p_values = against_best(rows, reader.count_draws(tried[0].finished[0]))
-    has_images = [row.shifts is not None and rows[0].shifts is not None for row in rows]
+    p_values = against_best(rows, reader.count_draws())
+    has_images = [row.has_image_scores and rows[0].has_image_scores for row in rows]
     return pd.DataFrame({"p_value": p_values, "image_noise": has_images}, index=names).dropna()
 
 
@@ -146,8 +148,7 @@ def _image_intervals(
     # A record's bits have the positive images first.
     confusion = next(iter(configurations.values())).finished[0].test
     assert confusion is not None, "a finished run has been measured on the test split"
-    positives = confusion.true_positive + confusion.false_negative
-    labels = (np.arange(sum(confusion)) < positives).astype(np.int8)
+    labels = labels_with(confusion)
     images = HeldOutImages.read(folder, "test")
     groups = None
     if images is not None and images.groups is not None:

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 
-from privtune.results.analysis.evidence import RESAMPLES, Evidence
 from privtune.results.analysis.noise import LEVEL
+from privtune.results.analysis.paired_scores import RESAMPLES, PairedScores
 
 _NO_NOISE = 1e-12
 
@@ -22,7 +22,7 @@ class Gain(NamedTuple):
     high: float
 
 
-def gain_of_the_best(first: Sequence[Evidence], second: Sequence[Evidence]) -> Gain:
+def gain_of_the_best(first: Sequence[PairedScores], second: Sequence[PairedScores]) -> Gain:
     """Return the highest mean of `first` minus the highest mean of `second`.
 
     The side with more configurations has more chances to be lucky. The interval allows for that,
@@ -32,7 +32,7 @@ def gain_of_the_best(first: Sequence[Evidence], second: Sequence[Evidence]) -> G
     means = np.array([row.scores.mean() for row in rows])
     gaps = means[: len(first), None] - means[len(first) :]  # [first, second]
     difference = float(means[: len(first)].max() - means[len(first) :].max())
-    if any(row.shifts is None for row in rows):
+    if not all(row.has_image_scores for row in rows):
         return Gain(difference, math.nan, math.nan)
 
     errors = _errors(rows)
@@ -50,18 +50,17 @@ def _lower_bound(gaps: NDArray[np.float64], errors: NDArray[np.float64]) -> floa
     return float((gaps - critical * deviations).max(axis=0).min())
 
 
-def _errors(rows: Sequence[Evidence]) -> NDArray[np.float64]:
+def _errors(rows: Sequence[PairedScores]) -> NDArray[np.float64]:
     """Return `[rows, resamples]`: how each mean would move with other images and other seeds."""
     generator = np.random.default_rng(0)
     errors = []
     for row in rows:
-        assert row.shifts is not None
         by_seeds = _seed_deviation(row, rows) / math.sqrt(len(row.seeds))
         errors.append(row.shifts.mean(axis=0) + by_seeds * generator.standard_normal(RESAMPLES))
     return np.array(errors)
 
 
-def _seed_deviation(row: Evidence, rows: Sequence[Evidence]) -> float:
+def _seed_deviation(row: PairedScores, rows: Sequence[PairedScores]) -> float:
     """Return the deviation over seeds: the row's own, but no less than its family's."""
     family = [one for one in rows if one.family == row.family and len(one.seeds) > 1]
     if not family:

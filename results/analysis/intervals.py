@@ -5,13 +5,16 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import chdtrc, stdtrit
 
-from privtune.dataset.resampling import image_weights
+from privtune.dataset.measures import counts, measure_of
+from privtune.dataset.resampling import image_weights, pooled_image_weights
+from privtune.dataset.target import Labels, Target
 
-BOOTSTRAP_COLUMNS = [
-    f"{metric}_boot_{end}"
-    for metric in ("test_balanced_accuracy", "test_recall", "test_accuracy")
-    for end in ("low", "high")
-]
+_BOOTSTRAPPED = {
+    "test_balanced_accuracy": counts.balanced_accuracy,
+    "test_recall": counts.recall,
+    "test_accuracy": counts.accuracy,
+}
+BOOTSTRAP_COLUMNS = [f"{name}_boot_{end}" for name in _BOOTSTRAPPED for end in ("low", "high")]
 _LOW_QUANTILE = 0.025
 _HIGH_QUANTILE = 0.975
 _RESAMPLES = 2000
@@ -22,10 +25,10 @@ _EVEN_SPREAD_LEVEL = 0.01
 def interval_over_seeds(
     by_seed: pd.DataFrame, collapsed: "pd.Series[bool]", families: "pd.Series[str]"
 ) -> pd.DataFrame:
-    """Return Student's interval for each configuration's mean of each metric.
+    """Return Student's interval for each configuration's mean of each measure.
 
     Args:
-        by_seed: a column for each metric and a row for each seed. The first level of the index
+        by_seed: a column for each measure and a row for each seed. The first level of the index
             names the configuration.
         collapsed: whether each of those seeds collapsed.
         families: each configuration's family.
@@ -41,10 +44,11 @@ def interval_over_seeds(
         in_family = family_of_seed == family
         shift.update(_cost_of_unseen_collapses(by_seed[in_family], collapsed[in_family]))
 
-    highest = [np.inf if name.endswith("loss") else 1 for name in by_seed.columns]
-    low = (mean - half_width + shift.clip(upper=0)).clip(lower=0)
+    lowest, highest = np.transpose([measure_of(name).bounds for name in by_seed.columns])
+    low = np.maximum(mean - half_width + shift.clip(upper=0), lowest)
     high = np.minimum(mean + half_width + shift.clip(lower=0), highest)
-    return pd.concat([low.add_suffix("_ci_low"), pd.DataFrame(high).add_suffix("_ci_high")], axis=1)
+    ends = [pd.DataFrame(low).add_suffix("_ci_low"), pd.DataFrame(high).add_suffix("_ci_high")]
+    return pd.concat(ends, axis=1)
 
 
 def _cost_of_unseen_collapses(by_seed: pd.DataFrame, collapsed: "pd.Series[bool]") -> pd.DataFrame:
@@ -74,52 +78,23 @@ def _cost_of_unseen_collapses(by_seed: pd.DataFrame, collapsed: "pd.Series[bool]
 
 
 class ImageIntervals:
-    """Resamples the test images within each class.
+    """Resamples the test images within each class. A group of them is drawn as a whole."""
 
-    Args:
-        labels: of the test images, with the positive ones first.
-        groups: in the same order. A group of images is resampled as a whole.
-    """
-
-    def __init__(self, labels: NDArray[np.int8], groups: NDArray[np.int64] | None) -> None:
-        self._positives = int(labels.sum())
+    def __init__(self, labels: Labels, groups: NDArray[np.int64] | None) -> None:
+        self._labels = labels
+        self._strata = Target.strata(labels)
         self._weights = None
         if groups is not None:
-            self._weights = np.concatenate(list(image_weights(labels, groups, _RESAMPLES)))
+            self._weights = np.concatenate(list(image_weights(self._strata, groups, _RESAMPLES)))
 
     def of(self, correct: NDArray[np.float64]) -> dict[str, float]:
-        """Return `BOOTSTRAP_COLUMNS`, given the share of the runs that got each image right."""
-        generator = np.random.default_rng(0)
-        recall, positives = self._resample(correct, slice(self._positives), generator)
-        recall_negative, negatives = self._resample(
-            correct, slice(self._positives, None), generator
-        )
-
-        balanced_accuracy = (recall + recall_negative) / 2
-        accuracy = (positives * recall + negatives * recall_negative) / (positives + negatives)
-        resampled = np.stack([balanced_accuracy, recall, accuracy])  # [metrics, resamples]
-        ends = np.quantile(resampled, [_LOW_QUANTILE, _HIGH_QUANTILE], axis=1)  # [2, metrics]
-        return dict(zip(BOOTSTRAP_COLUMNS, ends.T.ravel().tolist(), strict=True))
-
-    def _resample(
-        self, correct: NDArray[np.float64], one_class: slice, generator: np.random.Generator
-    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Return a class's recall and its number of images, in each resample."""
-        values = correct[one_class]
+        """Return `BOOTSTRAP_COLUMNS`, given each image's share of runs with a correct answer."""
         if self._weights is None:
-            return _resampled_means(values, generator), np.full(_RESAMPLES, float(len(values)))
-        columns = np.column_stack([values, np.ones(len(values))]).astype(np.float32)
-        right, images = (self._weights[:, one_class] @ columns).T.astype(float)
-        # A resample can miss a class that few groups have.
-        return right / np.maximum(images, 1e-9), images
+            images, weights = pooled_image_weights(self._strata, correct, _RESAMPLES)
+            confusions = counts.weighted(self._labels[images], correct[images], weights)
+        else:
+            confusions = counts.weighted(self._labels, correct, self._weights)
 
-
-def _resampled_means(
-    values: NDArray[np.float64], generator: np.random.Generator
-) -> NDArray[np.float64]:
-    """Return `[resamples]`: the means of samples that are drawn from `values` with replacement."""
-    # There are few distinct values, so drawing how often each comes up is much faster than drawing
-    # the images as `image_weights` does. The distribution is the same.
-    distinct, counts = np.unique(values, return_counts=True)
-    drawn_counts = generator.multinomial(len(values), counts / len(values), _RESAMPLES)
-    return np.asarray((drawn_counts * distinct).sum(axis=1) / len(values))
+        resampled = [count_function(*confusions) for count_function in _BOOTSTRAPPED.values()]
+        ends = np.quantile(resampled, [_LOW_QUANTILE, _HIGH_QUANTILE], axis=1)  # [2, measures]
+        return dict(zip(BOOTSTRAP_COLUMNS, ends.T.ravel().tolist(), strict=True))

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri, stdtr
 
-from privtune.results.analysis.evidence import RESAMPLES, Evidence
+from privtune.results.analysis.paired_scores import RESAMPLES, PairedScores
 from privtune.results.analysis.pools import Pool, pools_of
 
 LEVEL = 0.05
@@ -27,7 +27,7 @@ _GRID = np.arange(-8, 16, _GRID_STEP)
 _MAX_Z = 12
 
 
-def against_best(rows: Sequence[Evidence], images: int) -> NDArray[np.float64]:
+def against_best(rows: Sequence[PairedScores], images: int) -> NDArray[np.float64]:
     """Return each row's corrected p-value against the first, or NaN if it cannot be tested.
 
     Args:
@@ -55,17 +55,17 @@ def against_best(rows: Sequence[Evidence], images: int) -> NDArray[np.float64]:
     return np.where(may_be_unlucky, np.nan, corrected)
 
 
-def _surest_leader(best: Evidence, pools: dict[Evidence, Pool]) -> Evidence:
+def _surest_leader(best: PairedScores, pools: dict[PairedScores, Pool]) -> PairedScores:
     """Return the row whose mean is highest once two standard errors are taken off."""
 
-    def lower_bound(row: Evidence) -> float:
+    def lower_bound(row: PairedScores) -> float:
         return float(row.scores.mean() - 2 * row.deviation / math.sqrt(len(row.seeds)))
 
     return max((row for row in pools if len(row.seeds) >= len(best.seeds)), key=lower_bound)
 
 
 def _one_sided_p(
-    best: Evidence, row: Evidence, best_pool: Pool, row_pool: Pool, images: int
+    best: PairedScores, row: PairedScores, best_pool: Pool, row_pool: Pool, images: int
 ) -> float:
     """Test one row against the best, paired by seed and by image, with no correction."""
     seeds, in_best, in_row = np.intersect1d(best.seeds, row.seeds, True, return_indices=True)
@@ -75,14 +75,9 @@ def _one_sided_p(
     gap = float(gaps.mean())
 
     seed_variance, seed_freedom = _seed_variance(gaps, best_pool, row_pool)
-    if best.shifts is None or row.shifts is None:
-        # A gap takes a number of images on which the two differ, and those are its least noise.
-        image_variance = abs(gap) / images
-        shared_variance = 0.0
-    else:
-        shifts = best.shifts[in_best] - row.shifts[in_row]
-        image_variance = float(shifts.mean(axis=0).var(ddof=1))
-        shared_variance = float(shifts.var(axis=0, ddof=1).mean())
+    shifts = best.shifts[in_best] - row.shifts[in_row]
+    image_variance = float(shifts.mean(axis=0).var(ddof=1))
+    shared_variance = float(shifts.var(axis=0, ddof=1).mean())
 
     # Seeds differ partly by erring on different images. Both variances hold that part, and
     # resampling seeds and images together would count it more than once.
@@ -155,7 +150,7 @@ def range_tail(width: float, count: int) -> float:
     return min(1.0, float(integrand.sum()) * _GRID_STEP)
 
 
-def _chance_of_total_collapse(rows: Sequence[Evidence]) -> NDArray[np.float64]:
+def _chance_of_total_collapse(rows: Sequence[PairedScores]) -> NDArray[np.float64]:
     """For each row whose seeds all collapsed, return the chance that luck does so to some row.
 
     Such a row looks as steady as can be. But in a search where rows collapse now and then, it may

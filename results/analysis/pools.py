@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import chdtrc
 
-from privtune.results.analysis.evidence import Evidence
+from privtune.results.analysis.paired_scores import PairedScores
 
 _SPLIT_LEVEL = 0.001
 """A pool is split only on strong evidence, because its steadiest members may just be lucky."""
@@ -33,9 +33,9 @@ class Pool:
     paired_freedom: int
 
 
-def pools_of(rows: Sequence[Evidence]) -> dict[Evidence, Pool]:
+def pools_of(rows: Sequence[PairedScores]) -> dict[PairedScores, Pool]:
     """Return the pool of each row that has two seeds or more."""
-    groups: list[list[Evidence]] = []
+    groups: list[list[PairedScores]] = []
     by_family = defaultdict(list)
     for row in rows:
         if len(row.seeds) < 2:
@@ -48,18 +48,18 @@ def pools_of(rows: Sequence[Evidence]) -> dict[Evidence, Pool]:
     for family_rows in by_family.values():
         groups += _split_by_variance(family_rows)
 
-    pools: dict[Evidence, Pool] = {}
+    pools: dict[PairedScores, Pool] = {}
     for group in groups:
         pools |= dict.fromkeys(group, _pool(group))
     return pools
 
 
-def _judged_variance(row: Evidence) -> float:
+def _judged_variance(row: PairedScores) -> float:
     # Seeds that err on different images have a variance, even if their scores happen to be equal.
     return max(row.deviation**2, row.image_by_seed_variance)
 
 
-def _split_by_variance(rows: list[Evidence]) -> Iterator[list[Evidence]]:
+def _split_by_variance(rows: list[PairedScores]) -> Iterator[list[PairedScores]]:
     """Yield the most rows of low variance that scatter alike, and then the same of the rest."""
     variances = np.array([_judged_variance(row) for row in rows])
     freedoms = np.array([len(row.seeds) - 1 for row in rows])
@@ -85,7 +85,7 @@ def _bartlett_p_values(
     return np.asarray(chdtrc(test_freedom, np.maximum(0, statistic / correction)))
 
 
-def _pool(rows: list[Evidence]) -> Pool:
+def _pool(rows: list[PairedScores]) -> Pool:
     residuals = np.concatenate([row.scores - row.scores.mean() for row in rows])
     freedom = len(residuals) - len(rows)
     variance = float(residuals @ residuals) / freedom

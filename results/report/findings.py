@@ -51,9 +51,8 @@ def noise_findings(summary: pd.DataFrame, objective: str, named: int = 0) -> lis
         )
     if not scored["image_noise"].all():
         findings.append(
-            "Some runs have no stored score for each image, as in a folder from version 0.1. So "
-            "the test misses most of the noise from the choice of images, and such old runs have "
-            "no AUC, average precision or loss. A new --out trains them again with all of these."
+            "Some runs have no stored score for each image, so the test misses most of the noise "
+            "from the choice of images. A new --out trains them again, and keeps their scores."
         )
     return findings
 

@@ -10,7 +10,7 @@ from privtune.results.analysis.configurations import Configuration
 from privtune.results.store.folder import Manifest, SearchFolder
 from privtune.results.store.means import ConfigurationResults
 from privtune.results.store.objectives import direction
-from privtune.results.store.records import METRICS, Record
+from privtune.results.store.records import Record, measure_columns
 
 _RECORD_COLUMNS = {
     "seed": "int64",
@@ -42,8 +42,9 @@ def runs_table(manifest: Manifest, records: Sequence[Record]) -> pd.DataFrame:
     microseconds = (table["finished_at"] * 1e6).round()
     table["finished_at"] = pd.to_datetime(microseconds, unit="us", utc=True)
 
-    metrics = [record.metrics() for record in records]
-    table[METRICS] = pd.DataFrame(metrics, columns=METRICS, dtype=float)
+    measures = [record.measures() for record in records]
+    columns = measure_columns()
+    table[columns] = pd.DataFrame(measures, columns=columns, dtype=float)
     table["configuration"] = pd.Series([record.name for record in records], dtype="string")
     table["dataset_fingerprint"] = manifest.dataset["fingerprint"]
     table["synthetic"] = manifest.dataset["synthetic"]

@@ -1,22 +1,17 @@
 """How the report and the terminal write a result."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+from privtune.dataset.measures import measure_of
+from privtune.results.store.objectives import PARAMETERS
 
 SYNTHETIC_NOTE = "Synthetic data"
 SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 
-_MEASURE_NAMES = {
-    "auc": "AUC",
-    "f1": "F1",
-    "precision_negative": "negative-class precision",
-    "recall_negative": "negative-class recall",
-    "f1_negative": "negative-class F1",
-}
 
-
-def shown_metrics(objective: str) -> list[str]:
+def shown_measures(objective: str) -> list[str]:
     """Return the objective, its measure on the test split, and the paper's three test measures."""
     papers = ["test_balanced_accuracy", "test_recall", "test_accuracy"]
     return list(dict.fromkeys([objective, on_test(objective), *papers]))
@@ -27,25 +22,27 @@ def on_test(objective: str) -> str:
     return "test_" + objective.removeprefix("val_")
 
 
-def measure_name(metric: str) -> str:
+def measure_name(name: str) -> str:
     """Return a measure in words and without its split, such as "AUC" for `val_auc`."""
-    measure = metric.removeprefix("val_").removeprefix("test_")
-    return _MEASURE_NAMES.get(measure, measure.replace("_", " "))
+    measure = measure_of(name)
+    return measure.title or measure.name.replace("_", " ")
 
 
-def metric_name(metric: str) -> str:
-    """Return a measure in words with its split, such as "validation AUC"."""
-    split = metric.partition("_")[0]
+def full_name(name: str) -> str:
+    """Return an objective or a measure in words with its split, such as "validation AUC"."""
+    if name == PARAMETERS:
+        return name
+    split = name.partition("_")[0]
     if split not in ("val", "test"):
-        return measure_name(metric)
-    return f"{SPLIT_NAMES[split]} {measure_name(metric)}"
+        return measure_name(name)
+    return f"{SPLIT_NAMES[split]} {measure_name(name)}"
 
 
-def listed(items: Sequence[str], most: int | None = None) -> str:
+def listed(items: Sequence[str], most: int | None = None, joint: str = "and") -> str:
     """Return "a", "a and b" or "a, b and c", or "a, b and 7 more" if `most` is 2."""
     if most is not None and len(items) > most + 1:
         items = [*items[:most], f"{len(items) - most:,} more"]
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    return f" {joint} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def p_value(value: float) -> str:
@@ -61,38 +58,55 @@ def percent(value: float) -> str:
     return "–" if math.isnan(value) else f"{100 * value:.1f}"
 
 
-def is_percentage(metric: str) -> bool:
-    """Say whether a measure is a share. Only the loss is not."""
-    return not metric.endswith("loss")
+def is_percentage(measure: str) -> bool:
+    return measure_of(measure).is_share
 
 
-def formatted(value: float, metric: str) -> str:
-    """Write a share as a percentage without its sign, and a loss with three decimals."""
-    return percent(value) if is_percentage(metric) or math.isnan(value) else f"{value:.3f}"
+def lower_is_better(measure: str) -> bool:
+    return not measure_of(measure).higher_is_better
 
 
-def signed(value: float, metric: str) -> str:
+def unit(measure: str, of_a_share: str = "%") -> str:
+    """Say how to read a measure's figures, such as "%" or "lower is better"."""
+    if not is_percentage(measure):
+        return "lower is better" if lower_is_better(measure) else "higher is better"
+    return f"{of_a_share}, lower is better" if lower_is_better(measure) else of_a_share
+
+
+def except_for(shown: Iterable[str]) -> str:
+    """Return the end of a statement that figures are percentages, such as ", except the loss"."""
+    others = (name for name in shown if name != PARAMETERS and not is_percentage(name))
+    names = list(dict.fromkeys(f"the {measure_name(name)}" for name in others))
+    return f", except {listed(names)}" if names else ""
+
+
+def formatted(value: float, measure: str) -> str:
+    """Write a share as a percentage without its sign, and any other with three decimals."""
+    return percent(value) if is_percentage(measure) or math.isnan(value) else f"{value:.3f}"
+
+
+def signed(value: float, measure: str) -> str:
     """Write a difference in a measure, such as "+2.3"."""
-    return ("+" if value > 0 else "") + formatted(value, metric)
+    return ("+" if value > 0 else "") + formatted(value, measure)
 
 
-def with_unit(value: float, metric: str) -> str:
+def with_unit(value: float, measure: str) -> str:
     """Write a measure for a sentence, such as "76.1%" or "0.412"."""
-    return formatted(value, metric) + ("%" if is_percentage(metric) else "")
+    return formatted(value, measure) + ("%" if is_percentage(measure) else "")
 
 
-def with_spread(row: Mapping[Any, Any], metric: str) -> str:
+def with_spread(row: Mapping[Any, Any], measure: str) -> str:
     """Return a summary row's mean ± deviation. One run has no deviation."""
-    mean = formatted(row[f"{metric}_mean"], metric)
-    std = row[f"{metric}_std"]
-    return mean if math.isnan(std) else f"{mean} ± {formatted(std, metric)}"
+    mean = formatted(row[f"{measure}_mean"], measure)
+    std = row[f"{measure}_std"]
+    return mean if math.isnan(std) else f"{mean} ± {formatted(std, measure)}"
 
 
-def interval(row: Mapping[Any, Any], metric: str, kind: str) -> str:
+def interval(row: Mapping[Any, Any], measure: str, kind: str) -> str:
     """Return a summary row's interval of a `kind`, which is `ci` or `boot`."""
-    low, high = (row.get(f"{metric}_{kind}_{end}", math.nan) for end in ("low", "high"))
-    return between(low, high, metric)
+    low, high = (row.get(f"{measure}_{kind}_{end}", math.nan) for end in ("low", "high"))
+    return between(low, high, measure)
 
 
-def between(low: float, high: float, metric: str) -> str:
-    return "–" if math.isnan(low) else f"{formatted(low, metric)} to {formatted(high, metric)}"
+def between(low: float, high: float, measure: str) -> str:
+    return "–" if math.isnan(low) else f"{formatted(low, measure)} to {formatted(high, measure)}"

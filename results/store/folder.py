@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from filelock import FileLock, Timeout
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter
 
 from privtune.core.files import read_manifest, validated, write_bytes
+from privtune.dataset.target import Target
 from privtune.results.store.history import History
 from privtune.results.store.records import Record
+from privtune.results.store.upgrade import upgraded
 
 if TYPE_CHECKING:
     from privtune.core.s3 import S3Folder
@@ -51,10 +53,16 @@ class Manifest:
         """The objective that ranks the configurations."""
         return self.objectives[0]
 
+    @property
+    def target(self) -> Target:
+        # Each split lists the positive class first.
+        positive, negative = self.dataset["splits"]["train"]
+        return Target((negative, positive))
+
 
 @dataclass(frozen=True)
 class _DatasetFacts:
-    """What every release has stored in `Manifest.dataset`, and the views rely on."""
+    """The part of `Manifest.dataset` that the views rely on."""
 
     name: str
     synthetic: bool
@@ -73,7 +81,7 @@ class _RecordDetails:
     """The long fields of a record's file, which are read only when they are needed."""
 
     curves: dict[str, list[float]]
-    right: Annotated[str, Field(pattern="^([0-9a-f]{2})*$")]
+    correct: Annotated[str, Field(alias="right", pattern="^([0-9a-f]{2})*$")]
 
 
 @dataclass(frozen=True)
@@ -83,6 +91,7 @@ class _Proposal:
 
 
 _RECORD = TypeAdapter(Record)
+_JSON_OBJECT = TypeAdapter(dict[str, Any])
 
 
 class SearchFolder:
@@ -136,7 +145,7 @@ class SearchFolder:
 
     def manifest(self) -> Manifest:
         stored = read_manifest(self.manifest_file, "search", FORMAT_VERSION)
-        manifest = validated(Manifest, stored, self.manifest_file)
+        manifest = validated(Manifest, upgraded("manifest", stored), self.manifest_file)
         validated(_DatasetFacts, manifest.dataset, self.manifest_file)
         return manifest
 
@@ -166,7 +175,8 @@ class SearchFolder:
 
     def add(self, record: Record, curves: Mapping[str, list[float]], correct: bytes) -> None:
         """Store a run. Its file is named after it, so no run is ever there twice."""
-        stored = dataclasses.asdict(record) | {"curves": curves, "right": correct.hex()}
+        stored = _RECORD.dump_python(record, by_alias=True)
+        stored |= {"curves": curves, "right": correct.hex()}
         self.write(self._records / f"{record.id}.json", json.dumps(stored))
 
     def remove(self, record: Record) -> None:
@@ -189,10 +199,10 @@ class SearchFolder:
         for id_ in ids:
             file = self._records / f"{id_}.json"
             try:
-                record = _RECORD.validate_json(file.read_bytes())
+                record = _RECORD.validate_python(upgraded("record", _read_object(file)))
             except FileNotFoundError:
                 continue
-            except ValidationError:
+            except ValueError:
                 record = None
             if record and record.is_whole:
                 yield record
@@ -204,8 +214,8 @@ class SearchFolder:
         return self._details(record).curves
 
     def correct(self, record: Record) -> bytes:
-        """Return a bit per test image, the positive ones first: whether the run got it right."""
-        return bytes.fromhex(self._details(record).right)
+        """Return a bit per test image, the positive ones first: whether it got its class."""
+        return bytes.fromhex(self._details(record).correct)
 
     def scores_file(self, record: Record) -> Path:
         """Return where a finished run's score for each image is. `images.py` reads it."""
@@ -241,7 +251,11 @@ class SearchFolder:
 
     def _details(self, record: Record) -> _RecordDetails:
         file = self._records / f"{record.id}.json"
-        return validated(_RecordDetails, json.loads(file.read_bytes()), file)
+        return validated(_RecordDetails, _read_object(file), file)
+
+
+def _read_object(file: Path) -> dict[str, Any]:
+    return _JSON_OBJECT.validate_json(file.read_bytes())
 
 
 @cache

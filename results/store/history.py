@@ -80,7 +80,7 @@ class Scope:
 
 @dataclass(frozen=True)
 class History:
-    """It is empty in a folder that was stored before a search could change."""
+    """The stages that a search has been through. It has none until a spec has been entered."""
 
     stages: list[Stage] = field(default_factory=list)
     current: int = 0

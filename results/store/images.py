@@ -94,7 +94,7 @@ def write_margins(
     """
     halves = {}
     for split, values in margins.items():
-        distance = values - (record.cut or 0)
+        distance = values - (record.logit_threshold or 0)
         rounded = distance.clip(_HALF.min, _HALF.max).astype(np.float16)
         rounded[(distance > 0) & (rounded == 0)] = _HALF.smallest_subnormal
         halves[split] = rounded
@@ -104,10 +104,10 @@ def write_margins(
 def read_margins(folder: SearchFolder, record: Record, split: str) -> NDArray[np.float64] | None:
     """Return a run's margins for `test`, or for its fold's `val`, or None if they are not stored.
 
-    An image is positive if its margin is above `record.cut`. They have three significant digits.
+    They have three significant digits, and each lies on its own side of the run's threshold.
     """
     try:
         distance = safetensors.numpy.load(folder.scores_file(record).read_bytes())[split]
     except (FileNotFoundError, SafetensorError):
         return None
-    return np.asarray(distance.astype(float) + (record.cut or 0))
+    return np.asarray(distance.astype(float) + (record.logit_threshold or 0))

@@ -10,9 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from privtune.results.store.objectives import PARAMETERS
-from privtune.results.store.records import METRICS, Record
-
-_COLUMN_OF = {name: column for column, name in enumerate([*METRICS, PARAMETERS])}
+from privtune.results.store.records import Record, measure_columns
 
 
 class ConfigurationResults:
@@ -23,6 +21,8 @@ class ConfigurationResults:
     """
 
     def __init__(self, records: Iterable[Record] = ()) -> None:
+        names = [*measure_columns(), PARAMETERS]
+        self._position_of = {name: position for position, name in enumerate(names)}
         self._values: dict[tuple[int, int], NDArray[np.float64]] = {}
         self._counts: Counter[str] = Counter()
         for record in records:
@@ -35,8 +35,8 @@ class ConfigurationResults:
         self._counts[record.status] += 1
         self._counts["collapsed"] += record.collapsed
         if record.status == "finished":
-            metrics = record.metrics()
-            values = [*(metrics.get(name, np.nan) for name in METRICS), record.parameters or 0]
+            known = record.measures() | {PARAMETERS: record.parameters or 0}
+            values = [known.get(name, np.nan) for name in self._position_of]
             self._values[record.seed, record.fold] = np.array(values, float)
 
     @property
@@ -45,7 +45,7 @@ class ConfigurationResults:
         return len(self._values)
 
     def mean(self, names: Sequence[str]) -> NDArray[np.float64]:
-        """Return the mean of each named metric, or NaN if a run lacks it or none has finished."""
+        """Return the mean of each named measure, or NaN if a run lacks it or none has finished."""
         if not self.finished:
             return np.full(len(names), np.nan)
         # `np.mean` adds in another order. Its last bit would swap tied rows of stored summaries.
@@ -53,7 +53,7 @@ class ConfigurationResults:
         return np.asarray(totals / self.finished)
 
     def std(self, names: Sequence[str]) -> NDArray[np.float64]:
-        """Return the sample deviation of each named metric, or NaN with fewer than two runs."""
+        """Return the sample deviation of each named measure, or NaN with fewer than two runs."""
         if self.finished < 2:
             return np.full(len(names), np.nan)
         table = self._table(names)
@@ -65,7 +65,7 @@ class ConfigurationResults:
     ) -> NDArray[np.float64]:
         """Return `[seeds, names]`: each seed's mean over its folds, or NaN if one is missing."""
         table = np.full((len(seeds), folds, len(names)), np.nan)
-        columns = [_COLUMN_OF[name] for name in names]
+        columns = [self._position_of[name] for name in names]
         for row, seed in enumerate(seeds):
             for fold in range(folds):
                 if (seed, fold) in self._values:
@@ -78,14 +78,15 @@ class ConfigurationResults:
         return {"n": self.finished, **others}
 
     def moments(self) -> dict[str, float]:
-        """Return the summary's columns `METRIC_mean` and `METRIC_std`, with NaN where unknown."""
+        """Return the summary's columns `MEASURE_mean` and `MEASURE_std`, with NaN where unknown."""
+        names = measure_columns()
         columns = {}
-        for name, mean, std in zip(METRICS, self.mean(METRICS), self.std(METRICS), strict=True):
+        for name, mean, std in zip(names, self.mean(names), self.std(names), strict=True):
             columns[f"{name}_mean"] = float(mean)
             columns[f"{name}_std"] = float(std)
         return columns
 
     def _table(self, names: Sequence[str]) -> NDArray[np.float64]:
         # Sorted, so that the rounding of a mean does not depend on which run ended first.
-        columns = [_COLUMN_OF[name] for name in names]
+        columns = [self._position_of[name] for name in names]
         return np.array([self._values[run][columns] for run in sorted(self._values)])

@@ -1,18 +1,19 @@
 """The record of one run, as a search folder keeps it."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from privtune.models.training.measures import MEASURES, Confusion, probability
+from pydantic import Field
+
+from privtune.dataset.measures import Confusion, measure_names
+from privtune.dataset.target import Target
 
 Status = Literal["finished", "pruned", "failed", "skipped"]
-
-METRICS = [f"{split}_{measure}" for split in ("val", "test") for measure in MEASURES]
 
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """How one run ended. The fields are stored under these names."""
+    """How one run ended. The fields are stored under their names, or their aliases."""
 
     config_id: str
     name: str
@@ -31,23 +32,23 @@ class Record:
     parameters: int | None = None
     val: Confusion | None = None
     test: Confusion | None = None
-    cut: float | None = None
-    """The logit threshold: an image is positive if the difference of its two logits is larger."""
+    logit_threshold: Annotated[float | None, Field(alias="cut")] = None
+    """An image is positive if the difference of its two logits is larger."""
     chosen: dict[str, Any] = field(default_factory=dict)
     """What the run settled by itself, such as an SVM's C."""
     environment: dict[str, str] = field(default_factory=dict)
     """The device, and the versions that trained the run."""
     score_measures: dict[str, float] = field(default_factory=dict)
-    """`val_auc` and the like. A run of format version 1 has none."""
+    """The measures that the counts do not give, such as `val_auc`."""
     pruned_because: str | None = None
-    """It is None for a pruned run of format version 1."""
     preprocessing: str | None = None
     """The name of a finished run's file in the folder `preprocessing`."""
 
     @property
     def is_whole(self) -> bool:
         """Whether it has what its status promises, which its types alone do not show."""
-        has_outcome = self.status != "finished" or None not in (self.val, self.test, self.cut)
+        outcome = (self.val, self.test, self.logit_threshold)
+        has_outcome = self.status != "finished" or None not in outcome
         return "model" in self.config and has_outcome
 
     @property
@@ -62,20 +63,27 @@ class Record:
     @property
     def threshold(self) -> float | None:
         """The logit threshold as a probability."""
-        return None if self.cut is None else float(probability(self.cut))
+        if self.logit_threshold is None:
+            return None
+        return float(Target.probabilities(self.logit_threshold))
 
     @property
     def device(self) -> str | None:
         """What trained the run, such as `NVIDIA H100` or `CPU (AVX2)`."""
         return self.environment.get("device")
 
-    def metrics(self) -> dict[str, float]:
-        """Return those of `METRICS` that the run has, which is none if it did not finish."""
+    def measures(self) -> dict[str, float]:
+        """Return those of `measure_columns` that the run has. An unfinished run has none."""
         if self.val is None or self.test is None:
             return {}
         val = {f"val_{name}": value for name, value in self.val.measures().items()}
         test = {f"test_{name}": value for name, value in self.test.measures().items()}
         return val | test | self.score_measures
+
+
+def measure_columns() -> list[str]:
+    """Return the name of each measure on each split that a run is measured on."""
+    return measure_names("val", "test")
 
 
 def run_id(config_id: str, seed: int, fold: int, repeat: int) -> str:

@@ -50,10 +50,7 @@ def with_checksum(weights: bytes) -> bytes:
 
 
 def matches_checksum(weights: bytes) -> bool | None:
-    """Say whether weights are as they were written, or None if they have no checksum.
-
-    Those of a search of format version 1 have none.
-    """
+    """Say whether weights are as they were written, or None if they have no checksum."""
     try:
         header, tensors = _split(weights)
         if _METADATA not in header:
@@ -79,5 +76,5 @@ def _checksum(header: dict[str, Any], tensors: memoryview) -> str:
 
 def rank_key(record: Record, objective: str) -> tuple[float, ...]:
     """Order a configuration's finished runs by validation, and then the earliest seed and fold."""
-    score = direction(objective) * record.metrics()[objective]
+    score = direction(objective) * record.measures()[objective]
     return score, -record.repeat, -record.seed, -record.fold

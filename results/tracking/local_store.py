@@ -44,7 +44,7 @@ def ensure_created(database: Path, create: Callable[[Path], object]) -> None:
     full disk. The caller must hold the database's lock.
     """
     database = database.resolve()
-    if database.exists() and not _holds_nothing(database):
+    if database.exists():
         return
 
     prefix = f".{database.name}.new-"
@@ -56,16 +56,6 @@ def ensure_created(database: Path, create: Callable[[Path], object]) -> None:
         for remains in database.parent.iterdir():
             if remains.name.startswith(prefix):
                 remains.unlink()
-
-
-def _holds_nothing(database: Path) -> bool:
-    """A store that MLflow has finished has at least its default experiment."""
-    query = "SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'alembic_version'"
-    with suppress(sqlite3.Error), connected(database) as connection:
-        tables = [name.replace('"', '""') for (name,) in connection.execute(query).fetchall()]
-        rows = (connection.execute(f'SELECT 1 FROM "{table}"').fetchone() for table in tables)
-        return not any(rows)
-    return False
 
 
 def follow_move(database: Path) -> None:

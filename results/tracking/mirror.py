@@ -201,7 +201,7 @@ class Mirror:
 
         params = record.config | {"seed": record.seed, "fold": record.fold, "repeat": record.repeat}
         values = {
-            **record.metrics(),
+            **record.measures(),
             "epochs": record.epochs,
             "best_epoch": record.best_epoch,
             "parameters": record.parameters,

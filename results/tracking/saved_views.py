@@ -13,7 +13,7 @@ from privtune.results.store.folder import Manifest
 from privtune.results.store.objectives import direction
 from privtune.results.tracking.tags import IN_SPACE_TAG, KIND_TAG, SEARCH_TAG
 
-_TEST_METRIC = "test_balanced_accuracy"
+_TEST_MEASURE = "test_balanced_accuracy"
 _MAX_KEY_COLUMNS = 8
 _MAX_FAMILY_PLOTS = 5
 _MAX_SCATTER_PLOTS = 4
@@ -45,7 +45,7 @@ def view_tags(manifest: Manifest, is_own: bool, configurations: Configurations) 
     objective = manifest.objective
     keys = manifest.varying[:_MAX_KEY_COLUMNS]
     objective_mean = f"{objective}_mean"
-    test_mean = f"{_TEST_METRIC}_mean"
+    test_mean = f"{_TEST_MEASURE}_mean"
 
     name_length = max(map(len, configurations), default=_USUAL_NAME_LENGTH)
 
@@ -55,7 +55,7 @@ def view_tags(manifest: Manifest, is_own: bool, configurations: Configurations) 
             objective_mean,
             f"{objective}_std",
             test_mean,
-            f"{_TEST_METRIC}_std",
+            f"{_TEST_MEASURE}_std",
             "n",
             "within_noise",
         ],
@@ -64,7 +64,7 @@ def view_tags(manifest: Manifest, is_own: bool, configurations: Configurations) 
     )
     seeds = _table_view(
         kind="seed",
-        metrics=[objective, _TEST_METRIC, "epochs", "best_epoch"],
+        metrics=[objective, _TEST_MEASURE, "epochs", "best_epoch"],
         params=[*keys, "seed"],
         name_length=name_length + len(" seed=789 fold=1"),
     )
@@ -150,11 +150,11 @@ def _axes(varying: list[str], configurations: Configurations) -> list[list[str]]
 
 
 def _charts(
-    keys: list[str], axes: list[list[str]], objective: str, test_metric: str
+    keys: list[str], axes: list[list[str]], objective: str, test_measure: str
 ) -> dict[str, Any]:
     """Return plots of parallel coordinates, and scatter plots of the objective against keys."""
     parallel = [
-        {"type": "PARALLEL", "selectedParams": params, "selectedMetrics": [test_metric, objective]}
+        {"type": "PARALLEL", "selectedParams": params, "selectedMetrics": [test_measure, objective]}
         for params in axes
     ]
     scatter = [

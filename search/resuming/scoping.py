@@ -83,12 +83,12 @@ def _still_pruned(
 
 
 def _lacks_an_objective(record: Record, spec: Spec) -> bool:
-    """A run of format version 1 has no AUC, average precision or loss."""
-    return not set(spec.objectives) <= {PARAMETERS, *record.metrics()}
+    """A run has only those measures of scores that were known when it trained."""
+    return not set(spec.objectives) <= {PARAMETERS, *record.measures()}
 
 
 def _younger_keys(record: Record, config: Config, spec: Spec) -> dict[str, object]:
-    """Return the keys of the space that the release which stored a record did not have."""
+    """Return the keys of the space that were added after a record was stored."""
     unstored = [key for key in spec.space.keys if key not in record.config]
     values = config.values() if unstored else {}
     return {key: values[key] for key in unstored if key in values}

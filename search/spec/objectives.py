@@ -2,11 +2,10 @@
 
 from privtune.core.errors import InputError, suggest
 from privtune.core.yaml_text import fold, located
-from privtune.models.training.measures import MEASURES
+from privtune.dataset.measures import measure_names
 from privtune.results.store.objectives import PARAMETERS
 
 DEFAULT_OBJECTIVE = "val_balanced_accuracy"
-OBJECTIVES = (*(f"val_{measure}" for measure in MEASURES), PARAMETERS)
 
 
 def parse_objectives(value: object, source: str) -> list[str]:
@@ -31,6 +30,7 @@ def _parse_objective(value: object, source: str) -> str:
         raise InputError(
             f"{where}: the objective must be a val_ measure: no choice reads the test."
         )
-    if name not in OBJECTIVES:
-        raise InputError(f"{where}: unknown objective {name!r}. {suggest(name, OBJECTIVES)}")
+    known = [*measure_names("val"), PARAMETERS]
+    if name not in known:
+        raise InputError(f"{where}: unknown objective {name!r}. {suggest(name, known)}")
     return name

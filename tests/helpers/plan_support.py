@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from privtune.dataset.measures import Confusion
 from privtune.models.inputs.examples import Examples
-from privtune.models.training.measures import Confusion
 from privtune.results.store.folder import SearchFolder
 from privtune.results.store.records import Record
 from privtune.search.planning.plan import Plan
@@ -47,7 +47,7 @@ def finished_record(run, balanced_accuracy):
         run.fold,
         run.repeat,
     )
-    return Record(*identity, "finished", 0, 0, val=counts, test=counts, cut=0)
+    return Record(*identity, "finished", 0, 0, val=counts, test=counts, logit_threshold=0)
 
 
 def raced(scores):

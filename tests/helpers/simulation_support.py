@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from privtune.dataset.resampling import image_weights
-from privtune.results.analysis.evidence import RESAMPLES, Evidence
 from privtune.results.analysis.noise import against_best
+from privtune.results.analysis.paired_scores import RESAMPLES, PairedScores
 
 IMAGES = 1000
 LABELS = (np.arange(IMAGES) % 2).astype(np.int8)
@@ -35,7 +35,7 @@ def _weights():
 
 
 def simulate(rng, kinds, seeds, shared_seed_noise=0.0):
-    """Return `Evidence` for each kind, on one new set of images."""
+    """Return `PairedScores` for each kind, on one new set of images."""
     shape = (len(kinds), seeds)
 
     def column(name):
@@ -59,7 +59,7 @@ def simulate(rng, kinds, seeds, shared_seed_noise=0.0):
     resampled = (correct.reshape(-1, IMAGES) @ _weights()).reshape(*shape, -1)
     shifts = resampled - resampled.mean(axis=2, keepdims=True)
     return [
-        Evidence(kind.family, np.arange(seeds), scores[row], collapsed[row], shifts[row])
+        PairedScores(kind.family, np.arange(seeds), scores[row], collapsed[row], shifts[row])
         for row, kind in enumerate(kinds)
     ]
 
@@ -67,7 +67,7 @@ def simulate(rng, kinds, seeds, shared_seed_noise=0.0):
 def with_seeds(row, count):
     """Return a row as a race leaves it that gave it only its first seeds."""
     parts = (row.seeds, row.scores, row.collapsed, row.shifts)
-    return Evidence(row.family, *(part[:count] for part in parts))
+    return PairedScores(row.family, *(part[:count] for part in parts))
 
 
 def p_values(rows):

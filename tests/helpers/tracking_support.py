@@ -2,8 +2,8 @@
 
 import uuid
 
+from privtune.dataset.measures import Confusion
 from privtune.features import dataset_stats
-from privtune.models.training.measures import Confusion
 from privtune.results.store.folder import Manifest, SearchFolder
 from privtune.results.store.records import Record
 from privtune.results.tracking.mirror import Mirror
@@ -28,7 +28,7 @@ def store_search(out, names=("mlp",), dataset_name="small"):
         for seed in SEEDS:
             # The name also stands in for a user's text in a key, a value and a tag.
             config = {"model": "mlp", "note": f"{name}\0", name: 1}
-            outcome = {"val": result, "test": result, "cut": 0, "chosen": {name: name}}
+            outcome = {"val": result, "test": result, "logit_threshold": 0, "chosen": {name: name}}
             record = Record(f"c{number}", name, config, seed, 0, 0, "finished", 1, 2, **outcome)
             folder.add(record, curves={}, correct=b"")
     return folder

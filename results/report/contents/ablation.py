@@ -11,8 +11,8 @@ import pandas as pd
 from privtune.core.words import counted
 from privtune.results.analysis.ablation import KeyComparison, compare_values, holm, matched_settings
 from privtune.results.analysis.configurations import Configuration, group_by_configuration
-from privtune.results.analysis.evidence import EvidenceReader
 from privtune.results.analysis.noise import LEVEL
+from privtune.results.analysis.paired_scores import PairedScoresReader
 from privtune.results.report import text
 from privtune.results.report.contents.settings import Settings, choices
 from privtune.results.store.folder import SearchFolder
@@ -31,8 +31,8 @@ class Ablation:
     def read(cls, folder: SearchFolder, settings: Settings, records: Sequence[Record]) -> Self:
         manifest = folder.manifest()
         configurations = group_by_configuration(records)
-        reader = EvidenceReader(folder, resamples_one_seed=True)
-        evidence = {
+        reader = PairedScoresReader(folder, resamples_one_seed=True)
+        paired = {
             name: reader.read(configuration.family, configuration.finished)
             for name, configuration in configurations.items()
         }
@@ -44,7 +44,7 @@ class Ablation:
             values = next(values for values in lists if len(values) > 1)
             others = [other for other in manifest.keys if other != key]
             matched = matched_settings(key, values, others, configurations)
-            if comparison := compare_values(key, values, matched, evidence):
+            if comparison := compare_values(key, values, matched, paired):
                 comparisons.append(comparison)
             else:
                 without_result.append(f"{key}: no setting has a result for every value.")

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from privtune.dataset.resampling import count_groups
+from privtune.dataset.target import Target
 from privtune.results.report.contents.ablation import Ablation
 from privtune.results.report.contents.completeness import what_is_missing
 from privtune.results.report.contents.model_run import ImageScores
@@ -71,11 +72,8 @@ class Contents:
         return bool(dataset.get("duplicates_across_splits") or dataset.get("groups_across_splits"))
 
     @property
-    def classes(self) -> tuple[str, str]:
-        """The positive and the negative class."""
-        # Each split lists the positive class first.
-        positive, negative = self.manifest.dataset["splits"]["train"]
-        return positive, negative
+    def target(self) -> Target:
+        return self.manifest.target
 
 
 def gather(

@@ -6,15 +6,15 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from privtune.dataset.measures import Answers, Floats
+from privtune.dataset.measures.scores import weights_by_margin
+from privtune.dataset.target import Target
 from privtune.models.catalog import families
 from privtune.models.config import DirectConfig
 from privtune.models.families.logistic import CalibratedConfig
-from privtune.models.training.measures import probability
 from privtune.results.store.folder import SearchFolder
 from privtune.results.store.images import HeldOutImages, read_margins
 from privtune.results.store.records import Record
-
-Floats = NDArray[np.float64]
 
 CALIBRATION_BINS = 10
 
@@ -34,8 +34,7 @@ class ImageScores:
     """
 
     names: list[str]
-    labels: NDArray[np.int8]
-    margins: Floats
+    answers: Answers
     logit_threshold: float
 
     @classmethod
@@ -45,7 +44,9 @@ class ImageScores:
         margins = read_margins(folder, record, "test")
         if images is None or margins is None or len(margins) != len(images.labels):
             return None
-        return cls(images.names, images.labels, margins, record.cut or 0)
+        logit_threshold = record.logit_threshold or 0
+        answers = Answers.at(logit_threshold, images.labels, margins)
+        return cls(images.names, answers, logit_threshold)
 
     def roc(self) -> tuple[Floats, Floats]:
         """Return the false positive rate and the recall, as the threshold falls."""
@@ -62,30 +63,30 @@ class ImageScores:
 
         The bins are equally wide, and the empty ones are left out.
         """
-        probabilities = probability(self.margins)
+        probabilities = Target.probabilities(self.answers.margins)
         inner_edges = np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1]
         _, bins, sizes = np.unique(
             np.searchsorted(inner_edges, probabilities), return_inverse=True, return_counts=True
         )
         means = np.bincount(bins, probabilities) / sizes
-        return means, np.bincount(bins, self.labels) / sizes, sizes
+        return means, np.bincount(bins, self.answers.labels) / sizes, sizes
 
     def worst_mistakes(self, label: int, count: int) -> list[Mistake]:
         """Return the images of a true class that the run got wrong, the surest mistake first."""
-        is_wrong = (self.margins > self.logit_threshold) != self.labels
-        wrong = np.flatnonzero(is_wrong & (self.labels == label))
-        distances = np.abs(self.margins[wrong] - self.logit_threshold)
+        margins = self.answers.margins
+        wrong = np.flatnonzero(~self.answers.correct & (self.answers.labels == label))
+        distances = np.abs(margins[wrong] - self.logit_threshold)
         worst = wrong[np.argsort(-distances, kind="stable")[:count]]
         return [
-            Mistake(self.names[at], float(self.margins[at]), float(probability(self.margins[at])))
+            Mistake(self.names[at], float(margins[at]), float(Target.probabilities(margins[at])))
             for at in worst
         ]
 
     def _counts_above_each_threshold(self) -> tuple[Floats, Floats]:
         """Return the positive and the negative images at each distinct margin or above."""
-        _, step = np.unique(-self.margins, return_inverse=True)
-        positives = np.bincount(step, self.labels).cumsum(dtype=float)
-        return positives, np.bincount(step).cumsum(dtype=float) - positives
+        once = np.ones((1, len(self.answers.labels)))
+        positives, negatives = weights_by_margin(self.answers.labels, self.answers.margins, once)
+        return positives[0], negatives[0]
 
 
 def gives_probabilities(record: Record) -> bool:

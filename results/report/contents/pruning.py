@@ -10,7 +10,7 @@ import pandas as pd
 from privtune.core.words import counted
 from privtune.results.analysis import racing
 from privtune.results.analysis.configurations import group_by_configuration
-from privtune.results.report.text import metric_name, with_unit
+from privtune.results.report.text import full_name, with_unit
 from privtune.results.store.folder import Manifest
 from privtune.results.store.objectives import direction
 from privtune.results.store.records import Record
@@ -24,15 +24,6 @@ class RaceOutcome:
     """Why each got no more seeds, by its name and in the order of the ranking."""
     waiting: set[str] = field(default_factory=set)
     """Those that the race has not dropped. It was stopped before their next seed."""
-
-
-def why_pruned(record: Record) -> str:
-    if record.pruned_because:
-        return record.pruned_because
-    return (
-        f"it did not improve from epoch {record.best_epoch} to {record.epochs}; version 0.1 did "
-        "not store the score that it needed"
-    )
 
 
 def race_outcome(
@@ -107,7 +98,7 @@ def _dropped_in_a_stage(
         if not stays:
             reasons[name] = (
                 f"after {counted(tables.shape[1], 'seed')} it was number {place:.0f} of "
-                f"{len(means)} by {metric_name(objective)}, with {with_unit(mean, objective)} "
+                f"{len(means)} by {full_name(objective)}, with {with_unit(mean, objective)} "
                 f"against the leader's {leading_mean}, and {survivor_count} went on"
             )
     return reasons

@@ -11,8 +11,8 @@ from privtune.results.report.findings import importance_findings, variance_share
 from privtune.results.report.text import (
     SPLIT_NAMES,
     SYNTHETIC_NOTE,
+    full_name,
     listed,
-    metric_name,
     on_test,
     with_unit,
 )
@@ -30,16 +30,16 @@ _BALANCED_ACCURACY = "test_balanced_accuracy"
 def scores_of_the_best(best: Mapping[Any, Any], objective: str) -> list[str]:
     """Give the best row's test score with its intervals, and also its balanced accuracy."""
     sentences = []
-    for metric in dict.fromkeys([on_test(objective), _BALANCED_ACCURACY]):
+    for measure in dict.fromkeys([on_test(objective), _BALANCED_ACCURACY]):
         intervals = []
         for kind, source in (("boot", "test images"), ("ci", "seeds")):
-            low, high = (best.get(f"{metric}_{kind}_{end}", math.nan) for end in ("low", "high"))
+            low, high = (best.get(f"{measure}_{kind}_{end}", math.nan) for end in ("low", "high"))
             # A model that does not depend on its seed has no interval over seeds to speak of.
             if low < high:
-                ends = f"{with_unit(low, metric)} to {with_unit(high, metric)}"
+                ends = f"{with_unit(low, measure)} to {with_unit(high, measure)}"
                 intervals.append(f"{ends} over {source}")
 
-        sentence = f"Its {metric_name(metric)} is {with_unit(best[f'{metric}_mean'], metric)}"
+        sentence = f"Its {full_name(measure)} is {with_unit(best[f'{measure}_mean'], measure)}"
         if intervals:
             sentence += f", with a 95% interval of {' and of '.join(intervals)}"
         sentences.append(sentence + ".")
@@ -58,7 +58,7 @@ def what_matters(contents: Contents) -> list[str]:
 
     sentences = []
     if shares:
-        objective = metric_name(contents.manifest.objective)
+        objective = full_name(contents.manifest.objective)
         sentences.append(f"The variance of the {objective} comes from {listed(shares)}.")
     sentences += importance_findings(summary)
     if collapsed := int(summary["collapsed"].sum()):

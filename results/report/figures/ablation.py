@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from privtune.results.report.figures.style import BLUE, GREY, scale
-from privtune.results.report.text import is_percentage
+from privtune.results.report.text import unit
 
 _NARROWEST_LABELLED_SHARE = 7
 
@@ -38,8 +38,7 @@ def draw_differences(axes: Axes, rows: pd.DataFrame, objective: str) -> None:
     axes.plot(factor * rows["difference"], positions, "o", color=BLUE, ms=5)
     _label_values(axes, rows)
     axes.xaxis.set_major_locator(MaxNLocator(5))
-    unit = "points" if is_percentage(objective) else "lower is better"
-    axes.set_xlabel(f"difference from the first ({unit})")
+    axes.set_xlabel(f"difference from the first ({unit(objective, 'points')})")
 
 
 def _label_values(axes: Axes, rows: pd.DataFrame) -> None:

@@ -14,26 +14,26 @@ _GUIDE = "#777777"
 
 def draw_roc(axes: Axes, scores: ImageScores, record: Record) -> None:
     false_positive_rate, recall = scores.roc()
-    metrics = record.metrics()
+    measures = record.measures()
     axes.plot([0, 100], [0, 100], ":", color=_GUIDE)
     axes.plot(100 * false_positive_rate, 100 * recall, color=BLUE)
-    _mark_threshold(axes, 1 - metrics["test_recall_negative"], metrics["test_recall"])
-    title = f"ROC (AUC {with_unit(metrics['test_auc'], 'auc')})"
+    _mark_threshold(axes, 1 - measures["test_recall_negative"], measures["test_recall"])
+    title = f"ROC (AUC {with_unit(measures['test_auc'], 'auc')})"
     _frame(axes, title, "false positive rate (%)", "recall (%)")
 
 
 def draw_precision_recall(axes: Axes, scores: ImageScores, record: Record) -> None:
     recall, precision = scores.precision_recall()
-    metrics = record.metrics()
-    axes.axhline(100 * scores.labels.mean(), linestyle=":", color=_GUIDE)
+    measures = record.measures()
+    axes.axhline(100 * scores.answers.labels.mean(), linestyle=":", color=_GUIDE)
     # The area under these steps is the average precision.
     x = 100 * np.append(0, recall)
     y = 100 * np.append(precision[0], precision)
     axes.plot(x, y, color=BLUE, drawstyle="steps-pre")
     # A run that calls no image positive has no precision to mark.
-    if (scores.margins > scores.logit_threshold).any():
-        _mark_threshold(axes, metrics["test_recall"], metrics["test_precision"])
-    area = with_unit(metrics["test_average_precision"], "average_precision")
+    if scores.answers.predicted.any():
+        _mark_threshold(axes, measures["test_recall"], measures["test_precision"])
+    area = with_unit(measures["test_average_precision"], "average_precision")
     _frame(axes, f"Precision-recall (AP {area})", "recall (%)", "precision (%)")
 
 
@@ -44,7 +44,7 @@ def draw_calibration(axes: Axes, scores: ImageScores, record: Record) -> None:
     areas = 8 + 120 * sizes / sizes.max()
     axes.scatter(100 * predicted, 100 * observed, areas, color=BLUE, clip_on=False)
     if gives_probabilities(record):
-        title = f"Calibration (loss {with_unit(record.metrics()['test_loss'], 'loss')})"
+        title = f"Calibration (loss {with_unit(record.measures()['test_loss'], 'loss')})"
         x_label = "predicted probability (%)"
     else:
         title = "Calibration (not probabilities)"

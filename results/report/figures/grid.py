@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from privtune.dataset.measures import measure_of
 from privtune.results.report.figures.style import colour, scale
-from privtune.results.report.text import formatted, is_percentage
+from privtune.results.report.text import formatted
 from privtune.results.store.folder import Manifest
 from privtune.results.store.objectives import direction
 
@@ -38,16 +39,16 @@ def grids_of(manifest: Manifest, summary: pd.DataFrame) -> list[Grid]:
     ]
 
 
-def draw_depth_curves(axes: Axes, grid: pd.DataFrame, metric: str) -> None:
+def draw_depth_curves(axes: Axes, grid: pd.DataFrame, measure: str) -> None:
     """Draw a panel of the paper's Figure 9: a measure against depth, with a line per width."""
-    highest = 100 if is_percentage(metric) else np.inf
+    bounds = scale(measure) * np.array(measure_of(measure).bounds)
     for number, (width, rows) in enumerate(grid.sort_values("depth").groupby("width")):
         depth = rows["depth"].to_numpy(float)
-        mean = scale(metric) * rows[f"{metric}_mean"].to_numpy()
-        std = scale(metric) * rows[f"{metric}_std"].to_numpy()
+        mean = scale(measure) * rows[f"{measure}_mean"].to_numpy()
+        std = scale(measure) * rows[f"{measure}_std"].to_numpy()
         axes.plot(depth, mean, "o-", color=colour(number), markersize=4, label=f"width {width}")
 
-        low, high = np.clip([mean - std, mean + std], 0, highest)
+        low, high = np.clip([mean - std, mean + std], *bounds)
         axes.fill_between(depth, low, high, color=colour(number), alpha=0.15, linewidth=0)
 
         collapsed = rows["collapsed"].to_numpy() > 0
@@ -56,8 +57,8 @@ def draw_depth_curves(axes: Axes, grid: pd.DataFrame, metric: str) -> None:
     axes.grid(alpha=0.25)
 
 
-def draw_heat_map(axes: Axes, grid: pd.DataFrame, metric: str, max_labelled_columns: int) -> None:
-    """Draw a measure for each depth and width. Darker is better, for a loss too.
+def draw_heat_map(axes: Axes, grid: pd.DataFrame, measure: str, max_labelled_columns: int) -> None:
+    """Draw a measure for each depth and width. Darker is better, whatever the direction.
 
     Args:
         max_labelled_columns: with more, the cells have no room for numbers, and get a colour bar.
@@ -66,9 +67,9 @@ def draw_heat_map(axes: Axes, grid: pd.DataFrame, metric: str, max_labelled_colu
     def by_depth_and_width(column: str) -> pd.DataFrame:
         return grid.pivot(index="depth", columns="width", values=column).astype(float)
 
-    table = by_depth_and_width(f"{metric}_mean")
+    table = by_depth_and_width(f"{measure}_mean")
     mean = table.to_numpy()
-    std = by_depth_and_width(f"{metric}_std").to_numpy()
+    std = by_depth_and_width(f"{measure}_std").to_numpy()
     collapsed = by_depth_and_width("collapsed").to_numpy()
     depth_count, width_count = mean.shape
 
@@ -76,12 +77,12 @@ def draw_heat_map(axes: Axes, grid: pd.DataFrame, metric: str, max_labelled_colu
     on_scale = mean[collapsed == 0] if np.any(collapsed == 0) else mean[~np.isnan(mean)]
     low = on_scale.min()
     high = max(on_scale.max(), low + 0.001)
-    more_is_better = direction(metric) > 0
+    more_is_better = direction(measure) > 0
     mesh = axes.pcolormesh(
-        scale(metric) * mean,
+        scale(measure) * mean,
         cmap="YlGnBu" if more_is_better else "YlGnBu_r",
-        vmin=scale(metric) * low,
-        vmax=scale(metric) * high,
+        vmin=scale(measure) * low,
+        vmax=scale(measure) * high,
         edgecolors="white",
     )
 
@@ -90,11 +91,11 @@ def draw_heat_map(axes: Axes, grid: pd.DataFrame, metric: str, max_labelled_colu
     else:
         darkness = (mean - low if more_is_better else high - mean) / (high - low)
         for row, column in np.argwhere(~np.isnan(mean)):
-            text = formatted(mean[row, column], metric)
+            text = formatted(mean[row, column], measure)
             if collapsed[row, column]:
                 text += " ×"
             if not np.isnan(std[row, column]):
-                text += f"\n± {formatted(std[row, column], metric)}"
+                text += f"\n± {formatted(std[row, column], measure)}"
             ink = "white" if darkness[row, column] > 0.55 else "black"
             centre = (column + 0.5, row + 0.5)
             axes.text(*centre, text, ha="center", va="center", color=ink, size="small")

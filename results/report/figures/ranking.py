@@ -29,12 +29,12 @@ _MARKERS_WITHOUT_SIZE = "^sDvP"
 def draw_leaders(axes: Axes, rows: pd.DataFrame, labels: Sequence[str], objective: str) -> None:
     """Draw the objective's measure for some rows of the summary, on validation and on test."""
     positions = np.arange(len(rows))
-    metrics = {"validation": objective, "test": on_test(objective)}
-    for number, (split, metric) in enumerate(metrics.items()):
+    measures = {"validation": objective, "test": on_test(objective)}
+    for number, (split, measure) in enumerate(measures.items()):
         axes.errorbar(
-            scale(metric) * rows[f"{metric}_mean"],
+            scale(measure) * rows[f"{measure}_mean"],
             positions + 0.3 * number - 0.15,
-            xerr=scale(metric) * rows[f"{metric}_std"],
+            xerr=scale(measure) * rows[f"{measure}_std"],
             fmt="os"[number],
             ms=4,
             color=colour(number),

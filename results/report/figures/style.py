@@ -4,7 +4,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from privtune.results.report.text import SYNTHETIC_NOTE, is_percentage, metric_name
+from privtune.results.report.text import SYNTHETIC_NOTE, full_name, is_percentage, unit
 from privtune.results.store.folder import Manifest
 
 BLUE = "#0072b2"
@@ -29,13 +29,13 @@ def colour(number: int) -> str:
     return _COLOURS[number % len(_COLOURS)]
 
 
-def scale(metric: str) -> int:
+def scale(measure: str) -> int:
     """Return what a measure is multiplied by to be drawn."""
-    return 100 if is_percentage(metric) else 1
+    return 100 if is_percentage(measure) else 1
 
 
-def axis_label(metric: str) -> str:
-    return f"{metric_name(metric)} ({'%' if is_percentage(metric) else 'lower is better'})"
+def axis_label(measure: str) -> str:
+    return f"{full_name(measure)} ({unit(measure)})"
 
 
 def note_for(manifest: Manifest) -> str:

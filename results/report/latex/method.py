@@ -14,7 +14,7 @@ from privtune.results.report.contents.gathering import Contents
 from privtune.results.report.contents.model_run import is_calibrated
 from privtune.results.report.contents.settings import Block, choices
 from privtune.results.report.contents.verdict import earlier_work
-from privtune.results.report.text import listed, measure_name, metric_name
+from privtune.results.report.text import full_name, listed, measure_name
 from privtune.results.store.objectives import PARAMETERS, direction
 from privtune.results.store.records import Record
 
@@ -66,7 +66,7 @@ def method(contents: Contents, best: Mapping[Any, Any]) -> str:
 
 def _data(contents: Contents) -> Iterator[str]:
     dataset = contents.manifest.dataset
-    positive, negative = contents.classes
+    positive, negative = contents.target.positive, contents.target.negative
     splits = [dataset["splits"][split] for split in ("train", "val", "test")]
     train, val, test = (sum(split.values()) for split in splits)
     share = sum(split[positive] for split in splits) / (train + val + test)
@@ -276,7 +276,7 @@ def _schedule(name: str, used: Sequence[_Settings]) -> str:
 
 def _alternatives(words: Iterable[str]) -> str:
     """Return "a", "a or b" or "a, b or c" for the distinct words, in the order of the alphabet."""
-    return _either(sorted(set(words)))
+    return listed(sorted(set(words)), joint="or")
 
 
 def _numbers(values: Collection[float]) -> str:
@@ -284,11 +284,7 @@ def _numbers(values: Collection[float]) -> str:
     written = [f"{value:,}" if value >= 1 else f"{value:g}" for value in sorted(values)]
     if len(written) > _MAX_ALTERNATIVES:
         return f"{written[0]} to {written[-1]}"
-    return _either(written)
-
-
-def _either(words: Sequence[str]) -> str:
-    return " or ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+    return listed(written, joint="or")
 
 
 def _selection(contents: Contents) -> Iterator[str]:
@@ -299,12 +295,12 @@ def _selection(contents: Contents) -> Iterator[str]:
     among = "" if has_equal_runs else " among those with the most finished runs"
     yield (
         f"The best configuration is the one with the {extreme} mean "
-        f"{metric_name(manifest.objective)}{among}, and the test split played no part in any "
+        f"{full_name(manifest.objective)}{among}, and the test split played no part in any "
         "choice."
     )
     if len(manifest.objectives) > 1:
         names = [
-            "number of parameters" if name == PARAMETERS else metric_name(name)
+            "number of parameters" if name == PARAMETERS else full_name(name)
             for name in manifest.objectives
         ]
         yield f"The Pareto front is that of the {listed(names)}."

@@ -17,7 +17,7 @@ from privtune.results.report.figures.style import STYLE, axis_label, new_figure
 from privtune.results.report.latex.escaping import printable
 from privtune.results.report.latex.tables import leading_rows
 from privtune.results.report.paper_tables import FilledTable
-from privtune.results.report.text import metric_name, on_test
+from privtune.results.report.text import full_name, on_test
 
 _WIDTH = 3.1
 _MAX_LEADERS = 20
@@ -99,7 +99,7 @@ def _ablated_keys(result: Ablation, objective: str) -> Iterator[PaperFigure]:
         ]
         caption = (
             f"The values of {key} on random settings of the other keys: how often each took each "
-            f"rank, and its mean difference in {metric_name(objective)} with a 95% interval."
+            f"rank, and its mean difference in {full_name(objective)} with a 95% interval."
         )
         yield PaperFigure(panels, caption)
 
@@ -110,32 +110,33 @@ def _depth_and_width(contents: Contents, best_grid: grid.Grid) -> Iterator[Paper
     collapses = " × marks where a run collapsed to one class." if rows["collapsed"].any() else ""
     objective = contents.manifest.objective
 
-    def draw_curves(metric: str, axes: Axes) -> None:
-        grid.draw_depth_curves(axes, rows, metric)
-        axes.set_ylabel(axis_label(metric))
+    def draw_curves(measure: str, axes: Axes) -> None:
+        grid.draw_depth_curves(axes, rows, measure)
+        axes.set_ylabel(axis_label(measure))
         axes.figure.legend(loc="outside lower center", ncols=3, frameon=False)
 
-    def draw_map(metric: str, axes: Axes) -> None:
-        grid.draw_heat_map(axes, rows, metric, _MAX_LABELLED_COLUMNS)
-        axes.set_title(axis_label(metric))
+    def draw_map(measure: str, axes: Axes) -> None:
+        grid.draw_heat_map(axes, rows, measure, _MAX_LABELLED_COLUMNS)
+        axes.set_title(axis_label(measure))
 
     legend_height = 0.05 * rows["width"].nunique()
-    metrics = ("test_balanced_accuracy", "test_recall")
+    measures = ("test_balanced_accuracy", "test_recall")
     yield PaperFigure(
         [
-            Panel(_file_name("depth", metric), partial(draw_curves, metric), 2.4 + legend_height)
-            for metric in metrics
+            Panel(_file_name("depth", measure), partial(draw_curves, measure), 2.4 + legend_height)
+            for measure in measures
         ],
-        f"Test scores against depth{setting}. Recall is that of the class {contents.classes[0]}. "
-        f"A band is one standard deviation over seeds to each side of the mean.{collapses}",
+        f"Test scores against depth{setting}. Recall is that of the class "
+        f"{contents.target.positive}. A band is one standard deviation over seeds to each side of "
+        f"the mean.{collapses}",
     )
 
     height = min(4, 1 + 0.3 * rows["depth"].nunique())
     splits = {"validation": objective, "test": on_test(objective)}
     yield PaperFigure(
         [
-            Panel(f"heat-map-{split}", partial(draw_map, metric), height)
-            for split, metric in splits.items()
+            Panel(f"heat-map-{split}", partial(draw_map, measure), height)
+            for split, measure in splits.items()
         ],
         f"The mean score by depth and width{setting}. Darker is better, and each map has its own "
         f"scale.{collapses}",
@@ -152,8 +153,8 @@ def _comparison(contents: Contents, table: FilledTable) -> PaperFigure:
         Panel("comparison-size", partial(ranking.draw_models_by_size, table=table)),
     ]
     caption = (
-        f"Balanced accuracy against the recall of the class {contents.classes[0]}, and against "
-        f"the size of the model. {_BARS}"
+        f"Balanced accuracy against the recall of the class {contents.target.positive}, and "
+        f"against the size of the model. {_BARS}"
     )
     return PaperFigure(panels, caption)
 
@@ -178,7 +179,7 @@ def _model_curves(contents: Contents) -> Iterator[PaperFigure]:
 
     subject = (
         f"on the test split, for one run: {run_name(record, contents.manifest.folds)}. The "
-        f"positive class is {contents.classes[0]}."
+        f"positive class is {contents.target.positive}."
     )
     yield PaperFigure(
         [panel("roc", curves.draw_roc), panel("precision-recall", curves.draw_precision_recall)],
@@ -192,5 +193,5 @@ def _model_curves(contents: Contents) -> Iterator[PaperFigure]:
     )
 
 
-def _file_name(prefix: str, metric: str) -> str:
-    return f"{prefix}-{metric_name(metric)}".lower().replace(" ", "-")
+def _file_name(prefix: str, measure: str) -> str:
+    return f"{prefix}-{full_name(measure)}".lower().replace(" ", "-")

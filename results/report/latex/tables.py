@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from privtune.models.training.measures import MEASURES
+from privtune.dataset.measures import MEASURES
 from privtune.results.report import text
 from privtune.results.report.contents.gathering import Contents
 from privtune.results.report.contents.model_run import gives_probabilities, run_name
@@ -56,34 +56,36 @@ def _ranking(contents: Contents, rows: pd.DataFrame, subject: str) -> Table:
     leading = leading_rows(rows, MAX_LINES)
     shown = rows[rows.index.isin(leading.index) | rows["smallest_within_noise"]]
     objectives = [name for name in manifest.objectives if name != PARAMETERS]
-    metrics = list(dict.fromkeys([*objectives, *text.shown_metrics(manifest.objective)]))
+    measures = list(dict.fromkeys([*objectives, *text.shown_measures(manifest.objective)]))
 
-    caption = f"{subject}, by their {text.metric_name(manifest.objective)}"
+    caption = f"{subject}, by their {text.full_name(manifest.objective)}"
     if shown["n"].nunique() > 1:
         caption += " among those with equally many runs"
     if len(shown) < len(rows):
         caption += f": {len(shown)} of {len(rows):,}"
-    caption += f". {_units(contents, metrics)} Recall is that of the class {contents.classes[0]}."
+    caption += (
+        f". {_units(contents, measures)} Recall is that of the class {contents.target.positive}."
+    )
     caption += " n counts the runs."
     if shown["p_value"].iloc[1:].notna().any():
         caption += " p is from the test against the best, and ≈ marks a p of 0.05 or more."
     if shown["collapsed"].any():
         caption += _COLLAPSE_LEGEND
 
-    headings = ["#", "configuration", "n", PARAMETERS, *map(_heading, metrics), "p"]
+    headings = ["#", "configuration", "n", PARAMETERS, *map(_heading, measures), "p"]
     ranked_rows = zip(shown.index + 1, shown.to_dict("records"), strict=True)
-    cells = [_ranking_row(rank, row, metrics) for rank, row in ranked_rows]
+    cells = [_ranking_row(rank, row, measures) for rank, row in ranked_rows]
     return Table(caption, headings, cells, text_columns=2)
 
 
-def _ranking_row(rank: int, row: _Row, metrics: list[str]) -> list[str]:
+def _ranking_row(rank: int, row: _Row, measures: list[str]) -> list[str]:
     is_best = rank == 1
     return [
         f"{rank}{' ≈' if row['within_noise'] and not is_best else ''}",
         row["configuration"] + (" ×" if row["collapsed"] else ""),
         str(row["n"]),
         f"{row[PARAMETERS]:,}",
-        *(text.with_spread(row, metric) for metric in metrics),
+        *(text.with_spread(row, measure) for measure in measures),
         "–" if is_best else text.p_value(row["p_value"]),
     ]
 
@@ -105,10 +107,10 @@ def _ablation(table: pd.DataFrame, objective: str) -> Table:
             ]
         )
 
-    unit = "in %" if text.is_percentage(objective) else "of which less is better"
+    unit = text.unit(objective, "in %")
     caption = (
         "Controlled random search: each value of a key on the same random settings of the other "
-        f"keys. The score is the mean {text.metric_name(objective)}, {unit}. The difference is "
+        f"keys. The score is the mean {text.full_name(objective)} ({unit}). The difference is "
         "from the key's first value, with a 95% interval over settings, seeds and images. p has "
         "Holm's correction for all pairs of values."
     )
@@ -128,9 +130,9 @@ def _sources(contents: Contents) -> Table:
         ]
         for one in contents.source_gains
     ]
-    unit = "in %" if text.is_percentage(objective) else "of which less is better"
+    unit = text.unit(objective, "in %")
     caption = (
-        f"What each source adds: the mean {text.metric_name(objective)}, {unit}, of the best "
+        f"What each source adds: the mean {text.full_name(objective)} ({unit}) of the best "
         "configuration with it and of the best without it. The 95% interval of the gain allows for "
         "having picked the best on each side."
     )
@@ -138,19 +140,17 @@ def _sources(contents: Contents) -> Table:
 
 
 def _measures_of_the_best(contents: Contents, best: _Row) -> Table:
+    measures = [name for name in MEASURES if not math.isnan(best[f"test_{name}_mean"])]
     rows = []
-    for measure in MEASURES:
-        test = f"test_{measure}"
-        if not math.isnan(best[f"{test}_mean"]):
-            scores = [text.with_spread(best, metric) for metric in (f"val_{measure}", test)]
-            intervals = [text.interval(best, test, kind) for kind in ("ci", "boot")]
-            rows.append([text.measure_name(measure), *scores, *intervals])
+    for name in measures:
+        scores = [text.with_spread(best, f"{split}_{name}") for split in ("val", "test")]
+        intervals = [text.interval(best, f"test_{name}", kind) for kind in ("ci", "boot")]
+        rows.append([text.measure_name(name), *scores, *intervals])
 
-    has_loss = not math.isnan(best["test_loss_mean"])
     caption = (
         f"The best configuration, {best['configuration']}. "
-        f"{_units(contents, ['loss'] if has_loss else [])} The intervals are 95% intervals of the "
-        f"test score. The positive class is {contents.classes[0]}."
+        f"{_units(contents, measures)} The intervals are 95% intervals of the "
+        f"test score. The positive class is {contents.target.positive}."
     )
     headings = ["measure", "validation", "test", "interval over\nseeds", "interval over\nimages"]
     return Table(caption, headings, rows)
@@ -158,20 +158,20 @@ def _measures_of_the_best(contents: Contents, best: _Row) -> Table:
 
 def _confusion(contents: Contents, record: Record) -> Table:
     assert record.test is not None, "a finished run has been measured on the test split"
-    positive, negative = contents.classes
+    positive, negative = contents.target.positive, contents.target.negative
     true_positive, false_negative, false_positive, true_negative = (f"{n:,}" for n in record.test)
 
     name = run_name(record, contents.manifest.folds)
     caption = f"The test images by their true and their predicted class, for one run: {name}"
     if gives_probabilities(record):
         caption += f", at a probability of {record.threshold:.3g}"
-    called = ["\n".join(["called", *cell_lines(one)]) for one in contents.classes]
+    called = ["\n".join(["called", *cell_lines(one)]) for one in (positive, negative)]
     rows = [[positive, true_positive, false_negative], [negative, false_positive, true_negative]]
     return Table(caption + ".", ["true class", *called], rows)
 
 
 def _importance(contents: Contents) -> Table:
-    objective = text.metric_name(contents.manifest.objective)
+    objective = text.full_name(contents.manifest.objective)
     sentences = [
         f"The share of the variance of the {objective} that each source explains by itself.",
         *importance_findings(contents.summary),
@@ -214,7 +214,7 @@ def _comparison(contents: Contents, filled_table: FilledTable) -> Table:
         caption += " That is other data than ours, so the two cannot be compared."
     if any(row.collapsed for row in filled_table.rows):
         caption += _COLLAPSE_LEGEND
-    names = measure_headings(*contents.classes)
+    names = measure_headings(contents.target.positive, contents.target.negative)
     measures = ["\n".join(cell_lines(names[measure])) for measure in table.measures]
     headings = [*table.design, *measures, *([PARAMETERS] if shows_parameters else []), "n"]
     return Table(caption, headings, rows, len(table.design), notes)
@@ -232,15 +232,16 @@ def _figure(cell: Cell) -> str:
     return f"{cell.mean:.2f}" if math.isnan(cell.std) else f"{cell.mean:.2f} ± {cell.std:.2f}"
 
 
-def _heading(metric: str) -> str:
-    return text.metric_name(metric).replace(" ", "\n")
+def _heading(measure: str) -> str:
+    return text.full_name(measure).replace(" ", "\n")
 
 
-def _units(contents: Contents, metrics: list[str]) -> str:
+def _units(contents: Contents, measures: list[str]) -> str:
     over = "seeds and folds" if contents.manifest.folds > 1 else "seeds"
     units = f"Scores are the mean ± the standard deviation over {over}, in %"
     if contents.summary["n"].max() == 1:
         units = "Scores are those of one run, in %"
-    if all(map(text.is_percentage, metrics)):
-        return f"{units}."
-    return f"{units}, except for the loss, of which less is better."
+    sentences = [f"{units}{text.except_for(measures)}."]
+    if lowest := dict.fromkeys(map(text.measure_name, filter(text.lower_is_better, measures))):
+        sentences.append(f"Less is better of the {text.listed(list(lowest))}.")
+    return " ".join(sentences)

@@ -98,7 +98,7 @@ def _warn_of_gaps(contents: Contents, directory: str | Path, files: Mapping[str,
     if contents.image_scores is None:
         _log.warning(
             "%s gets no ROC, precision-recall or calibration curve: the search folder has no score "
-            "for each image from the best run, as is so of folders from version 0.1.",
+            "for each image from the best run.",
             directory,
         )
 

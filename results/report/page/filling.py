@@ -12,7 +12,6 @@ from privtune.core.words import counted
 from privtune.results.report import text
 from privtune.results.report.contents import model_run
 from privtune.results.report.contents.gathering import Contents
-from privtune.results.report.contents.pruning import why_pruned
 from privtune.results.report.contents.sources import source_findings
 from privtune.results.report.contents.verdict import (
     doubts,
@@ -52,7 +51,6 @@ def write_report(folder: SearchFolder, contents: Contents) -> None:
     """Write report.html."""
     manifest = contents.manifest
     records = contents.records
-    positive, negative = contents.classes
     best = contents.best
 
     problems = [(record.name, record.status, record.error) for record in records if record.error]
@@ -65,8 +63,8 @@ def write_report(folder: SearchFolder, contents: Contents) -> None:
         counted=counted,
         search=manifest,
         dataset=manifest.dataset,
-        positive=positive,
-        negative=negative,
+        positive=contents.target.positive,
+        negative=contents.target.negative,
         spec=folder.spec_file.read_text(encoding="utf-8") if contents.settings else None,
         statuses=Counter(record.status for record in records),
         best=best,
@@ -83,7 +81,7 @@ def write_report(folder: SearchFolder, contents: Contents) -> None:
         **_model(contents),
         **_statistics(contents),
         **_ranking(contents),
-        pruned=[(record, why_pruned(record)) for record in records if record.status == "pruned"],
+        pruned=[record for record in records if record.status == "pruned"],
         dropped=contents.dropped,
         is_unfinished=bool(contents.missing),
         max_reasons=MAX_REASONS,
@@ -126,7 +124,7 @@ def _captioned_figures(contents: Contents) -> list[tuple[str, str]]:
     note = note_for(manifest)
     if filled_table := contents.filled_table:
         if filled_table.has_figures:
-            uri = pictures.model_comparison(filled_table, manifest.dataset["positive"], note)
+            uri = pictures.model_comparison(filled_table, manifest.target.positive, note)
             caption = (
                 "Balanced accuracy against recall and against size, as in the paper's Figures 5 "
                 "and 6. Bars are one standard deviation over seeds. On the dotted line, both "
@@ -147,7 +145,7 @@ def _grid_figures(contents: Contents) -> list[_GridFigures]:
         _GridFigures(
             setting=grid.setting,
             setting_count=len(grids),
-            curves=pictures.depth_curves(grid.rows, manifest.dataset["positive"], note),
+            curves=pictures.depth_curves(grid.rows, manifest.target.positive, note),
             heat_maps=pictures.heat_maps(grid.rows, manifest.objective, note),
         )
         for grid in grids[:MAX_GRIDS]
@@ -209,5 +207,5 @@ def _ranking(contents: Contents) -> dict[str, Any]:
         "configurations": len(contents.summary),
         "ranking": ranking.to_dict("records"),
         "runs": runs_by_name,
-        "metrics": text.shown_metrics(contents.manifest.objective),
+        "measures": text.shown_measures(contents.manifest.objective),
     }

@@ -29,7 +29,7 @@ def cell_html(manifest: Manifest, runs: pd.DataFrame, summary: pd.DataFrame, fol
         statuses=runs["status"].value_counts().to_dict(),
         ranking=scored.head(TOP_ROWS).to_dict("records"),
         scored=len(scored),
-        metrics=text.shown_metrics(manifest.objective),
+        measures=text.shown_measures(manifest.objective),
         findings=noise_findings(summary, manifest.objective),
         figure=None if scored.empty else _main_figure(manifest, summary),
         errors=runs[["status", "error"]].value_counts().head(_TOP_ERRORS).to_dict(),

@@ -32,8 +32,8 @@ def depth_curves(rows: pd.DataFrame, positive: str, note: str) -> str:
         "test_accuracy": "Accuracy",
     }
     figure = new_figure(_WIDTH, 3.8, note)
-    for axes, (metric, title) in zip(figure.subplots(1, 3), titles.items(), strict=True):
-        grid.draw_depth_curves(axes, rows, metric)
+    for axes, (measure, title) in zip(figure.subplots(1, 3), titles.items(), strict=True):
+        grid.draw_depth_curves(axes, rows, measure)
         axes.set_title(f"{title} (test, %)")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
     return _data_uri(figure)
@@ -43,9 +43,9 @@ def depth_curves(rows: pd.DataFrame, positive: str, note: str) -> str:
 def heat_maps(rows: pd.DataFrame, objective: str, note: str) -> str:
     """Draw the objective's measure for each depth and width, on validation and on test."""
     figure = new_figure(_WIDTH, 1.3 + 0.5 * rows["depth"].nunique(), note)
-    for axes, metric in zip(figure.subplots(1, 2), (objective, on_test(objective)), strict=True):
-        grid.draw_heat_map(axes, rows, metric, _MAX_LABELLED_COLUMNS)
-        label = axis_label(metric)
+    for axes, measure in zip(figure.subplots(1, 2), (objective, on_test(objective)), strict=True):
+        grid.draw_heat_map(axes, rows, measure, _MAX_LABELLED_COLUMNS)
+        label = axis_label(measure)
         axes.set_title(label[0].upper() + label[1:])
     return _data_uri(figure)
 

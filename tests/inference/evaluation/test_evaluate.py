@@ -14,8 +14,8 @@ from privtune import search
 from privtune.cli.app import app
 from privtune.core import InputError
 from privtune.dataset.dataset import Detections
+from privtune.dataset.measures import MEASURES
 from privtune.features import save_dataset
-from privtune.models.training.measures import MEASURES
 
 from support import small_dataset, stored_model
 

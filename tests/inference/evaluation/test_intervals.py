@@ -6,14 +6,12 @@ import numpy as np
 import pytest
 from scipy.stats import beta, norm
 
+from privtune.dataset.measures import MEASURES, Answers
 from privtune.inference.evaluation.intervals import (
-    Answers,
     estimate_difference,
     estimate_measures,
-    measure,
 )
 from privtune.inference.evaluation.threshold import threshold_for_recall
-from privtune.models.training.measures import MEASURES
 
 SAMPLES = {"few images": (50, 1), "many images": (250, 1), "groups": (60, 4)}
 """How many groups a test set has, and how many images each."""
@@ -46,7 +44,8 @@ def with_errors(images, wrong=()):
 @pytest.mark.parametrize("sample", SAMPLES)
 def test_the_interval_of_every_measure_covers_the_truth(sample):
     rng = np.random.default_rng(0)
-    truth = measure(two_models(rng, 300_000, 1)[0])
+    population = two_models(rng, 300_000, 1)[0]
+    truth = {name: measure.value(population) for name, measure in MEASURES.items()}
     covered = []
     for _ in range(600):
         estimates = estimate_measures(two_models(rng, *SAMPLES[sample])[0], resamples=250)
@@ -65,7 +64,7 @@ def test_the_interval_of_a_difference_covers_the_truth(sample, name):
     covered, found = [], []
     for _ in range(500):
         models = two_models(rng, *SAMPLES[sample], skills)
-        (_, low, high), p_value = estimate_difference(name, *models, resamples=100)
+        (_, low, high), p_value = estimate_difference(MEASURES[name], *models, resamples=100)
         covered.append(low <= truth <= high)
         found.append(p_value < 0.05)
         assert (p_value < 0.05) == (low > 0 or high < 0)
@@ -78,7 +77,7 @@ def test_the_interval_of_a_difference_covers_the_truth(sample, name):
 def test_equal_models_are_rarely_declared_different(sample):
     rng = np.random.default_rng(2)
     draws = (two_models(rng, *SAMPLES[sample]) for _ in range(1000))
-    p_values = [estimate_difference("balanced_accuracy", *pair, 100)[1] for pair in draws]
+    p_values = [estimate_difference(MEASURES["balanced_accuracy"], *pair, 100)[1] for pair in draws]
     assert np.mean(np.less(p_values, 0.05)) <= 0.06
 
 
@@ -98,22 +97,22 @@ def test_a_perfect_score_keeps_an_interval():
 @pytest.mark.parametrize("name", MEASURES)
 def test_one_image_is_no_difference_and_identical_models_have_p_1(name):
     first = with_errors(200, wrong=range(0, 40, 3))
-    (difference, low, high), p_value = estimate_difference(name, first, first, 200)
+    (difference, low, high), p_value = estimate_difference(MEASURES[name], first, first, 200)
     assert (difference, p_value) == (0, 1)
     assert low < 0 < high
 
     second = with_errors(200, wrong=[*range(0, 40, 3), 151])
-    (_, low, high), p_value = estimate_difference(name, first, second, 200)
+    (_, low, high), p_value = estimate_difference(MEASURES[name], first, second, 200)
     assert p_value > 0.2
     assert low < 0 < high
 
 
 def test_copies_of_one_image_are_no_difference_either():
     first, second = with_errors(200), with_errors(200, wrong=range(1, 40, 2))
-    assert estimate_difference("accuracy", first, second)[1] < 0.001
+    assert estimate_difference(MEASURES["accuracy"], first, second)[1] < 0.001
     groups = np.where(second.correct, np.arange(200), -1)
     grouped = [dataclasses.replace(one, groups=groups) for one in (first, second)]
-    assert estimate_difference("accuracy", *grouped)[1] > 0.2
+    assert estimate_difference(MEASURES["accuracy"], *grouped)[1] > 0.2
 
 
 @pytest.mark.parametrize(("groups", "size"), [(600, 1), (300, 4)])

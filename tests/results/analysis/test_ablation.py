@@ -5,10 +5,11 @@ import pytest
 from scipy import stats
 
 from privtune.results.analysis.ablation import KeyComparison, compare_values, holm
-from privtune.results.analysis.evidence import Evidence
+from privtune.results.analysis.paired_scores import PairedScores
 
 
 def comparison(scores, shifts=None):
+    shifts = np.zeros((*np.shape(scores), 2)) if shifts is None else shifts
     scores = np.array(scores, float)
     return KeyComparison("key", range(scores.shape[1]), [], scores, shifts, scores < 0)
 
@@ -45,11 +46,12 @@ def test_the_interval_covers_the_truth_whichever_noise_leads(of_settings, of_ima
 
 
 def test_a_setting_is_compared_on_the_seeds_that_all_its_values_have():
-    def evidence(**by_seed):
+    def paired(**by_seed):
         seeds = np.array([int(name[1:]) for name in by_seed], int)
-        return Evidence("mlp", seeds, np.array(list(by_seed.values())), seeds < 0, None)
+        shifts = np.zeros((len(seeds), 2))
+        return PairedScores("mlp", seeds, np.array(list(by_seed.values())), seeds < 0, shifts)
 
-    rows = {"a": evidence(s1=0.6, s2=0.9), "b": evidence(s1=0.7), "c": evidence(s2=0.1)}
+    rows = {"a": paired(s1=0.6, s2=0.9), "b": paired(s1=0.7), "c": paired(s2=0.1)}
     compared = compare_values("key", [1, 2], [["a", "b"], ["b", "c"]], rows)
     assert compared.scores.tolist() == [[0.6, 0.7]]
     assert np.isnan(compared.difference(1).low)

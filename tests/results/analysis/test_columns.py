@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from privtune.dataset.measures import Confusion
 from privtune.models.inputs.examples import VAL
-from privtune.models.training.measures import Confusion
 from privtune.models.training.trainer import train
 from privtune.results.report.findings import noise_findings
 from privtune.results.report.views import write_views
@@ -56,8 +56,8 @@ def test_the_stored_margins_give_the_runs_measures():
             images = HeldOutImages.read(folder, split)
             labels = images.labels[images.folds == record.fold * (split == "val")]
             margins = read_margins(folder, record, split)
-            assert Confusion.of(labels, margins > record.cut) == getattr(record, split)
-            auc = record.metrics()[f"{split}_auc"]
+            assert Confusion.of(labels, margins > record.logit_threshold) == getattr(record, split)
+            auc = record.measures()[f"{split}_auc"]
             assert roc_auc_score(labels, margins) == pytest.approx(auc, abs=1e-3)
         assert folder.scores_file(record).stat().st_size < 2 * len(DATA.images) + 200
 
@@ -102,6 +102,15 @@ def test_a_lucky_single_seed_ranks_below_a_row_with_all_its_seeds():
 
     summary = stored_search(RULES, change=stop_early).summary
     assert summary["configuration"].tolist() == ["all-private", "person-rule"]
+
+
+@pytest.mark.parametrize(("images", "is_told"), [(1, False), (30, True)])
+def test_models_whose_scores_are_lost_must_differ_on_enough_images_too(images, is_told):
+    def spoil_and_lose(result):
+        return dataclasses.replace(spoiling(images)(result), margins={})
+
+    p_value = p_values(stored_search(TWINS, change=spoil_and_lose))["person-rule max_people=50"]
+    assert p_value < 0.001 if is_told else p_value > 0.2
 
 
 def test_runs_without_their_images_scores_are_tested_and_say_what_is_missing():

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from privtune.results.analysis.evidence import RESAMPLES, Evidence
 from privtune.results.analysis.gains import gain_of_the_best
+from privtune.results.analysis.paired_scores import RESAMPLES, PairedScores
 
 NOISE = 0.005
 
@@ -17,7 +17,7 @@ def simulated(true_scores, rng):
         errors = shared + rng.normal(0, NOISE, 1 + RESAMPLES)
         scores = true + errors[0] + rng.normal(0, NOISE, 3)
         shifts = np.tile(errors[1:], (3, 1))
-        rows.append(Evidence("mlp", np.arange(3), scores, np.zeros(3, bool), shifts))
+        rows.append(PairedScores("mlp", np.arange(3), scores, np.zeros(3, bool), shifts))
     return rows
 
 

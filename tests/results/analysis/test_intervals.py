@@ -12,7 +12,7 @@ from plan_support import raced
 
 def intervals(scores, collapsed, families):
     """Return the ends of the interval of each row of `[rows, seeds]`, where NaN is no seed."""
-    by_seed = pd.DataFrame(scores).stack().dropna().to_frame("m")
+    by_seed = pd.DataFrame(scores).stack().dropna().to_frame("val_accuracy")
     collapsed = pd.DataFrame(collapsed).stack()[by_seed.index]
     return interval_over_seeds(by_seed, collapsed, pd.Series(families)).to_numpy().T
 

@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from privtune.results.analysis.evidence import Evidence
 from privtune.results.analysis.noise import LEVEL, against_best, range_tail, smallest_within_noise
+from privtune.results.analysis.paired_scores import PairedScores
 
 from plan_support import raced
-from simulation_support import IMAGES, Kind, p_values, simulate, with_seeds
+from simulation_support import Kind, p_values, simulate, with_seeds
 
 MLP = Kind()
 SVM = Kind(family="svm", seed_noise=0, image_noise=0)
@@ -97,7 +97,8 @@ def test_a_row_that_always_collapses_is_told_unless_that_may_be_luck():
 
 
 def seeds_only(scores):
-    return Evidence("mlp", np.arange(len(scores)), scores, np.zeros(len(scores), bool), None)
+    seeds = np.arange(len(scores))
+    return PairedScores("mlp", seeds, scores, seeds < 0, np.zeros((len(seeds), 2)))
 
 
 def test_two_rows_on_countless_images_get_the_paired_t_test():
@@ -105,11 +106,6 @@ def test_two_rows_on_countless_images_get_the_paired_t_test():
     expected = [1, stats.ttest_rel(*scores).pvalue]
     assert against_best([seeds_only(row) for row in scores], 10**12) == pytest.approx(expected)
     assert np.isnan(against_best([seeds_only(row[:1]) for row in scores], 10**12)).all()
-
-
-def test_one_image_is_no_difference_even_without_the_scores_of_the_images():
-    rows = [seeds_only(np.full(5, score)) for score in (0.7 + 1 / IMAGES, 0.7)]
-    assert against_best(rows, IMAGES)[1] > 0.3
 
 
 @pytest.mark.parametrize(("width", "count"), [(1, 2), (3, 5), (5.4, 36), (8, 2000)])

@@ -8,8 +8,9 @@ import pytest
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix, precision_recall_curve, roc_curve
 
+from privtune.dataset.measures import Answers
+from privtune.dataset.target import Target
 from privtune.models.inputs.examples import TEST
-from privtune.models.training.measures import probability
 from privtune.results.analysis.columns import with_statistics
 from privtune.results.analysis.configurations import group_by_configuration
 from privtune.results.report import text
@@ -68,13 +69,13 @@ def test_the_curves_agree_with_scikit_learn_even_where_scores_tie():
     generator = np.random.default_rng(0)
     labels = generator.integers(2, size=300, dtype=np.int8)
     margins = (labels + generator.normal(size=300)).round(1)
-    scores = ImageScores([], labels, margins, 0)
+    scores = ImageScores([], Answers.at(0, labels, margins), 0)
 
     *rates, _ = roc_curve(labels, margins, drop_intermediate=False)
     np.testing.assert_allclose(scores.roc(), rates)
     precision, recall, _ = precision_recall_curve(labels, margins)
     np.testing.assert_allclose(scores.precision_recall(), (recall[-2::-1], precision[-2::-1]))
-    observed, predicted = calibration_curve(labels, probability(margins), n_bins=10)
+    observed, predicted = calibration_curve(labels, Target.probabilities(margins), n_bins=10)
     np.testing.assert_allclose(scores.calibration()[:2], (predicted, observed))
 
 

@@ -4,9 +4,8 @@ import json
 import os
 import resource
 import shutil
-import sqlite3
 import tempfile
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import mlflow
@@ -105,9 +104,6 @@ def test_a_store_that_could_not_be_finished_does_not_block_the_next(monkeypatch)
         open_client()
     assert [file.name for file in Path("runs").iterdir() if "lock" not in file.name] == []
 
-    # This is what version 0.1 left.
-    with closing(sqlite3.connect("runs/mlflow.db")) as database:
-        database.executescript("CREATE TABLE experiments (a); CREATE TABLE _alembic_tmp_runs (a)")
     store_search("out")
     assert len(runs_of(mirror("out"), "seed")) == 2
 

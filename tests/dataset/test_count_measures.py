@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from privtune.models.training.measures import Confusion, best_logit_threshold
+from privtune.dataset.measures import Confusion
+from privtune.dataset.target import Target
 
 
 def test_the_s2p_row_of_table_5():
@@ -37,5 +38,5 @@ def test_the_tuned_threshold_is_the_best_point_of_scikit_learns_roc_curve(margin
     on_curve = ((recall + 1 - false_positive_rate) / 2)[1:-1]
     best = max([*on_curve, metrics.balanced_accuracy_score(labels, margins > 0)])
 
-    threshold = best_logit_threshold(labels, margins)
+    threshold = Target.best_logit_threshold(labels, margins)
     assert metrics.balanced_accuracy_score(labels, margins > threshold) == pytest.approx(best)

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import expit
 from sklearn import metrics
 
-from privtune.models.training.weighted_measures import score_measures, weighted_measure
+from privtune.dataset.measures import MEASURES, Answers
 
 RNG = np.random.default_rng(0)
 LABELS = (RNG.random(300) < 0.3).astype(np.int8)
@@ -24,9 +24,11 @@ REFERENCES = {
 def test_each_measure_is_scikit_learns(name):
     reference, predicted = REFERENCES[name]
     expected = [reference(LABELS, predicted, sample_weight=weights) for weights in WEIGHTS]
-    assert weighted_measure(name, LABELS, MARGINS, 0.5, WEIGHTS) == pytest.approx(expected)
+    answers = Answers.at(0.5, LABELS, MARGINS)
+    assert MEASURES[name].resampled(answers, WEIGHTS) == pytest.approx(expected)
 
 
 def test_a_model_with_one_answer_is_as_good_as_chance():
     expected = {"auc": 0.5, "average_precision": LABELS.mean(), "loss": np.log(2)}
-    assert score_measures(LABELS, np.zeros(300)) == pytest.approx(expected)
+    answers = Answers.at(0, LABELS, np.zeros(300))
+    assert {name: MEASURES[name].value(answers) for name in expected} == pytest.approx(expected)

@@ -8,19 +8,20 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from privtune.dataset.measures import Answers, measure_of
 from privtune.dataset.resampling import count_groups, image_weights
-from privtune.models.training.weighted_measures import weighted_measure
+from privtune.dataset.target import Target
 from privtune.results.store.folder import SearchFolder
 from privtune.results.store.images import HeldOutImages, read_margins
-from privtune.results.store.objectives import direction
 from privtune.results.store.records import Record
+from privtune.results.store.stand_ins import answers_with, nameless_images
 
 RESAMPLES = 400
 """The resamples only give a variance, for which a few hundred are enough."""
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class PairedScores:
     """One configuration's objective, with the sign that makes more better."""
 
     family: str
@@ -30,9 +31,11 @@ class Evidence:
     """`[seeds]`. With folds, a seed's score is the mean of its folds."""
     collapsed: NDArray[np.bool_]
     """`[seeds]`: whether any of the seed's runs collapsed."""
-    shifts: NDArray[np.float32] | None
+    shifts: NDArray[np.float32]
     """`[seeds, resamples]`: how far each score moves on each resample of the validation images.
-    All configurations get the same resamples. It is None if the images' scores are not stored."""
+    All configurations get the same resamples."""
+    has_image_scores: bool = True
+    """Whether `shifts` are from each run's own scores, and none from a stand-in."""
 
     @cached_property
     def deviation(self) -> float:
@@ -42,17 +45,17 @@ class Evidence:
     @cached_property
     def image_by_seed_variance(self) -> float:
         """The variance among the seeds that comes only from erring on different images."""
-        if self.shifts is None or len(self.seeds) < 2:
+        if len(self.seeds) < 2:
             return 0.0
         return float(self.shifts.var(axis=0, ddof=1).mean())
 
 
-class EvidenceReader:
-    """Makes `Evidence` from a search folder's runs.
+class PairedScoresReader:
+    """Makes `PairedScores` from a search folder's runs.
 
     Args:
-        resamples_one_seed: whether a configuration with one seed gets `shifts` too. The test
-            against the best never needs them, and most configurations of a large race have one.
+        resamples_one_seed: whether a configuration with one seed gets `shifts` other than 0. The
+            test against the best never needs them, and most rows of a large race have one.
     """
 
     def __init__(self, folder: SearchFolder, resamples_one_seed: bool = False) -> None:
@@ -61,59 +64,64 @@ class EvidenceReader:
         self._folder = folder
         self._objective = manifest.objective
         self._folds = manifest.folds
-        self._images = HeldOutImages.read(folder, "val")
+        self._measure = measure_of(manifest.objective)
+        stored_images = HeldOutImages.read(folder, "val")
+        self._has_images = stored_images is not None
+        self._images = stored_images or nameless_images(folder)
 
-    def count_draws(self, finished: Record) -> int:
-        """Return the number of validation images, or of their groups, given any finished run."""
-        if self._images is None:
-            assert finished.val is not None
-            return sum(finished.val) * self._folds
+    def count_draws(self) -> int:
+        """Return the number of validation images, or of their groups."""
         return count_groups(len(self._images.labels), self._images.groups)
 
-    def read(self, family: str, finished: Sequence[Record]) -> Evidence:
+    def read(self, family: str, finished: Sequence[Record]) -> PairedScores:
         """Take a configuration's finished runs. A seed counts only if it has all the folds."""
         runs_by_seed = defaultdict(list)
         for record in sorted(finished, key=lambda record: (record.seed, record.fold)):
             runs_by_seed[record.seed].append(record)
         complete = {seed: runs for seed, runs in runs_by_seed.items() if len(runs) == self._folds}
 
-        sign = direction(self._objective)
+        sign = self._measure.direction
         scores = [
-            sign * np.mean([run.metrics()[self._objective] for run in runs])
+            sign * np.mean([run.measures()[self._objective] for run in runs])
             for runs in complete.values()
         ]
         collapsed = [any(run.collapsed for run in runs) for runs in complete.values()]
-        is_resampled = len(complete) >= self._fewest_seeds
-        shifts = self._shifts(list(complete.values())) if is_resampled else None
-        return Evidence(
+        shifts, has_image_scores = self._shifts(list(complete.values()))
+        return PairedScores(
             family,
             np.array(list(complete), np.int64),
             np.array(scores, float),
             np.array(collapsed, bool),
-            None if shifts is None else sign * shifts,
+            sign * shifts,
+            has_image_scores,
         )
 
-    def _shifts(self, runs_by_seed: list[list[Record]]) -> NDArray[np.float32] | None:
-        if self._images is None:
-            return None
-
-        measure = self._objective.removeprefix("val_")
+    def _shifts(self, runs_by_seed: list[list[Record]]) -> tuple[NDArray[np.float32], bool]:
+        """Return `shifts` without their sign, and `has_image_scores`."""
         shifts = np.zeros((len(runs_by_seed), RESAMPLES), np.float32)
+        if len(runs_by_seed) < self._fewest_seeds:
+            return shifts, False
+
+        has_image_scores = True
         for row, runs in enumerate(runs_by_seed):
             for run in runs:
-                margins = read_margins(self._folder, run, "val")
-                if margins is None:
-                    return None
                 labels, weights = self._by_fold[run.fold]
-                resampled = weighted_measure(measure, labels, margins, run.cut or 0, weights)
+                margins = read_margins(self._folder, run, "val") if self._has_images else None
+                if margins is None:
+                    assert run.val, "a finished run has been measured on the validation split"
+                    answers = answers_with(run.val, labels)
+                    has_image_scores = False
+                else:
+                    answers = Answers.at(run.logit_threshold or 0, labels, margins)
+                resampled = self._measure.resampled(answers, weights)
                 shifts[row] += (resampled - resampled.mean()) / self._folds
-        return shifts
+        return shifts, has_image_scores
 
     @cached_property
     def _by_fold(self) -> list[tuple[NDArray[np.int8], NDArray[np.float32]]]:
         """Each fold's labels, and its images' weights in each resample."""
         images = self._images
-        assert images is not None
-        weights = np.concatenate(list(image_weights(images.labels, images.groups, RESAMPLES)))
+        strata = Target.strata(images.labels)
+        weights = np.concatenate(list(image_weights(strata, images.groups, RESAMPLES)))
         in_folds = (images.folds == fold for fold in range(self._folds))
         return [(images.labels[in_fold], weights.compress(in_fold, axis=1)) for in_fold in in_folds]

@@ -1,0 +1,55 @@
+"""The measures of a model's margins, which do not depend on its threshold.
+
+scikit-learn takes one set of weights a call. These take thousands at once, and they do not cost
+each worker the seconds that importing it takes. Tests hold them to scikit-learn's values.
+"""
+
+import numpy as np
+
+from privtune.dataset.measures.measure import Floats, ImageWeights
+from privtune.dataset.target import Labels, Target
+
+
+def auc(labels: Labels, margins: Floats, weights: ImageWeights) -> Floats:
+    """Return the share of the pairs of a positive and a negative image that are in order."""
+    positives, negatives = weights_by_margin(labels, margins, weights)
+    tied_positives = np.diff(positives, axis=1, prepend=0)
+    tied_negatives = np.diff(negatives, axis=1, prepend=0)
+    ordered_pairs = (tied_negatives * (positives - tied_positives / 2)).sum(axis=1)
+    pairs = positives[:, -1] * negatives[:, -1]
+    return _divide(ordered_pairs, pairs, otherwise=0.5)
+
+
+def average_precision(labels: Labels, margins: Floats, weights: ImageWeights) -> Floats:
+    """Return the mean, over the positive images, of the precision at each one's margin."""
+    positives, negatives = weights_by_margin(labels, margins, weights)
+    precision = _divide(positives, positives + negatives, otherwise=0)
+    tied_positives = np.diff(positives, axis=1, prepend=0)
+    return _divide((tied_positives * precision).sum(axis=1), positives[:, -1], otherwise=0)
+
+
+def loss(labels: Labels, margins: Floats, weights: ImageWeights) -> Floats:
+    losses = Target.image_losses(labels, margins)
+    return np.asarray(weights @ losses / weights.sum(axis=1, dtype=float))
+
+
+def weights_by_margin(
+    labels: Labels, margins: Floats, weights: ImageWeights
+) -> tuple[Floats, Floats]:
+    """Return the weight of the positive and of the negative images at each margin or above.
+
+    Both are `[resamples, distinct margins]`, with the highest margin first.
+    """
+    order = np.argsort(-margins)
+    ranked = margins[order]
+    last_of_a_tie = np.append(ranked[1:] != ranked[:-1], True)
+    ranked_weights = weights[:, order]
+    positives = np.cumsum(ranked_weights * labels[order], axis=1, dtype=float)[:, last_of_a_tie]
+    images = np.cumsum(ranked_weights, axis=1, dtype=float)[:, last_of_a_tie]
+    return positives, images - positives
+
+
+def _divide(part: Floats, whole: Floats, otherwise: float) -> Floats:
+    return np.asarray(
+        np.divide(part, whole, out=np.full(part.shape, float(otherwise)), where=whole > 0)
+    )
