@@ -38,9 +38,9 @@ class Target:
         return np.asarray(np.take(self.classes, np.asarray(labels, np.intp)))
 
     @staticmethod
-    def strata(labels: Labels) -> Labels:
+    def strata(labels: NDArray[np.integer]) -> Labels:
         """Return a number for each image. Splits, folds and resamples keep each number's share."""
-        return labels
+        return labels.astype(np.int8)
 
     @staticmethod
     def margins(logits: "Tensor") -> "Tensor":

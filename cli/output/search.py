@@ -32,8 +32,9 @@ def _print_ranking(result: SearchResult) -> None:
     if "finished" not in counts:
         print_stdout(headline)
         return
-    units = f"in %{except_for([result.objective])}"
-    print_stdout(f"{headline} The best on validation, {units}, ± deviation over seeds:")
+    exception = except_for([result.objective])
+    units = f"in %{exception}," if exception else "in %"
+    print_stdout(f"{headline} The best on validation, {units} ± deviation over seeds:")
 
     measures = shown_measures(result.objective)[:_TOP_MEASURES]
     ranking = table("configuration", "n", *(measure.replace("_", " ") for measure in measures))
