@@ -15,6 +15,7 @@ from common import FIRST_SEED, hardware, record
 from torch import nn
 
 from privtune.dataset.dataset import Photos
+from privtune.dataset.target import Target
 from privtune.models.config import Run
 from privtune.models.families.resnet_ft import FineTuned
 from privtune.models.inputs import decoding
@@ -63,6 +64,7 @@ def synthetic_photos(folder):
         photos=Photos(folder, files, digests),
         backbones={"scenes": SmallBackbone()},
         published=None,
+        target=Target(("public", "private")),
     )
 
 

@@ -15,6 +15,7 @@ from privtune.dataset.partition import (
     groups_per_class,
     lowest_part_of_group,
 )
+from privtune.dataset.target import Target
 
 SPLITS = ("train", "val", "test")
 TRAIN, VAL, TEST = range(len(SPLITS))
@@ -125,17 +126,18 @@ def draw_folds(
     # Searches of format 1 did not store their folds, and were trained on this order of draws.
     generator = np.random.default_rng(count)
     pool = generator.permutation(np.flatnonzero(splits != TEST))
-    pool = pool[np.argsort(labels[pool], kind="stable")]
+    strata = Target.strata(labels)
+    pool = pool[np.argsort(strata[pool], kind="stable")]
     numbers, group_of = np.unique(pool if groups is None else groups[pool], return_inverse=True)
     shuffled_groups = generator.permutation(len(numbers))[group_of]
-    wanted = equal_parts(labels[pool], count)
+    wanted = equal_parts(strata[pool], count)
 
     fold_of = np.full(len(splits), -1, np.int8)
     if known is not None and (known[pool] >= 0).any():
         inherited = lowest_part_of_group(shuffled_groups, known[pool])
-        fold_of[pool] = add_groups(labels[pool], shuffled_groups, inherited, wanted)
+        fold_of[pool] = add_groups(strata[pool], shuffled_groups, inherited, wanted)
     elif len(numbers) < len(pool):
-        fold_of[pool] = divide_groups(labels[pool], shuffled_groups, wanted)
+        fold_of[pool] = divide_groups(strata[pool], shuffled_groups, wanted)
     else:
         fold_of[pool] = np.arange(len(pool)) % count
     return fold_of

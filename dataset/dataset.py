@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from privtune.core.errors import InputError
 from privtune.dataset.assignments import SPLITS as SPLITS
 from privtune.dataset.assignments import TEST, Assignments, draw_folds
+from privtune.dataset.target import Target
 
 SCENES = "scenes"
 CONCEPTS = "concepts"
@@ -165,6 +166,11 @@ class Dataset:
     """Which image has which of `tags`. It is None if the dataset was given no tags."""
     concepts: Sequence[str] = ()
     """The phrase for each column of the matrix `concepts` in `vectors`."""
+
+    @property
+    def target(self) -> Target | None:
+        """What its labels ask a model to predict. It is None if there are no labels."""
+        return Target(self.classes) if self.classes else None
 
     @cached_property
     def fingerprint(self) -> str:

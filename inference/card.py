@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from privtune.core.errors import InputError
 from privtune.core.files import read_manifest, validated, visible_files
+from privtune.dataset.target import Target
 
 FORMAT_VERSION = 3
 CARD_FILE = "model.json"
@@ -76,6 +77,10 @@ class ModelCard:
         # The checksum is of what a reader will get, in which every key is text.
         content = json.loads(json.dumps(header | vars(self) | {"files": checksums}))
         return json.dumps(content | {"checksum": _checksum_of(content)}, indent=1) + "\n"
+
+    @property
+    def target(self) -> Target:
+        return Target(self.classes)
 
     @property
     def takes_photos(self) -> bool:

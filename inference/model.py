@@ -39,7 +39,6 @@ from privtune.models.catalog import family_of
 from privtune.models.config import Config
 from privtune.models.randomness import seeded
 from privtune.models.training.checkpoint import is_whole
-from privtune.models.training.measures import probability
 from privtune.models.training.results import image_margins
 from privtune.models.training.trainer import repeatable
 
@@ -127,9 +126,10 @@ class FittedModel:
         """Return each `image`, its predicted `label` and the positive class's `probability`."""
         margins = self.margins(dataset)
         warn_about_blank_images(self.card, dataset)
-        labels = np.take(self.card.classes, margins > self.card.cut)
+        target = self.card.target
+        labels = target.names_of(target.decide(margins, self.card.cut))
         predictions = pd.DataFrame(
-            {"image": dataset.images, "label": labels, "probability": probability(margins)}
+            {"image": dataset.images, "label": labels, "probability": target.probabilities(margins)}
         )
         predictions.attrs["synthetic"] = self.card.synthetic
         return predictions

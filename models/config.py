@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cache
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, NewType, Self, TypeVar
 
 from torch import Tensor, nn
 
@@ -30,20 +30,8 @@ DEFAULT_SETTINGS: dict[str, Any] = {
 """The training choices, which code reads through `Config.get_setting` alone. A family may lack the
 key, and a user's module may have an argument of its own with that name."""
 
-Monitor = Literal[
-    "val_balanced_accuracy",
-    "val_accuracy",
-    "val_precision",
-    "val_recall",
-    "val_f1",
-    "val_precision_negative",
-    "val_recall_negative",
-    "val_f1_negative",
-    "val_auc",
-    "val_average_precision",
-    "val_loss",
-]
-"""A validation measure. A spec may leave out the prefix."""
+Monitor = NewType("Monitor", str)
+"""A validation measure, such as `val_auc`. A spec may leave out the prefix."""
 
 ELEMENTWISE_COST = 30
 """For `Size.cost`: element-wise passes take about this many multiply-adds for each activation."""

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from privtune.core.errors import InputError
 from privtune.dataset.dataset import CONCEPTS, SCENES
+from privtune.dataset.target import Target
 from privtune.inference.card import ENTITIES, TAGS, ModelCard
 from privtune.inference.model import FittedModel
 from privtune.models.inputs.examples import Examples, Indices
@@ -72,7 +73,7 @@ class PartedInputs(ABC):
     def margins(self, rows: Tensor) -> Tensor:
         """Return `[rows]`: the positive logit minus the negative one."""
         logits = self.logits(rows)
-        return logits[:, 1] - logits[:, 0]
+        return Target.margins(logits)
 
     def columns_of(self, source: str) -> Tensor:
         """Return `[width]`, which is true for the columns of a source's parts."""

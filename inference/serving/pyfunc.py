@@ -27,7 +27,6 @@ from privtune.inference.serving.signature import (
 from privtune.inference.serving.single_image import examples_of_row, margin_of
 from privtune.inference.serving.vocabulary import Vocabulary
 from privtune.models.inputs.examples import Examples, Tagging
-from privtune.models.training.measures import probability
 
 _Answer = dict[str, Any]
 """One image's cells, by the names of the output columns."""
@@ -89,12 +88,14 @@ class _ServedModel:
     def _answer(self, margin: float, threshold: float) -> _Answer:
         """Return the label and the probability."""
         card = self._card
-        positive_share = float(probability(np.float64(margin)))
+        positive_share = float(card.target.probabilities(margin))
         # The stored threshold is rounded from a margin. Comparing the margins repeats the search's
         # decision even where their probabilities round to the same number, such as 1.
         is_stored = threshold == card.threshold
-        is_positive = margin > card.cut if is_stored else positive_share > threshold
-        return {"label": card.classes[is_positive], "probability": positive_share}
+        is_positive = (
+            card.target.decide(margin, card.cut) if is_stored else positive_share > threshold
+        )
+        return {"label": card.target.names_of(is_positive).item(), "probability": positive_share}
 
     def _as_table(self, answers: list[_Answer]) -> pd.DataFrame:
         # With pandas' default types a missing value would be NaN, which JSON does not have.

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from privtune.dataset.assignments import TEST as TEST
 from privtune.dataset.assignments import TRAIN as TRAIN
 from privtune.dataset.assignments import VAL as VAL
+from privtune.dataset.target import Target
 
 Floats = NDArray[np.float32]
 Indices = NDArray[np.int64]
@@ -81,6 +82,7 @@ class Examples:
     tagging: Tagging | None = None
     fold_of: NDArray[np.int8] | None = None
     """With cross-validation, the fold that validates on each image, or -1 where none does."""
+    target: Target | None = None
 
     @classmethod
     def of(
@@ -117,6 +119,7 @@ class Examples:
             groups=dataset.groups,
             tagging=dataset.tagging and Tagging(dataset.tags, **vars(dataset.tagging)),
             fold_of=fold_of,
+            target=dataset.target,
         )
 
     def in_fold(self, fold: int) -> Self:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from privtune.dataset.target import Target
 from privtune.models.inputs.examples import TEST, TRAIN, VAL, Backbone, Examples, Indices
 from privtune.models.inputs.tables import SparseTable, Table, dense_if_small
 
@@ -117,6 +118,7 @@ class Inputs:
     train: Split
     val: Split
     test: Split
+    target: Target
     _tables: dict[LayOut, tuple[Table, ...]] = field(default_factory=dict)
 
     def laid_out(self, lay_out: LayOut) -> tuple[Table, ...]:
@@ -136,4 +138,5 @@ def prepare(features: Features, examples: Examples) -> Inputs:
         images = examples.within(which)
         return Split(row_of[images], examples.labels[images])
 
-    return Inputs(encoder, rows, split(TRAIN), split(VAL), split(TEST))
+    assert examples.target, "only labelled images are trained on"
+    return Inputs(encoder, rows, split(TRAIN), split(VAL), split(TEST), examples.target)

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from privtune.dataset.partition import divide_groups, equal_parts, groups_per_class
+from privtune.dataset.target import Target
 from privtune.models.inputs.examples import Indices
-from privtune.models.training.measures import probability
 
 Doubles = NDArray[np.float64]
 Labels = NDArray[np.int8]
@@ -162,7 +162,7 @@ def calibrate(scores: Doubles, labels: Labels) -> Calibration:
 
     def loss_and_gradient(line: Doubles) -> tuple[float, Doubles]:
         margins = line[0] * standard + line[1]
-        errors = probability(margins) - targets
+        errors = Target.probabilities(margins) - targets
         loss = np.mean(np.logaddexp(0, margins) - targets * margins)
         return float(loss), np.array([np.mean(errors * standard), errors.mean()])
 

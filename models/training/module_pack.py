@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from privtune.dataset.target import Target
 from privtune.models.config import Run, Weights
 from privtune.models.inputs.decoding import Taken, read_ahead
 from privtune.models.inputs.examples import Indices
 from privtune.models.inputs.features import Inputs, Rows
 from privtune.models.randomness import epoch_seed, seeded
 from privtune.models.training.optimizers import as_plain_state, make_optimizer
-from privtune.models.training.protocol import class_weights, epoch_order
+from privtune.models.training.protocol import epoch_order
 
 
 class ModulePack:
@@ -30,9 +31,9 @@ class ModulePack:
         self._like = like
         self._module = module.to(like)
         self._optimizer = make_optimizer(self._module.parameters(), self._config)
-        weights = class_weights(inputs.train.labels, self._config.weighted_loss)
+        weights = inputs.target.class_weights(inputs.train.labels, self._config.weighted_loss)
         smoothing = self._config.get_setting("label_smoothing")
-        self._loss = nn.CrossEntropyLoss(like.new_tensor(weights), label_smoothing=smoothing)
+        self._loss = inputs.target.loss(like.new_tensor(weights), smoothing)
 
     def train_epoch(self, epoch: int, rates: Sequence[float]) -> Tensor:
         run = self.runs[0]
@@ -161,5 +162,5 @@ def module_margins(
     with read_ahead(table, _in_batches(rows, chunk), like.device.type) as inputs:
         for step, taken in enumerate(inputs):
             logits = module(*_on_device(taken, like))
-            margins[step * chunk : (step + 1) * chunk] = logits[:, 1] - logits[:, 0]
+            margins[step * chunk : (step + 1) * chunk] = Target.margins(logits)
     return margins

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from privtune.dataset.measures import measure_of
 from privtune.models.config import Config, Run
 from privtune.models.inputs.examples import Indices
 from privtune.models.randomness import batch_order
@@ -51,9 +52,9 @@ class Schedule:
         lr: the rate of the next epoch.
         released: whether to follow the authors' code, which keeps the last of equally good epochs.
         best_epoch: the epoch with the best value of `monitor`.
-        best_monitored: that value. A loss is negated.
+        best_monitored: that value, with the sign that makes more better.
         best_score: the validation balanced accuracy of `best_epoch`, whatever the monitor is.
-        last_progress: the `progress_measure` at the last epoch with progress. A loss is negated.
+        last_progress: the `progress_measure` at the last epoch with progress, signed alike.
         bad_epochs: the epochs since the last progress.
     """
 
@@ -119,7 +120,7 @@ class Schedule:
     def _count_bad_epochs(self, scores: Scores) -> None:
         measure = progress_measure(self.monitor, self.released)
         value = _higher_is_better(scores, measure)
-        needed = self.last_progress * (1 - THRESHOLD if measure == LOSS else 1 + THRESHOLD)
+        needed = self.last_progress * (1 - THRESHOLD if self.last_progress < 0 else 1 + THRESHOLD)
         if value > needed:
             self.last_progress = value
             self.bad_epochs = 0
@@ -167,7 +168,7 @@ def progress_measure(monitor: str, released: bool) -> str:
 
 
 def _higher_is_better(scores: Scores, measure: str) -> float:
-    return -scores[measure] if measure == LOSS else scores[measure]
+    return measure_of(measure).direction * scores[measure]
 
 
 def make_schedule(config: Config) -> Schedule:
@@ -182,15 +183,6 @@ def epoch_order(run: Run, epoch: int, images: int) -> Indices:
     if last_batch < run.config.smallest_batch:
         return order[: images - last_batch]
     return order
-
-
-def class_weights(labels: NDArray[np.int8], weighted: bool) -> tuple[float, float]:
-    """Return the loss weights of the negative and the positive class.
-
-    With `weighted`, a class weighs 1 minus its share of `labels`.
-    """
-    share = float(labels.mean())
-    return (share, 1 - share) if weighted else (1.0, 1.0)
 
 
 def weighted_targets(weights: tuple[float, float], smoothing: float) -> NDArray[np.float64]:

@@ -136,7 +136,7 @@ def _train_again(record: Record, run: Run, examples: Examples, cause: str) -> tu
         record,
         val=result.val,
         test=result.test,
-        cut=result.logit_threshold,
+        logit_threshold=result.logit_threshold,
         score_measures=result.score_measures,
     )
     return with_checksum(to_bytes(result.weights)), trained_again
@@ -163,7 +163,7 @@ def _card(
     inputs: list[str],
     encoder: dict[str, object],
 ) -> ModelCard:
-    assert record.cut is not None
+    assert record.logit_threshold is not None
     assert record.threshold is not None
     return ModelCard(
         configuration=record.name,
@@ -171,9 +171,9 @@ def _card(
         run=record.id,
         seed=record.seed,
         fold=record.fold,
-        cut=record.cut,
+        cut=record.logit_threshold,
         threshold=record.threshold,
-        metrics=record.metrics(),
+        metrics=record.measures(),
         classes=dataset.classes,
         inputs=inputs,
         encoder=encoder,

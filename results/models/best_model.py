@@ -58,7 +58,10 @@ def warn_if_left_over(folder: SearchFolder) -> None:
 def _keep_weights(folder: SearchFolder, best: Record, model: FittedModel) -> None:
     """Store the weights of a run that was trained again, so that it need not be a third time."""
     file = weights_file(folder, best)
-    if not file.exists() and best.metrics().items() <= model.card.metrics.items():
+    # The card lacks any measure that was installed after the model had been made.
+    stored = model.card.metrics
+    is_same = all(stored.get(name, value) == value for name, value in best.measures().items())
+    if is_same and not file.exists():
         folder.write(file, model.files[WEIGHTS_FILE])
 
 

@@ -6,14 +6,13 @@ import logging
 import numpy as np
 
 from privtune.core.errors import InputError
+from privtune.dataset.measures import Answers
 from privtune.features import Dataset
 from privtune.inference.card import ModelCard
-from privtune.inference.evaluation.intervals import Answers
 from privtune.inference.evaluation.labelled import finite_margins
 from privtune.inference.evaluation.threshold import CONFIDENCE, threshold_for_recall
 from privtune.inference.model import FittedModel
 from privtune.models.inputs.examples import TEST, VAL, Examples
-from privtune.models.training.measures import Confusion, probability
 from privtune.results.models.references import ModelReference
 from privtune.results.models.training_data import find_training_data
 from privtune.results.store.folder import SearchFolder
@@ -46,23 +45,27 @@ def with_recall(
     if held_out is not from_search and card.folds != 1:
         _check_same_validation(reference, card, val)
 
-    cut, assured = threshold_for_recall(val.labels, val.margins, val.groups, wanted)
+    logit_threshold, assured = threshold_for_recall(val.labels, val.margins, val.groups, wanted)
     if assured < wanted:
         # A higher threshold could only lose recall, of which too little is assured as it is.
-        cut = min(cut, card.cut)
+        logit_threshold = min(logit_threshold, card.cut)
         _log.warning(
             "%s",
-            f"The {val.labels.sum():,} {card.classes[1]} validation images are too few to be sure "
-            f"of a recall of {wanted:.1%}. The threshold finds them all, which shows "
+            f"The {val.labels.sum():,} {card.target.positive} validation images are too few to be "
+            f"sure of a recall of {wanted:.1%}. The threshold finds them all, which shows "
             f"{assured:.1%} with {CONFIDENCE:.0%} confidence.",
         )
 
     metrics = dict(card.metrics)
     for split, answers in held_out.items():
-        measures = Confusion.of(answers.labels, answers.margins > cut).measures()
+        measures = Answers.at(logit_threshold, answers.labels, answers.margins).confusion.measures()
         metrics |= {f"{split}_{name}": value for name, value in measures.items()}
     new_card = dataclasses.replace(
-        card, cut=cut, threshold=float(probability(cut)), metrics=metrics, wanted_recall=wanted
+        card,
+        cut=logit_threshold,
+        threshold=float(card.target.probabilities(logit_threshold)),
+        metrics=metrics,
+        wanted_recall=wanted,
     )
     return new_card, assured
 
@@ -83,8 +86,7 @@ def _from_dataset(model: FittedModel, data: Dataset | None) -> dict[str, Answers
     for name, split in (("val", VAL), ("test", TEST)):
         images = np.flatnonzero(splits == split)
         groups = None if dataset.groups is None else dataset.groups[images]
-        predicted = margins[images] > card.cut
-        answers[name] = Answers(dataset.labels[images], margins[images], predicted, groups)
+        answers[name] = Answers.at(card.cut, dataset.labels[images], margins[images], groups)
     return answers
 
 
@@ -104,14 +106,16 @@ def _from_search(card: ModelCard, search: SearchFolder | None) -> dict[str, Answ
             return None
         in_fold = images.folds == fold
         groups = None if images.groups is None else images.groups[in_fold]
-        answers[split] = Answers(images.labels[in_fold], margins, margins > card.cut, groups)
+        answers[split] = Answers.at(card.cut, images.labels[in_fold], margins, groups)
     return answers
 
 
 def _check_same_validation(reference: ModelReference, card: ModelCard, val: Answers) -> None:
     """Refuse images that do not give the model's validation measures, and may have trained it."""
     measures = val.confusion.measures()
-    gap = max(abs(value - card.metrics[f"val_{name}"]) for name, value in measures.items())
+    # The card lacks any measure that was installed after the model had been made.
+    stored = [name for name in measures if f"val_{name}" in card.metrics]
+    gap = max(abs(measures[name] - card.metrics[f"val_{name}"]) for name in stored)
     if gap > _ROUNDING or (card.folds is None and card.fold):
         raise InputError(
             f"{reference}: was validated on a fold that {card.dataset} does not show. Export it "

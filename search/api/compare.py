@@ -8,11 +8,11 @@ from pathlib import Path
 import pandas as pd
 
 from privtune.core.errors import InputError, suggest
+from privtune.dataset.measures import MEASURES, Answers
 from privtune.dataset.resampling import count_groups
 from privtune.features import Dataset, ExtractionProgress, open_dataset
 from privtune.inference.card import TAGS, ModelCard
-from privtune.inference.evaluation import intervals
-from privtune.inference.evaluation.intervals import Answers
+from privtune.inference.evaluation.intervals import estimate_difference
 from privtune.inference.evaluation.labelled import (
     answers_of,
     checked_split,
@@ -20,7 +20,6 @@ from privtune.inference.evaluation.labelled import (
     unseen_images,
 )
 from privtune.inference.evaluation.photo_folders import dataset_or_photos, labelled_dataset
-from privtune.models.training.measures import MEASURES
 from privtune.results.models.overlap import seen_among
 from privtune.results.models.references import locate
 from privtune.results.models.training_data import still_there
@@ -122,20 +121,20 @@ def compare(
         if (of_first.labels != of_second.labels).all():  # Their positive classes are opposite.
             of_second = Answers(of_first.labels, -of_second.margins, ~of_second.predicted)
 
-    (difference, low, high), p_value = intervals.estimate_difference(name, of_first, of_second)
+    (difference, low, high), p_value = estimate_difference(MEASURES[name], of_first, of_second)
     return Comparison(
         measure=name,
         difference=difference,
         low=low,
         high=high,
         p_value=p_value,
-        first=intervals.measure(of_first, [name])[name],
-        second=intervals.measure(of_second, [name])[name],
+        first=MEASURES[name].value(of_first),
+        second=MEASURES[name].value(of_second),
         first_configuration=first_card.configuration,
         second_configuration=second_card.configuration,
         only_first_correct=int((of_first.correct & ~of_second.correct).sum()),
         only_second_correct=int((of_second.correct & ~of_first.correct).sum()),
-        positive=first_card.classes[1],
+        positive=first_card.target.positive,
         dataset=dataset.name,
         split=split,
         images=len(images),

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
+from privtune.dataset.measures import Confusion
 from privtune.dataset.resampling import count_groups
 from privtune.features import Dataset, ExtractionProgress
 from privtune.inference.evaluation.intervals import Estimate, estimate_measures
@@ -17,7 +17,6 @@ from privtune.inference.evaluation.labelled import (
     unseen_images,
 )
 from privtune.inference.evaluation.photo_folders import dataset_or_photos, labelled_dataset
-from privtune.models.training.measures import Confusion, probability
 from privtune.results.models.overlap import seen_among
 from privtune.results.models.references import locate
 from privtune.results.report.tables import write_csv
@@ -94,9 +93,9 @@ def evaluate(
     predictions = pd.DataFrame(
         {
             "image": [dataset.images[image] for image in images],
-            "label": np.take(card.classes, answers.predicted),
-            "probability": probability(answers.margins),
-            "true_label": np.take(card.classes, answers.labels),
+            "label": card.target.names_of(answers.predicted),
+            "probability": card.target.probabilities(answers.margins),
+            "true_label": card.target.names_of(answers.labels),
             "margin": answers.margins,
         }
     )

@@ -131,7 +131,7 @@ def explain(
         of_image=tables.image_table(chosen_entries),
         baseline_output=float(of_chosen.baseline_margins[0]),
         output=float(of_chosen.margins[0]),
-        positive=card.classes[1],
+        positive=card.target.positive,
         synthetic=card.synthetic,
         folder=_output_folder(reference),
         sources=tables.sources_table(attributor, of_sample, of_chosen),

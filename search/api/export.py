@@ -103,7 +103,7 @@ def export(
         address=s3_address(to),
         configuration=card.configuration,
         seed=card.seed,
-        positive=card.classes[1],
+        positive=card.target.positive,
         synthetic=card.synthetic,
         threshold=card.threshold,
         metrics=card.metrics,

@@ -73,11 +73,8 @@ def _announce_reuse(
             "Not reused: %s that an earlier race pruned, because its verdict does not hold here.",
             counted(pruned, "run"),
         )
-    if old := store.outdated["finished"]:
-        _log.info(
-            "Not reused: %s of version 0.1, which did not store this objective.",
-            counted(old, "run"),
-        )
+    if lacking := store.outdated["finished"]:
+        _log.info("Not reused: %s that did not store this objective.", counted(lacking, "run"))
 
 
 def _missing_runs(

@@ -96,7 +96,7 @@ class RunStore:
             parameters=result.parameters,
             val=result.val,
             test=result.test,
-            cut=result.logit_threshold if result.val else None,
+            logit_threshold=result.logit_threshold if result.val else None,
             chosen=result.chosen,
             score_measures=result.score_measures,
             pruned_because=result.pruned_because,

@@ -14,7 +14,8 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from privtune.core.errors import InputError, suggest
 from privtune.core.yaml_text import located
-from privtune.models.config import Config
+from privtune.dataset.measures import measure_names
+from privtune.models.config import Config, Monitor
 from privtune.models.families.custom import Custom
 from privtune.models.inputs.sources import InputWords
 from privtune.models.own import lists
@@ -206,7 +207,7 @@ def keys_of(family: type[Config]) -> dict[str, FamilyKey]:
     return {
         field.name: FamilyKey(
             field.name,
-            types[field.name],
+            _with_options(types[field.name]),
             field.metadata,
             field.default,
             arguments.get(field.name),
@@ -214,6 +215,11 @@ def keys_of(family: type[Config]) -> dict[str, FamilyKey]:
         )
         for field in dataclasses.fields(family)
     }
+
+
+def _with_options(kind: Any) -> Any:
+    """The measures are known only now, because other packages can add to them."""
+    return Literal[tuple(measure_names("val"))] if kind is Monitor else kind
 
 
 def _input_words(annotation: Any) -> InputWords | None:

@@ -106,7 +106,7 @@ def assert_whole(out, before, experiment=None):
         steps = [p.step for p in client.get_metric_history(run.info.run_id, "curves/val_loss")]
         assert len(steps) == len(set(steps))
         assert max(steps) == run.data.metrics["epochs"]
-        assert run.data.metrics.items() >= by_id[run.data.tags["privtune.id"]].metrics().items()
+        assert run.data.metrics.items() >= by_id[run.data.tags["privtune.id"]].measures().items()
 
     parents = Counter(run.data.tags["mlflow.parentRunId"] for run in logged["seed"])
     assert parents == {run.info.run_id: run.data.metrics["n"] for run in logged["configuration"]}

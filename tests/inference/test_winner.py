@@ -15,8 +15,8 @@ from scipy.special import logit
 from privtune import search
 from privtune.core import InputError
 from privtune.dataset.dataset import Detections, Vectors
+from privtune.dataset.measures import Confusion
 from privtune.features import open_dataset, save_dataset
-from privtune.models.training.measures import Confusion
 
 from support import mlflow_runs, privtune, small_dataset, stored_model
 

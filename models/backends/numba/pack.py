@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from privtune.dataset.target import Target
 from privtune.models.backends.numba.activations import RELU
 from privtune.models.backends.numba.algebra import Array
 from privtune.models.backends.numba.choices import COMPILED_ACTIVATIONS, COMPILED_OPTIMIZERS
@@ -21,7 +22,7 @@ from privtune.models.config import Run
 from privtune.models.inputs.examples import Indices
 from privtune.models.inputs.features import Inputs
 from privtune.models.inputs.tables import SparseTable
-from privtune.models.training.protocol import class_weights, epoch_order, weighted_targets
+from privtune.models.training.protocol import epoch_order, weighted_targets
 
 _CPU = torch.device("cpu")
 
@@ -125,7 +126,7 @@ class CompiledPack(PackOnStack):
 
     def _loss_table(self, run: Run) -> tuple[Array, Array]:
         """Return a member's `Job.class_weights` and `Job.targets`."""
-        weights = class_weights(self._train.labels, run.config.weighted_loss)
+        weights = Target.class_weights(self._train.labels, run.config.weighted_loss)
         smoothing = run.config.get_setting("label_smoothing")
         return np.array(weights), weighted_targets(weights, smoothing)
 

@@ -14,11 +14,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from privtune.dataset.target import Target
 from privtune.models import randomness
 from privtune.models.backends.stacked.stack import pad
 from privtune.models.config import Run
 from privtune.models.inputs.features import Split
-from privtune.models.training.protocol import class_weights, epoch_order, weighted_targets
+from privtune.models.training.protocol import epoch_order, weighted_targets
 
 _K = TypeVar("_K", bound=Hashable)
 
@@ -145,7 +146,7 @@ class _SeedBatches:
 
     def loss_weights(self, weighted: bool, smoothing: float) -> NDArray[np.float64]:
         """Return `[2, slots]`: a slot's share of its batch's loss, and the positive part of it."""
-        weights = class_weights(self._split.labels, weighted)
+        weights = Target.class_weights(self._split.labels, weighted)
         batch_weights = np.bincount(self._batch, np.take(weights, self._labels))
         negative, positive = (
             np.take(by_label, self._labels) / batch_weights[self._batch]

@@ -7,10 +7,10 @@ from functools import cache
 
 from privtune.models.inputs.sources import SOURCES
 from privtune.results.analysis.configurations import group_by_configuration
-from privtune.results.analysis.evidence import Evidence, EvidenceReader
 from privtune.results.analysis.gains import Gain, gain_of_the_best
+from privtune.results.analysis.paired_scores import PairedScores, PairedScoresReader
 from privtune.results.report.sources import sources_read
-from privtune.results.report.text import between, is_percentage, metric_name, signed
+from privtune.results.report.text import between, full_name, is_percentage, signed
 from privtune.results.store.folder import SearchFolder
 from privtune.results.store.objectives import direction
 from privtune.results.store.records import Record
@@ -46,7 +46,7 @@ def source_gains(folder: SearchFolder, records: Sequence[Record]) -> list[Source
     means = {}
     for name, configuration in configurations.items():
         finished = configuration.finished
-        scores = [record.metrics().get(manifest.objective) for record in finished]
+        scores = [record.measures().get(manifest.objective) for record in finished]
         seeds = [record.seed for record in finished]
         has_a_whole_seed = any(seeds.count(seed) == manifest.folds for seed in seeds)
         if has_a_whole_seed and None not in scores:
@@ -57,22 +57,22 @@ def source_gains(folder: SearchFolder, records: Sequence[Record]) -> list[Source
     if len({frozenset(sources[name]) for name in ranked}) < 2:
         return []
 
-    reader = EvidenceReader(folder, resamples_one_seed=True)
+    reader = PairedScoresReader(folder, resamples_one_seed=True)
 
     @cache
-    def evidence(name: str) -> Evidence:
+    def paired(name: str) -> PairedScores:
         return reader.read(configurations[name].family, configurations[name].finished)
 
     def leader(names: list[str]) -> tuple[str, float]:
-        name = max(names, key=lambda name: evidence(name).scores.mean())
-        return name, float(sign * evidence(name).scores.mean())
+        name = max(names, key=lambda name: paired(name).scores.mean())
+        return name, float(sign * paired(name).scores.mean())
 
     gains = []
     for source in SOURCES:
         reading = [name for name in ranked if source in sources[name]][:MAX_RIVALS]
         others = [name for name in ranked if source not in sources[name]][:MAX_RIVALS]
         if reading and others:
-            gain = gain_of_the_best([*map(evidence, reading)], [*map(evidence, others)])
+            gain = gain_of_the_best([*map(paired, reading)], [*map(paired, others)])
             gains.append(SourceGain(source, *leader(reading), *leader(others), gain))
     return sorted(gains, key=lambda one: -one.gain.difference)
 
@@ -89,6 +89,6 @@ def source_findings(gains: Sequence[SourceGain], objective: str) -> list[str]:
         clauses.append(f"{one.source} {signed(difference, objective)} ({interval}{one.verdict})")
     unit = ", in points" if is_percentage(objective) else ""
     return [
-        f"What each source gains in {metric_name(objective)} over the best model without "
+        f"What each source gains in {full_name(objective)} over the best model without "
         f"it{unit}, with a 95% interval: {'; '.join(clauses)}."
     ]

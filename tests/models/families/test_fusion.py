@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 from privtune.dataset.dataset import Detections
+from privtune.dataset.target import Target
 from privtune.features import import_tables, open_dataset
 from privtune.models.catalog import families
 from privtune.models.config import Run
@@ -19,7 +20,6 @@ from privtune.models.inputs.features import prepare
 from privtune.models.solvers import fusion
 from privtune.models.solvers.regression import draw_folds
 from privtune.models.training.checkpoint import to_bytes
-from privtune.models.training.measures import probability
 from privtune.models.training.trainer import train
 
 from fusion_support import entities_only, with_tags, with_vectors
@@ -56,7 +56,7 @@ def restored(result, dataset):
 )
 def test_probabilities_are_calibrated_and_the_threshold_balances_the_classes(model, keys):
     result = result_of(model, TAGGED, **keys)
-    predicted = probability(result.margins["test"])
+    predicted = Target.probabilities(result.margins["test"])
     labels = TAGGED.labels[TAGGED.splits == 2]
     assert predicted.mean() == pytest.approx(labels.mean(), abs=0.04)
     refitted = LogisticRegression(C=1e6).fit(result.margins["test"][:, None], labels)
@@ -208,7 +208,7 @@ def test_on_picalert_tags_with_its_user_tags():
         result = result_of(model, dataset)
         assert result.score_measures["test_auc"] >= least_auc
         assert result.test.balanced_accuracy >= 0.81
-        predicted = probability(result.margins["test"])
+        predicted = Target.probabilities(result.margins["test"])
         labels = dataset.labels[dataset.splits == 2]
         for part in np.array_split(np.argsort(predicted), 5):
             assert predicted[part].mean() == pytest.approx(labels[part].mean(), abs=0.06)

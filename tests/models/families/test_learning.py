@@ -8,10 +8,10 @@ import torch
 from sklearn.svm import LinearSVC
 
 from privtune.dataset.dataset import Vectors
+from privtune.dataset.measures import Confusion
 from privtune.models.catalog import families
 from privtune.models.config import Run
 from privtune.models.inputs.examples import TEST, TRAIN, Examples
-from privtune.models.training.measures import Confusion
 from privtune.models.training.trainer import train
 
 from support import small_dataset

@@ -8,13 +8,13 @@ import torch
 from plain import tensors, train_plain
 
 from privtune.core.errors import InputError
+from privtune.dataset.measures import MEASURES
 from privtune.models.catalog import family_of
-from privtune.models.config import DEFAULT_SETTINGS, Config, Monitor, Run
+from privtune.models.config import DEFAULT_SETTINGS, Config, Run
 from privtune.models.families.mlp import MLP
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import prepare
 from privtune.models.networks.layers import ACTIVATIONS, Activation
-from privtune.models.training.measures import MEASURES
 from privtune.models.training.optimizers import OPTIMIZERS
 from privtune.models.training.pack import initial_module
 from privtune.models.training.packing import plan_packs
@@ -44,12 +44,11 @@ def configs_of(**space):
     return list(load_spec({"space": space}).space.configs.values())
 
 
-def test_a_spec_can_name_every_entry_of_the_registries_and_every_measure():
+def test_a_spec_can_name_every_entry_of_the_registries():
     types = typing.get_type_hints(Config)
     assert set(typing.get_args(types["optimizer"])) == set(OPTIMIZERS)
     assert set(typing.get_args(types["schedule"])) == set(SCHEDULES)
     assert set(typing.get_args(Activation)) == set(ACTIVATIONS)
-    assert set(typing.get_args(Monitor)) == {f"val_{name}" for name in MEASURES}
 
 
 @pytest.mark.system

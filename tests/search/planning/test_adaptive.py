@@ -12,7 +12,6 @@ from privtune.core import InputError
 from privtune.models.config import Run
 from privtune.models.families.mlp import MLP
 from privtune.models.inputs.examples import Examples
-from privtune.models.training.measures import COUNT_MEASURES
 from privtune.models.training.trainer import train
 
 from own_support import write_manuals_files
@@ -115,7 +114,7 @@ def test_folds_are_a_second_kind_of_repeat():
     (alone,) = train(
         [Run(MLP(max_epochs=9), 790)], Examples.of(DATA, fold_of=DATA.fold_of(3)).in_fold(2)
     )
-    assert runs.loc[790, 2][[f"val_{m}" for m in COUNT_MEASURES]].tolist() == [
+    assert runs.loc[790, 2][[f"val_{m}" for m in alone.val.measures()]].tolist() == [
         *alone.val.measures().values()
     ]
     with pytest.raises(InputError, match="each of the 100 folds needs a 'private' image"):
