@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from privtune.core.errors import InputError
 from privtune.dataset.assignments import TEST, Assignments, draw_folds
+from privtune.dataset.target import Target
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -197,6 +198,11 @@ class Dataset:
         """By source, the words that it has, or the names of its columns if they have any."""
         words = {name: self.words[name].names for name in sorted(self.words)}
         return words | {name: one.names for name, one in sorted(self.vectors.items()) if one.names}
+
+    @property
+    def target(self) -> Target | None:
+        """What its labels ask a model to predict. It is None if there are no labels."""
+        return Target(self.classes) if self.classes else None
 
     @cached_property
     def fingerprint(self) -> str:

@@ -15,6 +15,7 @@ from privtune.dataset.dataset import ENTITIES
 from privtune.dataset.sources import SOURCES, Source
 from privtune.dataset.sources.base import Trained
 from privtune.dataset.store import stored_names
+from privtune.dataset.target import Target
 
 FORMAT_VERSION = 3
 CARD_FILE = "model.json"
@@ -111,6 +112,10 @@ class ModelCard:
     def names_read(self, source: str) -> list[str]:
         """Return the entities, the words or the named columns that the model has inputs for."""
         return list(self.encoder.get(source, self.trained(source).names))
+
+    @property
+    def target(self) -> Target:
+        return Target(self.classes)
 
     @property
     def takes_photos(self) -> bool:

@@ -12,6 +12,7 @@ from privtune.dataset.assignments import TRAIN as TRAIN
 from privtune.dataset.assignments import VAL as VAL
 from privtune.dataset.dataset import Dataset, Photos, Tagging
 from privtune.dataset.dataset import Floats as Floats
+from privtune.dataset.target import Target
 
 Indices = NDArray[np.int64]
 
@@ -64,6 +65,7 @@ class Examples:
     """With cross-validation, the fold that validates on each image, or -1 where none does."""
     sources: Collection[str] = ()
     """The dataset's sources of words and of named columns, also those that were not loaded."""
+    target: Target | None = None
 
     @classmethod
     def of(
@@ -101,6 +103,7 @@ class Examples:
             words=dataset.words,
             fold_of=fold_of,
             sources=tuple(dataset.names),
+            target=dataset.target,
         )
 
     def in_fold(self, fold: int) -> Self:
