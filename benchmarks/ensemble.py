@@ -74,7 +74,7 @@ def train_ensemble(models, runs, data):
     config = runs[0].config
     (x, y), (x_val, y_val), test = data
     weight = loss_weights(config, x, y)
-    smoothing = config.get_setting("label_smoothing")
+    smoothing = config.label_smoothing
     ensemble = Ensemble(models, config)
     # torch's schedulers need an optimiser for each model. These only hold its rate.
     rates = [torch.optim.SGD(model.parameters(), config.lr) for model in models]

@@ -52,8 +52,8 @@ def balanced_accuracy(logits, y):
 
 
 def make_optimizer(parameters, config):
-    name = config.get_setting("optimizer")
-    momentum = float(config.get_setting("momentum"))
+    name = config.optimizer
+    momentum = float(config.momentum)
     common = {"lr": config.lr, "weight_decay": config.weight_decay, "fused": True}
     if name == "sgd":
         return torch.optim.SGD(parameters, momentum=momentum, **common)
@@ -103,7 +103,7 @@ class Referee:
         self.best = -math.inf
         self.stopped = False
 
-        self.schedule, self.monitor = map(config.get_setting, ("schedule", "monitor"))
+        self.schedule, self.monitor = config.schedule, config.monitor
         watches_loss = config.released and self.monitor == "val_balanced_accuracy"
         self.watched = "val_loss" if watches_loss else self.monitor
         # The other schedules stop at the first plateau, which then halves a rate that nothing uses.
@@ -113,7 +113,7 @@ class Referee:
             self.halved,
             "min" if self.watched == "val_loss" else "max",
             factor=0.5,
-            patience=config.get_setting("patience"),
+            patience=config.patience,
         )
         if self.schedule == "cosine":
             self.cosine = lr_scheduler.CosineAnnealingLR(optimizer, config.max_epochs)
@@ -170,7 +170,7 @@ def train_plain(
     config = run.config
     (x, y), (x_val, y_val), test = data
     weight = loss_weights(config, x, y)
-    criterion = nn.CrossEntropyLoss(weight, label_smoothing=config.get_setting("label_smoothing"))
+    criterion = nn.CrossEntropyLoss(weight, label_smoothing=config.label_smoothing)
     optimizer = make_optimizer(model.parameters(), config)
     referee = Referee(config, optimizer, y_val, weight)
 

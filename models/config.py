@@ -18,18 +18,6 @@ T = TypeVar("T")
 Weights = dict[str, Tensor]
 """A module's `state_dict`."""
 
-DEFAULT_SETTINGS: dict[str, Any] = {
-    "activation": "relu",
-    "optimizer": "adam",
-    "momentum": 0.9,
-    "schedule": "plateau",
-    "patience": 10,
-    "monitor": "val_balanced_accuracy",
-    "label_smoothing": 0.0,
-}
-"""The training choices, which code reads through `Config.get_setting` alone. A family may lack the
-key, and a user's module may have an argument of its own with that name."""
-
 Monitor = Literal[
     "val_balanced_accuracy",
     "val_accuracy",
@@ -92,6 +80,8 @@ class Config(ABC):
     """Whether training gains from a GPU. If not, its worker is given none."""
     released_defaults: ClassVar[Mapping[str, Any]] = {}
     """Where the defaults of the authors' code are not those of their text."""
+    activation = "relu"
+    """It is no key here. A family that offers a choice declares it as one."""
 
     lr: float = key(1e-3, ge=1e-7)
     batch_size: int = key(100, ge=1, le=1_000_000)
@@ -102,13 +92,13 @@ class Config(ABC):
     top_entities: int | None = key(None, ge=1, le=1_000_000_000)
     protocol: Literal["text", "released"] = "text"
     tune_threshold: bool = False
-    optimizer: Literal["adam", "adamw", "sgd"] = DEFAULT_SETTINGS["optimizer"]
-    momentum: float = key(DEFAULT_SETTINGS["momentum"], ge=0, lt=1)
+    optimizer: Literal["adam", "adamw", "sgd"] = "adam"
+    momentum: float = key(0.9, ge=0, lt=1)
     """SGD's momentum, or the first beta of Adam and AdamW."""
-    schedule: Literal["plateau", "cosine", "constant"] = DEFAULT_SETTINGS["schedule"]
-    patience: int = key(DEFAULT_SETTINGS["patience"], ge=0, le=1_000_000)
-    monitor: Monitor = DEFAULT_SETTINGS["monitor"]
-    label_smoothing: float = key(DEFAULT_SETTINGS["label_smoothing"], ge=0, lt=1)
+    schedule: Literal["plateau", "cosine", "constant"] = "plateau"
+    patience: int = key(10, ge=0, le=1_000_000)
+    monitor: Monitor = "val_balanced_accuracy"
+    label_smoothing: float = key(0.0, ge=0, lt=1)
 
     def __post_init__(self) -> None:
         if self.batch_size < self.smallest_batch:
@@ -163,7 +153,7 @@ class Config(ABC):
             for name, (values, cause) in _KEYS_OF_INPUTS.items()
             if name in self.values() and not self._changes_inputs(name, *values)
         }
-        if not self.weight_decay and self.get_setting("optimizer") in ("adam", "adamw"):
+        if not self.weight_decay and self.optimizer in ("adam", "adamw"):
             idle["optimizer"] = "adam and adamw are the same while weight_decay is 0"
 
         # With `both`, the scene logits beside the entities are still scaled as the key says.
@@ -179,10 +169,6 @@ class Config(ABC):
     def _changes_inputs(self, name: str, one: Any, other: Any) -> bool:
         """Say whether two values of a key give the model different inputs."""
         return replace(self, **{name: one}).features() != replace(self, **{name: other}).features()
-
-    def get_setting(self, name: str) -> Any:
-        """Return the value that training uses for one of `DEFAULT_SETTINGS`."""
-        return getattr(self, name, DEFAULT_SETTINGS[name])
 
     def prerequisite(self) -> "Config | None":
         """Return a configuration to train first, with the same seed, for `adopt`."""
@@ -263,21 +249,19 @@ class Run:
 
 def _is_supported(config: Config, supported: Supported) -> bool:
     for name, default in _original_defaults(type(config)).items():
-        is_setting = name in DEFAULT_SETTINGS
-        value = config.get_setting(name) if is_setting else getattr(config, name, default)
-        if value not in supported.get(name, (default,)):
+        if getattr(config, name) not in supported.get(name, (default,)):
             return False
     return True
 
 
 @cache
 def _original_defaults(family: type) -> dict[str, Any]:
-    """Return the default of each key and setting, from the class that introduced it.
+    """Return the default of each key, from the class that introduced it.
 
     That default is what a fast form does if it has never heard of the key. The default of a
     subclass may well be something else.
     """
-    defaults = dict(DEFAULT_SETTINGS)
+    defaults: dict[str, Any] = {"activation": Config.activation}
     for ancestor in reversed(family.__mro__):
         if is_dataclass(ancestor):
             for key in fields(ancestor):

@@ -16,7 +16,7 @@ from torch import nn
 
 from privtune.models import user_code
 from privtune.models.backends.stacked.vmapped import VMAPPED
-from privtune.models.config import DEFAULT_SETTINGS, ELEMENTWISE_COST, Config, Size
+from privtune.models.config import ELEMENTWISE_COST, Config, Size
 from privtune.models.fast_forms import Stacking
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Normalization
@@ -25,7 +25,7 @@ from privtune.models.inputs.joint import FlatEncoder, FlatFeatures, flat_feature
 from privtune.models.inputs.nodes import PRIVACY_NODES, NodeFeatures
 from privtune.models.inputs.sources import Input
 from privtune.models.networks.adapters import GraphBatch, TwoLogits
-from privtune.models.own.arguments import Argument, arguments_of
+from privtune.models.own.arguments import Argument, arguments_of, name_is_taken
 from privtune.models.own.class_source import check_copy, source_of
 from privtune.models.own.errors import UnusableModuleError
 from privtune.models.own.forward import takes_graphs
@@ -36,6 +36,11 @@ _RESERVED_NAMES = frozenset(
     "net code arguments".split()
 )
 """The tables' columns, and attributes of a family."""
+MODULE_KEYS = {
+    name: f"module_{name}"
+    for name in ("optimizer", "momentum", "schedule", "patience", "monitor", "label_smoothing")
+}
+"""The names that only a stored module's arguments may have, with their keys: see `stored_keys`."""
 _STEP_OVERHEAD = 100_000
 """What a step with autograd costs besides its arithmetic, in multiply-adds for one image."""
 _FLOATS_PER_EDGE = 128
@@ -58,21 +63,10 @@ class Custom(Config):
 
     confidence: bool = False
 
-    def get_setting(self, name: str) -> Any:
-        if name in self.arguments:  # the key is the module's own, whatever its name
-            return DEFAULT_SETTINGS[name]
-        return super().get_setting(name)
-
-    def idle_keys(self) -> dict[str, str]:
-        # What a module does with its own arguments cannot be known, so they count as effective.
-        idle = super().idle_keys()
-        return {name: cause for name, cause in idle.items() if name not in self.arguments}
-
     def fast_forms(self, examples: Examples) -> Stacking:
         size = self.size(examples)
         floats = _FLOATS_PER_WEIGHT * size.weights + self.batch_size * size.activations
-        # An argument may have the name of a training key, in which a pack's members could differ.
-        return Stacking(VMAPPED, tuple(getattr(self, key) for key in self.arguments), floats)
+        return Stacking(VMAPPED, key=None, floats=floats)
 
     @property
     def smallest_batch(self) -> int:
@@ -163,6 +157,11 @@ def custom_family(reference: str, folders: Iterable[Path]) -> type[Custom]:
     Raises:
         ValueError: with the reason why it cannot serve.
     """
+    return _without_training_names(stored_family(reference, folders))
+
+
+def stored_family(reference: str, folders: Iterable[Path]) -> type[Custom]:
+    """Do as `custom_family`, and also take a module that only an earlier release would train."""
     module, _, name = reference.partition(":")
     if not all(part.isidentifier() for part in [*module.split("."), name]):
         raise ValueError("write it as my_module:MyNet")
@@ -188,6 +187,13 @@ def family_of_class(net: type) -> type[Custom]:
     with _importing():
         family = _make_family(*source_of(net))
     check_copy(net, family.net)
+    return _without_training_names(family)
+
+
+def _without_training_names(family: type[Custom]) -> type[Custom]:
+    for argument in family.arguments.values():
+        if argument.parameter.name.lower() in MODULE_KEYS:
+            raise name_is_taken(argument.parameter)
     return family
 
 
@@ -209,7 +215,8 @@ def _make_family(reference: str, code: user_code.Code) -> type[Custom]:
         raise UnusableModuleError(f"{module} has no nn.Module called {name}")
 
     base = CustomGraph if takes_graphs(net) else CustomFlat
-    arguments = arguments_of(net, partial(_is_reserved, base))
+    by_name = arguments_of(net, partial(_is_reserved, base))
+    arguments = {MODULE_KEYS.get(key, key): argument for key, argument in by_name.items()}
     fields = [
         (key, argument.type, dataclasses.field(default=argument.default, kw_only=True))
         for key, argument in arguments.items()
@@ -223,8 +230,7 @@ def _unpickle(reference: str, code: user_code.Code, values: dict[str, Any]) -> C
 
 
 def _is_reserved(base: type[Custom], name: str) -> bool:
-    # Modules had arguments with the names of the training choices before privtune had those keys.
-    if name in DEFAULT_SETTINGS:
+    if name == "activation" or name in MODULE_KEYS:
         return False
     if keyword.iskeyword(name):  # as `Lambda` is in lower case
         return True

@@ -49,7 +49,7 @@ class GAMLP(Config):
             transform=self.transform,
             batch_norm=self.batch_norm,
             pooling=self.pooling,
-            activation=self.get_setting("activation"),
+            activation=self.activation,
         )
 
     def size(self, examples: Examples) -> Size:

@@ -74,7 +74,7 @@ class GIP(Config):
             reshape=False,
             dropout=self.dropout,
             shared_reset=self.released,
-            activation=self.get_setting("activation"),
+            activation=self.activation,
         )
 
     @property

@@ -113,7 +113,7 @@ class GNN(GraphConfig):
             post_layers=self.post_layers,
             batch_norm=self.batch_norm,
             dropout=self.dropout,
-            activation=self.get_setting("activation"),
+            activation=self.activation,
         )
 
     @property

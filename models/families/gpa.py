@@ -56,7 +56,7 @@ class GPA(GraphConfig):
             self.reshape,
             self.dropout,
             shared_reset=self.released,
-            activation=self.get_setting("activation"),
+            activation=self.activation,
         )
 
     def idle_keys(self) -> dict[str, str]:

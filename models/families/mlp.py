@@ -51,7 +51,7 @@ class MLP(Config):
 
     def build(self, encoder: FlatEncoder) -> nn.Module:
         sizes = [math.prod(encoder.shape)] + [self.width] * self.depth
-        return Perceptron(sizes, self.get_setting("activation"), self.batch_norm, self.dropout)
+        return Perceptron(sizes, self.activation, self.batch_norm, self.dropout)
 
     def size(self, examples: Examples) -> Size:
         inputs = self.features().width(examples)

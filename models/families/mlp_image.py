@@ -35,7 +35,7 @@ class ImageMLP(Config):
         return PixelFeatures(self.image_size)
 
     def build(self, encoder: PixelEncoder) -> nn.Module:
-        perceptron = Perceptron(self._sizes(), self.get_setting("activation"))
+        perceptron = Perceptron(self._sizes(), self.activation)
         return nn.Sequential(ImageNetScale(), perceptron)
 
     def size(self, examples: Examples) -> Size:

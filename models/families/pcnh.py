@@ -39,7 +39,7 @@ class PCNH(Config):
 
     def build(self, encoder: FlatAndPixelEncoder) -> nn.Module:
         width = math.prod(encoder.flat.shape)
-        return TwoBranches(width, self.image_size, self.get_setting("activation"), self.dropout)
+        return TwoBranches(width, self.image_size, self.activation, self.dropout)
 
     def size(self, examples: Examples) -> Size:
         flat = self.features().flat

@@ -36,7 +36,7 @@ class S2P(Config):
 
     def build(self, encoder: LogitEncoder) -> nn.Module:
         sizes = halving_sizes(encoder.shape[0], self.depth)
-        return xavier(Perceptron(sizes, self.get_setting("activation")))
+        return xavier(Perceptron(sizes, self.activation))
 
     def size(self, examples: Examples) -> Size:
         inputs = self.features().width(examples)

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from privtune.models import randomness
-from privtune.models.config import DEFAULT_SETTINGS
 from privtune.models.inputs.graph import GraphEncoder
 from privtune.models.inputs.nodes import PRIVACY_NODES
 from privtune.models.inputs.vectors import LogitEncoder
@@ -54,7 +53,7 @@ class GraphNodes(nn.Module):
         self._shape = encoder.nodes.shape
         if isinstance(encoder.privacy, LogitEncoder):
             # This S2P has no hidden layer, so it never uses its activation.
-            self.s2p = xavier(Perceptron(encoder.privacy.shape, DEFAULT_SETTINGS["activation"]))
+            self.s2p = xavier(Perceptron(encoder.privacy.shape, "relu"))
             self.s2p.requires_grad_(design.privacy_features == "trained")
         elif encoder.privacy:
             self.register_buffer("salts", randomness.salts(PRIVACY_NODES))

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-from privtune.models.config import DEFAULT_SETTINGS
+from privtune.models.config import Config
 from privtune.models.networks.layers import make_activation, make_norm
 
 
@@ -40,7 +40,7 @@ class Perceptron(nn.Module):
 
 def check_activation(model: str, depth: int, activation: str) -> None:
     """Raise `ValueError` if an activation is chosen for a `Perceptron` that would never use it."""
-    if depth == 0 and activation != DEFAULT_SETTINGS["activation"]:
+    if depth == 0 and activation != Config.activation:
         raise ValueError(
             f"activation cannot be {activation!r} for {model} with depth 0, which has no hidden "
             f"layer. Write a depth of 1 or more, or give that {model} a block without activation"

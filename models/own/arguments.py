@@ -81,15 +81,19 @@ def arguments_of(net: type[nn.Module], is_reserved: Callable[[str], bool]) -> di
                     "float, bool, str or a list of such"
                 )
         elif not (is_required or _is_plain(parameter)) and (is_reserved(key) or key in plain_names):
-            # An argument such as `seed=None` keeps its default, as it did in the first release.
+            # An argument such as `seed=None` keeps its default.
             continue
         elif is_reserved(key):
-            raise UnusableModuleError(
-                f"privtune uses the name {parameter.name} itself. Rename that argument"
-            )
+            raise name_is_taken(parameter)
         else:
             arguments[key] = argument
     return arguments
+
+
+def name_is_taken(parameter: inspect.Parameter) -> UnusableModuleError:
+    """Return the error for an argument whose name is a key of every family, or a column."""
+    name = parameter.name
+    return UnusableModuleError(f"privtune uses the name {name} itself. Rename that argument")
 
 
 def _is_plain(parameter: inspect.Parameter) -> bool:

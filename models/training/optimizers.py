@@ -19,12 +19,12 @@ _MOMENT_ORDERS = {"exp_avg": 0, "exp_avg_sq": 1, "momentum_buffer": 0}
 def _adam(
     kind: type[torch.optim.Adam], parameters: Iterable[nn.Parameter], config: Config
 ) -> torch.optim.Optimizer:
-    betas = (float(config.get_setting("momentum")), ADAM_BETA2)
+    betas = (float(config.momentum), ADAM_BETA2)
     return kind(parameters, config.lr, betas, ADAM_EPS, config.weight_decay, fused=True)
 
 
 def _sgd(parameters: Iterable[nn.Parameter], config: Config) -> torch.optim.Optimizer:
-    momentum = config.get_setting("momentum")
+    momentum = config.momentum
     return torch.optim.SGD(parameters, config.lr, momentum, weight_decay=config.weight_decay)
 
 
@@ -37,7 +37,7 @@ OPTIMIZERS: dict[str, Callable[[Iterable[nn.Parameter], Config], torch.optim.Opt
 
 def make_optimizer(parameters: Iterable[nn.Parameter], config: Config) -> torch.optim.Optimizer:
     """Return the optimiser of a plain module. The schedule sets its rate before each epoch."""
-    return OPTIMIZERS[config.get_setting("optimizer")](parameters, config)
+    return OPTIMIZERS[config.optimizer](parameters, config)
 
 
 def as_stacked_state(state: Weights, module: nn.Module) -> Weights:
@@ -66,7 +66,7 @@ def as_plain_state(state: Weights, module: nn.Module, config: Config) -> Weights
     if "steps" not in state:
         return state
 
-    is_sgd = config.get_setting("optimizer") == "sgd"
+    is_sgd = config.optimizer == "sgd"
     plain = {}
     for parameter, (name, _) in enumerate(module.named_parameters()):
         if f"0.{name}" not in state:  # it is frozen

@@ -47,7 +47,7 @@ def pack_key(run: Run, examples: Examples) -> Hashable:
     form = stacking.key, stacking.compiled is not None
     batches = config.features(), config.batch_size, run.fold
     # A stacked pack applies one activation, and takes one fused step, for all of its members.
-    settings = tuple(config.get_setting(name) for name in ("activation", "optimizer", "momentum"))
+    settings = config.activation, config.optimizer, config.momentum
     # A repeat is there to show that a training repeats, so it shares nothing with the first.
     return config.model, form, batches, settings, run.repeat
 

@@ -61,8 +61,8 @@ class Schedule:
         self.initial_lr = config.lr
         self.max_epochs = config.max_epochs
         self.released = config.released
-        self.patience: int = config.get_setting("patience")
-        self.monitor: str = config.get_setting("monitor")
+        self.patience: int = config.patience
+        self.monitor: str = config.monitor
 
         self.lr = config.lr
         self.epochs = 0
@@ -172,7 +172,7 @@ def _higher_is_better(scores: Scores, measure: str) -> float:
 
 def make_schedule(config: Config) -> Schedule:
     """Return a run's schedule before its first epoch."""
-    return SCHEDULES[config.get_setting("schedule")](config)
+    return SCHEDULES[config.schedule](config)
 
 
 def epoch_order(run: Run, epoch: int, images: int) -> Indices:

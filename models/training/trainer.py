@@ -22,7 +22,7 @@ from privtune.models.training.protocol import (
     Scores,
     make_schedule,
 )
-from privtune.models.training.results import Result, shadowed_settings
+from privtune.models.training.results import Result
 from privtune.models.training.validation import Validation
 
 
@@ -190,7 +190,6 @@ class Training:
     def _finish(self, run: Run) -> Result:
         del self.schedules[run]
         result = self._results.pop(run)
-        result.chosen |= shadowed_settings(run.config)
         result.measure(self._modules[run], self._inputs, self._like)
         return result
 

@@ -54,7 +54,7 @@ class CompiledPack(PackOnStack):
         self._table = self._sparse_rows(inputs.rows)
 
         config = self.runs[0].config
-        self._activation = COMPILED_ACTIVATIONS.index(config.get_setting("activation"))
+        self._activation = COMPILED_ACTIVATIONS.index(config.activation)
         largest_batch = max(min(config.batch_size, len(inputs.train.rows)), config.eval_rows)
         self._max_slots = 1 + largest_batch  # the empty image has a slot too
         self._max_entries = self._most_entries(inputs.rows)
@@ -126,7 +126,7 @@ class CompiledPack(PackOnStack):
     def _loss_table(self, run: Run) -> tuple[Array, Array]:
         """Return a member's `Job.class_weights` and `Job.targets`."""
         weights = class_weights(self._train.labels, run.config.weighted_loss)
-        smoothing = run.config.get_setting("label_smoothing")
+        smoothing = run.config.label_smoothing
         return np.array(weights), weighted_targets(weights, smoothing)
 
     def _parameter_names(self, member: int) -> list[str]:

@@ -30,7 +30,7 @@ class AutogradNet(StackedNet):
 
     def __init__(self, stack: Stack, runs: Sequence[Run]) -> None:
         self.members = len(runs)
-        self._activation = runs[0].config.get_setting("activation")
+        self._activation = runs[0].config.activation
         self.weights = {
             name: tensor.detach().requires_grad_(name in stack.grads)
             for name, tensor in stack.tensors.items()

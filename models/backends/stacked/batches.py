@@ -83,10 +83,7 @@ class Epoch:
         first = self._by_seed[runs[0].seed]
         self._batch_slots: list[int] = first.batch_slots.tolist()
         self._batch_images: list[int] = first.batch_images.tolist()
-        losses = [
-            (run.seed, run.config.weighted_loss, run.config.get_setting("label_smoothing"))
-            for run in runs
-        ]
+        losses = [(run.seed, run.config.weighted_loss, run.config.label_smoothing) for run in runs]
         self.loss_weights, self.positive_weights = self._stack_on_device(
             losses, lambda key: self._by_seed[key[0]].loss_weights(*key[1:])
         ).unbind(1)

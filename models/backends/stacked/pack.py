@@ -93,8 +93,8 @@ class PackOnStack(ABC):
 
         # The members have these in common, since they are part of `pack_key`.
         config = self.runs[0].config
-        self._optimizer: str = config.get_setting("optimizer")
-        self._momentum = float(config.get_setting("momentum"))
+        self._optimizer: str = config.optimizer
+        self._momentum = float(config.momentum)
 
     def weights(self, member: int) -> Weights:
         return self._stack.weights(member)

@@ -67,7 +67,7 @@ class StackedPerceptron(StackedNet):
 
     def __init__(self, stack: Stack, runs: Sequence[Run]) -> None:
         modules = cast(list[Perceptron], stack.modules)
-        activation = STACKED_ACTIVATIONS[runs[0].config.get_setting("activation")]
+        activation = STACKED_ACTIVATIONS[runs[0].config.activation]
         seeds = [run.seed for run in runs]
         probabilities = [module.dropout.p for module in modules]
 

@@ -1,23 +1,17 @@
 """A constructor's arguments as keys: lists, None, activations and the training choices."""
 
 import pickle
-from pathlib import Path
 
 import pytest
-import torch
 from torch import nn
 from torch.nn import functional
 
 from privtune.core import InputError
-from privtune.models.config import Run
 from privtune.models.inputs.examples import Examples
-from privtune.models.training.trainer import train
 from privtune.search.spec.loading import load_spec
-from privtune.search.spec.space import config_id
 
 from own_support import built, configs_of, own_module, spec_of
 from support import small_dataset
-from training_support import assert_same_bits
 
 EXAMPLES = Examples.of(small_dataset())
 
@@ -130,36 +124,20 @@ def test_an_activation_comes_in_the_form_that_the_constructor_takes(argument, de
     assert unchanged == spec.space.families[model].net.__init__.__defaults__[0]
 
 
-def test_a_module_of_the_first_release_keeps_its_ids_and_its_arguments():
-    Path("first.py").write_text(
-        "from torch import nn\n"
-        "class Net(nn.Linear):\n"
-        "    def __init__(self, inputs, hidden=[8], seed=None, lr=(1, 2), momentum=0.1,\n"
-        "                 monitor='x', prior=0.5, activation=nn.ELU, norm='batch'):\n"
-        "        super().__init__(inputs, 2)\n"
-        "        self.given = locals()\n"
-    )
-    (config,) = configs_of(model="first:Net", momentum=5, prior=0.25, norm="none", lr=0.01)
-    assert config_id(config) == "16a3a1694a74e061"
-    arguments = built(config, EXAMPLES).net.given
-    expected = {"hidden": [8], "seed": None, "lr": (1, 2), "momentum": 5, "monitor": "x"}
-    assert (expected | {"prior": 0.25, "activation": nn.ELU}).items() <= arguments.items()
+def test_an_argument_that_is_no_key_keeps_its_default():
+    model = own_module("hidden=[8], seed=None, lr=(1, 2), prior=0.5, activation=nn.ELU")
+    (config,) = configs_of(model=model, prior=0.25, lr=0.01)
+    expected = {"hidden": [8], "seed": None, "lr": (1, 2), "prior": 0.25, "activation": nn.ELU}
+    assert expected.items() <= built(config, EXAMPLES).net.given.items()
 
 
-def test_a_training_choice_applies_unless_the_module_has_an_argument_of_its_name():
-    def result(arguments, **keys):
-        (config,) = configs_of(model=own_module(arguments), max_epochs=2, **keys)
-        return train([Run(config, 1)], EXAMPLES)[0]
-
-    choices = {"optimizer": "sgd", "momentum": 0.5, "schedule": "cosine", "label_smoothing": 0.2}
-    choices |= {"patience": 0, "monitor": "loss"}
-    plain = result("")
-    assert not torch.equal(result("", **choices).weights["net.weight"], plain.weights["net.weight"])
-    assert_same_bits(result(", ".join(f"{name}=None" for name in choices), **choices), plain)
+@pytest.mark.parametrize("argument", ["lr=0.1", "momentum=0.1", "Patience=None", "schedule=[1]"])
+def test_an_argument_with_the_name_of_a_training_key_must_be_renamed(argument):
+    with pytest.raises(InputError, match=f"{argument.partition('=')[0]} itself. Rename"):
+        configs_of(model=own_module(argument))
+    assert configs_of(model=own_module(f"own_{argument}"))
 
 
-def test_a_modules_own_setting_leaves_the_blocks_other_models_alone(caplog):
-    model = own_module("momentum=0.1, activation='relu'")
-    configs = configs_of(model=["mlp", model], momentum=[0.2, 5], activation="gelu")
-    assert [(c.momentum, c.activation) for c in configs] == [(m, "gelu") for m in (0.9, 0.2, 5)]
-    assert "momentum is an argument of" in caplog.text
+def test_an_activation_goes_to_a_users_module_and_to_the_blocks_other_models():
+    configs = configs_of(model=["mlp", own_module("activation='relu'")], activation="gelu")
+    assert [config.activation for config in configs] == ["gelu", "gelu"]

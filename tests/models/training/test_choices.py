@@ -9,7 +9,7 @@ from plain import tensors, train_plain
 
 from privtune.core.errors import InputError
 from privtune.models.catalog import family_of
-from privtune.models.config import DEFAULT_SETTINGS, Config, Monitor, Run
+from privtune.models.config import Config, Monitor, Run
 from privtune.models.families.mlp import MLP
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import prepare
@@ -19,7 +19,6 @@ from privtune.models.training.optimizers import OPTIMIZERS
 from privtune.models.training.pack import initial_module
 from privtune.models.training.packing import plan_packs
 from privtune.models.training.protocol import SCHEDULES, make_schedule
-from privtune.models.training.results import stored_settings
 from privtune.models.training.trainer import Training, train
 from privtune.search.spec.loading import load_spec
 from privtune.search.spec.space import config_id
@@ -118,7 +117,9 @@ def test_pruning_judges_the_balanced_accuracy_of_the_monitors_best_epoch(patienc
 
 
 def test_the_defaults_and_both_spellings_of_a_monitor_give_one_id():
-    (written_out,) = configs_of(**DEFAULT_SETTINGS | {"monitor": "balanced_accuracy"})
+    defaults = {"activation": "relu", "optimizer": "adam", "momentum": 0.9, "schedule": "plateau"}
+    defaults |= {"patience": 10, "monitor": "balanced_accuracy", "label_smoothing": 0.0}
+    (written_out,) = configs_of(**defaults)
     assert config_id(written_out) == config_id(MLP()) == "420017b5bf14c16e"
 
     # Optuna and a folder's earlier runs are matched against the block, so it has the full name too.
@@ -156,17 +157,13 @@ def test_a_value_that_cannot_be_honoured_is_refused(space, message):
         configs_of(**space)
 
 
-def test_a_users_module_takes_the_choices_and_keeps_its_own_arguments():
-    Path("own_momentum.py").write_text(
+def test_a_users_module_takes_the_choices():
+    Path("own_choices.py").write_text(
         "from torch import nn\n"
         "class Net(nn.Linear):\n"
-        "    def __init__(self, inputs, momentum=0.1, monitor=False):\n"
+        "    def __init__(self, inputs):\n"
         "        super().__init__(inputs, 2)\n"
     )
-    family = family_of("own_momentum:Net", [Path()])
-    config = family(optimizer="sgd", schedule="cosine", label_smoothing=0.1, lr=0.1, max_epochs=4)
-    (result,) = assert_as_plain_torch([config])
-
-    settings = stored_settings(config.values(), result.chosen)
-    assert (config.momentum, settings["momentum"], settings["optimizer"]) == (0.1, 0.9, "sgd")
-    assert stored_settings({"momentum": 0.1}, {})["momentum"] == 0.9  # a run of the first release
+    family = family_of("own_choices:Net", [Path()])
+    choices = {"optimizer": "sgd", "momentum": 0.5, "schedule": "cosine", "label_smoothing": 0.1}
+    assert_as_plain_torch([family(**choices, lr=0.1, max_epochs=4)])
