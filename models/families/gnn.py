@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from torch import nn
 
-from privtune.models.backends.numba.gnn.form import COMPILED_GNN
+from privtune.models.backends.numba.forms import COMPILED_GNN
 from privtune.models.backends.stacked.stack import LANES
 from privtune.models.backends.stacked.vmapped import VMAPPED
 from privtune.models.config import ELEMENTWISE_COST, Size, key

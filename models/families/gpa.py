@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from privtune.models.backends.numba.gpa.form import (
+from privtune.models.backends.numba.forms import (
     COMPILED_GPA,
     MAX_CLASSIFIER_WIDTH,
     MAX_OUTPUT_WIDTH,

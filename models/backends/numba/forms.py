@@ -16,6 +16,10 @@ DEVICES = ("cpu",)
 
 _MAX_PERCEPTRON_WIDTH = 256
 """Past this, a layer no longer fits in the cache, and dense products win."""
+_MAX_GNN_WIDTH = 128
+MAX_OUTPUT_WIDTH = 32
+MAX_CLASSIFIER_WIDTH = 256
+"""Past these, the states of a graph model no longer fit in the cache, and torch catches up."""
 
 _PackClass = Callable[[Mapping[Run, nn.Module], Inputs, torch.dtype], Pack]
 
@@ -53,6 +57,18 @@ def _import_ga_mlp() -> _PackClass:
     return CompiledGAMLP
 
 
+def _import_gnn() -> _PackClass:
+    from privtune.models.backends.numba.graphs.pack import CompiledGNN
+
+    return CompiledGNN
+
+
+def _import_gpa() -> _PackClass:
+    from privtune.models.backends.numba.graphs.pack import CompiledGPA
+
+    return CompiledGPA
+
+
 COMPILED_PERCEPTRON = CompiledForm(
     _import_perceptron,
     supported={
@@ -85,6 +101,49 @@ COMPILED_GA_MLP = CompiledForm(
         "transform": ANY,
         "batch_norm": ANY,
         "pooling": {"sum", "mean"},
+        "activation": COMPILED_ACTIVATIONS,
+    },
+)
+
+COMPILED_GNN = CompiledForm(
+    _import_gnn,
+    supported={
+        **SHARED_KEYS,
+        "conv": {"gcn", "gat", "sage", "gin", "gated"},
+        "prior": ANY,
+        "depth": ANY,
+        "width": range(_MAX_GNN_WIDTH + 1),
+        "pooling": {"sum", "mean", "max", "privacy"},
+        "aggregation": {"default", "sum", "mean", "max"},
+        "residual": ANY,
+        "skip": {"none", "sum", "concat"},
+        "pre_layers": ANY,
+        "post_layers": ANY,
+        "confidence": ANY,
+        "flag": ANY,
+        "activation": COMPILED_ACTIVATIONS,
+        # An image goes through the network by itself, and stands for all that equal it.
+        "batch_norm": {False},
+        "dropout": {0},
+        "privacy_features": {"zero"},
+        "heads": {1},
+    },
+)
+
+COMPILED_GPA = CompiledForm(
+    _import_gpa,
+    supported={
+        **SHARED_KEYS,
+        "privacy_features": {"trained", "pretrained", "random", "zero"},
+        "confidence": ANY,
+        "flag": ANY,
+        "prior": ANY,
+        "reshape": ANY,
+        "steps": ANY,
+        "output_width": range(MAX_OUTPUT_WIDTH + 1),
+        "classifier_width": range(MAX_CLASSIFIER_WIDTH + 1),
+        "attention": ANY,
+        "dropout": ANY,
         "activation": COMPILED_ACTIVATIONS,
     },
 )

@@ -8,8 +8,10 @@ import pytest
 import torch
 from plain import tensors, train_plain
 
-from privtune.models.backends.numba.gpa import tiles
-from privtune.models.backends.numba.gpa.pack import CompiledGPA
+from privtune.models.backends.numba import simd
+from privtune.models.backends.numba.graphs import vectors
+from privtune.models.backends.numba.graphs.operations import TILE
+from privtune.models.backends.numba.graphs.pack import CompiledGPA
 from privtune.models.config import Run
 from privtune.models.families.gpa import GPA
 from privtune.models.inputs.features import prepare
@@ -29,6 +31,7 @@ SHAPES = {
     "one image in a batch": {"batch_size": 1, "max_epochs": 1, "steps": 1},
     "wide layers": {"output_width": 17, "classifier_width": 19, "activation": "gelu"},
     "wide with nothing attended": {"prior": "misplaced", "classifier_width": 33, "reshape": False},
+    "no dropout, so equal images merge": {"dropout": 0, "output_width": 5, "activation": "tanh"},
     "every feature": {"flag": True, "confidence": True, "normalize": "zscore", "dropout": 0.2},
 }
 
@@ -107,19 +110,20 @@ def test_very_wide_layers_take_the_stacked_form():
 
 
 @numba.njit
-def expm1_in_place(x):
-    for at in range(len(x) // tiles.TILE):
-        tiles.store(x, at, tiles.expm1(tiles.load(x, at)))
+def exp_in_place(x):
+    for at in range(0, len(x), TILE):
+        simd.store(x, at, vectors.exp(simd.load(x, at, TILE)))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_expm1_is_right_to_the_last_bits_and_never_overflows(dtype):
-    sizes = np.geomspace(1e-20, 80, 100 * tiles.TILE)
+def test_exp_is_right_to_the_last_bits_and_never_overflows(dtype):
+    sizes = np.geomspace(1e-20, 80, 100 * TILE)
     x = np.concatenate([sizes, -sizes]).astype(dtype)
-    expected = np.expm1(x.astype(np.float64))
-    expm1_in_place(x)
+    expected = np.exp(x.astype(np.float64))
+    exp_in_place(x)
     np.testing.assert_allclose(x, expected, rtol=4 * np.finfo(dtype).eps)
 
-    extremes = np.resize(np.array([np.inf, -np.inf, np.nan, 0], dtype), tiles.TILE)
-    expm1_in_place(extremes)
-    np.testing.assert_allclose(extremes[:4], [np.expm1(80), -1, np.nan, 0], rtol=1e-6)
+    extremes = np.resize(np.array([np.inf, -np.inf, np.nan, 0], dtype), TILE)
+    exp_in_place(extremes)
+    assert 1e37 < extremes[0] < np.inf
+    np.testing.assert_allclose(extremes[1:4], [0, np.nan, 1], atol=1e-37)

@@ -66,6 +66,20 @@ def zeros(_: Any, array: Any, count: Any) -> Any:
 
 
 @intrinsic
+def do_not_unroll(_: Any) -> Any:
+    """Keep the loop around this call as it is. LLVM leaves a loop alone that holds assembly.
+
+    Unrolling a short loop over vectors only costs time, to compile and to run.
+    """
+
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+        return context.get_dummy_value()
+
+    return types.none(), generate
+
+
+@intrinsic
 def maximum(_: Any, one: Any, other: Any) -> Any:
     """Return the larger of each pair of elements. NaN counts as the largest, as in torch."""
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from privtune.models.backends.numba.algebra import Array, Int, kernel
-from privtune.models.backends.numba.gnn.operations import WIDE, Operation
-from privtune.models.backends.numba.gnn.vectors import exp, total, zeros
+from privtune.models.backends.numba.graphs.operations import TILE, Operation
+from privtune.models.backends.numba.graphs.vectors import do_not_unroll, exp, total, zeros
 from privtune.models.backends.numba.simd import add_scaled, add_to, load, store, transpose_tile
 from privtune.models.backends.stacked.stack import LANES
 
-_Matrix = tuple[Int, Int, Int]
+Matrix = tuple[Int, Int, Int]
 """A matrix in a flat array: its start, and the steps to its next row and to its next column."""
 _Shape = tuple[int, int, int]
 
@@ -21,11 +21,11 @@ def _strip_product(width: int) -> Callable[..., int]:
     @kernel
     def strips(
         outs: Array,
-        out: _Matrix,
+        out: Matrix,
         lefts: Array,
-        left: _Matrix,
+        left: Matrix,
         rights: Array,
-        right: _Matrix,
+        right: Matrix,
         shape: _Shape,
         column: int,
     ) -> int:
@@ -40,6 +40,7 @@ def _strip_product(width: int) -> Callable[..., int]:
                 fourth = min(3, last - row) * left[1]
                 sum0 = sum1 = sum2 = sum3 = zeros(outs, width)
                 for k in range(depth):
+                    do_not_unroll()
                     here = left[0] + row * left[1] + k * left[2]
                     there = right[0] + k * right[1] + column
                     sum0 = add_scaled(sum0, lefts, here, rights, there)
@@ -61,18 +62,18 @@ def _strip_product(width: int) -> Callable[..., int]:
     return strips
 
 
-_wide_strips = _strip_product(WIDE)
+_wide_strips = _strip_product(TILE)
 _narrow_strips = _strip_product(LANES)
 
 
 @kernel
-def _add_product(
+def add_product(
     outs: Array,
-    out: _Matrix,
+    out: Matrix,
     lefts: Array,
-    left: _Matrix,
+    left: Matrix,
     rights: Array,
-    right: _Matrix,
+    right: Matrix,
     shape: _Shape,
 ) -> None:
     """Add `left[rows, depth] @ right[depth, size]` to `out`. `shape` has these three lengths.
@@ -89,7 +90,7 @@ def linear(op: Operation, values: Array, parameters: Array) -> None:
     one = np.int64(1)
     out, x = (op.out, op.size, one), (op.x, op.x_size, one)
     weight = (op.parameter, op.parameter_size, one)
-    _add_product(values, out, values, x, parameters, weight, (op.rows, op.columns, op.size))
+    add_product(values, out, values, x, parameters, weight, (op.rows, op.columns, op.size))
 
 
 @kernel
@@ -100,7 +101,7 @@ def linear_backward(
     one = np.int64(1)
     out, x_transposed = (op.out, op.size, one), (op.x, one, op.x_size)
     weight = (op.parameter, op.parameter_size, one)
-    _add_product(sums, weight, values, x_transposed, grads, out, (op.columns, op.rows, op.size))
+    add_product(sums, weight, values, x_transposed, grads, out, (op.columns, op.rows, op.size))
     if not op.needs_grad:
         return
 
@@ -109,7 +110,7 @@ def linear_backward(
             to, at = column * op.x_size + row, op.parameter + row * op.parameter_size + column
             transpose_tile(scratch, to, op.x_size, parameters, at, op.parameter_size)
     x, transposed = (op.x, op.x_size, one), (np.int64(0), op.x_size, one)
-    _add_product(grads, x, grads, out, scratch, transposed, (op.rows, op.size, op.x_size))
+    add_product(grads, x, grads, out, scratch, transposed, (op.rows, op.size, op.x_size))
 
 
 @kernel
@@ -156,25 +157,46 @@ def project_backward(
 @kernel
 def add_multiple(array: Array, to: int, source: int, count: int, factor: float) -> None:
     """Add `factor` times `count` elements of an array to others of it."""
-    for at in range(0, count, WIDE):
-        add_to(array, to + at, factor * load(array, source + at, WIDE))
+    for at in range(0, count, TILE):
+        add_to(array, to + at, factor * load(array, source + at, TILE))
 
 
 @kernel
 def add_products(outs: Array, to: int, source: int, factors: Array, first: int, count: int) -> None:
     """Do the same with a factor for each element, from position `first` of `factors`."""
-    for at in range(0, count, WIDE):
-        add_to(outs, to + at, load(factors, first + at, WIDE) * load(outs, source + at, WIDE))
+    for at in range(0, count, TILE):
+        add_to(outs, to + at, load(factors, first + at, TILE) * load(outs, source + at, TILE))
 
 
 @kernel
 def scale_backward(op: Operation, values: Array, grads: Array, factor: float, sums: Array) -> None:
-    factor_grad = zeros(grads, WIDE)
-    for at in range(0, op.rows * op.size, WIDE):
-        grad = load(grads, op.out + at, WIDE)
+    factor_grad = zeros(grads, TILE)
+    for at in range(0, op.rows * op.size, TILE):
+        grad = load(grads, op.out + at, TILE)
         add_to(grads, op.x + at, factor * grad)
-        factor_grad = factor_grad + grad * load(values, op.x + at, WIDE)
+        factor_grad = factor_grad + grad * load(values, op.x + at, TILE)
     sums[op.parameter] += total(factor_grad)
+
+
+@kernel
+def lerp(op: Operation, values: Array) -> None:
+    out, x, other, share = op.out, op.x, op.other, op.share
+    for at in range(0, op.rows * op.size, TILE):
+        start = load(values, x + at, TILE)
+        difference = load(values, other + at, TILE) - start
+        store(values, out + at, start + load(values, share + at, TILE) * difference)
+
+
+@kernel
+def lerp_backward(op: Operation, values: Array, grads: Array) -> None:
+    out, x, other, share = op.out, op.x, op.other, op.share
+    for at in range(0, op.rows * op.size, TILE):
+        grad = load(grads, out + at, TILE)
+        other_grad = grad * load(values, share + at, TILE)
+        difference = load(values, other + at, TILE) - load(values, x + at, TILE)
+        add_to(grads, x + at, grad - other_grad)
+        add_to(grads, other + at, other_grad)
+        add_to(grads, share + at, grad * difference)
 
 
 @kernel
@@ -190,14 +212,14 @@ def add_columns(
 @kernel
 def squash(op: Operation, values: Array) -> None:
     # tanh(x) is 2 * sigmoid(2 * x) - 1.
-    for at in range(op.out, op.out + op.rows * op.size, WIDE):
-        denominator = 1.0 + exp(-op.factor * load(values, at, WIDE))
+    for at in range(op.out, op.out + op.rows * op.size, TILE):
+        denominator = 1.0 + exp(-op.factor * load(values, at, TILE))
         store(values, at, op.factor / denominator - (op.factor - 1.0))
 
 
 @kernel
 def squash_backward(op: Operation, values: Array, grads: Array) -> None:
     # At an output y, the slope of the sigmoid is (1 - y) * y, and that of tanh (1 - y) * (y + 1).
-    for at in range(op.out, op.out + op.rows * op.size, WIDE):
-        y = load(values, at, WIDE)
-        store(grads, at, load(grads, at, WIDE) * (1.0 - y) * (y + (op.factor - 1.0)))
+    for at in range(op.out, op.out + op.rows * op.size, TILE):
+        y = load(values, at, TILE)
+        store(grads, at, load(grads, at, TILE) * (1.0 - y) * (y + (op.factor - 1.0)))

@@ -5,8 +5,15 @@ from collections.abc import Callable
 import numpy as np
 
 from privtune.models.backends.numba.algebra import Array, kernel
-from privtune.models.backends.numba.gnn.operations import WIDE, Edges, Operation
-from privtune.models.backends.numba.gnn.vectors import equal, exp, maximum, total, zeros
+from privtune.models.backends.numba.graphs.operations import NOWHERE, TILE, Edges, Operation
+from privtune.models.backends.numba.graphs.vectors import (
+    do_not_unroll,
+    equal,
+    exp,
+    maximum,
+    total,
+    zeros,
+)
 from privtune.models.backends.numba.simd import add_scaled, add_to, load, store
 from privtune.models.backends.stacked.stack import LANES
 
@@ -20,36 +27,42 @@ def _strip_sums(width: int) -> tuple[Callable[..., int], Callable[..., int]]:
     @kernel
     def forward(op: Operation, edges: Edges, values: Array, column: int) -> int:
         starts = edges.starts[op.first_receiver :]
-        while column + width <= op.size:
-            x, weights, size = op.x + column, op.other, op.size
+        weights = edges.weights if op.other == NOWHERE else values[op.other :]
+        while column + width <= op.x_size:
+            out, size, x, x_size = op.out + column, op.size, op.x + column, op.x_size
             for row in range(op.rows):
-                received = zeros(values, width)
+                # Two sums grow side by side, since each must wait for its own last addition.
+                received = others = zeros(values, width)
                 for edge in range(starts[row], starts[row + 1]):
-                    sent = x + edges.senders[edge] * size
-                    received = add_scaled(received, values, weights + edge, values, sent)
-                add_to(values, op.out + row * size + column, received)
+                    do_not_unroll()
+                    sent = x + edges.senders[edge] * x_size
+                    received, others = others, add_scaled(received, weights, edge, values, sent)
+                add_to(values, out + row * size, received + others)
             column += width
         return column
 
     @kernel
     def backward(op: Operation, edges: Edges, values: Array, grads: Array, column: int) -> int:
         starts = edges.starts[op.first_receiver :]
-        while column + width <= op.size:
-            x, weights, size, needs_grad = op.x + column, op.other, op.size, op.needs_grad
+        attention = op.other
+        weights = edges.weights if attention == NOWHERE else values[attention:]
+        while column + width <= op.x_size:
+            out, size, x, x_size = op.out + column, op.size, op.x + column, op.x_size
             for row in range(op.rows):
-                grad = load(grads, op.out + row * size + column, width)
+                grad = load(grads, out + row * size, width)
                 for edge in range(starts[row], starts[row + 1]):
-                    sent = x + edges.senders[edge] * size
-                    add_to(grads, sent, values[weights + edge] * grad)
-                    if needs_grad:
-                        grads[weights + edge] += total(grad * load(values, sent, width))
+                    do_not_unroll()
+                    sent = x + edges.senders[edge] * x_size
+                    add_to(grads, sent, weights[edge] * grad)
+                    if attention != NOWHERE:
+                        grads[attention + edge] += total(grad * load(values, sent, width))
             column += width
         return column
 
     return forward, backward
 
 
-_wide_sums, _wide_sums_backward = _strip_sums(WIDE)
+_wide_sums, _wide_sums_backward = _strip_sums(TILE)
 _narrow_sums, _narrow_sums_backward = _strip_sums(LANES)
 
 
@@ -61,6 +74,8 @@ def sum_messages(op: Operation, edges: Edges, values: Array) -> None:
 
 @kernel
 def sum_messages_backward(op: Operation, edges: Edges, values: Array, grads: Array) -> None:
+    if not op.needs_grad:
+        return
     column = _wide_sums_backward(op, edges, values, grads, np.int64(0))
     _narrow_sums_backward(op, edges, values, grads, column)
 
@@ -68,6 +83,7 @@ def sum_messages_backward(op: Operation, edges: Edges, values: Array, grads: Arr
 @kernel
 def max_messages(op: Operation, edges: Edges, values: Array) -> None:
     starts = edges.starts[op.first_receiver :]
+    weights = edges.weights if op.other == NOWHERE else values[op.other :]
     for row in range(op.rows):
         if starts[row] == starts[row + 1]:
             continue  # a node that no message reaches stays at 0
@@ -75,7 +91,7 @@ def max_messages(op: Operation, edges: Edges, values: Array) -> None:
             largest = zeros(values, LANES) - np.inf
             for edge in range(starts[row], starts[row + 1]):
                 sent = load(values, op.x + edges.senders[edge] * op.size + column, LANES)
-                largest = maximum(largest, values[op.other + edge] * sent)
+                largest = maximum(largest, weights[edge] * sent)
             store(values, op.out + row * op.size + column, largest)
 
 
@@ -83,6 +99,7 @@ def max_messages(op: Operation, edges: Edges, values: Array) -> None:
 def max_messages_backward(op: Operation, edges: Edges, values: Array, grads: Array) -> None:
     """Messages that tie for the largest share its gradient equally, as they do in torch."""
     starts = edges.starts[op.first_receiver :]
+    weights = edges.weights if op.other == NOWHERE else values[op.other :]
     for row in range(op.rows):
         for column in range(0, op.size, LANES):
             out = op.out + row * op.size + column
@@ -90,15 +107,15 @@ def max_messages_backward(op: Operation, edges: Edges, values: Array, grads: Arr
             ties = zeros(values, LANES)
             for edge in range(starts[row], starts[row + 1]):
                 sent = load(values, op.x + edges.senders[edge] * op.size + column, LANES)
-                ties = ties + equal(values[op.other + edge] * sent, largest)
+                ties = ties + equal(weights[edge] * sent, largest)
 
             share = load(grads, out, LANES) / ties
             for edge in range(starts[row], starts[row + 1]):
                 at = op.x + edges.senders[edge] * op.size + column
-                weight, sent = values[op.other + edge], load(values, at, LANES)
+                weight, sent = weights[edge], load(values, at, LANES)
                 grad = share * equal(weight * sent, largest)
                 add_to(grads, at, weight * grad)
-                if op.needs_grad:
+                if op.other != NOWHERE:
                     grads[op.other + edge] += total(grad * sent)
 
 
@@ -119,8 +136,8 @@ def attend(op: Operation, edges: Edges, values: Array) -> None:
         for edge in range(starts[node], starts[node + 1]):
             attention[edge] -= largest
 
-    for edge in range(0, starts[op.rows], WIDE):
-        store(attention, edge, exp(load(attention, edge, WIDE)))
+    for edge in range(0, starts[op.rows], TILE):
+        store(attention, edge, exp(load(attention, edge, TILE)))
 
     for node in range(op.rows):
         weight = real(0)

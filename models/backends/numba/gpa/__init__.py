@@ -1,1 +1,0 @@
-"""GPA in compiled code: a tape of operations, with an image in each vector lane."""
