@@ -14,6 +14,7 @@ from torch import nn
 
 from privtune.models.inputs.features import Inputs
 from privtune.models.inputs.tables import Table
+from privtune.models.update_rules import UPDATE_RULES
 
 Supported = Mapping[str, Container[Any]]
 """The values that a fast form implements for each key. A key that is not listed is supported at
@@ -43,7 +44,7 @@ SHARED_KEYS: Supported = {
     "weight_decay": ANY,
     "weighted_loss": ANY,
     "label_smoothing": ANY,
-    "optimizer": {"adam", "adamw", "sgd"},
+    "optimizer": UPDATE_RULES,
     "momentum": ANY,
 }
 

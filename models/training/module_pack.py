@@ -31,7 +31,7 @@ class ModulePack:
         self._module = module.to(like)
         self._optimizer = make_optimizer(self._module.parameters(), self._config)
         weights = class_weights(inputs.train.labels, self._config.weighted_loss)
-        smoothing = self._config.label_smoothing
+        smoothing = run.config.label_smoothing
         self._loss = nn.CrossEntropyLoss(like.new_tensor(weights), label_smoothing=smoothing)
 
     def train_epoch(self, epoch: int, rates: Sequence[float]) -> Tensor:

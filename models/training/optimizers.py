@@ -1,4 +1,4 @@
-"""The optimisers. The fast forms write their steps themselves, with the constants from here."""
+"""The optimisers of the plain path, which are torch's. The fast forms follow `update_rules`."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -7,10 +7,7 @@ import torch
 from torch import nn
 
 from privtune.models.config import Config, Weights
-
-ADAM_BETA2 = 0.999
-"""Adam's first beta is the key `momentum`."""
-ADAM_EPS = 1e-8
+from privtune.models.update_rules import ADAM_BETA2, ADAM_EPS
 
 _MOMENT_ORDERS = {"exp_avg": 0, "exp_avg_sq": 1, "momentum_buffer": 0}
 """Where a fast form keeps each of the moments that torch's optimisers name."""
@@ -24,8 +21,7 @@ def _adam(
 
 
 def _sgd(parameters: Iterable[nn.Parameter], config: Config) -> torch.optim.Optimizer:
-    momentum = config.momentum
-    return torch.optim.SGD(parameters, config.lr, momentum, weight_decay=config.weight_decay)
+    return torch.optim.SGD(parameters, config.lr, config.momentum, weight_decay=config.weight_decay)
 
 
 OPTIMIZERS: dict[str, Callable[[Iterable[nn.Parameter], Config], torch.optim.Optimizer]] = {

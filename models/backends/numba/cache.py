@@ -15,7 +15,10 @@ from typing import Any
 import numba
 from numba.core import caching
 
-_SOURCE = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.rglob("*.py")))
+from privtune.models import update_rules
+
+_FILES = [*sorted(Path(__file__).parent.rglob("*.py")), Path(update_rules.__file__)]
+_SOURCE = b"".join(file.read_bytes() for file in _FILES)
 """Numba would notice a change in a function's own file, but not in what it calls."""
 
 

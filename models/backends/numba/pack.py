@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from privtune.models.backends.numba.activations import RELU
 from privtune.models.backends.numba.algebra import Array
-from privtune.models.backends.numba.choices import COMPILED_ACTIVATIONS, COMPILED_OPTIMIZERS
+from privtune.models.backends.numba.choices import COMPILED_ACTIVATIONS
 from privtune.models.backends.numba.dropout import Dropout
 from privtune.models.backends.numba.optimizers import Optimizer
 from privtune.models.backends.numba.sparse_rows import SparseRows
@@ -62,7 +62,6 @@ class CompiledPack(PackOnStack):
         self._bind()
 
     def train_epoch(self, epoch: int, rates: Sequence[float]) -> Tensor:
-        kind = COMPILED_OPTIMIZERS.index(self._optimizer)
         steps = int(self._stack.steps)
         batch_size = self.runs[0].config.batch_size
         shuffled = {}
@@ -77,7 +76,7 @@ class CompiledPack(PackOnStack):
             rows, labels = shuffled[run.seed]
             weights, targets = self._loss_tables[member]
             decay = float(run.config.weight_decay)
-            optimizer = Optimizer(kind, steps, float(rate), self._momentum, decay)
+            optimizer = Optimizer(self._rule, steps, float(rate), self._momentum, decay)
             job = Job(
                 rows, labels, no_margins, batch_size, self._activation, weights, targets, optimizer
             )._replace(dropout=self._dropout(member, epoch, len(rows)))

@@ -19,6 +19,7 @@ from privtune.models.inputs.features import Inputs
 from privtune.models.inputs.tables import Table
 from privtune.models.training.optimizers import as_stacked_state
 from privtune.models.training.pack import Pack, cross_entropy
+from privtune.models.update_rules import UPDATE_RULES
 
 
 class StackedNet(ABC):
@@ -93,7 +94,7 @@ class PackOnStack(ABC):
 
         # The members have these in common, since they are part of `pack_key`.
         config = self.runs[0].config
-        self._optimizer: str = config.optimizer
+        self._rule = UPDATE_RULES[config.optimizer]
         self._momentum = float(config.momentum)
 
     def weights(self, member: int) -> Weights:
@@ -210,7 +211,7 @@ class StackedPack(PackOnStack):
         # because torch's rounds differently in the tail of a tensor.
         denominator = margin.neg().exp_().add_(1)
         self._net.backward((batch.loss_weights / denominator).sub_(batch.positive_weights))
-        self._stack.step(self._optimizer, self._momentum)
+        self._stack.step(self._rule, self._momentum)
         return margin
 
     def _make_net(self) -> StackedNet:

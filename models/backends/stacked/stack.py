@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from privtune.models.config import Weights
 from privtune.models.inputs.examples import Indices
-from privtune.models.training.optimizers import ADAM_BETA2, ADAM_EPS
+from privtune.models.update_rules import ADAM_BETA2, ADAM_EPS, UpdateRule
 
 VALUE, GRAD, FIRST_MOMENT, SECOND_MOMENT = range(4)
 """The rows of `Stack.state`."""
@@ -130,19 +130,17 @@ class Stack:
             if self._decaying:
                 self._fill_by_member(decays, self._decays)
 
-    def step(self, optimizer: str, momentum: float) -> None:
-        """Take one step as `torch.optim` does with `adam`, `adamw` or `sgd`."""
+    def step(self, rule: UpdateRule, momentum: float) -> None:
+        """Take the step of `update_rules.update`, in a few operators that work in place."""
         self.steps += 1
-        if self._decaying and optimizer != "adamw":
+        if self._decaying and not rule.is_decoupled:
             self._grad.addcmul_(self._decays, self._parameters)
 
-        if optimizer == "sgd":
-            velocity = self._moments[0].mul_(momentum).add_(self._grad)
-            self._parameters.addcmul_(velocity, self._rates, value=-1)
-            return
-
-        self._compute_adam_update(momentum)
-        if self._decaying and optimizer == "adamw":
+        if rule.is_adaptive:
+            self._compute_adam_update(momentum)
+        else:
+            torch.neg(self._moments[0].mul_(momentum).add_(self._grad), out=self._update)
+        if self._decaying and rule.is_decoupled:
             self._update.addcmul_(self._decays, self._parameters, value=-1)
         self._parameters.addcmul_(self._update, self._rates)
 
