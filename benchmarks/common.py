@@ -44,7 +44,7 @@ def record(what, data, against, ratio, target=None, at_most=False):
     print(f"{what}, against {against}: {ratio:.2f}{verdict(ratio, target, at_most)}", flush=True)
     if rows := os.environ.get(ROWS_VARIABLE):
         with Path(rows).open("a") as file:
-            print(json.dumps([what, data, against, ratio, target, at_most]), file=file)
+            print(json.dumps([what, data, against, ratio]), file=file)
 
 
 def require_loopback(parser):

@@ -37,13 +37,9 @@ GROUPS = {
 }
 
 
-def table_row(script, what, data, against, ratio, target, at_most):
-    goal = ""
-    if target is not None:
-        is_met = ratio <= target if at_most else ratio >= target
-        goal = f"{'at most ' * at_most}{target:g}×{'' if is_met else ', missed'}"
+def table_row(script, what, data, against, ratio):
     figure = f"{ratio:.{2 if ratio < 2 else 1}f}×"
-    return f"| {what} | {data} | {against} | {figure} | {goal} | `{script}` |"
+    return f"| {what} | {data} | {against} | {figure} | `{script}` |"
 
 
 def main():
@@ -55,8 +51,8 @@ def main():
     if unknown := set(args.groups) - set(GROUPS):
         parser.error(f"no such group: {', '.join(unknown)}")
 
-    print("| what is measured | data | against | ratio | target | script |")
-    print("|---|---|---|---|---|---|", flush=True)
+    print("| what is measured | data | against | ratio | script |")
+    print("|---|---|---|---|---|", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         tables = args.real_data.resolve() / "picalert-tags"
         picalert = Path(scratch, "picalert-tags")

@@ -1,17 +1,36 @@
 """The models of Table 5 that learn nothing: the person rules, the constants and chance."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 from privtune.models import randomness
 from privtune.models.config import DirectConfig, Size, key
 from privtune.models.inputs.examples import Examples, Floats, Indices
 from privtune.models.inputs.features import Features, needs
 from privtune.models.inputs.vectors import KeyFeatures, UnfittedFeatures
-from privtune.models.networks.direct import Rule
 from privtune.models.registry import register
+
+
+class Rule(nn.Module):
+    """Maps `[images, 1]` to logits `[images, 2]`.
+
+    Args:
+        is_positive: takes each image's one input, and a salt that the run's seed decides.
+    """
+
+    salts: Tensor
+
+    def __init__(self, is_positive: Callable[[Tensor, Tensor], Tensor]) -> None:
+        super().__init__()
+        self._is_positive = is_positive
+        self.register_buffer("salts", randomness.salts(1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        predicted = self._is_positive(x[:, 0], self.salts).long()
+        return nn.functional.one_hot(predicted, 2).to(x.dtype)
 
 
 @dataclass(frozen=True)

@@ -16,13 +16,13 @@ from privtune.models.inputs.joint import FlatEncoder, flat_features
 from privtune.models.inputs.nodes import NodeFeatures
 from privtune.models.inputs.sources import Input
 from privtune.models.inputs.tables import rows_as_matrix
-from privtune.models.networks.direct import Hyperplane
 from privtune.models.networks.fusion import (
     EMBEDDING_WIDTH,
     CompetenceFusion,
     GatedFusion,
     LateFusion,
 )
+from privtune.models.networks.hyperplane import Hyperplane
 from privtune.models.registry import register
 from privtune.models.solvers import fusion, regression
 from privtune.models.solvers.regression import Doubles, Matrix

@@ -18,7 +18,7 @@ from privtune.models.inputs.nodes import NodeFeatures
 from privtune.models.inputs.sources import ALL, InputWords
 from privtune.models.inputs.tables import rows_as_matrix
 from privtune.models.inputs.vectors import LogitFeatures
-from privtune.models.networks.direct import Hyperplane
+from privtune.models.networks.hyperplane import Hyperplane
 from privtune.models.registry import register
 from privtune.models.solvers.regression import solving
 

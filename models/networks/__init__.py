@@ -1,1 +1,2 @@
-"""The plain PyTorch modules that the families build and the fast forms are tested against."""
+"""The plain modules that several families, a fast form or a solver need. Others are in their
+family's file."""

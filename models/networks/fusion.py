@@ -105,6 +105,7 @@ class CompetenceFusion(LateFusion):
         self.register_buffer("profiles", torch.zeros(1, sources))
         self.register_buffer("correct", torch.zeros(1, sources))
         self.register_buffer("bandwidths", torch.ones(2))
+        self.register_load_state_dict_pre_hook(_make_room_for_references)
 
     def score(self, x: Tensor, margins: Tensor) -> Tensor:
         votes = self.votes(margins)
@@ -138,13 +139,15 @@ class CompetenceFusion(LateFusion):
         competences = self.competences(clues)
         return (competences * votes).sum(1) / competences.sum(1)
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        # The number of references depends on the training split, which a new module does not know.
-        for name in ("looks", "profiles", "correct"):
-            if (stored := state.get(prefix + name)) is not None:
-                own = getattr(self, name)
-                setattr(self, name, own.new_empty(len(stored), own.shape[1]))
-        super()._load_from_state_dict(state, prefix, *rest)
+
+def _make_room_for_references(
+    module: nn.Module, state: dict[str, Any], prefix: str, *_: Any
+) -> None:
+    """Their number depends on the training split, which a new module does not know."""
+    for name in ("looks", "profiles", "correct"):
+        if (stored := state.get(prefix + name)) is not None:
+            own = getattr(module, name)
+            setattr(module, name, own.new_empty(len(stored), own.shape[1]))
 
 
 def neighbour_weights(

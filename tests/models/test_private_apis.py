@@ -42,7 +42,7 @@ def test_fused_adamw_leaves_the_bare_step_at_a_rate_and_a_decay_of_one():
     grad = torch.tensor([2.0, -3.0])
     moments = [torch.zeros(2)], [torch.zeros(2)]
     settings = {"lr": 1.0, "weight_decay": 1.0, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
-    with used_by("stacked/stack.py", "torch._fused_adamw_"):
+    with used_by("backends/stacked/stack.py", "torch._fused_adamw_"):
         torch._fused_adamw_(
             [update],
             [grad],
@@ -58,13 +58,13 @@ def test_fused_adamw_leaves_the_bare_step_at_a_rate_and_a_decay_of_one():
 
 def test_foreach_copy_copies_each_tensor():
     targets = [torch.zeros(1), torch.zeros(2)]
-    with used_by("stacked/autograd_net.py", "torch._foreach_copy_"):
+    with used_by("backends/stacked/autograd_net.py", "torch._foreach_copy_"):
         torch._foreach_copy_(targets, (torch.ones(1), torch.ones(2)))
         assert torch.cat(targets).tolist() == [1, 1, 1]
 
 
 def test_vmaps_loop_over_the_members_can_be_turned_off():
-    with used_by("stacked/functional.py", "torch._C._functorch's switch for vmap's fallback"):
+    with used_by("backends/stacked/functional.py", "the switch for vmap's fallback"):
         with _without_loops(), pytest.raises(RuntimeError, match="histc"):
             torch.vmap(torch.histc)(torch.ones(2, 3))
         assert torch._C._functorch._is_vmap_fallback_enabled()
@@ -74,7 +74,7 @@ def test_vmaps_loop_over_the_members_can_be_turned_off():
 def test_atens_backward_operators_are_the_gradients_of_the_activations(name):
     x = torch.tensor([-1.0, 0, 2], requires_grad=True)
     make_activation(name)(x).sum().backward()
-    with used_by("stacked/activations.py", f"the operator in torch.ops.aten for {name}"):
+    with used_by("backends/stacked/activations.py", f"the operator in torch.ops.aten for {name}"):
         activation = STACKED_ACTIVATIONS[name]
         left = x.detach().clone()
         activation.forward(left)
@@ -82,15 +82,17 @@ def test_atens_backward_operators_are_the_gradients_of_the_activations(name):
 
 
 def test_numba_compiles_without_wrappers_and_reference_counts():
-    with used_by("compiled/algebra.py", "Numba's _nrt, no_cpython_wrapper or no_cfunc_wrapper"):
+    with used_by("backends/numba/algebra.py", "_nrt, no_cpython_wrapper or no_cfunc_wrapper"):
         first = numba.njit(
             lambda x: x[0], _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True
         )
         assert numba.njit(lambda x: first(x), _nrt=False)(np.array([7])) == 7
+        (compiled,) = first.overloads.values()
+        assert not compiled.target_context.enable_nrt
 
 
 def test_numbas_code_generation_helpers_are_there():
-    with used_by("compiled/simd.py", "numba.core.cgutils"):
+    with used_by("backends/numba/simd.py", "numba.core.cgutils"):
         from numba.core import cgutils
 
         for name in ("get_or_insert_function", "int32_t", "intp_t", "true_bit", "voidptr_t"):

@@ -27,8 +27,8 @@ _BLOCK = 64
 
 
 def kernel(function: _F) -> _F:
-    """Compile a function that only compiled ones call. It counts no references, so it cannot
-    allocate."""
+    """Compile a function that only compiled ones call. It cannot allocate, because it counts no
+    references, which would slow the graph models by about a fifth."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
     compiled = numba.njit(function, error_model="numpy", pipeline_class=KernelCompiler, **options)
     return cast(_F, compiled)

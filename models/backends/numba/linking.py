@@ -2,7 +2,7 @@
 
 Numba optimises each function together with all that it calls, and makes machine code of the lot.
 A kernel four calls deep goes through that five times, though only the entry point's copy ever runs.
-Leaving out the other four saves about a third of the time that a first search spends compiling.
+Leaving out the other four saves about a quarter of the time that a first search spends compiling.
 
 This overrides methods that are private to Numba. A version without them compiles as usual.
 """

@@ -11,7 +11,6 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 
 from privtune.models.backends.stacked.batches import Batch
 from privtune.models.backends.stacked.functional import UnpackableError, VmappedModule
@@ -219,12 +218,21 @@ def _describe(module: nn.Module) -> list[Any]:
     for layer in module.modules():
         described.append(type(layer).__qualname__)
         skipped = ("_parameters", "_buffers", "training")
-        for value in tree_leaves([x for name, x in vars(layer).items() if name not in skipped]):
+        for value in _leaves([x for name, x in vars(layer).items() if name not in skipped]):
             if isinstance(value, Tensor | np.ndarray | np.generic):
                 described.append(repr(value.tolist()))
             elif isinstance(value, int | float | str):
                 described.append(repr(value))
     return described
+
+
+def _leaves(value: Any) -> list[Any]:
+    """Return what is in nested lists, tuples and dictionaries."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return [leaf for item in value for leaf in _leaves(item)]
+    return [value]
 
 
 def _try_steps(modules: Sequence[nn.Module], inputs: Inputs, like: Tensor) -> None:

@@ -1,30 +1,7 @@
-"""The modules of the families that have no epochs."""
-
-from collections.abc import Callable
+"""The module of the linear models that a solver fits."""
 
 import torch
 from torch import Tensor, nn
-
-from privtune.models import randomness
-
-
-class Rule(nn.Module):
-    """Maps `[images, 1]` to logits `[images, 2]`.
-
-    Args:
-        is_positive: takes each image's one input, and a salt that the run's seed decides.
-    """
-
-    salts: Tensor
-
-    def __init__(self, is_positive: Callable[[Tensor, Tensor], Tensor]) -> None:
-        super().__init__()
-        self._is_positive = is_positive
-        self.register_buffer("salts", randomness.salts(1))
-
-    def forward(self, x: Tensor) -> Tensor:
-        predicted = self._is_positive(x[:, 0], self.salts).long()
-        return nn.functional.one_hot(predicted, 2).to(x.dtype)
 
 
 class Hyperplane(nn.Module):
