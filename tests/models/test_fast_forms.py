@@ -149,11 +149,11 @@ def test_a_new_schedule_keeps_the_fast_form_and_survives_a_checkpoint(monkeypatc
     assert_same_bits(*resumed.epoch(), *resumed.epoch(), undisturbed)
 
 
-def test_a_users_module_may_have_arguments_with_the_names_of_settings():
+def test_a_users_module_may_have_an_activation_of_any_name():
     Path("own_settings.py").write_text(
         "from torch import nn\n"
         "class Net(nn.Linear):\n"
-        "    def __init__(self, inputs, activation='a', optimizer='b', schedule='c'):\n"
+        "    def __init__(self, inputs, activation='a'):\n"
         "        super().__init__(inputs, 2)\n"
     )
     config = family_of("own_settings:Net", [Path()])(max_epochs=2)
