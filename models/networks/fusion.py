@@ -105,7 +105,7 @@ class CompetenceFusion(LateFusion):
         self.register_buffer("profiles", torch.zeros(1, sources))
         self.register_buffer("correct", torch.zeros(1, sources))
         self.register_buffer("bandwidths", torch.ones(2))
-        self.register_load_state_dict_pre_hook(_make_room_for_references)
+        nn.Module.register_load_state_dict_pre_hook(self, _make_room_for_references)
 
     def score(self, x: Tensor, margins: Tensor) -> Tensor:
         votes = self.votes(margins)

@@ -12,7 +12,7 @@ from privtune.models.backends.stacked.stack import LANES
 
 Matrix = tuple[Int, Int, Int]
 """A matrix in a flat array: its start, and the steps to its next row and to its next column."""
-_Shape = tuple[int, int, int]
+_Shape = tuple[Int, Int, Int]
 
 
 def _strip_product(width: int) -> Callable[..., int]:
