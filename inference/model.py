@@ -35,9 +35,9 @@ from privtune.inference.card import (
 )
 from privtune.inference.matching import MAX_UNKNOWN_SHARE, matching_examples
 from privtune.inference.seen import SeenImages
-from privtune.models.catalog import family_of
 from privtune.models.config import Config
 from privtune.models.randomness import seeded
+from privtune.models.stored_keys import restore_config
 from privtune.models.training.checkpoint import is_whole
 from privtune.models.training.measures import probability
 from privtune.models.training.results import image_margins
@@ -159,11 +159,9 @@ class FittedModel:
         return margins
 
     def _restore_config(self) -> Config:
-        keys = dict(self.card.config)
         # A user's own model is imported from a folder that holds only the files that were checked.
         with tempfile.TemporaryDirectory(prefix="privtune-") as scratch:
             for name, source in self.files.items():
                 if name.startswith(f"{CODE_FOLDER}/"):
                     write_bytes(Path(scratch, name), source)
-            family = family_of(keys.pop("model"), [Path(scratch, CODE_FOLDER)])
-        return family(**keys)
+            return restore_config(self.card.config, [Path(scratch, CODE_FOLDER)])

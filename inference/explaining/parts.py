@@ -15,11 +15,11 @@ from privtune.core.errors import InputError
 from privtune.dataset.dataset import CONCEPTS, SCENES
 from privtune.inference.card import ENTITIES, TAGS, ModelCard
 from privtune.inference.model import FittedModel
+from privtune.models.families.gip import DeepGraph
 from privtune.models.inputs.examples import Examples, Indices
 from privtune.models.inputs.graph import GraphEncoder
 from privtune.models.inputs.nodes import PRIVACY_NODES
 from privtune.models.inputs.vectors import LogitEncoder
-from privtune.models.networks.gip import DeepGraph
 from privtune.models.training.module_pack import arguments
 
 _TOTAL_NAMES = {"image": "embedding", "imagenet": "ImageNet logits"}

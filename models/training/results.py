@@ -1,14 +1,13 @@
 """What a run ends with."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from privtune.models.config import DEFAULT_SETTINGS, Config, Run, Weights
+from privtune.models.config import Run, Weights
 from privtune.models.inputs.examples import Indices
 from privtune.models.inputs.features import Inputs, Rows
 from privtune.models.training.measures import Confusion, best_logit_threshold
@@ -17,7 +16,6 @@ from privtune.models.training.weighted_measures import score_measures
 
 CURVES = ("train_loss", "val_loss", "val_balanced_accuracy", "lr")
 """The curves of every run. One with another monitor has that curve too."""
-_TRAINING_KEYS = [key.name for key in fields(Config) if key.name in DEFAULT_SETTINGS]
 _HUGE = float(np.finfo(np.float32).max)
 
 
@@ -79,23 +77,6 @@ class Result:
         correct = (test > self.logit_threshold) == labels
         positives_first = np.argsort(-labels, kind="stable")
         self.correct = np.packbits(correct[positives_first]).tobytes()
-
-
-def shadowed_settings(config: Config) -> dict[str, Any]:
-    """Return, for `Result.chosen`, the training settings that the keys' values do not show.
-
-    If a user's module takes a `momentum` of 0.1, this is `{"training_momentum": 0.9}`.
-    """
-    used = {name: config.get_setting(name) for name in _TRAINING_KEYS}
-    return {f"training_{name}": used[name] for name in used if used[name] != getattr(config, name)}
-
-
-def stored_settings(values: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the training settings of a stored run, from its keys' values and its `chosen`."""
-    if not all(name in values for name in _TRAINING_KEYS):
-        # The run is older than these keys, so any that it has is an argument of a user's module.
-        return {name: DEFAULT_SETTINGS[name] for name in _TRAINING_KEYS}
-    return {name: chosen.get(f"training_{name}", values[name]) for name in _TRAINING_KEYS}
 
 
 def image_margins(

@@ -43,7 +43,7 @@ class Validation:
         for member, (fp, tp) in enumerate(predicted_positive.tolist()):
             confusion = Confusion(tp, positives - tp, fp, negatives - fp)
             scores = {LOSS: losses[member], BALANCED_ACCURACY: confusion.balanced_accuracy}
-            monitor = pack.runs[member].config.get_setting("monitor")
+            monitor = pack.runs[member].config.monitor
             if monitor not in scores:
                 scores[monitor] = self._measure(monitor, confusion, margins[member])
             all_scores.append(scores)

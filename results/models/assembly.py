@@ -21,10 +21,10 @@ from privtune.inference.card import (
     ModelCard,
 )
 from privtune.inference.model import FittedModel
-from privtune.models.catalog import family_of
 from privtune.models.config import Run
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Features, prepare
+from privtune.models.stored_keys import restore_config
 from privtune.models.training.checkpoint import to_bytes
 from privtune.models.training.pack import initial_module
 from privtune.models.training.results import Result
@@ -84,9 +84,8 @@ def assemble_model(
 
 def run_of(folder: SearchFolder, record: Record) -> Run:
     """Return what a record is the outcome of. A user's own model comes from the folder's code."""
-    keys = dict(record.config)
     try:
-        config = family_of(keys.pop("model"), [folder.code]).of(**keys)
+        config = restore_config(record.config, [folder.code])
     except (TypeError, ValueError) as error:
         raise InputError(f"its record, {record.id}.json, cannot be used: {error}") from None
     return Run(config, record.seed, record.fold, record.repeat)

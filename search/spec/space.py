@@ -13,9 +13,8 @@ from functools import cached_property
 from typing import Any
 
 from privtune.core.errors import InputError
-from privtune.models.config import DEFAULT_SETTINGS, Config
+from privtune.models.config import Config
 from privtune.models.families.custom import Custom
-from privtune.models.networks.layers import ACTIVATIONS
 from privtune.models.user_code import Code
 from privtune.search.spec.keys import keys_of
 from privtune.search.spec.ranges import Range
@@ -68,12 +67,8 @@ class Space:
 
     def choices_for(self, block: Block, model: str) -> Block:
         """Return a block's choices for those keys that one of its models has."""
-        families = [self.families[str(name)] for name in block["model"]]
-        return {
-            key: choices
-            for key, choices in block.items()
-            if self.families[model] in families_that_take(key, choices, families)
-        }
+        keys = keys_of(self.families[model])
+        return {key: choices for key, choices in block.items() if key in keys}
 
     def idle_keys(self, block: Block, model: str, keys: Collection[str]) -> dict[str, str]:
         """Return those `keys` that have no effect on a model anywhere in a block, with causes."""
@@ -176,28 +171,6 @@ def config_id(config: Config) -> str:
         if values[field.name] == field.default:
             del values[field.name]
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def owners_of_setting(key: str, families: Sequence[type[Config]]) -> list[type[Config]]:
-    """Return the user's modules that have an argument with the name of a training choice."""
-    if key not in DEFAULT_SETTINGS:
-        return []
-    return [family for family in families if issubclass(family, Custom) and key in family.arguments]
-
-
-def families_that_take(
-    key: str, choices: list[Any] | Range, families: Sequence[type[Config]]
-) -> list[type[Config]]:
-    """Return those of a block's families to which one of its keys applies.
-
-    A module's own `momentum` may be that of its batch norm, so it is no choice for the optimiser of
-    the block's other models. Only the names of activations mean the same to all.
-    """
-    owners = owners_of_setting(key, families)
-    is_shared = key == "activation" and all(choice in ACTIVATIONS for choice in choices)
-    if owners and not is_shared:
-        return owners
-    return [family for family in families if key in keys_of(family)]
 
 
 def _plain_choices(choices: list[Any] | Range) -> Any:

@@ -1,10 +1,8 @@
 """Reading the spec's key `space`, with the overrides of `--set` applied."""
 
 import dataclasses
-import logging
 import math
 from collections.abc import Mapping, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +19,7 @@ from privtune.search.spec.idle_keys import narrow_overrides
 from privtune.search.spec.keys import FamilyKey, Given, keys_of
 from privtune.search.spec.python_values import to_plain
 from privtune.search.spec.ranges import parse_range
-from privtune.search.spec.space import (
-    MAX_CONFIGURATIONS,
-    Block,
-    Space,
-    families_that_take,
-    owners_of_setting,
-)
+from privtune.search.spec.space import MAX_CONFIGURATIONS, Block, Space
 
 _DEFAULT_MODEL = "mlp"
 
@@ -108,12 +100,10 @@ def _parse_families(models: Given, code_folders: Sequence[Path]) -> list[type[Co
 def _parse_block(
     families: _Families, from_spec: dict[str, Given], from_flags: dict[str, Given], sampled: bool
 ) -> Block:
-    members = list(families.values())
     block: Block = {"model": list(families)}
     for name, given in (from_spec | from_flags).items():
         # Each family that has the key declares its own type and limits for it.
-        having = [family for family in members if name in keys_of(family)]
-        keys = [keys_of(family)[name] for family in owners_of_setting(name, members) or having]
+        keys = [keys_of(family)[name] for family in families.values() if name in keys_of(family)]
         if not keys:
             # An override that no family here has may be meant for another block.
             if name != "model" and name in from_spec:
@@ -127,9 +117,6 @@ def _parse_block(
             block[name] = parse_range(given.value, keys, given.source)
         else:
             block[name] = _check_choices(keys, given)
-        taking = families_that_take(name, block[name], members)
-        if taking != having:
-            _say_who_takes(name, " and ".join(family.model for family in taking))
     return block
 
 
@@ -150,16 +137,6 @@ def _check_choices(keys: Sequence[FamilyKey], given: Given) -> list[Any]:
             "space as a list of blocks, one for each model."
         )
     return list(dict.fromkeys(readings[0]))
-
-
-@cache  # A search reads its spec several times, and says this once.
-def _say_who_takes(key: str, models: str) -> None:
-    logging.getLogger("privtune").warning(
-        "%s is an argument of %s, so the block's other models keep their default for it. To "
-        "search theirs, give them a block of their own.",
-        key,
-        models,
-    )
 
 
 def _hint_for_unknown_key(key: str, families: _Families) -> str:

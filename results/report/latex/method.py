@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from privtune.core.words import counted
-from privtune.models.config import DEFAULT_SETTINGS
+from privtune.models.config import Config
 from privtune.models.families.svm import CONCAT
+from privtune.models.stored_keys import upgrade_keys
 from privtune.models.training.protocol import progress_measure
-from privtune.models.training.results import stored_settings
 from privtune.results.report.contents.gathering import Contents
 from privtune.results.report.contents.model_run import is_calibrated
 from privtune.results.report.contents.settings import Block, choices
@@ -214,7 +214,7 @@ def _fusion(finished: Sequence[Record]) -> Iterator[str]:
 
 def _protocol(networks: Sequence[Record]) -> Iterator[str]:
     """Describe the optimisers, losses, schedules and monitors that the runs had."""
-    used = [record.config | stored_settings(record.config, record.chosen) for record in networks]
+    used = [upgrade_keys(record.config, record.chosen) for record in networks]
     schedules = [
         _schedule(name, [settings for settings in used if settings["schedule"] == name])
         for name in sorted({settings["schedule"] for settings in used})
@@ -236,7 +236,7 @@ def _optimizer(used: Sequence[_Settings]) -> str:
         description = _OPTIMIZERS.get(name, name)
         if name == "sgd":
             description += f" (momentum {_numbers(momenta)})"
-        elif momenta != {DEFAULT_SETTINGS["momentum"]}:
+        elif momenta != {Config.momentum}:
             description += f" (first beta {_numbers(momenta)})"
         descriptions.append(description)
     return _alternatives(descriptions)

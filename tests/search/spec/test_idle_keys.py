@@ -106,7 +106,7 @@ def test_set_varies_a_key_only_where_it_has_an_effect():
 def test_a_users_model_ignores_keys_too_but_never_its_own_arguments():
     with pytest.raises(InputError, match="top_entities varies"):
         configs_of(model=own_module(), input="scenes", top_entities=[1, 2])
-    assert len(configs_of(model=own_module("optimizer='x'"), optimizer=["adam", "adamw"])) == 2
+    assert len(configs_of(model=own_module("unused='x'"), unused=["a", "b"])) == 2
 
 
 def test_the_spec_of_a_stored_search_still_loads():
