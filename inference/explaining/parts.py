@@ -16,11 +16,11 @@ from privtune.dataset.dataset import ENTITIES, SCENES
 from privtune.dataset.sources import SOURCES
 from privtune.dataset.target import Target
 from privtune.inference.model import FittedModel
+from privtune.models.families.gip import DeepGraph
 from privtune.models.inputs.examples import Examples, Indices
 from privtune.models.inputs.graph import GraphEncoder
 from privtune.models.inputs.nodes import PRIVACY_NODES
 from privtune.models.inputs.vectors import LogitEncoder
-from privtune.models.networks.gip import DeepGraph
 from privtune.models.training.module_pack import arguments
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from privtune.models.backends.numba.gpa.form import (
+from privtune.models.backends.numba.forms import (
     COMPILED_GPA,
     MAX_CLASSIFIER_WIDTH,
     MAX_OUTPUT_WIDTH,
@@ -56,7 +56,7 @@ class GPA(GraphConfig):
             self.reshape,
             self.dropout,
             shared_reset=self.released,
-            activation=self.get_setting("activation"),
+            activation=self.activation,
         )
 
     def idle_keys(self) -> dict[str, str]:

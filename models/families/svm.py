@@ -18,7 +18,7 @@ from privtune.models.inputs.joint import FlatEncoder, FlatFeatures, flat_feature
 from privtune.models.inputs.nodes import NodeFeatures
 from privtune.models.inputs.tables import rows_as_matrix
 from privtune.models.inputs.vectors import LogitFeatures
-from privtune.models.networks.direct import Hyperplane
+from privtune.models.networks.hyperplane import Hyperplane
 from privtune.models.registry import register
 from privtune.models.solvers.regression import solving
 

@@ -32,7 +32,7 @@ class ModulePack:
         self._module = module.to(like)
         self._optimizer = make_optimizer(self._module.parameters(), self._config)
         weights = inputs.target.class_weights(inputs.train.labels, self._config.weighted_loss)
-        smoothing = self._config.get_setting("label_smoothing")
+        smoothing = self._config.label_smoothing
         self._loss = inputs.target.loss(like.new_tensor(weights), smoothing)
 
     def train_epoch(self, epoch: int, rates: Sequence[float]) -> Tensor:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from privtune.dataset.target import Target
 from privtune.models.backends.numba.activations import RELU
 from privtune.models.backends.numba.algebra import Array
-from privtune.models.backends.numba.choices import COMPILED_ACTIVATIONS, COMPILED_OPTIMIZERS
+from privtune.models.backends.numba.choices import COMPILED_ACTIVATIONS
 from privtune.models.backends.numba.dropout import Dropout
 from privtune.models.backends.numba.optimizers import Optimizer
 from privtune.models.backends.numba.sparse_rows import SparseRows
@@ -55,7 +55,7 @@ class CompiledPack(PackOnStack):
         self._table = self._sparse_rows(inputs.rows)
 
         config = self.runs[0].config
-        self._activation = COMPILED_ACTIVATIONS.index(config.get_setting("activation"))
+        self._activation = COMPILED_ACTIVATIONS.index(config.activation)
         largest_batch = max(min(config.batch_size, len(inputs.train.rows)), config.eval_rows)
         self._max_slots = 1 + largest_batch  # the empty image has a slot too
         self._max_entries = self._most_entries(inputs.rows)
@@ -63,7 +63,6 @@ class CompiledPack(PackOnStack):
         self._bind()
 
     def train_epoch(self, epoch: int, rates: Sequence[float]) -> Tensor:
-        kind = COMPILED_OPTIMIZERS.index(self._optimizer)
         steps = int(self._stack.steps)
         batch_size = self.runs[0].config.batch_size
         shuffled = {}
@@ -78,7 +77,7 @@ class CompiledPack(PackOnStack):
             rows, labels = shuffled[run.seed]
             weights, targets = self._loss_tables[member]
             decay = float(run.config.weight_decay)
-            optimizer = Optimizer(kind, steps, float(rate), self._momentum, decay)
+            optimizer = Optimizer(self._rule, steps, float(rate), self._momentum, decay)
             job = Job(
                 rows, labels, no_margins, batch_size, self._activation, weights, targets, optimizer
             )._replace(dropout=self._dropout(member, epoch, len(rows)))
@@ -127,7 +126,7 @@ class CompiledPack(PackOnStack):
     def _loss_table(self, run: Run) -> tuple[Array, Array]:
         """Return a member's `Job.class_weights` and `Job.targets`."""
         weights = Target.class_weights(self._train.labels, run.config.weighted_loss)
-        smoothing = run.config.get_setting("label_smoothing")
+        smoothing = run.config.label_smoothing
         return np.array(weights), weighted_targets(weights, smoothing)
 
     def _parameter_names(self, member: int) -> list[str]:
