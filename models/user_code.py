@@ -2,6 +2,7 @@
 
 import ast
 import atexit
+import filecmp
 import importlib
 import importlib.util
 import shutil
@@ -9,9 +10,12 @@ import sys
 import tempfile
 import tokenize
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext
+from functools import cache
 from pathlib import Path
 from types import ModuleType
+
+from privtune.models import user_files
 
 Code = tuple[tuple[str, str], ...]
 """Each file's relative path and text."""
@@ -41,6 +45,19 @@ def collect(module: str, folders: Iterable[Path]) -> Code:
                 waiting += _files(folder, name)
         return tuple(sorted((file.as_posix(), text) for file, text in found.items()))
     return ()
+
+
+def of_model(module: str, net: str, folders: Iterable[Path]) -> Code:
+    """Return what `collect` does, with the data files that the module's class `net` reads."""
+    for folder in folders:
+        if code := collect(module, [folder]):
+            return with_data(code, net, folder)
+    return ()
+
+
+def with_data(code: Code, net: str, folder: Path | None) -> Code:
+    """Add the files that the class `net` reads, from its code's `folder` or the current one."""
+    return tuple(sorted([*code, *user_files.collect(dict(code), net, folder).items()]))
 
 
 def with_imports(file: str, text: str) -> Code:
@@ -75,20 +92,22 @@ def is_installed(path: Path) -> bool:
     return not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
 
 
+def sources(code: Code) -> Code:
+    return tuple(file for file in code if not user_files.is_data(file[0]))
+
+
 def write(code: Code, folder: Path) -> None:
     for name, text in code:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text, encoding="utf-8")
+        path, content = user_files.decoded(name, text)
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(content)
 
 
 def load(module: str, code: Code) -> ModuleType:
     """Import `module` from `code`, whatever this process has imported under its names."""
     if not code:
         return importlib.import_module(module)
-    folder = tempfile.mkdtemp(prefix="privtune-code-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    write(code, Path(folder))
-
+    folder = str(_unpacked(code))
     sys.path.insert(0, folder)
     try:
         with in_use(code):
@@ -106,7 +125,7 @@ def in_use(code: Code) -> Iterator[None]:
     Geometric reads a layer's source through `sys.modules` when the layer is built, and keeps the
     code that it generates from it there too.
     """
-    top_level = {Path(name).parts[0].removesuffix(".py") for name, _ in code}
+    top_level = {Path(name).parts[0].removesuffix(".py") for name, _ in sources(code)}
     prefixes = tuple(top_level)
 
     def names() -> list[str]:
@@ -120,10 +139,35 @@ def in_use(code: Code) -> Iterator[None]:
     hidden = {name: sys.modules.pop(name) for name in names()}
     sys.modules.update(_LOADED.get(code, {}))
     try:
-        yield
+        with _relative_paths_of(code):
+            yield
     finally:
         _LOADED[code] = {name: sys.modules[name] for name in names()}
         sys.modules.update(hidden)
+
+
+@cache
+def _unpacked(code: Code) -> Path:
+    """Return a folder that holds `code` for as long as this process lives."""
+    folder = Path(tempfile.mkdtemp(prefix="privtune-code-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    write(code, folder)
+    return folder
+
+
+def _relative_paths_of(code: Code) -> AbstractContextManager[object]:
+    """Make a model's relative paths lead to the files that it was given.
+
+    All threads share the current folder, so it is left alone if it has those files already.
+    """
+    if code == sources(code):
+        return nullcontext()
+    folder = _unpacked(code) / user_files.CURRENT_FOLDER
+    for copy in filter(Path.is_file, folder.rglob("*")):
+        here = copy.relative_to(folder)
+        if not (here.is_file() and filecmp.cmp(here, copy, shallow=False)):
+            return chdir(folder)
+    return nullcontext()
 
 
 def _files(folder: Path, module: str) -> Iterator[Path]:

@@ -34,11 +34,15 @@ def source_of(net: type) -> tuple[str, user_code.Code]:
     """Return the `module:Class` under which a class is known, and the code that defines it."""
     if _is_importable(net):
         module = net.__module__
-        return f"{module}:{net.__name__}", user_code.collect(module, user_code.own_folders(module))
+        code = user_code.of_model(module, net.__name__, user_code.own_folders(module))
+        return f"{module}:{net.__name__}", code
 
     module = _MODULE_PREFIX + net.__name__
     text = _ModuleWriter(net).text()
-    return f"{module}:{net.__name__}", user_code.with_imports(f"{module}.py", text)
+    script = getattr(sys.modules.get(net.__module__), "__file__", None)
+    code = user_code.with_imports(f"{module}.py", text)
+    code = user_code.with_data(code, net.__name__, Path(script).parent if script else None)
+    return f"{module}:{net.__name__}", code
 
 
 def check_copy(net: type, copy: type) -> None:
