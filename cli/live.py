@@ -19,7 +19,7 @@ _LOG_SECONDS = 10
 
 @contextmanager
 def live_progress(
-    describe: Callable[[_Event], JobProgress], units: str | None = None
+    describe: Callable[[_Event], JobProgress], units: str | None = None, may_redraw: bool = True
 ) -> Iterator[Callable[[_Event], None]]:
     """Yield a callback that redraws a terminal, or adds a line to a log every ten seconds.
 
@@ -27,7 +27,7 @@ def live_progress(
         describe: turns the callback's argument into what is shown.
         units: what the command keeps if the user stops it, such as "runs".
     """
-    display = _progress_bar() if stderr.is_interactive else _progress_log()
+    display = _progress_bar() if may_redraw and stderr.is_interactive else _progress_log()
     try:
         with display as show:
             yield lambda event: show(describe(event))

@@ -27,7 +27,11 @@ Racing = Annotated[
 Folds = Annotated[int | None, typer.Option(metavar="K", help="Cross-validate over K folds.")]
 Workers = Annotated[
     int | None,
-    typer.Option(metavar="N", help="The most packs at a time.  [default: all that fit]"),
+    typer.Option(
+        metavar="N",
+        help="The most packs at a time. 0 trains in this process, without Ray.  "
+        "[default: all that fit]",
+    ),
 ]
 Cpus = Annotated[float, typer.Option(metavar="X", help="A fraction shares a core.")]
 Gpus = Annotated[
@@ -116,7 +120,8 @@ def _run_search(spec: Path, settings: list[str] | None, **options: Any) -> None:
     from privtune.search.spec.loading import parse_overrides
 
     overrides = parse_overrides(settings or [])
-    with live_progress(search_status, "runs") as show:
+    # In this process, a user's model may print or start a debugger, which a bar would draw over.
+    with live_progress(search_status, "runs", may_redraw=options["workers"] != 0) as show:
         result = search.run(spec, overrides=overrides, on_progress=show, **options)
     print_search(result, options["register"])
     if not (result.runs["status"] == "finished").any():

@@ -13,7 +13,7 @@ from contextlib import closing
 import ray
 from ray.util.placement_group import PlacementGroup
 
-from privtune.cluster.capacity import Node, nodes, workers_that_fit
+from privtune.cluster.capacity import Machines, Node, workers_that_fit
 from privtune.cluster.ray_internals import is_started_by_this_process
 from privtune.cluster.worker_size import WorkerSize
 from privtune.core.environment import seconds_from_environment
@@ -29,13 +29,68 @@ _MAX_REQUESTS = 64
 """The most workers of one size that are asked for at a time. More follow as those arrive."""
 _PAUSE_SECONDS = 5
 _POLL_SECONDS = 0.25
+_UPDATE_SECONDS = 1
 
 _log = logging.getLogger("privtune")
 
 
-def can_grow() -> bool:
-    """Say whether nodes may still join. They cannot join a Ray that this process started."""
-    return not is_started_by_this_process()
+def nodes() -> list[Node]:
+    """Return the living nodes that have a CPU. An autoscaler may add or remove some at any time."""
+    alive = (_node(node["Resources"]) for node in ray.nodes() if node["Alive"])
+    return [node for node in alive if node.cpus]
+
+
+def _node(resources: Mapping[str, float]) -> Node:
+    # The object store is not added: KubeRay gives a pod's whole limit as `memory`, store included.
+    memory = resources.get("memory", math.inf)
+    return Node(resources.get("CPU", 0), resources.get("GPU", 0), memory)
+
+
+class Cluster(Machines):
+    """The nodes of the connected Ray. Closing it withdraws its requests for more."""
+
+    def __init__(self) -> None:
+        super().__init__(nodes())
+        # No node can join a Ray that this process started.
+        self.can_grow = not is_started_by_this_process()
+        self._demand = Demand()
+        self._timer = WaitTimer()
+        self._updated_at = time.monotonic()
+
+    def wait_for(self, sizes: Sequence[WorkerSize], should_stop: Callable[[], bool]) -> None:
+        # Asked for a GPU and for a CPU, an autoscaler that has GPU nodes starts one of those, which
+        # serves both requests.
+        with closing(Demand()) as demand:
+            while self.can_grow and not should_stop():
+                if any(workers_that_fit(self.nodes, size) for size in sizes):
+                    break
+                demand.ask_for(dict.fromkeys(sizes, 1))
+                self._timer.keep_waiting(sizes[-1], has_node=False)
+                time.sleep(_POLL_SECONDS)
+                self._update_nodes()
+        self._timer.reset()
+
+    def follow(self, lacking: Callable[[], Mapping[WorkerSize, int]]) -> float:
+        seconds = time.monotonic() - self._updated_at
+        if seconds < _UPDATE_SECONDS:
+            return 0
+        self._update_nodes()
+        if self.can_grow:
+            self._demand.ask_for(lacking())
+        return seconds
+
+    def note_waiting(self, size: WorkerSize | None, has_node: bool) -> None:
+        if size is None:
+            self._timer.reset()
+        else:
+            self._timer.keep_waiting(size, has_node=has_node)
+
+    def close(self) -> None:
+        self._demand.close()
+
+    def _update_nodes(self) -> None:
+        self.nodes = nodes()
+        self._updated_at = time.monotonic()
 
 
 class Demand:
@@ -51,9 +106,6 @@ class Demand:
 
     def ask_for(self, wanted: Mapping[WorkerSize, int]) -> None:
         """Keep this many requests of each size pending. Call it about once a second."""
-        if not can_grow():
-            return
-
         if self._is_any_granted():
             # The room is meant for real workers, which the other requests would now take from
             # them. An autoscaler does not call back the nodes that it has begun to start.
@@ -97,14 +149,7 @@ class WaitTimer:
         self._announced_at = -math.inf
 
     def keep_waiting(self, size: WorkerSize, *, has_node: bool) -> None:
-        """Take note that there is work and no worker.
-
-        Args:
-            has_node: whether some node is large enough for the worker, although it may be busy.
-
-        Raises:
-            PrivtuneError: the time is up.
-        """
+        """Take note that there is work and no worker, and raise if the time is up."""
         now = time.monotonic()
         if self._since is None:
             self._since = now
@@ -123,27 +168,6 @@ class WaitTimer:
                 size,
                 limit - waited,
             )
-
-
-def wait_for_nodes(sizes: Sequence[WorkerSize], should_stop: Callable[[], bool]) -> list[Node]:
-    """Ask for one worker of each size, and return the nodes as soon as any one of them fits.
-
-    A Ray that cannot grow is not waited for, so the caller must check that the nodes will do.
-
-    Args:
-        sizes: the preferred size first. Asked for a GPU and for a CPU, an autoscaler that has GPU
-            nodes starts one of those, which serves both requests.
-    """
-    timer = WaitTimer()
-    with closing(Demand()) as demand:
-        while True:
-            present = nodes()
-            has_room = any(workers_that_fit(present, size) for size in sizes)
-            if has_room or not can_grow() or should_stop():
-                return present
-            demand.ask_for(dict.fromkeys(sizes, 1))
-            timer.keep_waiting(sizes[-1], has_node=False)
-            time.sleep(_POLL_SECONDS)
 
 
 def _no_offer(size: WorkerSize, seconds: float, has_node: bool) -> str:

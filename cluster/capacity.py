@@ -1,16 +1,10 @@
-"""The machines that the connected Ray has at this moment, and how many workers fit on them."""
+"""Machines, and how many workers fit on them. This module does not import Ray."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-import ray
-from ray.exceptions import RayError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
 from privtune.cluster.worker_size import WorkerSize
-
-_ANSWER_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -23,10 +17,41 @@ class Node:
     """In bytes."""
 
 
-def nodes() -> list[Node]:
-    """Return the living nodes that have a CPU. An autoscaler may add or remove some at any time."""
-    alive = (_node(node["Resources"]) for node in ray.nodes() if node["Alive"])
-    return [node for node in alive if node.cpus]
+class Machines:
+    """The nodes on which workers are placed. These never change, and `Cluster`'s do."""
+
+    can_grow = False
+
+    def __init__(self, nodes: list[Node]) -> None:
+        self.nodes = nodes
+
+    def wait_for(self, sizes: Sequence[WorkerSize], should_stop: Callable[[], bool]) -> None:
+        """Return as soon as a worker of one of the sizes fits, or no further node can come.
+
+        Args:
+            sizes: the preferred size first.
+
+        Raises:
+            PrivtuneError: nothing was offered in time.
+        """
+
+    def follow(self, lacking: Callable[[], Mapping[WorkerSize, int]]) -> float:
+        """Now and then, bring `nodes` up to date, and ask for the workers that they do not hold.
+
+        Returns:
+            The seconds since the last update if this call made one, and otherwise 0.
+        """
+        return 0
+
+    def note_waiting(self, size: WorkerSize | None, has_node: bool) -> None:
+        """Take note of the worker that all work waits for, or with None that it does not wait.
+
+        Args:
+            has_node: whether some node is large enough for the worker, although it may be busy.
+
+        Raises:
+            PrivtuneError: the wait has lasted too long.
+        """
 
 
 def workers_that_fit(machines: Iterable[Node], size: WorkerSize, memory: float = 0) -> int:
@@ -46,51 +71,6 @@ def workers_that_fit(machines: Iterable[Node], size: WorkerSize, memory: float =
             count = int(min(count, max(1, node.memory / memory)))
         total += count
     return total
-
-
-class DeathStreak:
-    """Counts the workers that died in a row. The loss of a node starts the count anew."""
-
-    def __init__(self) -> None:
-        self._deaths = 0
-        self._lost_nodes = 0
-
-    def reset(self) -> None:
-        self._deaths = 0
-
-    def add(self) -> int:
-        """Take note of a death, and return the count."""
-        lost_nodes = sum(not node["Alive"] for node in ray.nodes())
-        if lost_nodes != self._lost_nodes:
-            # The workers may have gone down with their nodes.
-            self._lost_nodes = lost_nodes
-            self._deaths = 0
-        self._deaths += 1
-        return self._deaths
-
-
-def is_reachable(node_id: str) -> bool:
-    """Say whether a node still runs tasks.
-
-    Ray's list of nodes cannot tell, because a worker's death is known up to a minute before the
-    death of its node.
-    """
-    on_that_node = NodeAffinitySchedulingStrategy(node_id, soft=False)
-    task = ray.remote(_answer).options(num_cpus=0, max_retries=0, scheduling_strategy=on_that_node)
-    try:
-        return bool(ray.get(task.remote(), timeout=_ANSWER_SECONDS))
-    except RayError:
-        return False
-
-
-def _answer() -> bool:
-    return True
-
-
-def _node(resources: Mapping[str, float]) -> Node:
-    # The object store is not added: KubeRay gives a pod's whole limit as `memory`, store included.
-    memory = resources.get("memory", math.inf)
-    return Node(resources.get("CPU", 0), resources.get("GPU", 0), memory)
 
 
 def _how_many_fit(part: float, whole: float) -> int:

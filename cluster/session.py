@@ -92,6 +92,8 @@ def private_ray(cpus: int | None, gpus: int) -> Iterator[None]:
             RAY_USAGE_STATS_ENABLED="0",
             RAY_AUTH_TOKEN=secrets.token_hex(32),
             RAY_TMPDIR=str(folder),
+            # A user's model finds a file by the same relative path as in this process.
+            RAY_CHDIR_TO_TRIAL_DIR="0",
             **torch_variables(),
         ),
         private_ray_patches(),

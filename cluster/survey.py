@@ -7,7 +7,7 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from privtune.cluster import capacity, head
+from privtune.cluster import autoscaling, head
 from privtune.cluster.machine.compiler import NO_COMPILING, missing_build_tool
 from privtune.cluster.session import ray_session
 from privtune.core.errors import PrivtuneError
@@ -30,7 +30,7 @@ class Survey(TypedDict):
 def survey() -> Survey:
     """Connect as a search does, and check every node that is there at this moment."""
     with ray_session():
-        workers = capacity.nodes()
+        workers = autoscaling.nodes()
         found = Survey(
             worker_nodes=len(workers),
             cpus=sum(node.cpus for node in workers),

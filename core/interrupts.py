@@ -2,8 +2,8 @@
 
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 
 @contextmanager
@@ -19,16 +19,22 @@ def deferred_interrupt() -> Iterator[threading.Event]:
             raise KeyboardInterrupt
         requested.set()
 
-    previous_handlers = {}
-    # Python lets only the main thread handle signals.
-    if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGINT, signal.SIGTERM):
-            previous_handlers[number] = signal.signal(number, request_stop)
-
-    try:
+    with _handled_by(request_stop):
         yield requested
-    finally:
-        for number, handler in previous_handlers.items():
-            signal.signal(number, handler)
     if requested.is_set():
         raise KeyboardInterrupt
+
+
+def prompt_interrupt() -> AbstractContextManager[None]:
+    """Mark a block in which it is safe for Ctrl-C or SIGTERM to raise `KeyboardInterrupt`."""
+    return _handled_by(signal.default_int_handler)
+
+
+@contextmanager
+def _handled_by(handler: Callable[..., object]) -> Iterator[None]:
+    with ExitStack() as stack:
+        # Python lets only the main thread handle signals.
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                stack.callback(signal.signal, number, signal.signal(number, handler))
+        yield

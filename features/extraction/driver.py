@@ -105,14 +105,16 @@ class ExtractionDriver:
         self._report_progress()
 
         # These modules load Ray and torch, which takes seconds.
+        from privtune.cluster.autoscaling import Cluster
         from privtune.cluster.placement import Placement
         from privtune.cluster.session import ray_session
         from privtune.features.extraction.photo_queue import PhotoQueue
         from privtune.features.extraction.pool import WorkerPool
 
         stages = [stage for name, stage in self._stages.items() if name in needed_stages]
-        with ray_session(), deferred_interrupt() as stop:
-            placement = Placement(gpus_per_worker, _BYTES_PER_WORKER, workers or len(images))
+        with ray_session(), deferred_interrupt() as stop, closing(Cluster()) as cluster:
+            most = workers or len(images)
+            placement = Placement(cluster, gpus_per_worker, _BYTES_PER_WORKER, most)
             placement.acquire(stop.is_set)
             if stop.is_set():
                 return
@@ -125,7 +127,7 @@ class ExtractionDriver:
 
             queue = PhotoQueue(images, self._make_task, batch_size)
             pool = WorkerPool(stages, queue, placement, self._on_worker_loaded)
-            with closing(pool), closing(placement):
+            with closing(pool):
                 for image, result in pool.run(stop):
                     self._store_result(image, result)
                     self._report_progress()

@@ -2,10 +2,10 @@
 
 import logging
 import math
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterable
 
-from privtune.cluster.capacity import is_reachable
+from privtune.cluster.deaths import DeathsByWork
 from privtune.core.files import MIB
 from privtune.features.extraction.tasks import PhotoTask
 
@@ -31,7 +31,7 @@ class PhotoQueue:
         self._make_task = make_task
         self._images = deque(images)
         self._suspects: deque[str] = deque()
-        self._nodes_of_deaths: dict[str, list[str]] = defaultdict(list)
+        self._deaths = DeathsByWork()
         self.batch_size = batch_size
 
     @property
@@ -63,14 +63,7 @@ class PhotoQueue:
         """
         given_up = []
         for image in images:
-            nodes = self._nodes_of_deaths[image]
-            nodes.append(node_id)
-            # Asking a node takes time, so it is put off until the answer matters.
-            if len(nodes) >= _MAX_DEATHS:
-                reachable = set(filter(is_reachable, set(nodes)))
-                nodes[:] = [node for node in nodes if node in reachable]
-
-            if len(nodes) >= _MAX_DEATHS:
+            if self._deaths.reaches(_MAX_DEATHS, image, node_id):
                 given_up.append(image)
             else:
                 self._suspects.append(image)

@@ -15,7 +15,7 @@ import numpy as np
 import ray
 from ray.exceptions import OutOfMemoryError, RayActorError, RayError, RayTaskError
 
-from privtune.cluster.capacity import DeathStreak
+from privtune.cluster.deaths import DeathStreak
 from privtune.cluster.placement import Placement
 from privtune.core.errors import InputError, PrivtuneError
 from privtune.features.extraction.photo_queue import PhotoQueue

@@ -1,19 +1,14 @@
 """The workers that a search may use, on a cluster whose nodes come and go."""
 
 import logging
-import math
-import time
 from collections.abc import Callable, Iterable, Mapping
 
-from privtune.cluster.autoscaling import Demand, WaitTimer, can_grow, wait_for_nodes
-from privtune.cluster.capacity import nodes, workers_that_fit
+from privtune.cluster.capacity import Machines, workers_that_fit
 from privtune.cluster.worker_size import WorkerSize
 from privtune.core.errors import InputError, PrivtuneError
 from privtune.models.config import Config
 from privtune.search.execution.preflight import MemoryNeed, Request, check_memory
 from privtune.search.planning.time_budget import TimeBudget
-
-_REFRESH_SECONDS = 1
 
 _log = logging.getLogger("privtune")
 
@@ -29,14 +24,13 @@ class Allocation:
         gpu_size: a worker for the models that can use a GPU. It has none if the search uses none.
     """
 
-    def __init__(self, request: Request, largest: MemoryNeed, budget: TimeBudget) -> None:
+    def __init__(
+        self, machines: Machines, request: Request, largest: MemoryNeed, budget: TimeBudget
+    ) -> None:
+        self._machines = machines
         self._request = request
         self._largest = largest
         self._budget = budget
-        self._demand = Demand()
-        self._timer = WaitTimer()
-        self._nodes = nodes()
-        self._refreshed_at = time.monotonic()
         self.cpu_size = WorkerSize(request.cpus)
         self.gpu_size = WorkerSize(request.cpus, 1 if request.gpus is None else request.gpus)
 
@@ -56,22 +50,22 @@ class Allocation:
             sizes = [self.gpu_size]
 
         with self._budget.paused():
-            self._nodes = wait_for_nodes(sizes, should_stop)
-        self._refreshed_at = time.monotonic()
+            self._machines.wait_for(sizes, should_stop)
         if should_stop():
             return
-        if not can_grow():
+        if not self._machines.can_grow:
             self._refuse_the_impossible()
 
-        if self._request.gpus is None and not workers_that_fit(self._nodes, self.gpu_size):
+        nodes = self._machines.nodes
+        if self._request.gpus is None and not workers_that_fit(nodes, self.gpu_size):
             self.gpu_size = self.cpu_size
-            if wants_gpu and can_grow():
+            if wants_gpu and self._machines.can_grow:
                 _log.info(
                     "The cluster offers no GPU, so the search trains on CPUs. "
                     "--gpus-per-pack 1 waits for a GPU instead."
                 )
         if not self.gpu_size.gpus:
-            largest_node = max(node.memory for node in self._nodes)
+            largest_node = max(node.memory for node in nodes)
             check_memory(self._largest, largest_node, "the cluster's largest node")
 
     def size_for(self, config: Config) -> WorkerSize:
@@ -80,10 +74,10 @@ class Allocation:
     def workers_to_plan_for(self, size: WorkerSize) -> int:
         """Return among how many workers a round should be divided."""
         workers = self._capacity(size)
-        if can_grow():
+        if self._machines.can_grow:
             # Nodes that join later need packs too, and only waiting packs make an autoscaler act.
             workers += max(2, workers)
-        return max(1, min(workers, self._request.workers or workers))
+        return int(max(1, min(workers, self._request.most_workers)))
 
     def update(self, packs: Mapping[WorkerSize, int], is_training: bool) -> dict[WorkerSize, int]:
         """Return how many workers of each size may run now, and ask the cluster for the rest.
@@ -92,28 +86,15 @@ class Allocation:
             packs: how many are waiting or under way, by the size of their worker.
             is_training: whether any worker is at work.
         """
-        since_refresh = time.monotonic() - self._refreshed_at
-        is_due = since_refresh >= _REFRESH_SECONDS
-        if is_due:
-            self._nodes = nodes()
-            self._refreshed_at = time.monotonic()
-
-        workers, lacking = self._share_out(packs)
+        seconds = self._machines.follow(lambda: self._share_out(packs)[1])
+        workers, _ = self._share_out(packs)
         has_node = any(workers.values())
-        if is_due:
-            self._demand.ask_for(lacking)
-            if not has_node:
-                self._budget.refund(since_refresh)
+        if not has_node:
+            self._budget.refund(seconds)
 
         needed = [size for size, count in packs.items() if count]
-        if is_training or not needed:
-            self._timer.reset()
-        else:
-            self._timer.keep_waiting(needed[0], has_node=has_node)
+        self._machines.note_waiting(needed[0] if needed and not is_training else None, has_node)
         return workers
-
-    def close(self) -> None:
-        self._demand.close()
 
     def _share_out(
         self, packs: Mapping[WorkerSize, int]
@@ -121,7 +102,7 @@ class Allocation:
         """Return the workers that fit and those that do not. The GPUs are served first."""
         workers: dict[WorkerSize, int] = {}
         lacking: dict[WorkerSize, int] = {}
-        allowed = self._request.workers or math.inf
+        allowed = self._request.most_workers
         for size in dict.fromkeys([self.gpu_size, self.cpu_size]):
             # A worker on a GPU takes as many CPUs as one without.
             room = max(0, self._capacity(size) - sum(workers.values()))
@@ -134,15 +115,15 @@ class Allocation:
     def _capacity(self, size: WorkerSize) -> int:
         # Where the search uses GPUs, its large models are in their memory and not in the node's.
         memory = 0 if self.gpu_size.gpus else self._largest.bytes
-        return workers_that_fit(self._nodes, size, memory)
+        return workers_that_fit(self._machines.nodes, size, memory)
 
     def _refuse_the_impossible(self) -> None:
         """Refuse a request that a Ray which cannot grow would keep waiting for ever."""
-        if not self._nodes:
+        if not self._machines.nodes:
             raise PrivtuneError("This Ray has no CPU for a worker.")
 
         gpus, cpus = self._request.gpus, self._request.cpus
-        candidates = [node for node in self._nodes if node.gpus or not gpus]
+        candidates = [node for node in self._machines.nodes if node.gpus or not gpus]
         if not candidates:
             raise InputError(f"--gpus-per-pack {gpus:g}: this machine has no GPU that torch sees.")
         most_cpus = max(node.cpus for node in candidates)

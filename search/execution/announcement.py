@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from privtune.core.words import counted
 from privtune.models.config import Config, Run
 from privtune.models.inputs.examples import Examples
+from privtune.models.user_files import is_data, original_name
 from privtune.search.execution.forecast import core_seconds
 from privtune.search.execution.run_store import RunStore
 from privtune.search.planning.plan import Plan
@@ -24,6 +25,9 @@ def announce(spec: Spec, examples: Examples, plan: Plan, store: RunStore, will_t
         if will_train:
             _announce_cost(spec, examples, store)
     _announce_reuse(spec, examples, plan, store, will_train)
+    data_files = {original_name(name) for name, _ in spec.space.code if is_data(name)}
+    if data_files and will_train:
+        _log.info("Kept with the code that reads it: %s.", ", ".join(sorted(data_files)))
 
 
 def _announce_draws(space: AblationSpace) -> None:

@@ -3,19 +3,23 @@
 import itertools
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING
 
 from optuna.trial import FrozenTrial
 
+from privtune.cluster.capacity import Machines
+from privtune.cluster.worker_size import WorkerSize
 from privtune.core.interrupts import deferred_interrupt
 from privtune.models.inputs.examples import Examples
 from privtune.results.store.folder import SearchFolder
 from privtune.results.store.records import Record
+from privtune.search.execution import in_process
+from privtune.search.execution.allocation import Allocation
 from privtune.search.execution.announcement import announce
 from privtune.search.execution.early_stop import FailureWatch
-from privtune.search.execution.messages import PackReport
+from privtune.search.execution.executor import Executor
+from privtune.search.execution.messages import PackReport, Workers
 from privtune.search.execution.preflight import Request, largest_model
 from privtune.search.execution.progress import Progress, ProgressMeter
 from privtune.search.execution.refresh import Refresher
@@ -26,8 +30,7 @@ from privtune.search.planning.plan import Plan, Round
 from privtune.search.planning.time_budget import TimeBudget
 from privtune.search.spec.definition import Spec
 
-if TYPE_CHECKING:
-    from privtune.search.execution.executor import Executor
+_StartWorkers = Callable[[SharedData, list[WorkerSize]], AbstractContextManager[Workers]]
 
 _SAVE_BUDGET_SECONDS = 2
 
@@ -96,7 +99,7 @@ class Driver:
         self._journal.replace(self.plan.trials(only_ended=True))
         with self._folder.training():
             try:
-                self._train_on_ray(first_round, rounds, request, meanwhile)
+                self._start_and_train(first_round, rounds, request, meanwhile)
             finally:
                 self._refresher.wait()
 
@@ -104,37 +107,30 @@ class Driver:
         """Store every configuration so far, with its final score, as an Optuna study."""
         self._journal.replace(self.plan.trials())
 
-    def _train_on_ray(
+    def _start_and_train(
         self,
         first_round: Round,
         rounds: Iterator[Round],
         request: Request,
         meanwhile: Callable[[], object],
     ) -> None:
-        # Ray takes seconds to import, which a search with nothing left to train is spared.
-        from privtune.cluster.session import ray_session
-
-        with ray_session(), deferred_interrupt() as interrupted:
-            from privtune.search.execution.allocation import Allocation
-            from privtune.search.execution.executor import Executor
-            from privtune.search.execution.tune.workers import start_workers
+        workplace = _this_process() if request.in_process else _ray(meanwhile)
+        with workplace as (machines, start_workers), deferred_interrupt() as interrupted:
 
             def should_stop() -> bool:
                 return interrupted.is_set() or not self._budget.left
 
-            allocation = Allocation(
-                request, largest_model(self._spec, self._examples), self._budget
-            )
+            largest = largest_model(self._spec, self._examples)
+            allocation = Allocation(machines, request, largest, self._budget)
             allocation.acquire(self._spec.space.configs.values(), should_stop)
-            meanwhile()
             sizes = [allocation.gpu_size, allocation.cpu_size]
             uses_gpus = allocation.gpu_size.gpus > 0
             data = SharedData.of(self._examples, first_round, uses_gpus)
 
             try:
-                with start_workers(data, sizes) as workers, closing(allocation):
+                with start_workers(data, sizes) as workers:
                     executor = Executor(workers, allocation, self._examples, self.store.checkpoints)
-                    self._train(first_round, rounds, executor, should_stop)
+                    self._train(first_round, rounds, executor, should_stop, request.in_process)
             finally:
                 # A full disk has raised its error already.
                 with suppress(OSError):
@@ -144,8 +140,9 @@ class Driver:
         self,
         first_round: Round,
         later_rounds: Iterator[Round],
-        executor: "Executor",
+        executor: Executor,
         should_stop: Callable[[], bool],
+        trains_here: bool,
     ) -> None:
         watch = FailureWatch(
             [run.config for run in first_round],
@@ -166,6 +163,8 @@ class Driver:
                 self._announce_unpacked(report)
                 self._progress.advance(report)
                 self._refresher.start_if_due(self.store.trained)
+                if trains_here:  # A user's model need not be safe beside another thread.
+                    self._refresher.wait()
             if is_over():
                 break
             # Planning and refreshing both set Optuna's verbosity and Python's warning filters,
@@ -240,3 +239,21 @@ class Driver:
                     model,
                     cause,
                 )
+
+
+@contextmanager
+def _this_process() -> Iterator[tuple[Machines, _StartWorkers]]:
+    yield in_process.this_machine(), in_process.start_workers
+
+
+@contextmanager
+def _ray(meanwhile: Callable[[], object]) -> Iterator[tuple[Machines, _StartWorkers]]:
+    # Ray takes seconds to import, which a search with nothing left to train is spared.
+    from privtune.cluster.autoscaling import Cluster
+    from privtune.cluster.session import ray_session
+
+    with ray_session(), closing(Cluster()) as cluster:
+        from privtune.search.execution.tune.workers import start_workers
+
+        meanwhile()
+        yield cluster, start_workers

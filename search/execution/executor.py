@@ -10,10 +10,9 @@ from privtune.models.config import Config
 from privtune.models.inputs.examples import Examples
 from privtune.models.training.results import Result
 from privtune.search.execution.allocation import Allocation
-from privtune.search.execution.messages import PackReport, PackTask, WorkerLost
+from privtune.search.execution.messages import PackReport, PackTask, WorkerLost, Workers
 from privtune.search.execution.pack_queue import PackQueue
 from privtune.search.execution.retries import Attempt, Decision, RetryPolicy
-from privtune.search.execution.tune.workers import Workers
 from privtune.search.planning.plan import Round
 from privtune.search.resuming.checkpoints import CheckpointStore
 

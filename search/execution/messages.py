@@ -1,6 +1,8 @@
 """What the driver and a worker send each other."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from privtune.cluster.worker_size import WorkerSize
 from privtune.models.config import Run
@@ -60,3 +62,24 @@ class WorkerLost:
     cause: str
     details: str
     """All that Ray says about it."""
+
+
+Event = tuple[PackTask, PackReport | WorkerLost]
+
+
+class Workers(Protocol):
+    """The driver's side of the workers: tasks go in, and reports come out."""
+
+    def set_limits(self, limits: Mapping[WorkerSize, int]) -> None:
+        """Say how many workers of each size there may be. No worker that has a pack is ended."""
+
+    def tasks_waiting(self, size: WorkerSize) -> int:
+        """Return how many submitted tasks a further one of this size would wait behind."""
+
+    def submit(self, task: PackTask) -> None: ...
+
+    def next_event(self) -> Event | None:
+        """Return the next news of a task, or None if a moment passes without any."""
+
+    def stop(self) -> list[PackReport]:
+        """End the workers, and return the reports that were still on their way."""

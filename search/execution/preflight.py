@@ -1,6 +1,7 @@
 """What a search asks of its dataset and of its machines, checked before anything starts."""
 
 import logging
+import math
 import os
 import sys
 from dataclasses import dataclass
@@ -32,13 +33,14 @@ class Request:
     """What the user asked for: the most workers, and the CPUs and GPUs for each."""
 
     workers: int | None
+    """0 trains in the calling process, without Ray."""
     cpus: float
     gpus: float | None
     """None asks for one GPU if the cluster has any."""
 
     def __post_init__(self) -> None:
-        if self.workers is not None and self.workers < 1:
-            raise InputError(f"--workers {self.workers}: it should be at least 1.")
+        if self.workers is not None and self.workers < 0:
+            raise InputError(f"--workers {self.workers}: it should be 0 or more.")
         is_share_of_a_core = 0.01 <= self.cpus <= 1
         is_several_cores = self.cpus > 1 and float(self.cpus).is_integer()
         if not (is_share_of_a_core or is_several_cores):
@@ -47,6 +49,14 @@ class Request:
             )
         if self.gpus and not 0.01 <= self.gpus <= 1:
             raise InputError(f"--gpus-per-pack {self.gpus}: it should be 0, or from 0.01 to 1.")
+
+    @property
+    def in_process(self) -> bool:
+        return self.workers == 0
+
+    @property
+    def most_workers(self) -> float:
+        return 1 if self.in_process else self.workers or math.inf
 
 
 class MemoryNeed(NamedTuple):
@@ -145,12 +155,12 @@ def check_memory(need: MemoryNeed, available: float, place: str) -> None:
         )
 
 
-def check_this_machine(need: MemoryNeed) -> None:
+def check_this_machine(need: MemoryNeed, in_process: bool = False) -> None:
     """Refuse a model that cannot fit here, unless it may train on some other machine."""
     ray = sys.modules.get("ray")
     is_connected = ray is not None and ray.is_initialized()
     names_a_cluster = os.environ.get("RAY_ADDRESS", "") not in ("", "local")
-    if is_connected or names_a_cluster:
+    if (is_connected or names_a_cluster) and not in_process:
         return
 
     if need.bytes > _FITS_ANY_GPU and torch.cuda.is_available():

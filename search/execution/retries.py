@@ -4,10 +4,10 @@ The death of a worker is held against its pack only if the pack got no further t
 node is still there. Pre-emption therefore never makes a run fail.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
 
-from privtune.cluster.capacity import DeathStreak, is_reachable
+from privtune.cluster.deaths import DeathsByWork, DeathStreak
 from privtune.core.environment import seconds_from_environment
 from privtune.core.errors import PrivtuneError
 from privtune.models.config import Run
@@ -50,7 +50,7 @@ class RetryPolicy:
         )
         self._furthest_epoch: Counter[Run] = Counter()
         self._losses: Counter[Run] = Counter()
-        self._nodes_of_deaths: dict[frozenset[Run], list[str]] = defaultdict(list)
+        self._deaths = DeathsByWork()
         self._failed_starts = DeathStreak()
 
     def checkpoint_seconds(self, runs: list[Run]) -> float:
@@ -99,18 +99,12 @@ class RetryPolicy:
             return Decision(retry=[runs])
 
         self._losses.update(runs)
-        nodes = self._nodes_of_deaths[frozenset(runs)]
         if attempt.made_progress:
-            nodes.clear()
-        else:
-            nodes.append(attempt.node_id)
+            self._deaths.forget(frozenset(runs))
+            return Decision(retry=[runs])
 
         limit = MAX_DEATHS if len(runs) == 1 else _DEATHS_BEFORE_HALVING
-        # Asking a node takes time, so it is put off until the answer matters.
-        if len(nodes) >= limit:
-            reachable = set(filter(is_reachable, set(nodes)))
-            nodes[:] = [node for node in nodes if node in reachable]
-        if len(nodes) < limit:
+        if not self._deaths.reaches(limit, frozenset(runs), attempt.node_id):
             return Decision(retry=[runs])
         error = f"its worker died {MAX_DEATHS} times with no progress: {loss.cause}"
         return self.after_error(runs, error)

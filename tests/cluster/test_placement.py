@@ -5,6 +5,7 @@ import ray
 import torch
 
 from privtune import search
+from privtune.cluster.autoscaling import Cluster
 from privtune.cluster.placement import Placement
 from privtune.cluster.session import private_ray
 from privtune.cluster.worker_size import WorkerSize
@@ -41,7 +42,7 @@ def _two_gpus(no_shared_ray):
     ],
 )
 def test_the_pool_is_as_large_as_the_cluster_allows(gpus_each, memory_each, most, expected):
-    placement = Placement(gpus_each, memory_each, most)
+    placement = Placement(Cluster(), gpus_each, memory_each, most)
     placement.acquire(should_stop=lambda: False)
     assert (placement.update(wanted=99, has_actor=True), placement.size) == expected
 
@@ -93,7 +94,7 @@ def test_an_svm_takes_no_gpu(caplog):
 )
 def test_the_cores_beside_the_gpus_train_what_needs_no_gpu(gpus, workers, expected):
     budget = TimeBudget(SearchFolder("out"), None)
-    allocation = Allocation(Request(workers, 1, gpus), MemoryNeed(0, ""), budget)
+    allocation = Allocation(Cluster(), Request(workers, 1, gpus), MemoryNeed(0, ""), budget)
     allocation.acquire([MLP(), SVM()], should_stop=lambda: False)
     on_gpu, on_cpu = allocation.size_for(MLP()), allocation.size_for(SVM())
     assert (on_gpu.gpus, on_cpu.gpus) == (gpus or 1, 0)

@@ -1,1 +1,1 @@
-"""Ray Tune as a pool of workers, and what a worker does with a pack."""
+"""Ray Tune as a pool of workers."""

@@ -16,9 +16,7 @@ from ray import tune
 from ray.tune.search import Searcher
 
 from privtune.cluster.worker_size import WorkerSize
-from privtune.search.execution.messages import PackReport, PackTask, WorkerLost
-
-Event = tuple[PackTask, PackReport | WorkerLost]
+from privtune.search.execution.messages import Event, PackReport, PackTask, WorkerLost
 
 _MAX_UNREAD_EVENTS = 8
 _START_SECONDS = 2

@@ -14,10 +14,9 @@ from privtune.cluster.ray_internals import tune_patches
 from privtune.cluster.worker_size import WorkerSize
 from privtune.core.environment import environment, seconds_from_environment
 from privtune.core.errors import PrivtuneError
-from privtune.search.execution.messages import PackReport, PackTask
+from privtune.search.execution.messages import Event, PackReport, PackTask, Workers
 from privtune.search.execution.shared_data import SharedData
 from privtune.search.execution.tune.adapters import (
-    Event,
     LossCallback,
     Mailbox,
     PackSearcher,
@@ -32,26 +31,21 @@ _MAX_PENDING_TRIALS = 10_000
 _POLL_SECONDS = 0.05
 
 
-class Workers:
-    """The driver's side of the pool. `start_workers` makes one."""
-
+class _TuneWorkers(Workers):
     def __init__(self, mailbox: Mailbox, tune_loop: Future[None]) -> None:
         self._mailbox = mailbox
         self._tune_loop = tune_loop
 
     def set_limits(self, limits: Mapping[WorkerSize, int]) -> None:
-        """Say how many workers of each size there may be. No worker that has a pack is ended."""
         self._mailbox.limits = dict(limits)
 
     def tasks_waiting(self, size: WorkerSize) -> int:
-        """Return how many submitted tasks of a size have no trial yet."""
         return len(self._mailbox.tasks[size])
 
     def submit(self, task: PackTask) -> None:
         self._mailbox.tasks[task.size].append(task)
 
     def next_event(self) -> Event | None:
-        """Return the next news of a task, or None if a moment passes without any."""
         event = self._poll()
         if event is None and self._tune_loop.done():
             self._tune_loop.result()
@@ -59,7 +53,6 @@ class Workers:
         return event
 
     def stop(self) -> list[PackReport]:
-        """End the workers, and return the reports that were still on their way."""
         self._mailbox.closing.set()
         reports = []
         while not (self._tune_loop.done() and self._mailbox.events.empty()):
@@ -85,7 +78,8 @@ def start_workers(data: SharedData, sizes: Iterable[WorkerSize]) -> Iterator[Wor
     mailbox = Mailbox(sizes)
     idle_seconds = seconds_from_environment("PRIVTUNE_IDLE_SECONDS", _IDLE_SECONDS)
     with _tune_settings(), _quiet(), ThreadPoolExecutor(1, "tune") as thread:
-        workers = Workers(mailbox, thread.submit(_run_tune, Trials(mailbox), data, idle_seconds))
+        tune_loop = thread.submit(_run_tune, Trials(mailbox), data, idle_seconds)
+        workers = _TuneWorkers(mailbox, tune_loop)
         try:
             yield workers
         finally:

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import ray
 
+from privtune.cluster.autoscaling import Cluster
 from privtune.cluster.placement import Placement
 from privtune.core import PrivtuneError
 from privtune.features.extraction import pool
@@ -63,7 +64,7 @@ def run_pool(monkeypatch):
 
     def run(images, batch_size, workers=1):
         queue = PhotoQueue(images, make_task, batch_size)
-        placement = Placement(0, memory_each=1, most=workers)
+        placement = Placement(Cluster(), 0, memory_each=1, most=workers)
         with closing(pool.WorkerPool([], queue, placement, lambda _: None)) as actors:
             for image, result in actors.run(threading.Event()):
                 yield image, result.failure
