@@ -4,12 +4,14 @@ import atexit
 import gc
 import logging
 import sys
+from typing import Annotated
 
 import typer
 
 from privtune.cli import data, extract, jobs, search, winner
 from privtune.cli.repeats import refuse_conflicting_options
 from privtune.core.errors import InputError, PrivtuneError
+from privtune.core.public import command_line
 
 _TYPER_STATUS_FOR_CTRL_C = 130
 
@@ -37,6 +39,25 @@ app.command()(jobs.doctor)
 app.command(context_settings={"ignore_unknown_options": True})(jobs.submit)
 app.add_typer(jobs.app, name="jobs")
 refuse_conflicting_options(app, data.app, jobs.app)
+
+
+def _print_version(is_asked_for: bool) -> None:
+    if is_asked_for:
+        import importlib.metadata
+
+        print(f"privtune {importlib.metadata.version('privtune')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    context: typer.Context,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    context.with_resource(command_line())
 
 
 class _TerminalHandler(logging.Handler):

@@ -60,7 +60,7 @@ def _submit(command: str, address: str, options: dict[str, Any]) -> "Job":
     if command == "extract":
         from privtune.features import submit_extraction
 
-        names = ("image", "label", "split", "group", "tag")
+        names = ("image", "label", "split", "group", "tag", "fold")
         columns = {name: options.pop(f"{name}_column") for name in names}
         return submit_extraction(address=address, columns=columns, **options)
 

@@ -12,6 +12,10 @@ class InputError(PrivtuneError, ValueError):
     """A file, spec or argument is wrong. The message names it and the cause (exit status 2)."""
 
 
+class ArgumentTypeError(InputError, TypeError):
+    """An argument of a public function has the wrong type."""
+
+
 class DamagedFileError(InputError):
     """A file that privtune has stored is no longer as it was written."""
 

@@ -1,5 +1,6 @@
 """Photos and tables in, a dataset out."""
 
+from privtune.core.public import public
 from privtune.dataset.dataset import Dataset
 from privtune.dataset.store import save_dataset
 from privtune.features.demo import demo_dataset
@@ -25,3 +26,13 @@ __all__ = [
     "save_dataset",
     "submit_extraction",
 ]
+
+dataset_stats = public(dataset_stats, __name__)
+demo_dataset = public(demo_dataset, __name__)
+draw_stats = public(draw_stats, __name__)
+extract = public(extract, __name__)
+fetch_dataset = public(fetch_dataset, __name__)
+import_tables = public(import_tables, __name__)
+open_dataset = public(open_dataset, __name__)
+save_dataset = public(save_dataset, __name__)
+submit_extraction = public(submit_extraction, __name__)

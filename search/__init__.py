@@ -1,7 +1,10 @@
 """Searches: from a spec to runs, tables, a report and MLflow."""
 
 import importlib
+import inspect
 from typing import TYPE_CHECKING, Any
+
+from privtune.core.public import public
 
 if TYPE_CHECKING:
     from privtune.inference.evaluation.intervals import Estimate
@@ -66,4 +69,10 @@ def __getattr__(name: str) -> Any:
     # torch.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"privtune.{_MODULE_OF[name]}"), name)
+    found = getattr(importlib.import_module(f"privtune.{_MODULE_OF[name]}"), name)
+    globals()[name] = public(found, __name__) if inspect.isfunction(found) else found
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

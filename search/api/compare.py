@@ -75,8 +75,8 @@ def compare(
     The images that have trained or validated either model are left out.
 
     Args:
-        first: a model folder, a search folder, or `OUT@N` for row N of a search's summary. So is
-            `second`.
+        first: a model folder, a search folder, or `OUT@N` for row N of a search's summary.
+        second: the other model, in any of the same forms.
         data: a labelled dataset, or photos in a folder for each class. By default, the dataset
             that both were trained on.
         split: `train`, `val`, `test` or `all`.
@@ -84,6 +84,7 @@ def compare(
         measure: any of those that `evaluate` gives.
         tags: a table with the images' tags, for a model that reads them.
         tag_separator: what parts the tags in one of its cells, if that is not clear from them.
+        on_progress: called as photos go through the networks.
 
     Raises:
         InputError: a model is damaged, or the dataset lacks labels, new images or a model's

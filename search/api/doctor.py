@@ -52,6 +52,10 @@ def doctor(*, address: str | None = None, out: str | Path = "runs") -> Iterator[
 
     The GPUs and Ray are those of the cluster whose dashboard is at `address`, or else of the one in
     `RAY_ADDRESS`, or else of this machine. Each node that has a problem gets a check of its own.
+
+    Args:
+        address: a Ray dashboard's, such as `http://HEAD:8265`.
+        out: where searches are going to be stored.
     """
     survey = None
     try:

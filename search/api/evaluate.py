@@ -72,6 +72,7 @@ def evaluate(
         to: a CSV file for the `predictions`. It may replace earlier ones, and nothing else.
         tags: a table with the images' tags, for a model that reads them.
         tag_separator: what parts the tags in one of its cells, if that is not clear from them.
+        on_progress: called as photos go through the networks.
 
     Raises:
         InputError: the model is damaged, or the dataset lacks labels, new images or the model's

@@ -31,6 +31,7 @@ def predict(
         to: a CSV file to write. It may replace earlier predictions, and nothing else.
         tags: a table with the images' tags, for a model that reads them.
         tag_separator: what parts the tags in one of its cells, if that is not clear from them.
+        on_progress: called as photos go through the networks.
 
     Returns:
         The columns `image`, the predicted `label`, and the `probability` of the positive class.

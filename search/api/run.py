@@ -67,10 +67,15 @@ def run(
         spec: a YAML file, or its content.
         data: a dataset, its folder, or `demo`.
         out: the search folder, by default `runs/NAME`.
-        seeds: a count or a list, in place of the spec's. So are `trials`, `time`, `racing` and
-            `folds`.
-        overrides: values for keys of the space, as `--set` gives them.
-        workers: the most packs at a time. By default as many as the cluster holds.
+        seeds: a count or a list, in place of the spec's.
+        overrides: values for keys of the space, such as `{"width": [8, 16]}`.
+        trials: how many configurations a sampler tries, in place of the spec's.
+        time: a budget in seconds, or as in `"10m"`, in place of the spec's.
+        racing: whether to stop clearly worse configurations early, in place of the spec's.
+        folds: over how many folds to cross-validate, in place of the spec's.
+        workers: the most packs at a time. By default as many as the cluster holds. With 0, this
+            process trains them itself, without Ray, and a debugger can stop in your own model.
+        cpus_per_pack: what a worker reserves. A fraction shares a core.
         gpus_per_pack: by default 1 if the cluster has any. A fraction shares a GPU.
         register: the name under which the model goes into MLflow's registry. Without it, a model
             that holds users' tags or training rows goes to no store but the default local one.
@@ -98,7 +103,7 @@ def run(
             folder = stack.enter_context(_open_for_writing(out))
         check_comparable(folder, checked, dataset, retry_failed)
         examples = examples_for(checked, dataset, folder)
-        check_this_machine(largest_model(checked, examples))
+        check_this_machine(largest_model(checked, examples), request.in_process)
         if not s3_address(out):
             folder = stack.enter_context(_open_for_writing(out))
 
@@ -125,9 +130,48 @@ def run(
     return _result(out, folder, views, driver.store.trained, tracker)
 
 
-def reproduce(recipe: str, *, data: str | Path | Dataset, **options: Any) -> SearchResult:
-    """Run a built-in spec, such as `mlp-grid`. The other arguments are those of `run`."""
-    return run(recipe_path(recipe), data=data, **options)
+def reproduce(
+    recipe: str,
+    *,
+    data: str | Path | Dataset,
+    out: str | Path | None = None,
+    seeds: int | Iterable[int] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    trials: int | None = None,
+    time: float | str | None = None,
+    racing: bool | None = None,
+    folds: int | None = None,
+    workers: int | None = None,
+    cpus_per_pack: float = 1,
+    gpus_per_pack: float | None = None,
+    register: str | None = None,
+    retry_failed: bool = False,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> SearchResult:
+    """Run a built-in spec, or the part of it that `out` still lacks.
+
+    Args:
+        recipe: its name, such as `mlp-grid` or `auto`.
+        data, out, seeds, overrides, trials, time, racing, folds, workers,
+        cpus_per_pack, gpus_per_pack, register, retry_failed, on_progress: as in `run`.
+    """
+    return run(
+        recipe_path(recipe),
+        data=data,
+        out=out,
+        seeds=seeds,
+        overrides=overrides,
+        trials=trials,
+        time=time,
+        racing=racing,
+        folds=folds,
+        workers=workers,
+        cpus_per_pack=cpus_per_pack,
+        gpus_per_pack=gpus_per_pack,
+        register=register,
+        retry_failed=retry_failed,
+        on_progress=on_progress,
+    )
 
 
 def report(
@@ -138,6 +182,8 @@ def report(
     Of a search that is running, it makes only the tables and the report of the runs so far.
 
     Args:
+        out: the search folder.
+        register: the name under which the model goes into MLflow's registry.
         paper: a folder that gets LaTeX tables, PDF figures and a paragraph of method.
     """
     check_name(register)

@@ -35,7 +35,12 @@ def submit(
 ) -> Job:
     """Check a search here, and start it on the cluster whose dashboard is at `address`.
 
-    The other arguments are those of `run`. A relative `out` is on the cluster's head.
+    Args:
+        address: such as `http://HEAD:8265`.
+        data: a dataset's folder, here or on the head, an s3:// address or a built-in name.
+        out: the search folder, by default `runs/NAME`. A relative one is on the cluster's head.
+        spec, seeds, overrides, trials, time, racing, folds, workers, cpus_per_pack, gpus_per_pack,
+        register, retry_failed: as in `run`.
     """
     # These calls raise the errors that the job would raise, before anything is sent.
     Request(workers, cpus_per_pack, gpus_per_pack)
