@@ -9,7 +9,10 @@ _ARGUMENTS = {"set": "overrides", "with": "extras", "from": "source"}
 """The arguments whose name is not their flag's."""
 _FUNCTIONS = {"data import": "import_tables", "data fetch": "fetch_dataset"}
 _FLAGS_OF_OTHER_PROGRAMS = ("num-gpus", "force-reinstall", "no-deps")
-_WORDS_THAT_ARE_VALUES = ("none", "default", "coco", "image", "imagenet", "regions", "pixels")
+_WORDS_THAT_ARE_VALUES = {
+    *("none", "default", "coco", "image", "imagenet", "regions", "pixels"),
+    *("space", "comma", "semicolon", "bar", "tab", "newline", "hashtag", "brackets"),
+}
 
 _FLAG = (
     r"(?<![^\s(])--(?P<flag>[a-z]+(?:-[a-z]+)*)(?![\w/])"
@@ -68,5 +71,5 @@ def _argument(flag: str, word: str | None) -> str:
 
 def _literal(word: str) -> str:
     """Quote a word, unless it is a number, a placeholder such as FILE, or quoted already."""
-    is_literal = re.fullmatch(r"""-?[\d.]+(e-?\d+)?|[A-Z]+|['"].*""", word)
+    is_literal = re.fullmatch(r"""-?[\d.]+(e-?\d+)?|nan|inf|[A-Z]+|['"].*""", word)
     return word if is_literal else repr(word)

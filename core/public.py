@@ -9,13 +9,12 @@ import inspect
 import logging
 import os
 import re
-import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from types import GenericAlias, SimpleNamespace
-from typing import Any, TypeVar, cast, get_type_hints
+from typing import Any, TypeVar, cast, get_args, get_type_hints
 
 from privtune.core.errors import ArgumentTypeError, PrivtuneError, suggest
 from privtune.core.flags import as_arguments
@@ -105,24 +104,39 @@ def _checked_arguments(
 
 def _check_type(function: Callable[..., Any], name: str, value: Any) -> None:
     # These take a while to import, and `privtune --help` passes through this module.
-    import numpy as np
     import pandas as pd
     from pydantic import ConfigDict, TypeAdapter, ValidationError
 
     # Some modules name pandas in their annotations without importing it.
     annotated = SimpleNamespace(__annotations__={name: function.__annotations__[name]})
     expected = get_type_hints(annotated, function.__globals__, {"pd": pd})[name]
-    if isinstance(value, np.generic):
-        value = value.item()
-    elif isinstance(value, os.PathLike):
-        value = Path(value)
-
     config = ConfigDict(strict=True, arbitrary_types_allowed=True)
     try:
         # Pydantic takes no `config` for a bare dataclass.
-        TypeAdapter(GenericAlias(list, expected), config=config).validate_python([value])
+        TypeAdapter(GenericAlias(list, expected), config=config).validate_python(
+            [_standing_for(value, expected)]
+        )
     except ValidationError:
-        words = re.sub(r"(\w+\.)+", "", inspect.formatannotation(expected)).replace(" |", " or")
+        words = re.sub(r"(\w+\.)+", "", inspect.formatannotation(expected))
         raise ArgumentTypeError(
-            f"{function.__name__}(): `{name}` should be {words}, and is {reprlib.repr(value)}."
+            f"{function.__name__}(): `{name}` should be {words}, not {type(value).__name__}."
         ) from None
+
+
+def _standing_for(value: Any, expected: Any) -> Any:
+    """Return a value of the plain type that `value` serves as."""
+    import numpy as np
+    import pandas as pd
+
+    if isinstance(value, np.generic):
+        value = value.item()
+    match value:
+        case bool() if float in get_args(expected):  # such as the label True
+            return float(value)
+        case os.PathLike():
+            return Path(value)
+        case pd.Series():
+            return value.to_frame()
+        case Mapping():  # The function judges what it holds, and names the key that is wrong.
+            return {}
+    return value

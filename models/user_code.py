@@ -21,6 +21,7 @@ Code = tuple[tuple[str, str], ...]
 """Each file's relative path and text."""
 
 _LOADED: dict[Code, dict[str, ModuleType]] = {}
+_FOLDER_PREFIX = "privtune-code-"
 _GENERATED_SUFFIXES = ("_propagate", "_edge_updater")
 _NEVER_COPIED = frozenset({"privtune", "torch", *sys.stdlib_module_names})
 
@@ -108,13 +109,15 @@ def load(module: str, code: Code) -> ModuleType:
     if not code:
         return importlib.import_module(module)
     folder = str(_unpacked(code))
-    sys.path.insert(0, folder)
+    # Another model's nets.py would come before this one's package `nets` that has no __init__.py.
+    others = [entry for entry in sys.path if Path(entry).name.startswith(_FOLDER_PREFIX)]
+    sys.path[:] = [folder, *(entry for entry in sys.path if entry not in others)]
     try:
         with in_use(code):
             return importlib.import_module(module)
     finally:
         sys.path.remove(folder)
-        sys.path.append(folder)  # for what it imports inside a function
+        sys.path.extend([*others, folder])  # for what they import inside a function
 
 
 @contextmanager
@@ -149,7 +152,7 @@ def in_use(code: Code) -> Iterator[None]:
 @cache
 def _unpacked(code: Code) -> Path:
     """Return a folder that holds `code` for as long as this process lives."""
-    folder = Path(tempfile.mkdtemp(prefix="privtune-code-"))
+    folder = Path(tempfile.mkdtemp(prefix=_FOLDER_PREFIX))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     write(code, folder)
     return folder
