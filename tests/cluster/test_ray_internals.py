@@ -1,8 +1,13 @@
 """If one of these fails after an upgrade of Ray, mend cluster/ray_internals.py."""
 
+import inspect
+import pkgutil
 import subprocess
 import sys
+from contextlib import suppress
+from pathlib import Path
 
+import psutil
 import pytest
 
 from privtune.cluster import ray_internals
@@ -37,3 +42,18 @@ def test_tune_copies_the_s3_secret_to_workers_only_without_the_patches():
 def test_importing_the_module_imports_no_ray():
     code = "import sys, privtune.cluster.ray_internals; assert 'ray' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_tunes_statistics_still_import_mlflow_without_the_patches():
+    usage = pkgutil.resolve_name(PrivateName.TUNE_CALLBACK_STATISTICS.partition(":")[0])
+    assert "integrations.mlflow import" in inspect.getsource(usage)
+
+
+@pytest.mark.usefixtures("ray_cluster")
+def test_a_private_ray_has_no_spare_processes():
+    programs = set()
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            programs |= {Path(word).name for word in child.cmdline()[:3]}
+    assert "raylet" in programs
+    assert not programs & {"monitor.py", "log_monitor.py", "dashboard.py"}

@@ -10,6 +10,7 @@ import time
 from contextlib import contextmanager
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -194,3 +195,29 @@ def begun_search(spec, data, out):
     write_images(folder, dataset, examples)
     keep_what_models_need(folder, FoundData(dataset, lasting_name(data)))
     return spec, examples, folder, RunStore(spec, examples, folder)
+
+
+def trained_runs(spec, data, out, max_runs=None, is_trained=lambda run: True):
+    """Train as `run` does with `workers=0`, but spare the report and MLflow. Return the folder.
+
+    It ends after `max_runs` runs as if it had been stopped, and passes over the runs for which
+    `is_trained` is false.
+    """
+    from privtune.search.execution.driver import Driver
+    from privtune.search.execution.preflight import Request
+
+    spec, examples, folder, _ = begun_search(spec, data, out)
+    driver = Driver(spec, examples, folder, lambda _: None, None, False, lambda: None)
+    planned = driver.plan.rounds()
+
+    def rounds():
+        for round_ in planned:
+            missing = [run for run in round_ if driver.store.status(run) in (None, "skipped")]
+            room = None if max_runs is None else max_runs - driver.store.trained
+            yield {run: round_[run] for run in islice(filter(is_trained, missing), room)}
+            if driver.store.trained == max_runs:
+                return
+
+    driver.plan.rounds = rounds
+    driver.run(Request(workers=0, cpus=1, gpus=0), meanwhile=lambda: None)
+    return folder

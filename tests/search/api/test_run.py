@@ -1,4 +1,4 @@
-"""Searches in this process, on a real Ray, Optuna and MLflow."""
+"""Searches in this process, on a real Optuna and MLflow."""
 
 import dataclasses
 import os
@@ -22,18 +22,16 @@ from privtune.search.execution import shared_data
 
 from support import mlflow_runs, small_dataset, snapshot
 
-pytestmark = pytest.mark.usefixtures("ray_cluster")
 CPUS = 2
-
 DATA = dataclasses.replace(small_dataset(), name="<script>small")
 SPEC = {"name": "grid", "seeds": 3, "space": {"depth": [1, 10], "width": [1, 64], "lr": 0.01}}
 
 
 @pytest.fixture(scope="module")
-def done(ray_cluster, tmp_path_factory):
+def done(tmp_path_factory):
     moments = []
     out = tmp_path_factory.mktemp("done") / "out"
-    return search.run(SPEC, data=DATA, out=out, on_progress=moments.append), moments
+    return search.run(SPEC, data=DATA, out=out, on_progress=moments.append, workers=0), moments
 
 
 @pytest.fixture
@@ -113,6 +111,7 @@ def test_mlflow_nests_seeds_under_configurations(result):
 
 
 @pytest.mark.system
+@pytest.mark.usefixtures("ray_cluster")
 def test_the_stored_spec_on_one_worker_extended_by_seeds_gives_the_same_numbers(result):
     first = search.run(result.out / "spec.yaml", data=DATA, seeds=1, workers=1)
     extended = search.run(result.out / "spec.yaml", data=DATA)
@@ -130,6 +129,7 @@ def test_the_stored_spec_on_one_worker_extended_by_seeds_gives_the_same_numbers(
 
 
 @pytest.mark.system
+@pytest.mark.usefixtures("ray_cluster")
 def test_inputs_that_workers_share_give_the_same_numbers(monkeypatch, no_tracking):
     monkeypatch.setattr(shared_data, "LARGE_IMAGES", 1)
     spec = {"seeds": 1, "folds": 2, "space": {"model": ["mlp", "s2p"], "max_epochs": 3}}
@@ -146,7 +146,7 @@ def test_a_finished_search_trains_nothing_and_repairs_mlflow(result):
     client, before = mlflow_runs(result.experiment)
     client.delete_run(before["seed"][0].info.run_id)
     client.update_run(before["seed"][1].info.run_id, status="RUNNING")
-    again = search.run(SPEC, data=DATA, out=result.out, seeds=2)
+    again = search.run(SPEC, data=DATA, out=result.out, seeds=2, workers=0)
     assert (again.trained, len(again.runs)) == (0, 12)
     _, after = mlflow_runs(result.experiment)
     assert [run.info.status for kind in after.values() for run in kind] == ["FINISHED"] * 17
@@ -163,20 +163,22 @@ def test_a_finished_search_trains_nothing_and_repairs_mlflow(result):
 def test_a_different_search_is_refused_and_nothing_is_touched(result, change, message):
     before = snapshot(result.out)
     with pytest.raises(InputError, match=message):
-        search.run(**{"spec": SPEC, "data": DATA, "out": result.out} | change)
+        search.run(**{"spec": SPEC, "data": DATA, "out": result.out} | change, workers=0)
     assert snapshot(result.out) == before
 
 
 def test_a_folder_in_use_is_refused(result):
     with locked(result.out, "search"), pytest.raises(InputError, match="another search"):
-        search.run(SPEC, data=DATA, out=result.out)
+        search.run(SPEC, data=DATA, out=result.out, workers=0)
 
 
 def test_failed_and_skipped_runs_are_listed_but_never_averaged():
     found = DATA.detections
     data = dataclasses.replace(DATA, detections=Detections(found.image, found.entity))
     space = [{"lr": [0.01, 1e30], "top_entities": [None, 3]}, {"confidence": True}]
-    result = search.run({"seeds": 2, "space": space}, data=data, overrides={"max_epochs": 3})
+    result = search.run(
+        {"seeds": 2, "space": space}, data=data, overrides={"max_epochs": 3}, workers=0
+    )
     assert result.runs["status"].value_counts().to_dict() == {
         "finished": 4,
         "failed": 4,
@@ -191,7 +193,7 @@ def test_failed_and_skipped_runs_are_listed_but_never_averaged():
     assert sum(run.info.status == "FAILED" for run in runs["seed"]) == 4
 
     with pytest.raises(InputError, match="nothing in this search can run"):
-        search.run({"space": space[1]}, data=data, out="other")
+        search.run({"space": space[1]}, data=data, out="other", workers=0)
 
 
 @pytest.mark.system
@@ -199,7 +201,9 @@ def test_with_mlflow_down_the_search_ends_and_report_fills_it_in(monkeypatch):
     with socket.socket() as closed, monkeypatch.context() as patch:
         closed.bind(("127.0.0.1", 0))
         patch.setenv("MLFLOW_TRACKING_URI", f"http://me:secret@127.0.0.1:{closed.getsockname()[1]}")
-        result = search.run({"seeds": 1, "space": {"max_epochs": 2}}, data=DATA, out="out")
+        result = search.run(
+            {"seeds": 1, "space": {"max_epochs": 2}}, data=DATA, out="out", workers=0
+        )
     assert (result.trained, result.experiment) == (1, None)
     assert "127.0.0.1" in result.tracking_error
     assert "secret" not in result.tracking_error

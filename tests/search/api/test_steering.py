@@ -21,7 +21,7 @@ from steering_support import DATA, people
 from support import mlflow_runs, require, wait_until
 from winner_support import open_model
 
-pytestmark = [pytest.mark.system, pytest.mark.usefixtures("ray_cluster")]
+pytestmark = pytest.mark.system
 
 
 def assert_mlflow_follows(result, seed_runs):
@@ -56,9 +56,11 @@ def assert_mlflow_follows(result, seed_runs):
 def test_the_tables_the_model_and_mlflow_follow_the_spec(caplog):
     caplog.set_level(logging.INFO, "privtune")
     spec = {"name": "steered", "seeds": 3, "space": {"width": [4, 8], "max_epochs": 3}}
-    first = search.run(spec, data=DATA, out="out")
+    first = search.run(spec, data=DATA, out="out", workers=0)
 
-    shifted = search.run(spec, data=DATA, out="out", overrides={"width": 8, "dropout": [0, 0.5]})
+    shifted = search.run(
+        spec, data=DATA, out="out", overrides={"width": 8, "dropout": [0, 0.5]}, workers=0
+    )
     assert "3 runs reused, 3 to train, 3 kept outside" in caplog.text
     assert set(shifted.summary["configuration"]) == {"mlp dropout=0.0", "mlp dropout=0.5"}
     assert "mlp width=" not in Path("out/report.html").read_text()
@@ -73,7 +75,7 @@ def test_the_tables_the_model_and_mlflow_follow_the_spec(caplog):
 
     measures = ("val_recall", "val_recall_negative", "val_accuracy", "val_auc")
     objective = next(name for name in measures if len(set(best_seed(name))) == 2)
-    ranked_again = search.run(spec | {"objective": objective}, data=DATA, out="out")
+    ranked_again = search.run(spec | {"objective": objective}, data=DATA, out="out", workers=0)
     assert ranked_again.trained == 0
     pd.testing.assert_frame_equal(ranked_again.runs, first.runs)
     assert caplog.text.count("because the search did not keep its weights") == 1
@@ -120,7 +122,7 @@ def test_a_running_search_can_be_followed(monkeypatch):
         seen["trials"] = start_dashboard(stack)
 
     with ExitStack() as stack:
-        result = search.run(spec, data=DATA, out="out", on_progress=look_once)
+        result = search.run(spec, data=DATA, out="out", on_progress=look_once, workers=0)
         assert "still running" in seen["page"]
         assert len(seen["report"].runs) >= 3
         assert (result.trained, len(result.runs)) == (4, 4)
@@ -130,6 +132,8 @@ def test_a_running_search_can_be_followed(monkeypatch):
 
         monkeypatch.setenv("MLFLOW_TRACKING_URI", "none")
         limit = int(result.summary["max_people"][0])
-        narrowed = search.run(people([limit], seeds=1, objective="val_loss"), data=DATA, out="out")
+        narrowed = search.run(
+            people([limit], seeds=1, objective="val_loss"), data=DATA, out="out", workers=0
+        )
         (trial,) = seen["trials"]()
         assert trial["values"] == pytest.approx(narrowed.summary["val_loss_mean"].tolist())

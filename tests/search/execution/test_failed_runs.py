@@ -83,7 +83,7 @@ def test_a_broken_model_stops_the_search_early_and_can_be_mended(caplog):
     assert set(result.runs["device"]) == {"cpu"}  # The user's key keeps its column.
 
     write_model("pass")
-    with pytest.raises(InputError, match=r"moody\.py has changed .* Add --retry-failed"):
+    with pytest.raises(InputError, match=r"moody\.py has changed .* Add `retry_failed`"):
         search.run(spec, data=DATA, out="out")
     result = search.run(spec, data=DATA, out="out", retry_failed=True)
     assert result.runs["status"].tolist() == ["finished"] * 30
