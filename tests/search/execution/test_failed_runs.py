@@ -76,7 +76,7 @@ def test_a_broken_model_stops_the_search_early_and_can_be_mended(caplog):
     write_model("raise KeyError('typo')")
     space = {"model": "moody:Net", "device": "cpu", "lr": [0.01, 0.1], "max_epochs": 1}
     spec = {"seeds": 15, "space": space}
-    result = search.run(spec, data=DATA, out="out", workers=1)
+    result = search.run(spec, data=DATA, out="out", workers=0)
     assert set(result.runs["status"]) == {"failed"}
     assert 10 <= len(result.runs) < 30
     assert "all failed in the same way" in caplog.text
@@ -85,7 +85,7 @@ def test_a_broken_model_stops_the_search_early_and_can_be_mended(caplog):
     write_model("pass")
     with pytest.raises(InputError, match=r"moody\.py has changed .* Add `retry_failed`"):
         search.run(spec, data=DATA, out="out")
-    result = search.run(spec, data=DATA, out="out", retry_failed=True)
+    result = search.run(spec, data=DATA, out="out", retry_failed=True, workers=0)
     assert result.runs["status"].tolist() == ["finished"] * 30
     assert Path("out/code/moody.py").read_text() == Path("moody.py").read_text()
     assert not list(Path("out/errors").iterdir())
@@ -95,7 +95,7 @@ def test_a_broken_model_stops_the_search_early_and_can_be_mended(caplog):
 def test_the_command_fails_when_no_run_finished_and_says_where_the_traceback_is():
     write_model("raise KeyError('typo')")
     Path("spec.yaml").write_text("{seeds: 2, space: {model: 'moody:Net'}}")
-    done = CliRunner().invoke(app, ["run", "spec.yaml", "--data", "demo", "--out", "out"])
+    done = CliRunner().invoke(app, ["run", "spec.yaml", "--data=demo", "--out=out", "--workers=0"])
     assert isinstance(done.exception, PrivtuneError)
     assert "No run finished" in str(done.exception)
     assert "2 failed: KeyError: 'typo'." in done.output

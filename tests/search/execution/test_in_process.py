@@ -98,12 +98,15 @@ def test_the_callers_settings_change_no_number_and_are_restored():
     generator = torch.get_rng_state()
     torch.set_default_dtype(torch.float64)
     torch.set_num_threads(2)
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
     try:
         with torch.no_grad():
             result = search.run(file, data=DATA, out="out", workers=0)
             assert not torch.is_grad_enabled()
         assert (torch.get_default_dtype(), torch.get_num_threads()) == (torch.float64, 2)
+        assert torch.backends.cuda.matmul.fp32_precision == "tf32"
     finally:
+        torch.backends.cuda.matmul.fp32_precision = "none"
         torch.set_default_dtype(torch.float32)
         torch.set_num_threads(1)
     assert torch.equal(torch.get_rng_state(), generator)
