@@ -111,11 +111,9 @@ def _check_type(function: Callable[..., Any], name: str, value: Any) -> None:
     annotated = SimpleNamespace(__annotations__={name: function.__annotations__[name]})
     expected = get_type_hints(annotated, function.__globals__, {"pd": pd})[name]
     config = ConfigDict(strict=True, arbitrary_types_allowed=True)
+    in_a_list: Any = GenericAlias(list, expected)  # Pydantic takes no `config` for a dataclass.
     try:
-        # Pydantic takes no `config` for a bare dataclass.
-        TypeAdapter(GenericAlias(list, expected), config=config).validate_python(
-            [_standing_for(value, expected)]
-        )
+        TypeAdapter(in_a_list, config=config).validate_python([_standing_for(value, expected)])
     except ValidationError:
         words = re.sub(r"(\w+\.)+", "", inspect.formatannotation(expected))
         raise ArgumentTypeError(

@@ -85,13 +85,12 @@ def _settings_of_a_new_worker() -> Iterator[None]:
     """
     flushes_denormals = sys.float_info.min / 2 == 0  # torch has no way to ask
     with ExitStack() as stack:
-        for setter, own, new in [
-            (torch.set_num_threads, torch.get_num_threads(), 1),
-            (torch.set_default_dtype, torch.get_default_dtype(), torch.float32),
-            (torch.set_flush_denormal, flushes_denormals, False),
-        ]:
-            stack.callback(setter, own)
-            setter(new)  # type: ignore[operator]
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        stack.callback(torch.set_flush_denormal, flushes_denormals)
+        torch.set_num_threads(1)
+        torch.set_default_dtype(torch.float32)
+        torch.set_flush_denormal(False)
         if torch.get_default_device().type != "cpu":  # A default device slows every operator.
             stack.enter_context(torch.device("cpu"))
         with (
