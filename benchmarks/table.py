@@ -26,6 +26,7 @@ GROUPS = {
         "release.py gnn-design gpa-design --seeds 1",
     ],
     "tracking": ["tracking.py"],
+    "without-ray": ["without_ray.py"],
     "trainer": [
         "trainer.py mlp-grid --max-epochs 20 --plain-seeds 1",
         f"trainer.py tags-dropout --data {{picalert}} --max-epochs 20 {FEW_SEEDS}",

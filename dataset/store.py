@@ -52,6 +52,10 @@ def save_dataset(dataset: Dataset, out: str | Path) -> Path:
     """Write `dataset` to the new or empty folder `out`, all or nothing.
 
     A folder that already holds the same dataset is left as it is. Any other content is refused.
+
+    Args:
+        dataset: one from `import_tables`, for example.
+        out: a folder or an s3:// address.
     """
     with writable(out, "import", MANIFEST) as (folder, _):
         write_once(dataset, folder, out)

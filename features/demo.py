@@ -20,7 +20,11 @@ _PERSON = COCO_CLASSES.index("person")
 
 
 def demo_dataset(size: str = "privacyalert") -> Dataset:
-    """Return synthetic data with the split sizes of `privacyalert` or `ipd`."""
+    """Return synthetic data.
+
+    Args:
+        size: `privacyalert` or `ipd`, the dataset whose split sizes it has.
+    """
     size = size.casefold()
     if size not in SPLIT_SIZES:
         raise InputError(f"--size {size}: unknown. {suggest(size, SPLIT_SIZES)}")

@@ -46,7 +46,12 @@ def charts(stats: Mapping[str, Any]) -> list[StackedBars]:
 
 
 def draw_stats(data: str | Path | Dataset, to: str | Path) -> None:
-    """Save the paper's Figures 3 and 4 for a dataset as a .png, .svg or .pdf file."""
+    """Save the paper's Figures 3 and 4 for a dataset as a picture.
+
+    Args:
+        data: a dataset, its folder or a built-in name.
+        to: a .png, .svg or .pdf file.
+    """
     import matplotlib as mpl
     from matplotlib.figure import Figure
 

@@ -24,6 +24,9 @@ def open_dataset(data: str | Path | Dataset) -> Dataset:
     `privacyalert` and `ipd` are downloaded at their first use. If the current folder holds a
     dataset under a built-in name, that dataset is used if it is the built-in data, and refused if
     it is other data. A `Path` always means a folder.
+
+    Args:
+        data: a folder, an address, `demo`, `privacyalert` or `ipd`. A dataset is returned as it is.
     """
     if isinstance(data, Dataset):
         return data

@@ -12,7 +12,11 @@ from privtune.features.sources import open_dataset
 
 
 def dataset_stats(data: str | Path | Dataset) -> dict[str, Any]:
-    """Return what `privtune data stats --json` prints. docs/data.md lists the keys."""
+    """Return what `privtune data stats --json` prints. docs/data.md lists the keys.
+
+    Args:
+        data: a dataset, its folder or a built-in name.
+    """
     dataset = open_dataset(data)
     kinds = kinds_per_image(dataset)
     positive_class_first = list(enumerate(dataset.classes or ()))[::-1]

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from privtune.core.errors import InputError
 from privtune.core.files import read_manifest, validated, visible_files
+from privtune.models.user_files import is_data
 
 FORMAT_VERSION = 3
 CARD_FILE = "model.json"
@@ -99,7 +100,8 @@ def model_files(folder: Path) -> list[str]:
     """Return the relative paths of the files that a model folder has beside its card."""
     names = (PREPROCESSING_FILE, WEIGHTS_FILE, SEEN_FILE)
     arrays = [name for name in names if (folder / name).is_file()]
-    sources = [name for name in visible_files(folder / CODE_FOLDER) if name.endswith(".py")]
+    in_code = visible_files(folder / CODE_FOLDER)
+    sources = [name for name in in_code if name.endswith(".py") or is_data(name)]
     return arrays + [f"{CODE_FOLDER}/{name}" for name in sorted(sources)]
 
 

@@ -94,10 +94,31 @@ def extract(
 ) -> Extraction:
     """Make a dataset in `out` from a folder of photos, or bring the one there up to date.
 
-    The arguments are the options of `privtune extract`, which docs/extraction.md describes.
-    `extras` is `--with`, and `columns` is as in `import_tables`. `labels` and `tags` can be data
-    frames, and `concepts` a list of phrases. Without `tags` or `concepts`, a dataset that is in
-    `out` keeps its own. In a notebook, a bar shows the progress unless `on_progress` is given.
+    Args:
+        photos: a folder, which is searched at any depth.
+        out: the dataset's folder.
+        labels: a table or a dataset with the photos' labels, or `none`. By default, the names of
+            the photos' folders are their classes.
+        positive, columns, tag_separator: as in `import_tables`.
+        tags: a table of the photos' tags, or `none`. By default a dataset in `out` keeps its own.
+        detector: Ultralytics weights by name or file, `hf:NAME`, or `none`.
+        detector_size: the side of the detector's input, in pixels.
+        confidence: the lowest confidence of a detection that is kept.
+        nms: the overlap above which two boxes count as one object.
+        max_objects: the most detections in one photo.
+        scene_model: a Places365 checkpoint by name or file, `timm:NAME`, `hf:NAME`, or `none`.
+        scene_size: the side of the scene model's input, in pixels.
+        extras: what else to keep: any of `imagenet`, `image`, `regions` and `pixels`.
+        image_model: the network for `imagenet` and `image`, as `timm:NAME` or `hf:NAME`.
+        concepts: phrases to score each photo against: a list, a file, `default` or `none`. By
+            default a dataset in `out` keeps its own.
+        concept_model: an image-text model. By default `image_model` if it is one, or else SigLIP.
+        region_model: the network for `regions`.
+        precision: `float32`, or the less exact `bfloat16`, `float16` or `int8`.
+        workers: the most worker processes. By default as many as the cluster holds.
+        gpus_per_worker: by default 1 if the cluster has any. A fraction shares a GPU.
+        batch_size: the photos in a batch. By default 16 on a GPU, and otherwise 1.
+        on_progress: called as photos are done. Without it, a notebook shows a bar.
 
     Raises:
         InputError: a setting, the labels, the tags, the concepts or the weights are wrong.

@@ -1,21 +1,23 @@
 """The function behind `privtune submit extract`."""
 
-import inspect
 import os
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from privtune.core.errors import InputError
 from privtune.core.storage import s3_address
-from privtune.features.extraction.api import extract
 from privtune.features.extraction.concepts.phrases import (
+    ConceptSource,
     names_a_file,
     phrases_as_text,
     read_phrases,
 )
 from privtune.features.extraction.photo_tags import NO_TAGS
 from privtune.features.extraction.selection import UNLABELLED, select_photos
+from privtune.features.extraction.stages import DEFAULT_IMAGE_MODEL, DEFAULT_REGION_MODEL
 from privtune.features.importing.tabular.columns import Columns
+from privtune.features.importing.tabular.frames import value_text
 from privtune.features.sources import DATASET_FILES, is_built_in
 
 if TYPE_CHECKING:
@@ -25,32 +27,64 @@ _MODEL_OPTIONS = ("detector", "scene_model", "image_model", "concept_model", "re
 
 
 def submit_extraction(
-    photos: str | Path, *, address: str, out: str | Path, **options: Any
+    photos: str | Path,
+    *,
+    address: str,
+    out: str | Path,
+    labels: str | Path | None = None,
+    positive: str | float | None = None,
+    columns: Mapping[str, str | None] | None = None,
+    tags: str | Path | None = None,
+    tag_separator: str | None = None,
+    detector: str = "yolov8x",
+    detector_size: int = 416,
+    confidence: float = 0.6,
+    nms: float = 0.4,
+    max_objects: int = 50,
+    scene_model: str = "resnet50-places365",
+    scene_size: int = 448,
+    extras: Collection[str] = (),
+    image_model: str = DEFAULT_IMAGE_MODEL,
+    concepts: ConceptSource | None = None,
+    concept_model: str | None = None,
+    region_model: str = DEFAULT_REGION_MODEL,
+    precision: str = "float32",
+    workers: int | None = None,
+    gpus_per_worker: float | None = None,
+    batch_size: int | None = None,
 ) -> "Job":
-    """Start `extract`, with its `options`, on the cluster whose dashboard is at `address`."""
+    """Start `extract` on a cluster.
+
+    Args:
+        address: that of the cluster's dashboard, such as `http://HEAD:8265`.
+        out: the dataset's folder. A relative one is on the cluster's head.
+        photos, labels, positive, columns, tags, tag_separator, detector, detector_size, confidence,
+        nms, max_objects, scene_model, scene_size, extras, image_model, concepts, concept_model,
+        region_model, precision, workers, gpus_per_worker, batch_size: as in `extract`, but a table
+        must be a file.
+    """
+    # At this point the local variables are exactly the arguments.
+    options = dict(locals())
+    for name in ("photos", "address", "out", "extras", "columns"):
+        del options[name]
+
     from privtune.cluster.submission import Submission
 
     # What can be checked on this machine is checked here, before a job starts and fails.
-    inspect.signature(extract).bind(photos, out=out, **options)
-    labels = options.get("labels")
-    tags = options.get("tags")
-    concepts = options.get("concepts")
-    if not isinstance(tags, str | Path | None):
-        raise InputError("tags: a job takes a file. Save the data frame, and pass its path.")
+    positive = options["positive"] = None if positive is None else value_text(positive)
     tags_are_a_path = tags not in (None, NO_TAGS)
-    extras = list(options.pop("extras", None) or ())
-    columns = Columns(options.pop("columns", None))
-    options |= {f"{name}_column": header for name, header in columns.named.items()}
+    extras = list(extras or ())
+    table_columns = Columns(columns)
+    options |= {f"{name}_column": header for name, header in table_columns.named.items()}
     tags_are_here = not tags_are_a_path or Path(str(tags)).exists()
     if Path(photos).is_dir() and (labels is None or Path(labels).exists()) and tags_are_here:
-        positive, separator = options.get("positive"), options.get("tag_separator")
-        select_photos(Path(photos), labels, positive, Path(out), columns, tags, separator)
+        select_photos(Path(photos), labels, positive, Path(out), table_columns, tags, tag_separator)
 
     # A list that can be read here is sent as its phrases. Any other file must be on the head.
     is_list = concepts is not None and not isinstance(concepts, str | os.PathLike)
     is_file = names_a_file(concepts)
     phrases = None
-    if concepts is not None and (is_list or (is_file and Path(concepts).exists())):
+    if concepts is not None and (is_list or (is_file and Path(str(concepts)).exists())):
         phrases = read_phrases(concepts)
 
     local_weights = _local_weights(options)

@@ -87,6 +87,8 @@ def fetch_dataset(
     paper's Table 2, is a warning of the logger `privtune`. Progress is logged at the level INFO.
 
     Args:
+        name: `privacyalert` or `ipd`.
+        out: the folder to write the dataset to.
         source: a folder with the archives, or with their unpacked content. Without it they are
             downloaded into the cache.
         min_confidence: count the detections with at least this confidence. Without it, counts come

@@ -174,7 +174,7 @@ def custom_family(reference: str, folders: Iterable[Path]) -> type[Custom]:
             "For a spec file, put the class in a file of its own"
         )
     with _importing():
-        return _make_family(reference, user_code.collect(module, folders))
+        return _make_family(reference, user_code.of_model(module, name, folders))
 
 
 def family_of_class(net: type) -> type[Custom]:

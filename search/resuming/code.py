@@ -4,7 +4,7 @@ import ast
 import re
 
 from privtune.core.errors import InputError
-from privtune.models import user_code
+from privtune.models import user_code, user_files
 from privtune.results.store.folder import SearchFolder
 from privtune.results.store.records import Record
 from privtune.search.spec.space import Space
@@ -61,7 +61,7 @@ def store_code(folder: SearchFolder, space: Space, mended: list[Record]) -> None
     for name, text in space.code:
         file = folder.code / name
         stored = file.read_text(encoding="utf-8") if file.exists() else None
-        if stored is not None and not _is_same_or_extended(stored, text):
+        if stored is not None and not _is_same_or_extended(name, stored, text):
             for checkpoint in folder.checkpoints.glob("*.safetensors"):
                 folder.delete(checkpoint)
         if stored != text:
@@ -70,35 +70,36 @@ def store_code(folder: SearchFolder, space: Space, mended: list[Record]) -> None
 
 def _changed_file(folder: SearchFolder, model: str, space: Space) -> str | None:
     """Return a file of a stored model that the space's own models have in another version."""
-    module, is_own, _ = model.partition(":")
+    module, is_own, net = model.partition(":")
     if not is_own:
         return None
 
     stored_files = {
         name: (folder.code / name).read_text(encoding="utf-8")
-        for name, _ in user_code.collect(module, [folder.code])
+        for name, _ in user_code.of_model(module, net, [folder.code])
+        if (folder.code / name).exists()
     }
     given_files = dict(space.code)
     for name, stored in stored_files.items():
-        if name in given_files and not _is_same_or_extended(stored, given_files[name]):
-            return name
+        if name in given_files and not _is_same_or_extended(name, stored, given_files[name]):
+            return user_files.original_name(name)
 
     if model not in space.own_models:
         return None
     # A file that was beside the spec may now come from an installed package, or the reverse.
     its_files = dict(space.own_models[model].code)
     moved = stored_files.keys() - its_files.keys() if stored_files else its_files.keys()
-    return min(moved, default=None)
+    return min(map(user_files.original_name, moved), default=None)
 
 
-def _is_same_or_extended(old: str, new: str) -> bool:
+def _is_same_or_extended(file: str, old: str, new: str) -> bool:
     """Say whether a file is unchanged, or has only gained classes, functions and imports.
 
     Their names must not occur in the old text, so that the old models cannot be using them. This
     lets a user write a second model into the file of the first.
     """
-    if old == new:
-        return True
+    if old == new or user_files.is_data(file):
+        return old == new
 
     old_words = set(re.findall(r"\w+", old))
     old_statements = [ast.dump(statement) for statement in ast.parse(old).body]

@@ -73,7 +73,7 @@ def test_without_the_dataset_the_stored_scores_give_the_same_threshold(folds):
     stored = search.export("out", to="stored", recall=0.8)
     assert stored.threshold == pytest.approx(exact.threshold, abs=0.002)
     assert stored.metrics["val_precision"] == exact.metrics["val_precision"]
-    with pytest.raises(InputError, match=r"exact: --recall needs .* Give it with --data"):
+    with pytest.raises(InputError, match=r"exact: `recall` needs .*`data`"):
         search.export("exact", to="again", recall=0.9)
 
 
@@ -96,15 +96,15 @@ def test_a_recall_that_cannot_be_assured_or_that_collapses_the_model_is_named(th
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"recall": 90}, "--recall 90: give a share"),
-        ({"recall": 0}, "--recall 0: give a share"),
-        ({"recall": float("nan")}, "--recall nan: give a share"),
+        ({"recall": 90}, "recall=90: give a share"),
+        ({"recall": 0}, "recall=0: give a share"),
+        ({"recall": float("nan")}, "recall=nan: give a share"),
         ({"to": "mine"}, "holds something other than a model"),
         ({"to": "mine/model.json"}, "holds something other than a model"),
         ({"to": "mine/model.json/below"}, "cannot be written"),
         ({"to": "out"}, "the model is read from there"),
         ({"to": "out/model"}, "a search keeps its own model there"),
-        ({"register": "privacy"}, "--register needs MLflow"),
+        ({"register": "privacy"}, "`register` needs MLflow"),
         ({"data": small_dataset(seed=1)}, "not the dataset that the model was trained on"),
     ],
 )

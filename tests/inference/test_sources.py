@@ -110,7 +110,7 @@ def test_tags_and_concepts_are_matched_by_name(out):
 @pytest.mark.parametrize(
     ("dataset", "message"),
     [
-        (dataclasses.replace(DATA, tags=(), tagging=None), "no tags, .* with --tags FILE"),
+        (dataclasses.replace(DATA, tags=(), tagging=None), "no tags, .* with tags=FILE"),
         (with_concepts(["a visa", *CONCEPTS[1:]], SCORES), "it has no concept 'a passport'"),
         (with_concepts(CONCEPTS[:1], SCORES[:, :1]), "it has no concept 'person', 'a tree'"),
         (

@@ -56,7 +56,7 @@ def test_photos_in_class_folders_are_measured_as_their_dataset_is(made, caplog):
     assert "left out: 1, such as 'loose.png'" in caplog.text
     assert "plays no part" not in caplog.text
 
-    with pytest.raises(InputError, match="Give them with --tags FILE"):
+    with pytest.raises(InputError, match="Give them with tags=FILE"):
         search.evaluate(models[0], "new")
     with pytest.raises(InputError, match="no photo is in a folder called 'public'"):
         search.evaluate(models[0], "new/private", tags="tags.csv")

@@ -27,11 +27,11 @@ BOTH = {"input": "both", "confidence": True, "tune_threshold": True, "top_entiti
 
 
 @pytest.fixture(scope="module")
-def result(ray_cluster, tmp_path_factory):
+def result(tmp_path_factory):
     folder = tmp_path_factory.mktemp("winner")
     spec = {"name": "winner", "seeds": 3, "space": BOTH | {"lr": [1e-7, 0.01], "max_epochs": 20}}
     data = save_dataset(DATA, folder / "data")
-    return search.run(spec, data=data, out=folder / "out", register="privacy")
+    return search.run(spec, data=data, out=folder / "out", register="privacy", workers=0)
 
 
 def measures_on_test(predictions, dataset=DATA):

@@ -354,6 +354,8 @@ def test_real_weights_find_the_people_in_cocos_photos():
     assert_same_objects(objects_of(dataset, 0), entities, theirs["scores"], theirs["boxes"])
     np.testing.assert_allclose(dataset.vectors["scenes"].array()[0], logits[0], atol=1e-3)
 
-    result = search.run({"seeds": 2, "space": {"model": ["mlp", "person-rule"]}}, data="coco")
+    result = search.run(
+        {"seeds": 2, "space": {"model": ["mlp", "person-rule"]}}, data="coco", workers=0
+    )
     assert result.runs["status"].tolist() == ["finished"] * 4
     assert result.summary["val_balanced_accuracy_mean"][0] > 0.7

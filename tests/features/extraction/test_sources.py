@@ -98,7 +98,7 @@ def test_a_second_extraction_keeps_tags_and_concepts_until_told_otherwise(first,
     assert tags_of(again().dataset)["private/moved.png"] == ["family", "夏"]
 
     write_photos("photos", ["public/new.png"], first_seed=99)
-    with pytest.raises(InputError, match=r"1 new photo, such as 'public/new\.png'.*--tags none"):
+    with pytest.raises(InputError, match=r"1 new photo, such as 'public/new\.png'.*tags='none'"):
         again()
     assert again(tags="none").dataset.tagging is None
 

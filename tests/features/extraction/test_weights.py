@@ -30,7 +30,7 @@ def test_missing_weights_are_named_before_any_work(monkeypatch):
     write_photos("photos", ["a.jpg"])
     with serving(".") as (address, requests):
         monkeypatch.setattr(weights, "_PLACES_URL", address)
-        message = rf"(?s){address}/resnet50_places365.pth.tar.*--scene-model PATH"
+        message = rf"(?s){address}/resnet50_places365.pth.tar.*scene_model=PATH"
         with pytest.raises(PrivtuneError, match=message):
             extract("photos", detector="none", out="out")
     assert not Path("out").exists()

@@ -121,7 +121,7 @@ def test_a_copy_without_tags_opens_and_is_never_replaced():
     first_release = "cb3bb471be6ac744"
     cached = Path(os.environ["PRIVTUNE_CACHE"], "datasets", "privacyalert")
     fetch_dataset("privacyalert", source=write(archives(), "untagged"), out=cached)
-    with pytest.raises(InputError, match="Choose another --out"):
+    with pytest.raises(InputError, match="Choose another `out`"):
         fetch_dataset("privacyalert", source=write(tagged_archives()), out=cached)
     assert open_dataset("privacyalert").fingerprint == first_release
 

@@ -149,7 +149,7 @@ def test_the_example_of_the_manual_runs():
 
 
 def test_what_is_no_table_is_refused():
-    with pytest.raises(InputError, match=r"^labels: .* a pandas data frame, not dict\.$"):
+    with pytest.raises(InputError, match=r"`labels`.*DataFrame, not dict"):
         import_tables({"image": IDS})
 
 

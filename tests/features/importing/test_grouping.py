@@ -70,7 +70,7 @@ def test_only_which_images_belong_together_counts():
     for name, table in spellings.items():
         assert load(table, name).fingerprint == expected, name
     assert load(PLAIN.assign(Owner=numbers), "named", group="owner").fingerprint == expected
-    with pytest.raises(InputError, match="no column 'owner', which --group-column names"):
+    with pytest.raises(InputError, match=r"no column 'owner', .*'group'"):
         load(OWNERS, "missing", group="owner")
 
 
@@ -94,7 +94,7 @@ def test_a_group_across_given_splits_is_refused_and_both_ways_out_work():
     assert load(table, "clean").splits.tolist() == np.repeat([0, 1, 2], 100).tolist()
 
     table.loc[299, "group"] = "owner 0"
-    cause = r"labels.csv: .* '000.jpg' \(train\) and '299.jpg' \(test\).*--group-column none"
+    cause = r"labels.csv: .* '000.jpg' \(train\) and '299.jpg' \(test\).*'group': 'none'"
     with pytest.raises(InputError, match=cause):
         load(table)
     assert not Path("out").exists()
@@ -134,7 +134,7 @@ def test_importing_again_leaves_a_dataset_of_the_first_release_as_it_is():
     load(PLAIN)
     before = snapshot(as_format_1("out"))
     assert load(PLAIN).fingerprint == FIRST_RELEASE
-    with pytest.raises(InputError, match="choose a new --out"):
+    with pytest.raises(InputError, match="choose a new `out`"):
         load(OWNERS)
     assert snapshot("out") == before
 

@@ -87,7 +87,7 @@ def test_columns_that_could_be_anything_need_a_header(name, rows, header):
 @pytest.mark.parametrize("header", ["Foto,Klasse", "0,1", "图片,标签", "image,1"])
 def test_an_unknown_header_is_no_row(header):
     tables = {"labels": f"{header}\n{labels(NAMES['numbers'], width=2)}"}
-    with pytest.raises(InputError, match=r"name it with .*--label-column"):
+    with pytest.raises(InputError, match=r"name it with .*'label': "):
         load(tables)
     named = dict(zip(("image", "label"), header.split(","), strict=True))
     assert load(tables, columns=named).images == NAMES["numbers"]

@@ -122,7 +122,7 @@ def test_utf_8_is_never_taken_for_another_encoding():
         ({"labels": LABELS + "a,b,public,test\n"}, "line 8: 4 cells, but the header has 3"),
         ({"labels": LABELS.replace("NA", '"NA')}, "line 4: a quotation mark"),
         ({"labels": LABELS.replace("public,val", "public,train")}, "val split has no 'public'"),
-        ({"labels": LABELS.replace("private", "1").replace("public", "0")}, "--positive"),
+        ({"labels": LABELS.replace("private", "1").replace("public", "0")}, "`positive`"),
         ({"entities": ENTITIES + "g,cat,1\n"}, "entities.csv, line 6: image 'g' is not in"),
         ({"entities": ENTITIES + "e,cat,NaN\n"}, "line 6: .*not a finite number"),
         ({"entities": ENTITIES + "e,cat,95\n"}, "line 6: .*outside 0 to 1"),
@@ -147,7 +147,7 @@ def test_flags_name_other_columns():
     named = {"image": "foto", "label": "klasse", "entity": "Ding", "confidence": "p"}
     with pytest.raises(InputError, match="'Teil' looks like a split"):
         load(columns=named, **texts)
-    with pytest.raises(InputError, match="no column 'q', which --confidence-column names"):
+    with pytest.raises(InputError, match=r"no column 'q', .*'confidence'"):
         load(columns=named | {"split": "none", "confidence": "q"}, **texts)
     assert load("a", columns=named | {"split": "Teil"}, **texts).fingerprint == load().fingerprint
 

@@ -66,7 +66,7 @@ def full_size_archives():
 def test_mlp_grid_runs_from_download_to_mlflow(monkeypatch):
     archives, object_count = full_size_archives()
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "published")
-    shortened = ["--seeds", 1, "--set", "max_epochs=10", "--workers", 1]
+    shortened = ["--seeds", 1, "--set", "max_epochs=10", "--workers", 0]
     with serving(write_archives(archives), faults=[{"Retry-After": "1"}]) as (address, _):
         monkeypatch.setenv("PRIVTUNE_ARCHIVE_URL", address)
         done = privtune("reproduce", "mlp-grid", "--data", "privacyalert", *shortened)

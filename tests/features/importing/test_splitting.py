@@ -210,7 +210,7 @@ def test_given_folds_leave_out_a_drawn_test_split():
     ],
 )
 def test_folds_that_cannot_be_used_are_refused_and_can_be_left_out(columns, cause):
-    with pytest.raises(InputError, match=f"labels.csv.*{cause}.*--fold-column none"):
+    with pytest.raises(InputError, match=f"labels.csv.*{cause}.*'fold': 'none'"):
         load(table(60, **columns))
     shutil.rmtree("out", ignore_errors=True)
     assert load(table(60, **columns), columns={"fold": "none"}).given_folds is None

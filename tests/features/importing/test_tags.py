@@ -174,7 +174,7 @@ def test_tags_of_other_images_are_counted_and_left_out(caplog):
         ("image,tags\nz,x\n", "names none of the images. Its first is 'z'"),
         ("image,tags\n", "no row below its header"),
         ("image,tags\na,\n", "holds no tag"),
-        ("image,words\na,x\n", "no column 'tag' or 'tags'.*--tag-column"),
+        ("image,words\na,x\n", "no column 'tag' or 'tags'.*'tag': "),
         ("image,label\na,1\n", "no column 'tag' or 'tags'"),
         ("image,cat,dog\na,1,0.4\n", "line 2 has '0.4' under 'dog'"),
         ("image,title,tags\na,me,you,x\n", "line 2: 4 cells"),

@@ -62,9 +62,9 @@ def test_classes_are_matched_by_their_names(three_rows, caplog):
 def test_classes_of_other_names_are_matched_by_the_user_alone(three_rows):
     expected = search.evaluate("out", DATA).measures
     save_dataset(dataclasses.replace(REVERSED, classes=("personal", "shareable")), "other")
-    with pytest.raises(InputError, match=r"'personal' and 'shareable'.* --positive"):
+    with pytest.raises(InputError, match=r"'personal' and 'shareable'.*`positive`"):
         search.evaluate("out", "other")
-    with pytest.raises(InputError, match="--positive 'secret' is neither"):
+    with pytest.raises(InputError, match="positive='secret' is neither"):
         search.compare("out", "out@2", data="other", positive="secret")
 
     result = json.loads(printed("evaluate", "out", "other", "--positive", "Personal", "--json"))
@@ -77,7 +77,7 @@ def test_numbers_as_classes_match_only_if_the_same_one_is_positive():
     ones = dataclasses.replace(DATA, classes=("0", "1"))
     stored_model({"model": "person-rule"}, ones, "out")
     zeros = dataclasses.replace(DATA, classes=("1", "0"))
-    with pytest.raises(InputError, match="--positive"):
+    with pytest.raises(InputError, match="`positive`"):
         search.evaluate("out", zeros)
     assert (
         search.evaluate("out", zeros, positive="0").measures
@@ -173,11 +173,11 @@ def test_bad_arguments_are_refused(three_rows):
     Path("labels.csv").write_text("image,label\n")
     with pytest.raises(InputError, match="holds something other than predictions"):
         search.evaluate("out", DATA, to="labels.csv")
-    with pytest.raises(InputError, match=r"--split tset: .*Did you mean 'test'"):
+    with pytest.raises(InputError, match=r"split='tset': .*Did you mean 'test'"):
         search.evaluate("out", DATA, split="tset")
     with pytest.raises(InputError, match="small: has no labels"):
         search.evaluate("out", dataclasses.replace(DATA, classes=None))
-    with pytest.raises(InputError, match=r"--measure recal: .*Did you mean 'recall'"):
+    with pytest.raises(InputError, match=r"measure='recal': .*Did you mean 'recall'"):
         search.compare("out", "out@2", measure="recal")
 
 

@@ -65,7 +65,7 @@ def test_a_damaged_part_is_made_again_from_the_dataset_or_asks_for_it(lost):
     expected = search.predict("out@2", data)
     flip_a_bit(next(Path("out").glob(lost)))
     assert search.predict("out@2", data).equals(expected)
-    with pytest.raises(InputError, match="with --data"):
+    with pytest.raises(InputError, match="with `data`"):
         search.export("out@2", to="shipped")
 
 

@@ -68,7 +68,7 @@ def test_a_dataset_that_moved_with_its_project_is_found_by_its_fingerprint(no_tr
     assert search.explain("moved/runs/out").images > 0
 
     shutil.rmtree("moved/data")
-    with pytest.raises(InputError, match="say with --data where its dataset"):
+    with pytest.raises(InputError, match="say with `data` where its dataset"):
         search.explain("moved/runs/out")
 
 
@@ -80,7 +80,7 @@ def test_a_model_works_if_the_path_of_its_dataset_cannot_be_looked_up(three_rows
 
     assert search.predict("theirs", three_rows).equals(search.predict("out", three_rows))
     assert search.evaluate("theirs", three_rows).configuration == card.configuration
-    with pytest.raises(InputError, match="say with --data where its dataset"):
+    with pytest.raises(InputError, match="say with `data` where its dataset"):
         search.explain("theirs")
 
 

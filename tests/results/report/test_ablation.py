@@ -66,11 +66,11 @@ def test_an_ablation_that_was_stopped_says_what_it_cannot_compare():
 
 
 @pytest.mark.system
-@pytest.mark.usefixtures("ray_cluster", "no_tracking")
+@pytest.mark.usefixtures("no_tracking")
 def test_gnn_space_states_its_cost_and_answers_for_each_key(caplog):
     short = {"max_epochs": 1, "top_entities": 5}
     with caplog.at_level("INFO", "privtune"):
-        result = search.reproduce("gnn-space", data=DATA, trials=2, overrides=short)
+        result = search.reproduce("gnn-space", data=DATA, trials=2, overrides=short, workers=0)
 
     assert set(result.runs["status"]) == {"finished"}
     assert f"with {result.trained} runs to train. Expect very roughly 1 minute" in caplog.text
@@ -79,4 +79,6 @@ def test_gnn_space_states_its_cost_and_answers_for_each_key(caplog):
     assert result.ablation.groupby("key", sort=False).size().to_dict() == dict(
         zip(keys, [5, 3, 3, 3, 3, 2], strict=True)
     )
-    assert search.reproduce("gnn-space", data=DATA, trials=1, overrides=short).trained == 0
+    assert (
+        search.reproduce("gnn-space", data=DATA, trials=1, overrides=short, workers=0).trained == 0
+    )

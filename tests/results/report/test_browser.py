@@ -40,7 +40,7 @@ FAULTY_LABELS = """() => {
 def result(tmp_path_factory):
     spec = {"name": NAME, "seeds": 2, "space": {"depth": [1, 2], "width": [2, 8], "max_epochs": 9}}
     data = dataclasses.replace(small_dataset(), name="=1+1")
-    return search.run(spec, data=data, out=tmp_path_factory.mktemp("browser") / "out")
+    return search.run(spec, data=data, out=tmp_path_factory.mktemp("browser") / "out", workers=0)
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,9 @@ def union(tmp_path_factory):
     ]
     objectives = ["val_balanced_accuracy", "parameters"]
     spec = {"name": "union", "seeds": 2, "objective": objectives, "space": space}
-    return search.run(spec, data=small_dataset(), out=tmp_path_factory.mktemp("union") / "out")
+    return search.run(
+        spec, data=small_dataset(), out=tmp_path_factory.mktemp("union") / "out", workers=0
+    )
 
 
 @pytest.fixture

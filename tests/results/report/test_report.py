@@ -23,7 +23,7 @@ def text_of(result):
 
 
 @pytest.fixture(scope="module")
-def repeated(ray_cluster, tmp_path_factory):
+def repeated(tmp_path_factory):
     """A search with three seeds, of which the first is trained five times."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MLFLOW_TRACKING_URI", "none")
@@ -33,6 +33,7 @@ def repeated(ray_cluster, tmp_path_factory):
             out=tmp_path_factory.mktemp("repeats") / "out",
             seeds=3,
             overrides={"max_epochs": 12, "lr": 0.01},
+            workers=0,
         )
 
 
@@ -43,9 +44,11 @@ def test_within_our_spread_means_two_deviations():
 
 
 @pytest.mark.system  # It trains nine models, of most of the families.
-@pytest.mark.usefixtures("ray_cluster", "no_tracking")
+@pytest.mark.usefixtures("no_tracking")
 def test_rows_that_lack_features_are_skipped_and_the_others_run():
-    result = search.reproduce("comparison", data=DATA, seeds=2, overrides={"max_epochs": 2})
+    result = search.reproduce(
+        "comparison", data=DATA, seeds=2, overrides={"max_epochs": 2}, workers=0
+    )
     skipped = result.runs.query("status != 'finished'")
     assert set(skipped["model"]) == {"gip", "mlp-image"}
     assert set(skipped["status"]) == {"skipped"}
@@ -63,11 +66,13 @@ def test_rows_that_lack_features_are_skipped_and_the_others_run():
     assert "Under each figure is the published one" not in text
 
 
-@pytest.mark.system  # It starts a worker of its own for a whole recipe.
-@pytest.mark.usefixtures("ray_cluster", "no_tracking")
+@pytest.mark.system  # It trains a whole recipe.
+@pytest.mark.usefixtures("no_tracking")
 def test_published_figures_stand_beside_ours_on_their_own_data():
     options = {"seeds": 2, "overrides": {"max_epochs": 2, "c": 1}}
-    text = text_of(search.reproduce("scene-classifiers", data=AS_IF_PUBLISHED, **options))
+    text = text_of(
+        search.reproduce("scene-classifiers", data=AS_IF_PUBLISHED, **options, workers=0)
+    )
     assert re.search(r"81\.51 (within|outside)", text)
     assert "71.21 published" in text
     assert "83.12" not in text
@@ -99,18 +104,18 @@ def test_mlflow_has_the_counts_and_means_of_the_summary(repeated):
     assert logged == repeated.summary.loc[0, list(logged)].to_dict()
 
 
-@pytest.mark.usefixtures("ray_cluster", "no_tracking")
+@pytest.mark.usefixtures("no_tracking")
 def test_a_table_with_no_row_to_run_says_what_each_needs():
-    result = search.reproduce("gip-design", data=DATA, seeds=1)
+    result = search.reproduce("gip-design", data=DATA, seeds=1, workers=0)
     assert result.trained == 0
     assert set(result.runs["status"]) == {"skipped"}
     assert "--with pixels,regions" in text_of(result)
 
 
-@pytest.mark.system  # The worker takes long to import PyTorch Geometric.
-@pytest.mark.usefixtures("ray_cluster", "no_tracking")
+@pytest.mark.system  # It takes long to import PyTorch Geometric.
+@pytest.mark.usefixtures("no_tracking")
 def test_a_search_with_no_table_and_no_grid_gets_a_figure():
     space = {"model": "gnn", "conv": ["gcn", "gated"], "max_epochs": 1}
-    result = search.run({"seeds": 1, "space": space}, data=DATA)
+    result = search.run({"seeds": 1, "space": space}, data=DATA, workers=0)
     assert result.summary["n"].tolist() == [1, 1]
     assert "The leading configurations" in text_of(result)

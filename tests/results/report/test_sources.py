@@ -44,10 +44,10 @@ def test_a_search_on_one_input_has_no_such_section():
 
 
 @pytest.mark.system
-@pytest.mark.usefixtures("ray_cluster", "no_tracking")
+@pytest.mark.usefixtures("no_tracking")
 def test_table_8_has_our_rows_beside_the_published_ones():
     dataset = with_tags(entities_only())
-    result = search.reproduce("multimodal", data=dataset, seeds=2, overrides={"c": 0.1})
+    result = search.reproduce("multimodal", data=dataset, seeds=2, overrides={"c": 0.1}, workers=0)
     skipped = result.runs.query("status != 'finished'")
     assert set(skipped["model"]) == {"pcnh", "s2p"}
 

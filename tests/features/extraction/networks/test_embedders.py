@@ -88,7 +88,7 @@ def test_a_phrase_is_never_cut_or_misread(photos):
         Concepts.embed(["a screen", "x" * 70], weights)
 
     options = {"detector": "none", "scene_model": "none", "concept_model": "hf:model"}
-    with pytest.raises(InputError, match=r"'护照' has characters.*--concept-model"):
+    with pytest.raises(InputError, match=r"'护照' has characters.*concept_model"):
         extract("photos", out="out", concepts=["a screen", "护照"], **options)
 
     # A stored model may have such a phrase. With no usable photo, its extraction starts no Ray.
@@ -140,13 +140,13 @@ def test_the_image_processor_may_be_in_processor_config_alone(is_on_hub, photos,
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"extras": ["imagenet"]}, "--with imagenet: hf:.*model has no classifier"),
-        ({"concepts": PHRASES}, "--image-model hf:model: has no text side.*--concept-model"),
+        ({"extras": ["imagenet"]}, "'imagenet'.: hf:.*model has no classifier"),
+        ({"concepts": PHRASES}, "image_model='hf:model': has no text side.*concept_model"),
         ({"extras": ["image"], "concept_model": "timm:resnet18"}, "has no text side"),
         ({"extras": ["image"], "image_model": "model"}, "needs its prefix, as in hf:model"),
-        ({"scene_model": "hf:model"}, "--image-model would not be used. Add --with image"),
-        ({"concepts": PHRASES, "concept_model": "hf:model"}, "--image-model would not be used"),
-        ({"extras": ["image"], "region_model": "timm:x"}, "Add --with regions"),
+        ({"scene_model": "hf:model"}, "`image_model` would not be used.*extras"),
+        ({"concepts": PHRASES, "concept_model": "hf:model"}, "`image_model` would not be used"),
+        ({"extras": ["image"], "region_model": "timm:x"}, "extras=.'regions'"),
     ],
 )
 def test_a_model_that_cannot_do_the_job_is_refused_before_any_work(photos, options, message):

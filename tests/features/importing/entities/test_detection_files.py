@@ -42,7 +42,7 @@ def test_coco_json_whole_and_as_results(clean):
     Path("coco.json").write_text(json.dumps(coco()), "utf-16")
     Path("results.json").write_text(json.dumps(coco()["annotations"]))
     assert load("coco.json") == load("results.json", names="coco.json") == clean
-    with pytest.raises(InputError, match=r"results.json: no categories.*--names"):
+    with pytest.raises(InputError, match=r"results.json: no categories.*`names`"):
         load("results.json")
 
 

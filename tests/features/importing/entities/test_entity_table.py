@@ -73,7 +73,7 @@ def test_words_that_recur_in_other_combinations_are_a_list_if_the_header_agrees(
     words = sorted((image, name[-5:]) for image, name in PLAIN)
     assert instances(table(cells, header=("image", "entities"))) == words
 
-    with pytest.raises(InputError, match=r"line 2: .*two ways.*separator space.*separator none"):
+    with pytest.raises(InputError, match=r"line 2: .*two ways.*separator='space'.*='none'"):
         instances(table(cells))
     assert instances("found.csv", entity_separator="space") == words
     assert instances("found.csv", entity_separator="none") == list(enumerate(cells))
@@ -88,7 +88,7 @@ def test_names_with_commas_spaces_and_colons_stay_whole(names):
 
 def test_with_a_row_per_image_only_commas_leave_a_doubt():
     assert instances(table(["hot dog", "dog"])) == [(0, "hot dog"), (1, "dog")]
-    with pytest.raises(InputError, match=r"two ways.*separator comma.*separator none"):
+    with pytest.raises(InputError, match=r"two ways.*separator='comma'.*='none'"):
         instances(table(["tench, Tinca tinca", "tabby, tabby cat"] * 3))
 
 
@@ -97,7 +97,7 @@ def test_a_confidence_column_is_empty_or_full():
     assert instances(table([["dog", ""], ["cat", ""]], header=header)) == [(0, "dog"), (1, "cat")]
 
     table([["dog", "0.5"], ["cat", ""], ["cow", "0"]], header=header)
-    with pytest.raises(InputError, match=r"line 3: has no confidence.*--confidences none"):
+    with pytest.raises(InputError, match=r"line 3: has no confidence.*confidences='none'"):
         instances("found.csv")
     assert instances("found.csv", confidences="none") == [(0, "dog"), (1, "cat")]
 
@@ -105,8 +105,8 @@ def test_a_confidence_column_is_empty_or_full():
 @pytest.mark.parametrize(
     ("cell", "advice", "options"),
     [
-        ("NA", "--confidence-column none", {"columns": {"confidence": "none"}}),
-        ("95", "--confidences none", {"confidences": "none"}),
+        ("NA", "'confidence': 'none'", {"columns": {"confidence": "none"}}),
+        ("95", "confidences='none'", {"confidences": "none"}),
     ],
 )
 def test_a_column_of_something_else_can_be_ignored(cell, advice, options):
@@ -117,7 +117,7 @@ def test_a_column_of_something_else_can_be_ignored(cell, advice, options):
 
 def test_two_columns_that_could_be_the_entity():
     assert instances(table([["16", "dog"]], header=("image", "class", "name"))) == [(0, "dog")]
-    with pytest.raises(InputError, match="--entity-column 'name' or --entity-column 'class'"):
+    with pytest.raises(InputError, match=r"'entity': 'name'} or .*'entity': 'class'"):
         instances(table([["dog", "Rex"]], header=("image", "class", "name")))
     assert instances("found.csv", columns={"entity": "class"}) == [(0, "dog")]
 

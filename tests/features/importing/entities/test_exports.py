@@ -131,7 +131,7 @@ PARTS = {
 @pytest.mark.parametrize("files", PARTS.values(), ids=PARTS)
 def test_an_image_that_an_export_does_not_list_is_empty_only_if_the_user_says_so(files):
     write({f"export/{name}": text for name, text in files.items()})
-    with pytest.raises(InputError, match=r"not list 3 of the 6 .* 'p3.jpg'.*--unlisted-empty"):
+    with pytest.raises(InputError, match=r"not list 3 of the 6 .* 'p3.jpg'.*unlisted_empty"):
         instances("export")
     assert instances("export", unlisted_empty=True) == IN_TRAIN
 
@@ -145,7 +145,7 @@ def test_a_folder_of_label_files_finds_its_class_names_and_its_photos():
 def test_two_files_of_class_names_must_agree():
     write({f"export/{name}": text for name, text in EXPORTS["Roboflow YOLO"].items()})
     write({"export/old.yaml": "names: [dog, cup]"})
-    with pytest.raises(InputError, match=r"data.yaml and old.yaml name different .*--names"):
+    with pytest.raises(InputError, match=r"data.yaml and old.yaml name different .*`names`"):
         instances("export")
     assert instances("export", names="export/data.yaml") == EXPECTED
 
@@ -179,14 +179,14 @@ def test_a_box_that_two_files_have_counts_once():
 
 def test_an_entity_that_two_files_give_to_an_image_counts_twice_only_if_the_user_says_so():
     write({"a.csv": "image,entity\np0,cup", "b.csv": "image,entity\np0,cup"})
-    with pytest.raises(InputError, match=r"b.csv: has 'cup' in 'p0.jpg'.*a.csv.*--add-overlaps"):
+    with pytest.raises(InputError, match=r"b.csv: has 'cup' in 'p0.jpg'.*a.csv.*add_overlaps"):
         instances(["a.csv", "b.csv"])
     assert instances(["a.csv", "b.csv"], add_overlaps=True) == [(0, "cup")] * 2
 
 
 def test_a_missing_confidence_is_not_made_up():
     write({"a.csv": "image,entity,score\np0.jpg,cup,0.5", "b.csv": "image,entity\np1.jpg,cup"})
-    with pytest.raises(InputError, match=r"b.csv, line 2: has no confidence.*--confidences none"):
+    with pytest.raises(InputError, match=r"b.csv, line 2: has no confidence.*confidences='none'"):
         instances(["a.csv", "b.csv"])
     assert instances(["a.csv", "b.csv"], confidences="none") == [(0, "cup"), (1, "cup")]
 
@@ -214,7 +214,7 @@ def test_the_number_left_over_after_a_polygon_is_its_confidence():
     ids=["first", "first in pixels", "last after all", "track", "both", "triangle or keypoint"],
 )
 def test_a_last_number_that_may_be_no_confidence_needs_the_option(line, confidences, expected):
-    with pytest.raises(InputError, match=f"p0.txt, line 1: .*--confidences {confidences}"):
+    with pytest.raises(InputError, match=f"p0.txt, line 1: .*confidences='{confidences}'"):
         from_lines(line)
     assert from_lines(line, confidences=confidences) == [expected]
 
@@ -238,18 +238,18 @@ def test_results_count_their_classes_in_the_one_way_that_fits():
 
 
 def test_results_that_could_count_in_two_ways_need_the_option():
-    with pytest.raises(InputError, match=r"'dog' with --class-ids from-0.*'cup' with .* from-1"):
+    with pytest.raises(InputError, match=r"'dog' with class_ids='from-0'.*'cup' with .*from-1"):
         from_results([1, 2])
     assert from_results([1, 2], class_ids="from-0") == ["dog", "bed"]
     assert from_results([1, 2], class_ids="from-1") == ["cup", "dog"]
 
-    with pytest.raises(InputError, match="'dog' with --class-ids coco"):
+    with pytest.raises(InputError, match="'dog' with class_ids='coco'"):
         from_results([18], names="coco", with_file_names=True)
     assert from_results([18], names="coco", class_ids="coco") == ["dog"]
 
 
 def test_results_do_not_list_the_images_in_which_nothing_was_found():
-    with pytest.raises(InputError, match=r"does not list 4 of the 6.*--unlisted-empty"):
+    with pytest.raises(InputError, match=r"does not list 4 of the 6.*unlisted_empty"):
         from_results([0, 2], unlisted_empty=False)
 
 

@@ -173,10 +173,10 @@ def test_a_users_graph_network_takes_the_plain_path(gpu):
 
 @pytest.mark.system
 def test_a_workers_cause_reaches_the_user_once(monkeypatch, caplog):
-    pytest.importorskip("ray")
+    pytest.importorskip("optuna")
     from privtune.search.execution.driver import Driver
     from privtune.search.execution.messages import PackReport, PackTask
-    from privtune.search.execution.tune.trainable import PackTrainable
+    from privtune.search.execution.pack_worker import PackWorker
 
     pack_as_a_gpu(monkeypatch)
     runs = members(own_family(*OBSTACLES["reads a number"]))
@@ -187,7 +187,7 @@ def test_a_workers_cause_reaches_the_user_once(monkeypatch, caplog):
         for run in runs:
             worker = SimpleNamespace(_training=Training([run], EXAMPLES), _checkpointed_at=0)
             report = PackReport(0, {})
-            PackTrainable._train(worker, PackTask([run], None, {}, {}, 60), report)
+            PackWorker._train(worker, PackTask([run], None, {}, {}, 60), report)
             Driver._announce_unpacked(driver, report)
     (notice,) = caplog.messages
     assert notice.startswith(f"{runs[0].config.model} cannot train in packs, because its forward")
