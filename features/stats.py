@@ -13,7 +13,11 @@ from privtune.features.opening import open_dataset
 
 
 def dataset_stats(data: str | Path | Dataset) -> dict[str, Any]:
-    """Return what `privtune data stats --json` prints. docs/data.md lists the keys."""
+    """Return what `privtune data stats --json` prints. docs/data.md lists the keys.
+
+    Args:
+        data: a dataset, its folder or a built-in name.
+    """
     dataset = open_dataset(data)
     kinds = kinds_per_image(dataset)
     tagging = dataset.words.get(TAGS)
