@@ -1,6 +1,6 @@
 FROM python:3.11-slim
 # The database has the schema of this very version, so a rebuild must not bring another one.
-# docs/deployment.md says how to upgrade.
+# docs/cluster.md says how to upgrade.
 RUN pip install --no-cache-dir 'mlflow[auth]==3.19.0' psycopg2-binary boto3 \
     && useradd --create-home mlflow && install -d -o mlflow /artifacts
 COPY serve.sh /usr/local/bin/serve.sh

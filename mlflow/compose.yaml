@@ -1,4 +1,4 @@
-# The shared MLflow server. docs/deployment.md lists the variables.
+# The shared MLflow server. docs/cluster.md lists the variables.
 name: privtune-mlflow
 services:
   database:

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The shared MLflow server: PostgreSQL, proxied artifacts and basic authentication.
-# docs/deployment.md lists the variables. No secret is put on a command line or into a file.
+# docs/cluster.md lists the variables. No secret is put on a command line or into a file.
 set -euo pipefail
 
 : "${PGPASSWORD:?set it to the password of the database user}"

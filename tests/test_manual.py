@@ -19,22 +19,23 @@ from privtune.features import import_tables
 from embedding_support import siglip
 from support import ROOT, real_data, small_dataset, write_photos
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
-TUTORIAL = ROOT / "docs/tutorial.md"
-STEERING = ROOT / "docs/steering.md"
-REFERENCE_PAGES = [page for page in PAGES if page not in (TUTORIAL, STEERING)]
+FILES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = "".join(file.read_text() for file in FILES)
+TUTORIAL = (ROOT / "docs/tutorial.md").read_text()
+(STEERING,) = re.findall(r"^## Change the spec\n.*?(?=^## )", MANUAL, re.DOTALL | re.MULTILINE)
+OTHER_TEXT = MANUAL.replace(TUTORIAL, "").replace(STEERING, "")
+"""The manual without the two examples that need data of their own."""
 ELSEWHERE = ("ui", "submit", "jobs", "data fetch", "doctor --address")
 """These need a server, and have tests of their own. Here their arguments are only parsed."""
 
 
-def blocks(language, pages=PAGES):
-    pattern = re.compile(f"^```{language}\n(.*?)^```", re.DOTALL | re.MULTILINE)
-    return [block for page in pages for block in pattern.findall(page.read_text())]
+def blocks(language, text=MANUAL):
+    return re.findall(f"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
-def commands(pages):
+def commands(text):
     """Yield the arguments of each, with the optional ones in brackets left out."""
-    for line in "".join(blocks("sh", pages)).splitlines():
+    for line in "".join(blocks("sh", text)).splitlines():
         if line.startswith("privtune "):
             yield shlex.split(re.sub(r" \[--.*?\]| > .*", "", line), comments=True)[1:]
 
@@ -97,7 +98,7 @@ def run_shortened(words, seeded_models):
 
 def test_every_command_has_arguments_that_exist(monkeypatch):
     monkeypatch.setenv("RAY_API_SERVER_ADDRESS", "http://127.0.0.1:9")
-    all_commands = list(commands(PAGES))
+    all_commands = list(commands(MANUAL))
     assert len(all_commands) > 20
     for words in all_commands:
         options = parse(words.copy())
@@ -109,7 +110,7 @@ def test_every_command_has_arguments_that_exist(monkeypatch):
 @pytest.mark.usefixtures("ray_cluster", "no_tracking")
 def test_the_commands_run_in_their_order(seeded_models):
     write_users_files()
-    for number, words in enumerate(dict.fromkeys(map(tuple, commands(REFERENCE_PAGES)))):
+    for number, words in enumerate(dict.fromkeys(map(tuple, commands(OTHER_TEXT)))):
         words = list(words)
         if " ".join(words).startswith(ELSEWHERE):
             continue
@@ -126,8 +127,8 @@ def test_the_commands_run_in_their_order(seeded_models):
 @pytest.mark.usefixtures("ray_cluster", "no_tracking")
 def test_the_tutorial_runs_from_photos_to_an_explanation(seeded_models):
     write_users_files(classes=("no people", "people"))
-    Path("first.yaml").write_text(blocks("yaml", [TUTORIAL])[0])
-    for words in commands([TUTORIAL]):
+    Path("first.yaml").write_text(blocks("yaml", TUTORIAL)[0])
+    for words in commands(TUTORIAL):
         run_shortened(words, seeded_models)
     assert len(Path("runs/raced/summary.csv").read_text().splitlines()) == 1 + 18
     assert "people" in Path("predictions.csv").read_text()
@@ -140,7 +141,7 @@ def test_the_specs_and_the_python_example_run(capsys):
     data = small_dataset()
     tagging = Tagging.ordered(range(len(data.images)), data.labels)
     data = dataclasses.replace(data, tags=["sky", "family"], tagging=tagging)
-    for number, text in enumerate(blocks("yaml", [*REFERENCE_PAGES, TUTORIAL])):
+    for number, text in enumerate(blocks("yaml", OTHER_TEXT + TUTORIAL)):
         if "my_models" not in text:  # test_adaptive.py runs it
             Path("spec.yaml").write_text(text)
             short = {"seeds": 1, "overrides": {"max_epochs": 2}}
@@ -156,16 +157,16 @@ def test_the_specs_and_the_python_example_run(capsys):
 def test_the_example_of_steering_runs_as_written_on_real_data(caplog):
     source = real_data("picalert-tags")
     import_tables(source / "labels.csv", entities=source / "entities.csv", out="picalert")
-    own_models = blocks("python", [ROOT / "docs/own-models.md"])
-    for block in [*blocks("yaml", [STEERING]), *own_models]:
+    own_models = blocks("python", (ROOT / "docs/own-models.md").read_text())
+    for block in [*blocks("yaml", STEERING), *own_models]:
         Path(re.match(r"# (\S+)", block)[1]).write_text(block)
 
     with caplog.at_level("INFO", "privtune"):
-        for words in commands([STEERING]):
+        for words in commands(STEERING):
             done = CliRunner().invoke(app, words)
             assert done.exit_code == 0, (words, done.exception, done.output)
     said = [f"{message}\n" for message in caplog.messages if " reused, " in message]
-    assert said == blocks("text", [STEERING])
+    assert ["".join(said)] == blocks("text", STEERING)
 
     summary = pd.read_csv("runs/loop/summary.csv")
     assert summary["model"].value_counts().to_dict() == {"mlp": 6, "my_graphs:GCN": 2}
@@ -174,7 +175,7 @@ def test_the_example_of_steering_runs_as_written_on_real_data(caplog):
     assert (back.trained, len(back.summary)) == (0, 6 + 8)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", FILES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
