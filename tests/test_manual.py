@@ -6,6 +6,7 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import typer.main
@@ -173,6 +174,28 @@ def test_the_example_of_steering_runs_as_written_on_real_data(caplog):
     assert (summary["test_balanced_accuracy_mean"] > 0.77).all()
     back = search.run("tpe.yaml", data="picalert", out="runs/loop")
     assert (back.trained, len(back.summary)) == (0, 6 + 8)
+
+
+def example_file(name):
+    """Run the Python block that starts with this file's name, and return what it defines."""
+    defined = {}
+    exec(next(block for block in blocks("python") if block.startswith(f"# {name}\n")), defined)
+    return defined
+
+
+def test_the_example_measure_weighs_the_images():
+    brier = example_file("lab_measures.py")["BRIER"]
+    margins = np.log([1, 3])  # the probabilities 0.5 and 0.75
+    scores = brier.function(np.array([0, 1]), margins, np.array([[1, 0], [0, 2]]))
+    assert scores == pytest.approx([0.5**2, 0.25**2])
+
+
+def test_the_example_source_reads_logarithms():
+    colours = example_file("palette.py")["COLOURS"]
+    counts = np.array([[0], [9], [99]], np.float32)
+    low, middle, high = colours.encode(counts, *colours.fit(counts))[:, 0]
+    assert high > 0
+    assert (low, middle) == pytest.approx((-high, 0), abs=1e-5)
 
 
 @pytest.mark.parametrize("page", FILES, ids=lambda page: page.name)
