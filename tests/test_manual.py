@@ -83,7 +83,7 @@ def with_options(words, *options):
 
 
 def run_shortened(words, seeded_models):
-    """Run a command with small seeded networks, two epochs and one seed."""
+    """Run a command with small seeded networks. A search gets two epochs, one seed and no Ray."""
     if words[0] == "extract":
         detector = [f"--detector={seeded_models['detector']}", "--detector-size=128"]
         words = with_options(words, *detector, "--scene-model=none")
@@ -92,7 +92,7 @@ def run_shortened(words, seeded_models):
             model = folder if folder.exists() else siglip(folder)
             words = with_options(words, f"--image-model=hf:{model}")
     elif words[0] in ("run", "reproduce"):
-        words = [*with_options(words, "--seeds=1"), "--set=max_epochs=2"]
+        words = [*with_options(words, "--seeds=1", "--workers=0"), "--set=max_epochs=2"]
     done = CliRunner().invoke(app, words)
     assert done.exit_code == 0, (words, done.exception, done.output)
 
@@ -137,7 +137,7 @@ def test_the_tutorial_runs_from_photos_to_an_explanation(seeded_models):
 
 
 @pytest.mark.system
-@pytest.mark.usefixtures("ray_cluster", "no_tracking")
+@pytest.mark.usefixtures("no_tracking")
 def test_the_specs_and_the_python_example_run(capsys):
     data = small_dataset()
     tagging = Tagging.ordered(range(len(data.images)), data.labels)
@@ -145,7 +145,7 @@ def test_the_specs_and_the_python_example_run(capsys):
     for number, text in enumerate(blocks("yaml", OTHER_TEXT + TUTORIAL)):
         if "my_models" not in text:  # test_adaptive.py runs it
             Path("spec.yaml").write_text(text)
-            short = {"seeds": 1, "overrides": {"max_epochs": 2}}
+            short = {"seeds": 1, "workers": 0, "overrides": {"max_epochs": 2}}
             short |= {"trials": 4} if "trials" in text else {}
             result = search.run("spec.yaml", data=data, out=str(number), **short)
             assert set(result.runs["status"]) == {"finished"}
@@ -154,7 +154,7 @@ def test_the_specs_and_the_python_example_run(capsys):
 
 
 @pytest.mark.system
-@pytest.mark.usefixtures("ray_cluster", "no_tracking")
+@pytest.mark.usefixtures("no_tracking")
 def test_the_example_of_steering_runs_as_written_on_real_data(caplog):
     source = real_data("picalert-tags")
     import_tables(source / "labels.csv", entities=source / "entities.csv", out="picalert")
@@ -164,7 +164,7 @@ def test_the_example_of_steering_runs_as_written_on_real_data(caplog):
 
     with caplog.at_level("INFO", "privtune"):
         for words in commands(STEERING):
-            done = CliRunner().invoke(app, words)
+            done = CliRunner().invoke(app, [*words, "--workers=0"])
             assert done.exit_code == 0, (words, done.exception, done.output)
     said = [f"{message}\n" for message in caplog.messages if " reused, " in message]
     assert ["".join(said)] == blocks("text", STEERING)
@@ -172,7 +172,7 @@ def test_the_example_of_steering_runs_as_written_on_real_data(caplog):
     summary = pd.read_csv("runs/loop/summary.csv")
     assert summary["model"].value_counts().to_dict() == {"mlp": 6, "my_graphs:GCN": 2}
     assert (summary["test_balanced_accuracy_mean"] > 0.77).all()
-    back = search.run("tpe.yaml", data="picalert", out="runs/loop")
+    back = search.run("tpe.yaml", data="picalert", out="runs/loop", workers=0)
     assert (back.trained, len(back.summary)) == (0, 6 + 8)
 
 
