@@ -1,4 +1,4 @@
-"""Run the benchmarks, and print the table that docs/performance.md shows.
+"""Run the benchmarks, and print the ratios that docs/performance.md gives.
 
     unshare --net sh -c 'ip link set lo up && python benchmarks/table.py --real-data DIR'
 

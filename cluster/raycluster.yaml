@@ -1,5 +1,5 @@
 # A head that keeps the search folders, and GPU workers that scale with the demand.
-# docs/deployment.md says how to make the image and the Secret `privtune`.
+# docs/cluster.md says how to make the image and the Secret `privtune`.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:

@@ -1,1 +1,1 @@
-"""What a search's scores say, and how surely. docs/statistics.md has the methods."""
+"""What a search's scores say, and how surely. docs/results.md has the methods."""

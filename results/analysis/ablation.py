@@ -1,4 +1,4 @@
-"""What a controlled random search says of a key's values. docs/ablation.md has the method."""
+"""What a controlled random search says of a key's values. docs/results.md has the method."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence

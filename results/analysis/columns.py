@@ -28,7 +28,7 @@ def with_statistics(
     configurations: Mapping[str, Configuration],
     folder: SearchFolder,
 ) -> pd.DataFrame:
-    """Return a ranked summary with the columns that docs/statistics.md describes.
+    """Return a ranked summary with the columns that docs/results.md describes.
 
     One observation is a seed. With folds, that is the mean of the seed's folds, and it counts only
     if all of them have finished.

@@ -1,4 +1,4 @@
-"""Which configurations can be told from the best. docs/statistics.md explains the method."""
+"""Which configurations can be told from the best. docs/results.md explains the method."""
 
 import math
 from collections import Counter

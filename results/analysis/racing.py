@@ -1,6 +1,6 @@
 """Racing: which configurations are worth more epochs and more seeds.
 
-docs/adaptive.md has the rules. Scores have an axis for the objectives, and more is better on each.
+docs/search.md has the rules. Scores have an axis for the objectives, and more is better on each.
 """
 
 import math

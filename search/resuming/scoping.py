@@ -1,4 +1,4 @@
-"""Deciding which of a folder's runs count for a spec. docs/steering.md has the rules."""
+"""Deciding which of a folder's runs count for a spec. docs/search.md has the rules."""
 
 from collections.abc import Collection, Sequence
 

@@ -33,7 +33,7 @@ SPEC_KEYS = (
 
 @dataclass(frozen=True)
 class Spec:
-    """What a search is asked to do. docs/search.md describes each key."""
+    """What a search is asked to do. docs/spec.md describes each key."""
 
     name: str
     sampler: str

@@ -1,4 +1,4 @@
-"""The example files of docs/extending.md."""
+"""The example files of docs/architecture.md."""
 
 import re
 import sys
@@ -17,7 +17,7 @@ from support import ROOT, small_dataset
 from training_support import assert_same_bits
 
 EXAMPLES = Examples.of(small_dataset())
-PAGE = (ROOT / "docs/extending.md").read_text()
+PAGE = (ROOT / "docs/architecture.md").read_text()
 
 
 @pytest.fixture
