@@ -26,7 +26,7 @@ pytestmark = pytest.mark.system
 
 def read_from_archive():
     with ExitStack() as stack:
-        return Archives([Path("bomb.xlsx")], stack).features["ipd", "dets"]["1"].json()
+        return Archives([Path("bomb.xlsx")], stack).features["vispr", "dets"]["1"].json()
 
 
 # Each case is a call, and a part of the message with which it must be refused.
@@ -76,7 +76,7 @@ def test_what_is_too_large_is_refused_under_a_cap():
     levels = [f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 10)}]" for n in range(12)]
     Path("aliases.yaml").write_text("\n".join(["a0: &a0 x", *levels]))
     Path("deep.json").write_text('{"images": ' + "[" * 100_000)
-    write_bomb("bomb.xlsx", "ipd/dets/batch1/1.json", 1025)
+    write_bomb("bomb.xlsx", "VISPR/dets/batch1/1.json", 1025)
     Image.new("1", (40_000, 40_000)).save("huge.png")
     with Path("huge.csv").open("wb") as file:
         file.truncate(2**31)

@@ -17,6 +17,7 @@ from serving_support import data_uri, saved_model
 from support import stored_model, write_photos
 
 pytestmark = [pytest.mark.system, pytest.mark.usefixtures("no_tracking")]
+from winner_support import open_model
 
 NAMES = [f"{kind}/{number}.png" for kind in ("private", "public") for number in range(8)]
 TAGS = [["Family", "夏"]] * 7 + [[]] + [["bridge"]] * 8
@@ -50,7 +51,8 @@ def test_photos_in_class_folders_are_measured_as_their_dataset_is(made, caplog):
 
     of_photos = search.compare(*models, data="new", tags="tags.csv", measure="loss")
     of_dataset = search.compare(*models, data=dataset, split="all", measure="loss")
-    assert of_photos.images == len(NAMES)
+    in_test = int(sum(dataset.splits == 2))
+    assert (of_photos.images, of_photos.seen) == (in_test, len(NAMES) - in_test)
     assert of_photos.first == pytest.approx(of_dataset.first, abs=1e-4)
     assert of_photos.second == pytest.approx(of_dataset.second, abs=1e-4)
     assert "left out: 1, such as 'loose.png'" in caplog.text
@@ -71,8 +73,8 @@ def test_a_photo_is_explained_with_its_tags(made):
     change = explained.output - explained.baseline_output
     assert explained.of_image["attribution"].sum() == pytest.approx(change, abs=0.002)
 
-    evaluated = search.evaluate(folder / "pcnh/search", dataset, split="all").predictions
-    assert explained.output == pytest.approx(evaluated["margin"][0], abs=1e-4)
+    margins = open_model(folder / "pcnh/search").margins(dataset)
+    assert explained.output == pytest.approx(margins[0], abs=1e-4)
 
 
 def test_the_logged_model_takes_a_photo_and_its_tags(made):
