@@ -17,8 +17,8 @@ from privtune.features.extraction.photo_tags import NO_TAGS
 from privtune.features.extraction.selection import UNLABELLED, select_photos
 from privtune.features.extraction.stages import DEFAULT_IMAGE_MODEL, DEFAULT_REGION_MODEL
 from privtune.features.importing.tabular.columns import Columns
-from privtune.features.opening import DATASET_FILES, is_built_in
 from privtune.features.importing.tabular.frames import value_text
+from privtune.features.opening import DATASET_FILES, is_built_in
 
 if TYPE_CHECKING:
     from privtune.cluster.jobs import Job

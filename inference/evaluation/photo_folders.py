@@ -11,13 +11,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from privtune.core.errors import InputError
+from privtune.dataset.assignments import TEST
 from privtune.dataset.spelling import SPLIT_SPELLINGS, class_key
 from privtune.dataset.store import MANIFEST
 from privtune.features import Dataset, ExtractionProgress, open_dataset
 from privtune.features.photos.discovery import find_photos
 from privtune.inference.card import ModelCard
 from privtune.inference.inputs import dataset_for
-from privtune.models.inputs.examples import TEST
 
 _log = logging.getLogger("privtune")
 

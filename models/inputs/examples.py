@@ -7,9 +7,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from privtune.dataset.assignments import TEST as TEST
-from privtune.dataset.assignments import TRAIN as TRAIN
-from privtune.dataset.assignments import VAL as VAL
+from privtune.dataset.assignments import TEST, TRAIN, VAL
 from privtune.dataset.dataset import Dataset, Photos, Tagging
 from privtune.dataset.dataset import Floats as Floats
 from privtune.dataset.target import Target

@@ -8,10 +8,11 @@ from typing import Any, ClassVar, Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from privtune.dataset.assignments import TEST, TRAIN, VAL
 from privtune.dataset.sources import SOURCES
 from privtune.dataset.sources.base import extract_with
 from privtune.dataset.target import Target
-from privtune.models.inputs.examples import TEST, TRAIN, VAL, Backbone, Examples, Indices
+from privtune.models.inputs.examples import Backbone, Examples, Indices
 from privtune.models.inputs.tables import SparseTable, Table, dense_if_small
 
 Normalization = Literal["none", "zscore", "pooled"]

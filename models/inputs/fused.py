@@ -7,10 +7,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from privtune.dataset.assignments import TRAIN
 from privtune.dataset.dataset import TAGS
 from privtune.dataset.sources import SOURCES, WordSource
 from privtune.models.inputs.decoding import PhotoRows
-from privtune.models.inputs.examples import TRAIN, Backbone, Examples, Indices
+from privtune.models.inputs.examples import Backbone, Examples, Indices
 from privtune.models.inputs.features import Features, State
 from privtune.models.inputs.joint import (
     FlatEncoder,

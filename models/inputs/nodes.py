@@ -7,8 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from privtune.dataset.assignments import TRAIN
 from privtune.dataset.sources.base import SOURCE_VARIANCE
-from privtune.models.inputs.examples import TRAIN, Backbone, Examples, Floats, Indices
+from privtune.models.inputs.examples import Backbone, Examples, Floats, Indices
 from privtune.models.inputs.features import Features, Normalization, State, needs
 from privtune.models.inputs.tables import SparseTable, stored_floats
 

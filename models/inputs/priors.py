@@ -5,7 +5,8 @@ from typing import Literal, Self
 
 import numpy as np
 
-from privtune.models.inputs.examples import TRAIN, Examples, Floats
+from privtune.dataset.assignments import TRAIN
+from privtune.models.inputs.examples import Examples, Floats
 from privtune.models.inputs.features import State
 from privtune.models.inputs.nodes import PRIVACY_NODES, entries
 

@@ -7,9 +7,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from privtune.dataset.assignments import TRAIN
 from privtune.dataset.sources import WordSource
 from privtune.dataset.sources.base import SOURCE_VARIANCE
-from privtune.models.inputs.examples import TRAIN, Backbone, Examples, Floats, Indices
+from privtune.models.inputs.examples import Backbone, Examples, Floats, Indices
 from privtune.models.inputs.features import Features, State
 from privtune.models.inputs.tables import SparseTable, stored_floats
 

@@ -8,8 +8,9 @@ from typing import Self
 
 import numpy as np
 
+from privtune.dataset.assignments import TRAIN
 from privtune.dataset.sources import VectorSource
-from privtune.models.inputs.examples import TRAIN, Backbone, Examples, Floats, Indices
+from privtune.models.inputs.examples import Backbone, Examples, Floats, Indices
 from privtune.models.inputs.features import Features, Normalization, State, needs
 from privtune.models.randomness import float_keys
 

@@ -6,13 +6,14 @@ import logging
 import numpy as np
 
 from privtune.core.errors import InputError
+from privtune.dataset.assignments import TEST, VAL
 from privtune.dataset.measures import Answers
 from privtune.features import Dataset
 from privtune.inference.card import ModelCard
 from privtune.inference.evaluation.labelled import finite_margins
 from privtune.inference.evaluation.threshold import CONFIDENCE, threshold_for_recall
 from privtune.inference.model import FittedModel
-from privtune.models.inputs.examples import TEST, VAL, Examples
+from privtune.models.inputs.examples import Examples
 from privtune.results.models.references import ModelReference
 from privtune.results.models.training_data import find_training_data
 from privtune.results.store.folder import SearchFolder

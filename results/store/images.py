@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 
 from privtune.core.errors import DamagedFileError
+from privtune.dataset.assignments import TEST, VAL
 from privtune.features import Dataset
-from privtune.models.inputs.examples import TEST, VAL, Examples
+from privtune.models.inputs.examples import Examples
 from privtune.results.store.folder import SearchFolder
 from privtune.results.store.records import Record
 

@@ -16,6 +16,7 @@ import torch
 
 from privtune.core.errors import InputError
 from privtune.core.storage import s3_address
+from privtune.dataset.assignments import VAL
 from privtune.dataset.dataset import ENTITIES, SCENES
 from privtune.dataset.sources import SOURCES
 from privtune.features import Dataset
@@ -23,7 +24,7 @@ from privtune.inference.explaining import tables
 from privtune.inference.explaining.attribution import Attributor
 from privtune.inference.inputs import dataset_for
 from privtune.inference.matching import matching_examples
-from privtune.models.inputs.examples import VAL, Examples, Indices
+from privtune.models.inputs.examples import Examples, Indices
 from privtune.models.training.trainer import repeatable
 from privtune.results.models.references import ModelReference, locate
 from privtune.results.models.training_data import still_there

@@ -4,8 +4,9 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from privtune.dataset.assignments import TRAIN
 from privtune.models.config import DirectConfig, Run
-from privtune.models.inputs.examples import TRAIN, Examples
+from privtune.models.inputs.examples import Examples
 from privtune.models.training.protocol import make_schedule
 
 _USUAL_EXTRA_EPOCHS = 25

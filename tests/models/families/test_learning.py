@@ -7,11 +7,12 @@ import pytest
 import torch
 from sklearn.svm import LinearSVC
 
+from privtune.dataset.assignments import TEST, TRAIN
 from privtune.dataset.dataset import Vectors
 from privtune.dataset.measures import Confusion
 from privtune.models.catalog import families
 from privtune.models.config import Run
-from privtune.models.inputs.examples import TEST, TRAIN, Examples
+from privtune.models.inputs.examples import Examples
 from privtune.models.training.trainer import train
 
 from support import small_dataset

@@ -14,12 +14,13 @@ from PIL import Image
 
 from privtune import search
 from privtune.core import InputError, PrivtuneError
+from privtune.dataset.assignments import TEST
 from privtune.dataset.measures import Confusion
 from privtune.features import extract
 from privtune.features.extraction.networks.backbones import Backbone
 from privtune.models.catalog import families
 from privtune.models.config import Run
-from privtune.models.inputs.examples import TEST, Examples
+from privtune.models.inputs.examples import Examples
 from privtune.models.training.trainer import train
 
 from serving_support import clean_environment, data_uri, predict_in, saved_model

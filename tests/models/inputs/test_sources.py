@@ -9,13 +9,13 @@ import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from privtune.core.errors import InputError
-from privtune.dataset.assignments import draw_folds
+from privtune.dataset.assignments import TRAIN, draw_folds
 from privtune.dataset.sources import SOURCES
 from privtune.dataset.sources.base import SOURCE_VARIANCE
 from privtune.models.catalog import family_of
 from privtune.models.config import Run
 from privtune.models.families.mlp import MLP
-from privtune.models.inputs.examples import TRAIN, Examples
+from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import prepare
 from privtune.models.inputs.input_key import InputWords
 from privtune.models.inputs.tags import TagFeatures

@@ -14,10 +14,11 @@ from plain import tensors, train_plain
 from sklearn.metrics import balanced_accuracy_score
 from torch import nn
 
+from privtune.dataset.assignments import TEST, VAL
 from privtune.features import demo_dataset, import_tables
 from privtune.models.config import Run
 from privtune.models.families.mlp import MLP
-from privtune.models.inputs.examples import TEST, VAL, Examples
+from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import prepare
 from privtune.models.training.packing import plan_packs
 from privtune.models.training.trainer import Training, train

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from privtune.dataset.assignments import VAL
 from privtune.dataset.measures import Confusion
-from privtune.models.inputs.examples import VAL
 from privtune.models.training.trainer import train
 from privtune.results.report.findings import noise_findings
 from privtune.results.report.views import write_views

@@ -8,9 +8,9 @@ import pytest
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix, precision_recall_curve, roc_curve
 
+from privtune.dataset.assignments import TEST
 from privtune.dataset.measures import Answers
 from privtune.dataset.target import Target
-from privtune.models.inputs.examples import TEST
 from privtune.results.analysis.columns import with_statistics
 from privtune.results.analysis.configurations import group_by_configuration
 from privtune.results.report import text

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from privtune.core import InputError
-from privtune.dataset.assignments import Assignments
-from privtune.models.inputs.examples import TEST, TRAIN, VAL
+from privtune.dataset.assignments import TEST, TRAIN, VAL, Assignments
 from privtune.results.store.folder import SearchFolder
 from privtune.search.execution.preflight import examples_for
 from privtune.search.spec.loading import load_spec
