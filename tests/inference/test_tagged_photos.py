@@ -15,9 +15,9 @@ from privtune.features import extract
 import embedding_support as tiny
 from serving_support import data_uri, saved_model
 from support import stored_model, write_photos
+from winner_support import open_model
 
 pytestmark = [pytest.mark.system, pytest.mark.usefixtures("no_tracking")]
-from winner_support import open_model
 
 NAMES = [f"{kind}/{number}.png" for kind in ("private", "public") for number in range(8)]
 TAGS = [["Family", "夏"]] * 7 + [[]] + [["bridge"]] * 8
