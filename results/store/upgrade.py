@@ -22,6 +22,8 @@ def upgraded(kind: Literal["manifest", "record"], stored: dict[str, Any]) -> dic
             f"it did not improve from epoch {stored.get('best_epoch')} to {stored.get('epochs')}, "
             "and was behind the configurations before it"
         )
-    stored = stored | with_current_inputs({key: stored.get(key) for key in ("name", "config")})
+    stored = stored | dict(
+        with_current_inputs({key: stored.get(key) for key in ("name", "config")})
+    )
     # Formats 1 and 2 have no preprocessing. `keep_what_models_need` fits it from the dataset.
     return {"score_measures": {}, "pruned_because": reason, "preprocessing": None} | stored
