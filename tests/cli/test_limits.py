@@ -26,7 +26,7 @@ pytestmark = pytest.mark.system
 
 def read_from_archive():
     with ExitStack() as stack:
-        return Archives([Path("bomb.xlsx")], stack).features["vispr", "dets"]["1"].json()
+        return Archives([Path("bomb.zip")], stack).features["vispr", "dets"]["1"].json()
 
 
 # Each case is a call, and a part of the message with which it must be refused.
@@ -77,6 +77,7 @@ def test_what_is_too_large_is_refused_under_a_cap():
     Path("aliases.yaml").write_text("\n".join(["a0: &a0 x", *levels]))
     Path("deep.json").write_text('{"images": ' + "[" * 100_000)
     write_bomb("bomb.xlsx", "VISPR/dets/batch1/1.json", 1025)
+    Path("bomb.zip").symlink_to("bomb.xlsx")
     Image.new("1", (40_000, 40_000)).save("huge.png")
     with Path("huge.csv").open("wb") as file:
         file.truncate(2**31)
