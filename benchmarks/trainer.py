@@ -24,7 +24,7 @@ from pixels import compare_decoding
 from plain import tensors, train_plain
 from workloads import CPU_TARGETS, WORK, with_synthetic_tags
 
-from privtune.features import open_dataset
+from privtune.features.opening import open_dataset
 from privtune.models.config import Run
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import prepare

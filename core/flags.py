@@ -15,7 +15,7 @@ _WORDS_THAT_ARE_VALUES = {
 }
 
 _FLAG = (
-    r"(?<![^\s(])--(?P<flag>[a-z]+(?:-[a-z]+)*)(?![\w/])"
+    r"(?<![^\s(`])--(?P<flag>[a-z]+(?:-[a-z]+)*)(?![\w/])"
     r"(?: (?P<value>'[^']*'|\"[^\"]*\"|(?!--)[^\s`]*[^\s`.,:;)])(?P<colon>(?=: ))?)?"
 )
 _COMMAND = r"`(?=privtune |data )(?:privtune )?(?P<command>(?:data )?\w+) (?P<rest>[^`]*--[^`]*)`"
@@ -37,7 +37,8 @@ def as_arguments(message: str, given: Mapping[str, Any]) -> str:
             return match[0]
         if word and (match["colon"] is not None or word in texts or _is_value(word)):
             return _argument(flag, word)
-        return f"`{_argument(flag, None)}`" + (f" {word}" if word else "")
+        quote = "" if message[: match.start()].endswith("`") else "`"
+        return f"{quote}{_argument(flag, None)}{quote}" + (f" {word}" if word else "")
 
     return re.sub(f"{_COMMAND}|{_FLAG}", replace, message)
 

@@ -219,7 +219,7 @@ def test_auto_has_the_new_sources_only_for_a_dataset_that_has_them():
 
 
 @pytest.mark.parametrize(
-    ("name", "cause"), [("colors", "Did you mean 'colours'"), ("image", "--with image")]
+    ("name", "cause"), [("colors", "Did you mean 'colours'"), ("image", r"extras=\['image")]
 )
 def test_only_a_further_source_that_is_installed_is_imported(name, cause):
     with pytest.raises(InputError, match=cause):

@@ -154,7 +154,8 @@ def _source_tables(
         if name in importable:
             continue
         if name in SOURCES:
-            raise InputError(f"The source {name} is no further one. Use {SOURCES[name].command}.")
+            supplier = SOURCES[name].command
+            raise InputError(f"The source {name} is one of privtune's own. Use {supplier}.")
         hint = f" {suggest(name, importable)}" if importable else ""
         raise InputError(f"No installed package adds the source {name!r}.{hint}")
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from privtune.cluster import capacity, gpu_probe
+from privtune.cluster import autoscaling, capacity, gpu_probe
 from privtune.cluster.machine import limits, temporary_folder
 from privtune.cluster.machine.compiler import torch_variables
 from privtune.cluster.machine.limits import NodeResources, allowed_cpus, node_resources
@@ -105,7 +105,7 @@ def test_a_limit_on_memory_bounds_the_workers_the_store_and_the_models(
 
 
 def test_the_workers_of_a_kuberay_pod_stay_within_its_limit():
-    pod = capacity._node({"CPU": 16, "memory": 16 * GB, "object_store_memory": 4.8 * GB})
+    pod = autoscaling._node({"CPU": 16, "memory": 16 * GB, "object_store_memory": 4.8 * GB})
     assert capacity.workers_that_fit([pod], WorkerSize(1), memory=4 * GB) == 4
 
 

@@ -29,7 +29,9 @@ def test_a_record_is_written_under_its_stored_names(old):
     file = old.path / f"records/{record.id}.json"
     before = json.loads(file.read_text())
     old.add(record, old.curves(record), old.correct(record))
-    assert json.loads(file.read_text()).items() >= before.items()
+    after = json.loads(file.read_text())
+    before["config"] |= {"input": "entities+scenes"}  # Formats 1 and 2 called it `both`.
+    assert after.items() >= before.items()
 
 
 def test_a_record_that_is_no_object_counts_as_missing(old):
