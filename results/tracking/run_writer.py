@@ -82,6 +82,7 @@ class RunWriter:
         self._label_digests: dict[str, str | None] = {}
         self._metric_names: dict[str, set[str]] = {}
         self._logged_parents: dict[str, str | None] = {}
+        self._param_names: dict[str, set[str]] = {}
 
         # A request that was sent twice leaves two runs with one id. The second is deleted only
         # after the listing, because a deletion would shift the pages.
@@ -98,6 +99,7 @@ class RunWriter:
                 self._logged_parents[our_id] = tags.get(MLFLOW_PARENT_RUN_ID)
                 if tags.get(KIND_TAG) != "seed":
                     self._metric_names[our_id] = set(run.data.metrics)
+                    self._param_names[our_id] = set(run.data.params)
                 if run.info.status != "RUNNING":
                     self._content_digests[our_id] = tags.get(_CONTENT_DIGEST_TAG)
         for mlflow_id in duplicates:
@@ -186,7 +188,10 @@ class RunWriter:
         """Log the content of a run that was started, and end it."""
         change = self._change_of(our_id)
         params = {**params, "dataset_fingerprint": self._fingerprint}
-        change.params |= fit_values(params, limits.MAX_PARAM_VALUE)
+        # MLflow refuses to change a param, which an earlier release may have spelled otherwise.
+        logged = self._param_names.get(our_id, ())
+        fitted = fit_values(params, limits.MAX_PARAM_VALUE)
+        change.params |= {name: value for name, value in fitted.items() if name not in logged}
         change.metrics += metrics
         change.last_tags[_CONTENT_DIGEST_TAG] = digest
         change.end = (status, milliseconds(finished_at))

@@ -1,5 +1,6 @@
 """A bulk write to a local store against MLflow's client, by reading both back."""
 
+import dataclasses
 import math
 import shutil
 import sqlite3
@@ -132,3 +133,17 @@ def test_a_store_with_another_column_is_left_to_the_client():
     folder = store_search(Path("out"))
     assert "does not know" in Mirror(folder, 0).notice
     assert len(read_back(mirror("out").id)) == 4
+
+
+def test_a_param_that_an_earlier_release_spelled_otherwise_stays(monkeypatch):
+    monkeypatch.setattr(sqlite, "KNOWN_REVISIONS", set())
+    folder = store_search(Path("out"))
+    mirror("out")
+    for record in list(folder.records()):
+        respelled = record.config | {"note": "as it is spelled today"}
+        folder.add(dataclasses.replace(record, config=respelled), {}, b"")
+    folder.add(dataclasses.replace(record, config=respelled, seed=1), {}, b"")
+
+    configuration = read_back(mirror("out").id)["mlp"]["data"]
+    assert configuration["metrics"]["n"] == "3.0"
+    assert configuration["params"]["note"].startswith("mlp")
