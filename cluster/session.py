@@ -118,7 +118,9 @@ def private_ray(cpus: int | None, gpus: int) -> Iterator[None]:
 
 def _connect(address: str, failure: str, advice: str, **options: Any) -> None:
     """Call `ray.init`, or raise an error that says `failure`, then Ray's cause, then `advice`."""
-    with current_folder_patches():
+    # Ray points `breakpoint()` at its own debugger for good, which a search without Ray would meet.
+    debugger = os.environ.get("PYTHONBREAKPOINT", "")
+    with current_folder_patches(), environment(PYTHONBREAKPOINT=debugger):
         try:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
         except Exception as error:  # Ray raises a bare `Exception` for a node that has died.

@@ -65,6 +65,9 @@ def _argument(flag: str, word: str | None) -> str:
     if flag == "set":
         key, _, value = word.strip('"').partition("=")
         return f"{name}={{{key!r}: {value}}}" if value else f"{name}[{key!r}]"
+    if flag == "source" and "=" in word:
+        source, _, file = word.partition("=")
+        return f"sources={{{source!r}: {_literal(file)}}}"
     if flag == "with":
         return f"{name}={word.split(',')}"
     return f"{name}={_literal(word)}"

@@ -169,7 +169,7 @@ def test_the_sources_are_stored_matched_by_name_and_explained():
     assert search.predict("out", imported(colours=colours.assign(sand=1))).equals(expected)
     with pytest.raises(InputError, match="no colour 'sky'"):
         search.predict("out", imported(colours=colours.drop(columns="sky")))
-    with pytest.raises(InputError, match=r"no signs.*--source signs=FILE"):
+    with pytest.raises(InputError, match=r"no signs.*sources=\{'signs': FILE\}"):
         search.predict("out", dataclasses.replace(dataset, words={}))
 
     explanation = search.explain("out", data=dataset)
