@@ -9,6 +9,7 @@ import numpy as np
 
 from privtune.core.errors import InputError
 from privtune.core.files import replacing
+from privtune.core.glyphs import missing_glyphs_in_one_warning
 from privtune.dataset.dataset import Dataset
 from privtune.features.stats import dataset_stats
 
@@ -74,7 +75,10 @@ def draw_stats(data: str | Path | Dataset, to: str | Path) -> None:
         (panels,) = figure.subplots(1, len(to_draw), squeeze=False)
         for axes, chart in zip(panels, to_draw, strict=True):
             _draw_chart(axes, chart)
-        with replacing(to) as scratch:
+        with (
+            replacing(to) as scratch,
+            missing_glyphs_in_one_warning("`data stats` prints them all."),
+        ):
             figure.savefig(scratch, format=file_format, dpi=150)
 
 

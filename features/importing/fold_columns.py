@@ -11,7 +11,7 @@ from privtune.features.importing.tabular.tables import Table
 
 MAX_FOLDS = 100
 
-_NO_FOLD = {"", "-1", "na", "nan", "none", "test"}
+_NO_FOLD = {"", "-1", "na", "n/a", "nan", "none", "test"}
 _SPLIT_OF_WORD = SPLIT_SPELLINGS | {str(split): split for split in range(len(SPLITS))}
 """The label tables of PrivacyAlert and IPD write the splits as numbers."""
 
@@ -63,6 +63,7 @@ class FoldColumns:
             folds = {image: number_of[name] for image, name in names.items()}
             count = len(ordered)
             self._check_test_images(splits)
+            self._check_numbers(names)
 
         if count == 1 or count > MAX_FOLDS or len(set(folds.values())) < count:
             raise InputError(
@@ -70,6 +71,13 @@ class FoldColumns:
                 f"validation images, and has {len(set(folds.values())):,}. {self._advice()}"
             )
         return splits, folds
+
+    def _check_numbers(self, names: Mapping[str, str]) -> None:
+        """Refuse a word among numbered folds, such as a spreadsheet's error, which is no fold."""
+        words = [image for image, name in names.items() if not name.isdecimal()]
+        if 0 < len(words) < len(names):
+            cause = f"has the fold {names[words[0]]!r}, and others have numbers"
+            raise self._error(words[0], cause)
 
     def _check_test_images(self, splits: Mapping[str, int]) -> None:
         """Refuse a test split that only the fold column marks, which a drawn one would replace."""

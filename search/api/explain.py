@@ -1,12 +1,7 @@
 """The function behind `privtune explain`."""
 
 import difflib
-import logging
-import re
 import textwrap
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +10,7 @@ import pandas as pd
 import torch
 
 from privtune.core.errors import InputError
+from privtune.core.glyphs import missing_glyphs_in_one_warning
 from privtune.core.storage import s3_address
 from privtune.dataset.assignments import VAL
 from privtune.dataset.dataset import ENTITIES, SCENES
@@ -36,9 +32,6 @@ MAX_IMAGES = 1000
 _OVERALL_TOLERANCE = 0.02
 _ONE_IMAGE_TOLERANCE = 0.001
 _TITLE_WIDTH = 60
-_MISSING_GLYPH = r"Glyph .* missing from|Matplotlib currently does not support"
-
-_log = logging.getLogger("privtune")
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,7 +181,7 @@ def _write(explanation: Explanation) -> None:
         f"{explanation.image}: from {explanation.baseline_output:+.2f} {explanation.baseline} "
         f"to {explanation.output:+.2f}"
     )
-    with _missing_glyphs_in_one_warning():
+    with missing_glyphs_in_one_warning("The CSV tables have them all."):
         _draw(
             explanation, "overall", explanation.overall, f"Mean over {explanation.images:,} images"
         )
@@ -210,16 +203,3 @@ def _draw(explanation: Explanation, name: str, table: pd.DataFrame, title: str) 
         table = table.assign(entity=pd.array(labels, "string"))
     note = SYNTHETIC_NOTE if explanation.synthetic else ""
     draw_attributions(table, title, explanation.positive, note, explanation.folder / f"{name}.png")
-
-
-@contextmanager
-def _missing_glyphs_in_one_warning() -> Iterator[None]:
-    """Tags come in any script, and Matplotlib warns of each character that its font lacks."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.filterwarnings("always", _MISSING_GLYPH)
-        yield
-    others = [each for each in caught if not re.match(_MISSING_GLYPH, str(each.message))]
-    for other in others:
-        warnings.warn(other.message, stacklevel=1)
-    if len(others) < len(caught):
-        _log.warning("The figures' font lacks some characters. The CSV tables have them all.")

@@ -36,3 +36,9 @@ def test_the_command_draws_both_figures():
         assert "synthetic" in text
     with pytest.raises(InputError, match=r"must end in \.png"):
         draw_stats(DATASET, "stats.doc")
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_classes_that_the_font_lacks_get_one_line(caplog):
+    draw_stats(dataclasses.replace(small_dataset(), classes=("公開", "私的")), "figure.png")
+    assert caplog.text.count("font lacks") == 1

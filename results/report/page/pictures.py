@@ -10,6 +10,7 @@ import matplotlib as mpl
 import pandas as pd
 from matplotlib.figure import Figure
 
+from privtune.core.glyphs import MISSING_GLYPH
 from privtune.results.report.contents.model_run import ImageScores
 from privtune.results.report.figures import ablation, curves, grid, ranking
 from privtune.results.report.figures.style import MAX_LABELS, STYLE, axis_label, new_figure
@@ -125,6 +126,6 @@ def _data_uri(figure: Figure) -> str:
     svg = io.BytesIO()
     with warnings.catch_warnings():
         # The browser draws the text, so it does not matter which scripts Matplotlib's font has.
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        warnings.filterwarnings("ignore", MISSING_GLYPH)
         figure.savefig(svg, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

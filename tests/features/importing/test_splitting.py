@@ -202,6 +202,7 @@ def test_given_folds_leave_out_a_drawn_test_split():
 @pytest.mark.parametrize(
     ("columns", "cause"),
     [
+        ({"fold": ["#REF!", *FOLDS[1:]]}, "others have numbers"),
         ({"fold": 1}, "from 2 to 100 folds"),
         ({"fold": np.where(IS_TEST, -1, FOLDS)}, "no split column says which are test"),
         ({"fold": FOLDS, "group": np.arange(60) // 4}, "lie in different folds"),
