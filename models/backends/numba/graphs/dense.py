@@ -211,15 +211,19 @@ def add_columns(
 
 @kernel
 def squash(op: Operation, values: Array) -> None:
-    # tanh(x) is 2 * sigmoid(2 * x) - 1.
-    for at in range(op.out, op.out + op.rows * op.size, TILE):
-        denominator = 1.0 + exp(-op.factor * load(values, at, TILE))
-        store(values, at, op.factor / denominator - (op.factor - 1.0))
+    # tanh(x) is 2 * sigmoid(2 * x) - 1. A field of `op` would be read anew after each store.
+    start, end, factor = op.out, op.out + op.rows * op.size, op.factor
+    # The CPU overlaps more of the work in two short loops than in one long one.
+    for at in range(start, end, TILE):
+        store(values, at, exp(-factor * load(values, at, TILE)))
+    for at in range(start, end, TILE):
+        store(values, at, factor / (1.0 + load(values, at, TILE)) - (factor - 1.0))
 
 
 @kernel
 def squash_backward(op: Operation, values: Array, grads: Array) -> None:
     # At an output y, the slope of the sigmoid is (1 - y) * y, and that of tanh (1 - y) * (y + 1).
+    shift = op.factor - 1.0
     for at in range(op.out, op.out + op.rows * op.size, TILE):
         y = load(values, at, TILE)
-        store(grads, at, load(grads, at, TILE) * (1.0 - y) * (y + (op.factor - 1.0)))
+        store(grads, at, load(grads, at, TILE) * (1.0 - y) * (y + shift))

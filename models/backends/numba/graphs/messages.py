@@ -62,13 +62,16 @@ def _strip_sums(width: int) -> tuple[Callable[..., int], Callable[..., int]]:
     return forward, backward
 
 
+# Each strip walks all the edges, so a row is taken in the widest strips that fit.
+_widest_sums, _widest_sums_backward = _strip_sums(2 * TILE)
 _wide_sums, _wide_sums_backward = _strip_sums(TILE)
 _narrow_sums, _narrow_sums_backward = _strip_sums(LANES)
 
 
 @kernel
 def sum_messages(op: Operation, edges: Edges, values: Array) -> None:
-    column = _wide_sums(op, edges, values, np.int64(0))
+    column = _widest_sums(op, edges, values, np.int64(0))
+    column = _wide_sums(op, edges, values, column)
     _narrow_sums(op, edges, values, column)
 
 
@@ -76,7 +79,8 @@ def sum_messages(op: Operation, edges: Edges, values: Array) -> None:
 def sum_messages_backward(op: Operation, edges: Edges, values: Array, grads: Array) -> None:
     if not op.needs_grad:
         return
-    column = _wide_sums_backward(op, edges, values, grads, np.int64(0))
+    column = _widest_sums_backward(op, edges, values, grads, np.int64(0))
+    column = _wide_sums_backward(op, edges, values, grads, column)
     _narrow_sums_backward(op, edges, values, grads, column)
 
 

@@ -21,7 +21,7 @@ def _apply(
     """Add `weight @ x[row] + bias` to each row of `out`. `weight` is `[outputs, inputs]`."""
     one, step = np.int64(1), np.int64(TILE)
     outputs, inputs = out[1] // TILE, x[1] // TILE
-    # `add_product` takes four outputs at a time. Those that remain go one weight at a time.
+    # `add_product` takes four outputs at a time. Those that remain go one by one.
     in_fours = outputs - outputs % 4
     for row in range(rows if in_fours else 0):
         to, source = (out[0] + row * out[1], step, one), (x[0] + row * x[1], step, one)
@@ -38,12 +38,18 @@ def _apply(
                 add_to(tiles, first + row * out[1], offset)
             continue
 
-        for k in range(inputs):
-            factor = weights[np.uint64(weight[0] + unit * weight[1] + k * weight[2])]
+        # Taking two inputs at a time halves the writes to `out`.
+        for k in range(0, inputs, 2):
+            at, start = weight[0] + unit * weight[1] + k * weight[2], x[0] + k * TILE
+            is_pair = k + 1 < inputs
+            factor = weights[np.uint64(at)]
+            next_factor = weights[np.uint64(at + weight[2])] if is_pair else factor
             for row in range(rows):
                 do_not_unroll()
-                term = factor * load(tiles, x[0] + row * x[1] + k * TILE, TILE)
-                add_to(tiles, first + row * out[1], offset + term)
+                term = offset + factor * load(tiles, start + row * x[1], TILE)
+                if is_pair:
+                    term = term + next_factor * load(tiles, start + row * x[1] + TILE, TILE)
+                add_to(tiles, first + row * out[1], term)
             offset = zeros(tiles, TILE)
 
 
@@ -81,16 +87,22 @@ def linear_backward(
 def _add_weight_grads(op: Operation, values: Array, grads: Array, sums: Array) -> None:
     """Take each weight's gradient as a dot product. This suits few weights on many nodes."""
     rows, size, x_size = op.rows, op.size, op.x_size
-    for k in range(x_size // TILE):
+    inputs = x_size // TILE
+    # Two inputs share each read of a gradient. A last one without a partner is read twice.
+    for k in range(0, inputs, 2):
+        to_next = TILE if k + 1 < inputs else 0
         for unit in range(size // TILE):
             out, x = op.out + unit * TILE, op.x + k * TILE
-            # Two sums grow side by side, since each must wait for its own last addition.
-            grad = other_grad = zeros(grads, TILE)
+            grad = next_grad = zeros(grads, TILE)
             for row in range(rows):
                 do_not_unroll()
-                product = load(grads, out + row * size, TILE) * load(values, x + row * x_size, TILE)
-                grad, other_grad = other_grad, grad + product
-            sums[op.parameter + k * op.parameter_size + unit] += total(grad + other_grad)
+                out_grad = load(grads, out + row * size, TILE)
+                grad = grad + out_grad * load(values, x + row * x_size, TILE)
+                next_grad = next_grad + out_grad * load(values, x + row * x_size + to_next, TILE)
+            at = op.parameter + k * op.parameter_size + unit
+            sums[at] += total(grad)
+            if to_next:
+                sums[at + op.parameter_size] += total(next_grad)
 
 
 @kernel
