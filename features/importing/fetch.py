@@ -188,7 +188,7 @@ class _ReleaseReader:
         if scene_files:
             vectors[SCENES] = self._read_scenes(encoded.images, scene_files)
 
-        self._compare_with_table_2(encoded)
+        self._check_split_sizes(encoded)
         provenance = {"source": "fetch", **counting, "left_out": left_out}
         dataset = Dataset(
             name=self._name,
@@ -331,10 +331,14 @@ class _ReleaseReader:
             logits[position] = row
         return Vectors.of(logits, distinct_names(expected_names))
 
-    def _compare_with_table_2(self, encoded: EncodedLabels) -> None:
+    def _check_split_sizes(self, encoded: EncodedLabels) -> None:
+        """Refuse a split that lacks a class, and say where the sizes differ from Table 2."""
         for position, split in enumerate(SPLITS):
             labels = encoded.labels[encoded.splits == position]
             found = tuple(np.bincount(labels, minlength=2).tolist())
+            if 0 in found:
+                lacking = ("public", "private")[found.index(0)]
+                raise InputError(f"{self._where}: the {split} split has no {lacking!r} image.")
             published = SPLIT_SIZES[self._name][split]
             if found != published:
                 log.warning(
