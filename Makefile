@@ -7,14 +7,15 @@ PACKAGES := cli cluster core dataset features inference models results search
 demo: install
 	$(BIN)/privtune reproduce mlp-grid --data demo --out runs/demo
 
-PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+PYTEST := $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 
 test: install
-	$(PYTEST) -m 'not system' $(ARGS)
+	$(PYTEST) -n 2 -m 'not system' $(ARGS)
 
-# The system tests need more than `make install`. docs/architecture.md lists what.
+# The system tests need more than `make install`. docs/architecture.md lists what. They spend
+# much of their time waiting for servers, so more of them run at once than two cores would allow.
 test-all: test
-	$(PYTEST) -m system $(ARGS)
+	$(PYTEST) -n 4 -m system $(ARGS)
 
 check: install path
 	$(BIN)/ruff check .

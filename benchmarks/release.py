@@ -20,7 +20,7 @@ from pathlib import Path
 import pandas as pd
 import yaml
 from common import hardware, record, require_loopback
-from sides import FIRST_RELEASE, Side
+from sides import LAST_RELEASE, Side
 
 DROPOUT = {
     "seeds": 5,
@@ -34,6 +34,8 @@ DROPOUT = {
 }
 GOOD_SCORE = 0.80
 SAMPLER_SEEDS = (0, 1, 2)
+TARGET = 0.9
+"""No command may become slower by more than a tenth."""
 
 
 def time_search(side, words):
@@ -60,12 +62,12 @@ def speed_up(sides, words_for, repeats):
     return before / now
 
 
-def recipe(name, target):
+def recipe(name):
     def compare(sides, args):
         words = ["reproduce", name, "--data=demo", f"--seeds={args.seeds}"]
         ratio = speed_up(sides, lambda _: words, args.repeats)
         seeds = f"{args.seeds} seed{'s' * (args.seeds > 1)}"
-        record(f"speed of `{name}`, {seeds}", "synthetic", sides[0].name, ratio, target)
+        record(f"speed of `{name}`, {seeds}", "synthetic", sides[0].name, ratio, TARGET)
 
     return compare
 
@@ -77,7 +79,7 @@ def dropout(sides, args):
         return ["run", spec, "--data", side.picalert(args.picalert)]
 
     ratio = speed_up(sides, words_for, args.repeats)
-    record("speed of z-scored MLPs with dropout", "picalert-tags", sides[0].name, ratio, 2.5)
+    record("speed of z-scored MLPs with dropout", "picalert-tags", sides[0].name, ratio, TARGET)
 
 
 def has_good_run(records):
@@ -126,22 +128,22 @@ def auto(sides, args):
     ]
     before, now = map(statistics.median, zip(*times, strict=True))
     what = f"speed of `auto` to a validation score above {GOOD_SCORE:.2f}"
-    record(what, "picalert-tags", sides[0].name, before / now, 4)
+    record(what, "picalert-tags", sides[0].name, before / now, TARGET)
 
 
 PARTS = {
     "dropout": dropout,
     "auto": auto,
-    "gnn-design": recipe("gnn-design", 3),
-    "gpa-design": recipe("gpa-design", 2),
-    "mlp-grid": recipe("mlp-grid", None),
+    "gnn-design": recipe("gnn-design"),
+    "gpa-design": recipe("gpa-design"),
+    "mlp-grid": recipe("mlp-grid"),
 }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
-    parser.add_argument("--against", default=FIRST_RELEASE)
+    parser.add_argument("--against", default=LAST_RELEASE)
     parser.add_argument("--picalert", type=Path, help="the folder of picalert-tags' tables")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--repeats", type=int, default=1)

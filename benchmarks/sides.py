@@ -7,7 +7,7 @@ from pathlib import Path
 from common import environment, measure
 
 ROOT = Path(__file__).resolve().parents[1]
-FIRST_RELEASE = "0c9e7cb"
+LAST_RELEASE = "97382de"
 
 
 class Side:
@@ -15,7 +15,7 @@ class Side:
 
     def __init__(self, commit, folder):
         self.commit = commit
-        self.name = "version 0.1" if commit == FIRST_RELEASE else f"commit {commit}"
+        self.name = f"commit {commit}"
         self.folder = folder
         # With `folder` on the PYTHONPATH, these files are `privtune`.
         self.source = folder / "privtune"

@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 from common import hardware, record, require_loopback
-from sides import FIRST_RELEASE, ROOT, Side
+from sides import LAST_RELEASE, ROOT, Side
 
 SEEDS = 5
 SERVER_RUNS = 300
@@ -98,7 +98,7 @@ def server(scratch, args):
             database.autocommit = True
             before, now = (logging_rate(side, lab, database.cursor()) for side in sides)
     what = "runs logged a second to a server on PostgreSQL"
-    record(what, "synthetic", sides[0].name, now / before, 3)
+    record(what, "synthetic", sides[0].name, now / before, 0.9)
 
 
 def main():
@@ -106,7 +106,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--runs", type=int, default=10_000, help="for the local store")
-    parser.add_argument("--against", default=FIRST_RELEASE)
+    parser.add_argument("--against", default=LAST_RELEASE)
     args = parser.parse_args()
     require_loopback(parser)
 

@@ -9,6 +9,8 @@ from hypothesis import HealthCheck, settings
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ.pop("RAY_ADDRESS", None)
+# Ray lowers its workers' priority, and the other test processes would then starve them.
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 
 # Test files run side by side, and threads that spin for a busy core are many times slower.
 torch.set_num_threads(1)

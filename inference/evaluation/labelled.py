@@ -69,6 +69,18 @@ def _is_code(name: str) -> bool:
     return class_key(name).lstrip("-").isdecimal() or class_key(name) in _TRUTH_VALUES
 
 
+def seen_among(model: FittedModel, dataset: Dataset, labels: NDArray[np.int8]) -> NDArray[np.bool_]:
+    """Return whether each image of a dataset has trained or validated a model."""
+    if model.seen:
+        return model.seen.among(dataset, labels)
+    _log.warning(
+        "%s: is too old to list the images that it has seen, and its dataset, %s, is not found. "
+        "So no image is left out. `privtune export` with --data adds the list.",
+        *(model.origin, model.card.dataset),
+    )
+    return np.zeros(len(labels), bool)
+
+
 def unseen_images(dataset: Dataset, split: str, is_seen: NDArray[np.bool_]) -> tuple[Indices, int]:
     """Return the images of a split that can be measured on, and how many seen ones are left out."""
     assert dataset.classes

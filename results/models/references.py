@@ -13,6 +13,7 @@ from privtune.inference.card import CARD_FILE, model_files
 from privtune.inference.model import FittedModel
 from privtune.results.models.rows import NO_MODEL_YET, model_of_row, ranked_names
 from privtune.results.models.training_data import current_data_path
+from privtune.results.models.upgrade import upgraded_model
 from privtune.results.store.folder import MANIFEST, SearchFolder
 
 _MAX_ROW_DIGITS = 9
@@ -48,7 +49,8 @@ class ModelReference:
         """Read the model, or make it from its run. Nothing is written.
 
         Args:
-            data: what may be the training data, which only a run with lost parts needs.
+            data: what may be the training data, which only an earlier format or a run with lost
+                parts needs.
         """
         is_model_folder = (self.folder / CARD_FILE).exists()
         is_search = (self.folder / MANIFEST).exists()
@@ -58,7 +60,7 @@ class ModelReference:
             model = FittedModel.load(self.folder)
         else:
             model = self._open_search(data)
-        return self._with_moved_data(self._with_folds(model)).check()
+        return upgraded_model(self._with_moved_data(model), self.search, data).check()
 
     def _open_search(self, data: str | Path | Dataset | None) -> FittedModel:
         search = SearchFolder(self.folder)
@@ -77,13 +79,6 @@ class ModelReference:
             return model_of_row(search, 1 if self.row is None else self.row, data)
         except InputError as error:
             raise InputError(f"{self}: {error}") from None
-
-    def _with_folds(self, model: FittedModel) -> FittedModel:
-        """A model of format version 1 learns its folds from the search around it."""
-        if model.card.folds is not None or self.search is None:
-            return model
-        card = dataclasses.replace(model.card, folds=self.search.manifest().folds)
-        return dataclasses.replace(model, card=card)
 
     def _with_moved_data(self, model: FittedModel) -> FittedModel:
         """A model in a project that has moved learns where its dataset is now."""

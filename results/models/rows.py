@@ -8,8 +8,10 @@ from privtune.core.errors import InputError
 from privtune.features import Dataset
 from privtune.inference.card import read_card_content
 from privtune.inference.model import FittedModel
+from privtune.results.models.assembly import assemble_model
+from privtune.results.models.search_data import SearchData
 from privtune.results.store.folder import SearchFolder
-from privtune.results.store.old_spellings import with_current_inputs
+from privtune.results.store.upgrade import with_current_inputs
 from privtune.results.store.weights import best_run
 
 NO_MODEL_YET = "has no model yet. Run its search until a run has finished."
@@ -53,10 +55,6 @@ def model_of_row(search: SearchFolder, row: int, data: str | Path | Dataset | No
     with suppress(InputError):
         if read_card_content(search.model).get("run") == record.id:
             return FittedModel.load(search.model)
-
-    # A served model is loaded through this module, and should not need what training needs.
-    from privtune.results.models.assembly import assemble_model
-    from privtune.results.models.search_data import SearchData
 
     try:
         return assemble_model(search, record, SearchData(search, data))

@@ -17,9 +17,8 @@ from pydantic import Field, TypeAdapter
 from privtune.core.files import read_manifest, validated, write_bytes
 from privtune.dataset.target import Target
 from privtune.results.store.history import History
-from privtune.results.store.old_spellings import with_current_inputs
 from privtune.results.store.records import Record
-from privtune.results.store.upgrade import upgraded
+from privtune.results.store.upgrade import upgraded, with_current_inputs
 
 if TYPE_CHECKING:
     from privtune.core.s3 import S3Folder

@@ -1,8 +1,10 @@
 """Reading what earlier formats stored. No other code knows how their JSON files differ."""
 
+import re
 from typing import Any, Literal
 
-from privtune.results.store.old_spellings import with_current_inputs
+_OLD, _NEW = "both", "entities+scenes"
+_IN_A_NAME = re.compile(rf"(?<= input=){_OLD}(?= |$)")
 
 
 def upgraded(kind: Literal["manifest", "record"], stored: dict[str, Any]) -> dict[str, Any]:
@@ -27,3 +29,19 @@ def upgraded(kind: Literal["manifest", "record"], stored: dict[str, Any]) -> dic
     )
     # Formats 1 and 2 have no preprocessing. `keep_what_models_need` fits it from the dataset.
     return {"score_measures": {}, "pruned_because": reason, "preprocessing": None} | stored
+
+
+def with_current_inputs(stored: Any, key: str = "") -> Any:
+    """Return a manifest, a record, a round or a spec with `entities+scenes` in place of `both`.
+
+    That is the value of `input`, or of a sampler's `2.input`, and a part of configurations' names.
+    """
+    if isinstance(stored, dict):
+        return {name: with_current_inputs(value, str(name)) for name, value in stored.items()}
+    if isinstance(stored, list):
+        return [with_current_inputs(item, key) for item in stored]
+    if stored == _OLD and key.rpartition(".")[2] == "input":
+        return _NEW
+    if isinstance(stored, str) and _IN_A_NAME.search(stored):
+        return _IN_A_NAME.sub(_NEW, stored)
+    return stored

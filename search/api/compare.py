@@ -18,10 +18,10 @@ from privtune.inference.evaluation.labelled import (
     answers_of,
     checked_split,
     labels_for,
+    seen_among,
     unseen_images,
 )
 from privtune.inference.evaluation.photo_folders import dataset_or_photos, labelled_dataset
-from privtune.results.models.overlap import seen_among
 from privtune.results.models.references import locate
 from privtune.results.models.training_data import still_there
 
@@ -92,9 +92,8 @@ def compare(
     """
     split = checked_split(split)
     name = _checked_measure(measure)
-    references = [locate(first), locate(second)]
     source = None if data is None else dataset_or_photos(data)
-    models = [reference.open(source) for reference in references]
+    models = [locate(model).open(source) for model in (first, second)]
     first_card, second_card = (model.card for model in models)
     source = source or _shared_training_data(first_card, second_card)
 
@@ -112,10 +111,7 @@ def compare(
             for model, dataset in zip(models, datasets, strict=True)
         ]
         sides = list(zip(models, datasets, labels, strict=True))
-        seen_by_first, seen_by_second = (
-            seen_among(reference, model, dataset, its_labels)
-            for reference, (model, dataset, its_labels) in zip(references, sides, strict=True)
-        )
+        seen_by_first, seen_by_second = (seen_among(*side) for side in sides)
         dataset = datasets[0]
         images, seen = unseen_images(dataset, split, seen_by_first | seen_by_second)
 

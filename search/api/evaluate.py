@@ -14,10 +14,10 @@ from privtune.inference.evaluation.labelled import (
     answers_of,
     checked_split,
     labels_for,
+    seen_among,
     unseen_images,
 )
 from privtune.inference.evaluation.photo_folders import dataset_or_photos, labelled_dataset
-from privtune.results.models.overlap import seen_among
 from privtune.results.models.references import locate
 from privtune.results.report.tables import write_csv
 from privtune.search.api.predict import check_target
@@ -87,7 +87,7 @@ def evaluate(
 
     with labelled_dataset(card, source, on_progress, tags, tag_separator) as dataset:
         labels = labels_for(card, dataset, positive)
-        is_seen = seen_among(reference, loaded, dataset, labels)
+        is_seen = seen_among(loaded, dataset, labels)
         images, seen = unseen_images(dataset, split, is_seen)
         answers = answers_of(loaded, dataset, labels, images)
 

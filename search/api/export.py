@@ -11,7 +11,6 @@ from privtune.core.storage import s3_address, shown, writable
 from privtune.features import Dataset, open_dataset
 from privtune.inference.card import CARD_FILE, FORMAT_VERSION
 from privtune.inference.collapse import warn_if_collapsed
-from privtune.results.models.overlap import with_seen_images
 from privtune.results.models.references import ModelReference, locate
 from privtune.results.models.rethreshold import with_recall
 from privtune.results.store.folder import MANIFEST
@@ -73,7 +72,7 @@ def export(
     _check_target(to, reference)
     dataset = None if data is None else open_dataset(data)
 
-    stored = with_seen_images(reference, reference.open(data), data)
+    stored = reference.open(data)
     before = stored.card
     if dataset is not None and dataset.fingerprint != before.fingerprint:
         raise InputError(

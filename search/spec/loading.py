@@ -10,7 +10,7 @@ from privtune.core.files import MIB, read_text
 from privtune.core.yaml_text import fold, located, parse
 from privtune.results.report.paper import table_names
 from privtune.results.store.folder import MANIFEST, SearchFolder
-from privtune.results.store.old_spellings import with_current_inputs
+from privtune.results.store.upgrade import with_current_inputs
 from privtune.search.spec.ablation import ablation_of
 from privtune.search.spec.definition import MAX_RUNS, SPEC_KEYS, Spec
 from privtune.search.spec.idle_keys import refuse_idle_keys

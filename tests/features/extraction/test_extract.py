@@ -25,7 +25,7 @@ from privtune.features import dataset_stats, extract, open_dataset, save_dataset
 
 from support import as_format_1, real_data, small_dataset, snapshot, write_photos
 
-pytestmark = pytest.mark.usefixtures("ray_cluster", "no_tracking")
+pytestmark = [pytest.mark.system, pytest.mark.usefixtures("ray_cluster", "no_tracking")]
 CPUS = 2
 
 NAMES = [f"{kind}/{number}.jpg" for kind in ("private", "public") for number in range(4)]
@@ -134,7 +134,6 @@ def test_unchanged_photos_are_not_computed_again(first, again):
     assert unchanged.skipped == first[1].skipped
 
 
-@pytest.mark.system
 def test_only_new_photos_and_added_stages_are_computed(extended):
     _, extraction = extended
     assert len(extraction.dataset.images) == 9
@@ -147,7 +146,6 @@ def test_only_new_photos_and_added_stages_are_computed(extended):
     }
 
 
-@pytest.mark.system
 def test_a_changed_setting_redoes_only_its_stage(again):
     assert again(scene_size=96).computed == {"objects": 0, "scenes": 8}
     assert again(scene_model="none").dataset.vectors == {}
@@ -182,7 +180,6 @@ def test_the_extras_are_those_of_the_library(extended, name):
     assert not np.allclose(part, whole, atol=1e-3)
 
 
-@pytest.mark.system
 def test_a_lost_actor_or_a_stop_costs_only_the_photos_under_way(first, seeded_models):
     def kill_then_stop(progress):
         if progress.photos_done == 1:
@@ -203,7 +200,6 @@ def test_a_lost_actor_or_a_stop_costs_only_the_photos_under_way(first, seeded_mo
         assert_same_objects(objects_of(rest.dataset, position), *theirs.T[:2], theirs[:, 2:])
 
 
-@pytest.mark.system
 @pytest.mark.parametrize("precision", ["int8", "bfloat16"])
 def test_reduced_precision_stays_close(first, again, precision):
     exact, reduced = first[1].dataset, again(precision=precision).dataset
@@ -305,7 +301,6 @@ class Hostile:
         return os.mkdir, (self.path,)
 
 
-@pytest.mark.system
 @pytest.mark.parametrize("option", ["detector", "scene_model"])
 def test_a_checkpoint_is_never_run_as_a_pickle(again, option, tmp_path):
     torch.save({"model": Hostile(str(tmp_path / "ran"))}, "bad.pt")
@@ -322,7 +317,6 @@ def test_another_dataset_is_never_replaced(first, seeded_models):
     assert snapshot("out") == before
 
 
-@pytest.mark.system
 def test_real_weights_find_the_people_in_cocos_photos():
     from transformers import AutoImageProcessor, AutoModelForObjectDetection
 

@@ -276,6 +276,16 @@ def test_wrong_archives_are_refused(change, message):
     assert not Path("out").exists()
 
 
+def test_a_split_that_lacks_a_class_is_refused():
+    content = archives()
+    tables = content["curated_imageprivacy_datasets.zip"]
+    labels = "curated_ipd/annotations/labels_splits.csv"
+    tables[labels] = tables[labels].replace("ipd_0,0,1,", "ipd_0,0,0,")
+    with pytest.raises(InputError, match=r"the \w+ split has no '\w+' image"):
+        fetch_dataset("ipd", source=write(content), out="out")
+    assert not Path("out").exists()
+
+
 def test_no_archive_writes_anywhere(tmp_path):
     source = write(archives() | {"z.zip": {"../escaped": "x", f"{tmp_path}/absolute": "x"}})
     before = snapshot(tmp_path)

@@ -17,7 +17,7 @@ PLAIN = pd.DataFrame(
 )
 OWNERS = PLAIN.assign(group=[f"owner {number // 5}" for number in range(300)])
 GIVEN_SPLITS = np.repeat(["train", "val", "test"], 100)
-FIRST_RELEASE = "0dff2dada2ed11d9"
+LAST_RELEASE = "0dff2dada2ed11d9"
 """The fingerprint that version 0.1 gave to `PLAIN`. It covers the splits."""
 
 
@@ -51,7 +51,7 @@ def test_a_group_stays_in_one_split_and_the_classes_are_still_60_20_20(caplog):
     ids=["no column", "empty", "all different", "ignored", "labels"],
 )
 def test_labels_without_groups_give_the_dataset_of_the_first_release(table, columns, caplog):
-    assert load(table, **columns).fingerprint == FIRST_RELEASE
+    assert load(table, **columns).fingerprint == LAST_RELEASE
     assert caplog.messages == []
 
 
@@ -133,7 +133,7 @@ def test_few_groups_are_pointed_out(caplog):
 def test_importing_again_leaves_a_dataset_of_the_first_release_as_it_is():
     load(PLAIN)
     before = snapshot(as_format_1("out"))
-    assert load(PLAIN).fingerprint == FIRST_RELEASE
+    assert load(PLAIN).fingerprint == LAST_RELEASE
     with pytest.raises(InputError, match="choose a new `out`"):
         load(OWNERS)
     assert snapshot("out") == before

@@ -78,6 +78,7 @@ def numbers(result):
     return result.runs.drop(columns=OF_THE_MOMENT, errors="ignore")
 
 
+@pytest.mark.system
 @pytest.mark.usefixtures("ray_cluster")
 def test_ray_gives_the_same_numbers():
     file = spec(
