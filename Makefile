@@ -2,20 +2,19 @@ PYTHON ?= $(shell python3.11 -V >/dev/null 2>&1 && echo python3.11 || echo pytho
 BIN := .venv/bin
 PACKAGES := cli cluster core dataset features inference models results search
 
-.PHONY: demo test test-all check gpu install path
+.PHONY: demo test test-all check kernels gpu install path
 
 demo: install
 	$(BIN)/privtune reproduce mlp-grid --data demo --out runs/demo
 
-PYTEST := $(BIN)/pytest --dist loadfile --no-loadscope-reorder
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 test: install
-	$(PYTEST) -n 2 -m 'not system' $(ARGS)
+	$(PYTEST) -m 'not system' $(ARGS)
 
-# The system tests need more than `make install`. docs/architecture.md lists what. They spend
-# much of their time waiting for servers, so more of them run at once than two cores would allow.
+# The system tests need more than `make install`. docs/architecture.md lists what.
 test-all: test
-	$(PYTEST) -n 4 -m system $(ARGS)
+	$(PYTEST) -m system $(ARGS)
 
 check: install path
 	$(BIN)/ruff check .
@@ -23,20 +22,24 @@ check: install path
 	cd build/path && ../../$(BIN)/mypy --config-file ../../pyproject.toml -p privtune
 	$(BIN)/lint-imports --no-cache --no-logo
 
+# Compiles the GPU's kernel, which needs no GPU.
+kernels: install
+	TRITON_INTERPRET=0 $(BIN)/python benchmarks/kernels.py
+
 # With a Python that has torch, PyG, Pillow and pillow-heif already, it installs nothing:
 # make gpu GPU_PYTHON=python
 GPU_PYTHON ?= $(BIN)/python
-GPU_TRAINER = PYTHONPATH=$(CURDIR)/build/path $(GPU_PYTHON) benchmarks/trainer.py --device cuda \
-	--seeds 20 --plain-seeds 1
+GPU_RUN = PYTHONPATH=$(CURDIR)/build/path $(GPU_PYTHON)
+GPU_TRAINER = $(GPU_RUN) benchmarks/trainer.py --device cuda --plain-seeds 1 --vmap-seeds 0
 gpu: $(if $(filter $(BIN)/%,$(GPU_PYTHON)),install) path
 	$(GPU_PYTHON) -c 'import torch; assert torch.cuda.is_available(), "torch finds no GPU"'
-	PYTHONPATH=$(CURDIR)/build/path $(GPU_PYTHON) -m pytest -m cuda tests/models
+	$(GPU_RUN) -m pytest -m cuda tests/models
+	$(GPU_TRAINER) mlp-grid --target 300 --cores-target 5
+	$(GPU_TRAINER) gnn-design --max-epochs 20 --target 20
+	$(GPU_TRAINER) ga-mlp-variants --max-epochs 30
+	$(GPU_TRAINER) tags-dropout --max-epochs 30
+	$(GPU_TRAINER) own-module --max-epochs 30
 	$(GPU_TRAINER) pixels
-	for graphs in 0 1; do export PRIVTUNE_CUDA_GRAPHS=$$graphs; echo "PRIVTUNE_CUDA_GRAPHS=$$graphs"; \
-		$(GPU_TRAINER) mlp-grid --target 200 && \
-		$(GPU_TRAINER) tags-dropout --max-epochs 30 && \
-		$(GPU_TRAINER) own-module --max-epochs 30 && \
-		$(GPU_TRAINER) gnn-design --max-epochs 10 || exit; done
 
 # The source as a package called privtune, for tools that cannot follow an editable install.
 path:

@@ -5,19 +5,22 @@
 
 All sides train the same runs to the end of the protocol. The plain loop takes one run at a time,
 and vmap the seeds of one configuration. They take turns pack by pack, so that a drift in the
-machine's speed falls on all. The packed side's time includes compiling its kernels. The workload
-`pixels` is described in pixels.py. Needs no Ray, Optuna or MLflow.
+machine's speed falls on all. On a CPU, the packed side's time includes compiling its kernels. On a
+GPU it does not, and neither does that of Numba on all cores, which `--cores-target` adds. The
+workload `pixels` is described in pixels.py. Needs no Ray, Optuna or MLflow.
 """
 
 import argparse
 import dataclasses
 import functools
 import os
+import sys
 import tempfile
 import time
 import timeit
 
 import torch
+from all_cores import train_on_all_cores
 from common import FIRST_SEED, describe, hardware, record
 from ensemble import train_ensemble
 from pixels import compare_decoding
@@ -28,8 +31,9 @@ from privtune.features.opening import open_dataset
 from privtune.models.config import Run
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import prepare
+from privtune.models.kernel_check import kernel_fault
 from privtune.models.training.pack import initial_module
-from privtune.models.training.packing import CPU_FLOATS, gpu_floats, plan_packs
+from privtune.models.training.packing import CPU_FLOATS, GPU_FLOATS, plan_packs
 from privtune.models.training.trainer import train
 
 
@@ -89,6 +93,7 @@ def parse_arguments():
     parser.add_argument("--max-epochs", type=int, default=1000, help="for a quick look")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--target", type=float, help="for the ratio to the plain loop")
+    parser.add_argument("--cores-target", type=float, help="for the ratio to Numba on all cores")
     args = parser.parse_args()
     args.plain_seeds = args.plain_seeds or args.seeds
     if args.vmap_seeds is None:
@@ -143,16 +148,19 @@ def main():
     torch.optim.Adam([torch.zeros(1, device=args.device)])
     initial_module(runs[0], inputs(configs[0].features()))
 
+    if args.device != "cpu" and (fault := kernel_fault(configs[0], args.device)):
+        sys.exit(f"The kernel does not work on this card: {fault}.")
+
     packed, plain, vmapped = Side("packed"), Side("plain"), Side("vmap")
     wide_seconds = wide_flops = 0
-    floats = CPU_FLOATS if args.device == "cpu" else gpu_floats()
+    floats = CPU_FLOATS if args.device == "cpu" else GPU_FLOATS
     for pack in plan_packs(runs, examples, floats=floats, device=args.device):
         started = time.perf_counter()
         results = train(pack, examples, args.device)
         seconds = time.perf_counter() - started
         scores = [result.test.balanced_accuracy for result in results]
         packed.add(seconds, sum(result.epochs for result in results), scores)
-        if getattr(pack[0].config, "width", 0) == 128:
+        if args.device == "cpu" and getattr(pack[0].config, "width", 0) == 128:
             wide_seconds += seconds
             wide_flops += sum(dense_flops(result, inputs) for result in results)
 
@@ -171,6 +179,11 @@ def main():
     if args.max_epochs < 1000:
         what += f", up to epoch {args.max_epochs}"
     record(what, data_name, "a plain PyTorch loop", packed.rate / plain.rate, args.target)
+    if args.cores_target:
+        cores = Side("cores")
+        cores.add(*train_on_all_cores(runs, examples))
+        print(cores)
+        record(what, data_name, "Numba on all cores", packed.rate / cores.rate, args.cores_target)
     if vmapped.epochs:
         against = f"`torch.func.vmap` over {args.vmap_seeds} seeds"
         record(what, data_name, against, packed.rate / vmapped.rate)

@@ -192,13 +192,16 @@ def doctor(
     address: Annotated[str | None, _ADDRESS] = None,
     out: Annotated[str, typer.Option(metavar="DIR", help="A folder or s3:// address.")] = "runs",
 ) -> None:
-    """Check GPUs, weights, Ray, MLflow and storage, and say how to fix what is wrong."""
+    """Check GPUs, weights, Ray, MLflow and storage, say how to fix them, and time the backends."""
     from privtune import search
     from privtune.cli.terminal import print_stdout
 
     has_problem = False
     for check in search.doctor(address=address, out=out):
-        print_stdout(f"{check.state:9}{check.subject}: {check.finding}")
+        first_line, *more = check.finding.splitlines()
+        print_stdout(f"{check.state:9}{check.subject}: {first_line}")
+        for line in more:
+            print_stdout(f"{'':11}{line}")
         if check.state == "problem":
             has_problem = True
     raise typer.Exit(1 if has_problem else 0)

@@ -39,8 +39,8 @@ from privtune.models.config import Config
 from privtune.models.randomness import seeded
 from privtune.models.stored_keys import restore_config
 from privtune.models.training.checkpoint import is_whole
+from privtune.models.training.numerics import repeatable
 from privtune.models.training.results import image_margins
-from privtune.models.training.trainer import repeatable
 
 
 class Network(NamedTuple):

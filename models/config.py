@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cache
 from typing import Any, ClassVar, Literal, NewType, Self, TypeVar
 
+import torch
 from torch import Tensor, nn
 
-from privtune.models.fast_forms import Stacking, Supported
+from privtune.models.fast_forms import Backend, FastForm, Stacking, Supported
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Features, Inputs, Normalization
 from privtune.models.inputs.input_key import PAPERS_UNION
@@ -121,14 +122,23 @@ class Config(ABC):
     def stacking(self, examples: Examples) -> Stacking | None:
         """Return the fast forms that support this configuration, or None to train its module.
 
-        A compiled form counts only together with a stacked one, which serves the other devices.
+        A kernel counts only together with a stacked form, which serves wherever it cannot.
         """
         offered = self.fast_forms(examples)
         if offered is None or not _is_supported(self, offered.net.supported):
             return None
-        if offered.compiled and not _is_supported(self, offered.compiled.supported):
-            return replace(offered, compiled=None)
-        return offered
+        compiled, kernel = (
+            form if form and _is_supported(self, form.supported) else None
+            for form in (offered.compiled, offered.kernel)
+        )
+        return replace(offered, compiled=compiled, kernel=kernel)
+
+    def fast_form(
+        self, examples: Examples, device: str | torch.device, backend: Backend | None = None
+    ) -> FastForm | None:
+        """Return what trains this configuration on a device, or None if its plain module does."""
+        stacking = self.stacking(examples)
+        return stacking.form_for(torch.device(device), backend) if stacking else None
 
     def idle_keys(self) -> dict[str, str]:
         """Return the keys that have no effect on this configuration, each with the cause.

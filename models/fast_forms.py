@@ -7,7 +7,7 @@ configuration trains as its plain module.
 
 from collections.abc import Container, Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import torch
 from torch import nn
@@ -15,6 +15,9 @@ from torch import nn
 from privtune.models.inputs.features import Inputs
 from privtune.models.inputs.tables import Table
 from privtune.models.update_rules import UPDATE_RULES
+
+Backend = Literal["plain", "stacked", "numba", "triton"]
+"""What trains a run: its plain module, batched tensors, or a kernel for the CPU or the GPU."""
 
 Supported = Mapping[str, Container[Any]]
 """The values that a fast form implements for each key. A key that is not listed is supported at
@@ -55,7 +58,11 @@ class FastForm(Protocol):
     @property
     def supported(self) -> Supported: ...
 
-    def runs_on(self, device: torch.device) -> bool: ...
+    @property
+    def backend(self) -> Backend: ...
+
+    def runs_on(self, device: torch.device, is_forced: bool = False) -> bool:
+        """Say whether the form gains on a device or, if it `is_forced`, works there at all."""
 
     def make_pack(
         self,
@@ -90,9 +97,13 @@ class Stacking:
     floats: float
     """About how many numbers a member works on in a step. It limits the size of a pack."""
     compiled: FastForm | None = None
-    """A still faster form, which is preferred on the devices that it runs on."""
+    """A still faster form for a CPU."""
+    kernel: FastForm | None = None
+    """The same for a GPU. Its packs hold any runs with the same inputs and batch size."""
 
-    def form_for(self, device: torch.device) -> FastForm:
-        if self.compiled and self.compiled.runs_on(device):
-            return self.compiled
-        return self.net
+    def form_for(self, device: torch.device, backend: Backend | None = None) -> FastForm | None:
+        """Return the fastest form on a device, or that of a `backend`, if there is one."""
+        for form in (self.compiled, self.kernel, self.net):
+            if form and backend in (None, form.backend) and form.runs_on(device, bool(backend)):
+                return form
+        return None

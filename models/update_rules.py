@@ -65,7 +65,13 @@ def coefficients(
 
 
 def update(
-    value: Any, grad: Any, mean: Any, square: Any, by: Coefficients, sqrt: Callable[[Any], Any]
+    # These are in quotes because Triton refuses to look up types that are not its own.
+    value: "Any",
+    grad: "Any",
+    mean: "Any",
+    square: "Any",
+    by: Coefficients,
+    sqrt: "Callable[[Any], Any]",
 ) -> tuple[Any, Any, Any]:
     """Return a parameter and its two moments after a step, as `torch.optim` takes it."""
     grad = grad + by.decay * value

@@ -12,6 +12,10 @@ os.environ.pop("RAY_ADDRESS", None)
 # Ray lowers its workers' priority, and the other test processes would then starve them.
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 
+# Triton reads this as it is imported. A search takes the interpreter only if it is forced to.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
 # Test files run side by side, and threads that spin for a busy core are many times slower.
 torch.set_num_threads(1)
 
@@ -117,7 +121,13 @@ _GPU = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reas
     params=["cpu", "uncompiled", *(pytest.param(way, marks=_GPU) for way in ("cuda", "captured"))]
 )
 def device(request, monkeypatch):
-    """Each way to train. `uncompiled` runs on the CPU what a GPU runs."""
+    """Each way to train. `uncompiled` runs on the CPU the batched tensors that a GPU runs.
+
+    The GPU's own kernel has its tests in models/backends/triton.
+    """
+    monkeypatch.setattr(
+        "privtune.models.backends.triton.forms.TritonForm.runs_on", lambda *_: False
+    )
     if request.param == "uncompiled":
         monkeypatch.setattr("privtune.models.backends.numba.forms.DEVICES", ())
     monkeypatch.setenv("PRIVTUNE_CUDA_GRAPHS", str(int(request.param == "captured")))

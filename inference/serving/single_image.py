@@ -15,7 +15,7 @@ from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.vectors import KeyFeatures
 from privtune.models.randomness import seeded
 from privtune.models.training.module_pack import arguments
-from privtune.models.training.trainer import repeatable
+from privtune.models.training.numerics import repeatable
 
 
 def examples_of_row(row: Row) -> Examples:

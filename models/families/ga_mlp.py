@@ -7,6 +7,7 @@ from torch import nn
 
 from privtune.models.backends.numba.forms import COMPILED_GA_MLP
 from privtune.models.backends.stacked.ga_mlp import StackedGAMLP
+from privtune.models.backends.triton.forms import TRITON_GA_MLP
 from privtune.models.config import ELEMENTWISE_COST, Config, Size, key
 from privtune.models.fast_forms import Stacking
 from privtune.models.inputs.examples import Examples
@@ -69,9 +70,15 @@ class GAMLP(Config):
         return super().memory(examples) + measuring
 
     def fast_forms(self, examples: Examples) -> Stacking:
+        size = self.size(examples)
+        # Every node is computed once at its usual value, and has a place in each image's sum.
+        nodes, _ = self.features().shape(examples)
+        of_nodes = nodes * (size.activations / _NODES_PER_IMAGE + self.batch_size)
+        floats = 4 * size.weights + self.batch_size * size.activations + of_nodes
         return Stacking(
             StackedGAMLP,
             key=(self.depth, self.width, self.transform, self.batch_norm),
-            floats=self.batch_size * self.size(examples).activations,
+            floats=floats,
             compiled=COMPILED_GA_MLP,
+            kernel=TRITON_GA_MLP.if_small(floats),
         )

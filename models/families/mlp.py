@@ -9,6 +9,7 @@ from torch import nn
 from privtune.models.backends.numba.forms import COMPILED_PERCEPTRON, COMPILED_WIDE_PERCEPTRON
 from privtune.models.backends.stacked.perceptron import StackedPerceptron
 from privtune.models.backends.stacked.stack import pad
+from privtune.models.backends.triton.forms import TRITON_PERCEPTRON
 from privtune.models.config import Config, Size, key
 from privtune.models.fast_forms import Stacking
 from privtune.models.inputs.examples import Examples
@@ -71,12 +72,14 @@ class MLP(Config):
         inputs = self.features().width(examples)
         activations = inputs + self.depth * pad(self.width)
         is_wide = self._skipped_columns(examples) > 0
+        # A weight comes with its gradient and Adam's two moments.
+        floats = 4 * self._padded_weights(inputs) + self.batch_size * activations
         return Stacking(
             StackedPerceptron,
             key=(pad(self.width), self.batch_norm, self.dropout > 0),
-            # A weight comes with its gradient and Adam's two moments.
-            floats=4 * self._padded_weights(inputs) + self.batch_size * activations,
+            floats=floats,
             compiled=COMPILED_WIDE_PERCEPTRON if is_wide else COMPILED_PERCEPTRON,
+            kernel=TRITON_PERCEPTRON.if_small(floats),
         )
 
     @property

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from privtune.models.backends.stacked.perceptron import StackedPerceptron
+from privtune.models.backends.triton.forms import TRITON_PERCEPTRON
 from privtune.models.config import Config, Size, key
 from privtune.models.fast_forms import Stacking
 from privtune.models.inputs.examples import Examples
@@ -48,4 +49,6 @@ class S2P(Config):
         size = self.size(examples)
         # A weight comes with its gradient and Adam's two moments.
         floats = 4 * size.weights + self.batch_size * size.activations
-        return Stacking(StackedPerceptron, self.depth, floats)
+        return Stacking(
+            StackedPerceptron, self.depth, floats, kernel=TRITON_PERCEPTRON.if_small(floats)
+        )

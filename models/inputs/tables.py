@@ -100,6 +100,16 @@ def flattened(table: Table, multiple: int = 1) -> Table:
     return np.pad(flat, ((0, 0), padding)) if padding[1] else flat
 
 
+def as_sparse(table: Table) -> SparseTable:
+    """Return a table as a `SparseTable`, in which a dense one has no exceptions."""
+    if isinstance(table, SparseTable):
+        return table
+    nothing = np.empty(0, np.int64)
+    empty = np.zeros(table.shape[1:], np.float32)
+    sparse = SparseTable.of(empty, len(table), nothing, nothing, nothing.astype(np.float32))
+    return replace(sparse, dense_columns=np.arange(empty.size), dense=table.reshape(len(table), -1))
+
+
 def dense_if_small(table: Table) -> Table:
     if not isinstance(table, SparseTable):
         return table

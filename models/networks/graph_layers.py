@@ -35,9 +35,9 @@ def graph_layer(
 
     layer: nn.Module
     if kind == "gcn":
-        layer = (_GCN if neighbours else geometric.DenseGCNConv)(inputs, width)
+        layer = (_GCN if neighbours else _DenseGCN)(inputs, width)
     elif kind == "gat":
-        layer = (_GAT if neighbours else geometric.DenseGATConv)(inputs, width // heads, heads)
+        layer = (_GAT if neighbours else _DenseGAT)(inputs, width // heads, heads)
     elif kind == "sage":
         layer = (_SAGE if neighbours else geometric.DenseSAGEConv)(inputs, width)
     elif kind == "gin":
@@ -102,10 +102,25 @@ class Neighbours(nn.Module):
         return combined.transpose(0, 1)
 
 
+def _with_loops(adjacency: Tensor) -> Tensor:
+    """PyTorch Geometric's `add_loop` copies a number from the host, which a CUDA graph forbids."""
+    loops = torch.eye(adjacency.shape[-1], dtype=torch.bool, device=adjacency.device)
+    return adjacency.masked_fill(loops, 1)
+
+
+class _DenseGCN(geometric.DenseGCNConv):  # type: ignore[misc]
+    def forward(self, x: Tensor, adjacency: Tensor) -> Any:
+        return super().forward(x, _with_loops(adjacency), add_loop=False)
+
+
+class _DenseGAT(geometric.DenseGATConv):  # type: ignore[misc]
+    def forward(self, x: Tensor, adjacency: Tensor) -> Any:
+        return super().forward(x, _with_loops(adjacency), add_loop=False)
+
+
 class _GCN(geometric.DenseGCNConv):  # type: ignore[misc]
     def forward(self, x: Tensor, adjacency: Tensor) -> Any:
-        loops = torch.eye(adjacency.shape[-1], dtype=torch.bool, device=x.device)
-        with_loops = adjacency.masked_fill(loops, 1)
+        with_loops = _with_loops(adjacency)
         scale = with_loops.sum(-1, keepdim=True).rsqrt()
         return self.neighbours(self.lin(x), scale * with_loops * scale.mT) + self.bias
 

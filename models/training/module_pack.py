@@ -1,7 +1,7 @@
 """The plain path: any `nn.Module`, trained alone with autograd."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from privtune.dataset.target import Target
 from privtune.models.config import Run, Weights
+from privtune.models.fast_forms import Backend
 from privtune.models.inputs.decoding import Taken, read_ahead
 from privtune.models.inputs.examples import Indices
 from privtune.models.inputs.features import Inputs, Rows
@@ -23,6 +24,9 @@ class ModulePack:
     Args:
         like: a tensor with the device and the dtype to train in.
     """
+
+    backend: Backend = "plain"
+    notice = None
 
     def __init__(self, run: Run, module: nn.Module, inputs: Inputs, like: Tensor) -> None:
         self.runs = [run]
@@ -95,45 +99,6 @@ class ModulePack:
 
     def keep(self, members: Sequence[int]) -> None:
         """The one member stays."""
-
-
-class ModulesInTurn:
-    """A `Pack` whose members each take the plain path, one after the other.
-
-    Attributes:
-        unpacked_because: why they do, if the device would have gained from a fast form.
-    """
-
-    def __init__(
-        self,
-        modules: Mapping[Run, nn.Module],
-        inputs: Inputs,
-        like: Tensor,
-        unpacked_because: str | None = None,
-    ) -> None:
-        self.runs = list(modules)
-        self.unpacked_because = unpacked_because
-        self._packs = [ModulePack(run, module, inputs, like) for run, module in modules.items()]
-
-    def train_epoch(self, epoch: int, rates: Sequence[float]) -> Tensor:
-        turns = zip(self._packs, rates, strict=True)
-        return torch.cat([pack.train_epoch(epoch, [rate]) for pack, rate in turns])
-
-    def margins(self, rows: Indices) -> Tensor:
-        return torch.cat([pack.margins(rows) for pack in self._packs])
-
-    def weights(self, member: int) -> Weights:
-        return self._packs[member].weights(0)
-
-    def optimiser(self, member: int) -> Weights:
-        return self._packs[member].optimiser(0)
-
-    def resume(self, member: int, optimiser: Weights) -> None:
-        self._packs[member].resume(0, optimiser)
-
-    def keep(self, members: Sequence[int]) -> None:
-        self.runs = [self.runs[member] for member in members]
-        self._packs = [self._packs[member] for member in members]
 
 
 def _in_batches(positions: Indices, size: int) -> list[Indices]:

@@ -1,13 +1,14 @@
 """What the trainer asks of the runs that it trains together."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 
 from privtune.models.config import Run, Weights
-from privtune.models.inputs.examples import Examples, Indices
+from privtune.models.fast_forms import Backend
+from privtune.models.inputs.examples import Indices
 from privtune.models.inputs.features import Inputs
 from privtune.models.randomness import seeded
 
@@ -17,6 +18,13 @@ class Pack(Protocol):
 
     runs: list[Run]
     """The members, in the pack's own order."""
+
+    @property
+    def backend(self) -> Backend: ...
+
+    @property
+    def notice(self) -> str | None:
+        """A sentence for the user, if the pack is slower than its device would allow."""
 
     def train_epoch(self, epoch: int, rates: Sequence[float]) -> Tensor:
         """Train each member at its rate, and return its mean batch loss, `[members]`."""
@@ -37,19 +45,47 @@ class Pack(Protocol):
         """Go on with these members only. At least one stays."""
 
 
-def pack_key(run: Run, examples: Examples) -> Hashable:
-    """Return a value that is equal for runs that can share a pack."""
-    config = run.config
-    stacking = config.stacking(examples)
-    if stacking is None:
-        return run  # a plain module trains alone
+class PacksInTurn:
+    """A `Pack` of packs with one backend, which train one after the other."""
 
-    form = stacking.key, stacking.compiled is not None
-    batches = config.features(), config.batch_size, run.fold
-    # A stacked pack applies one activation, and takes one fused step, for all of its members.
-    settings = config.activation, config.optimizer, config.momentum
-    # A repeat is there to show that a training repeats, so it shares nothing with the first.
-    return config.model, form, batches, settings, run.repeat
+    def __init__(self, packs: Sequence[Pack], notice: str | None = None) -> None:
+        self.packs = list(packs)
+        self.runs = [run for pack in packs for run in pack.runs]
+        self.backend = packs[0].backend
+        self.notice = notice or next((pack.notice for pack in packs if pack.notice), None)
+
+    def train_epoch(self, epoch: int, rates: Sequence[float]) -> Tensor:
+        rate_of = dict(zip(self.runs, rates, strict=True))
+        return torch.cat(
+            [pack.train_epoch(epoch, [rate_of[run] for run in pack.runs]) for pack in self.packs]
+        )
+
+    def margins(self, rows: Indices) -> Tensor:
+        return torch.cat([pack.margins(rows) for pack in self.packs])
+
+    def weights(self, member: int) -> Weights:
+        pack, place = self._find(member)
+        return pack.weights(place)
+
+    def optimiser(self, member: int) -> Weights:
+        pack, place = self._find(member)
+        return pack.optimiser(place)
+
+    def resume(self, member: int, optimiser: Weights) -> None:
+        pack, place = self._find(member)
+        pack.resume(place, optimiser)
+
+    def keep(self, members: Sequence[int]) -> None:
+        self.runs = [self.runs[member] for member in members]
+        kept = set(self.runs)
+        self.packs = [pack for pack in self.packs if not kept.isdisjoint(pack.runs)]
+        for pack in self.packs:
+            if not kept.issuperset(pack.runs):
+                pack.keep([place for place, run in enumerate(pack.runs) if run in kept])
+
+    def _find(self, member: int) -> tuple[Pack, int]:
+        run = self.runs[member]
+        return next((pack, pack.runs.index(run)) for pack in self.packs if run in pack.runs)
 
 
 def initial_module(run: Run, inputs: Inputs) -> nn.Module:

@@ -2,23 +2,22 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 
-import torch
+from torch import Tensor, nn
 
 from privtune.models.config import Run
+from privtune.models.fast_forms import Backend
 from privtune.models.inputs.examples import Examples
-from privtune.models.training.pack import pack_key
+from privtune.models.inputs.features import Inputs
+from privtune.models.training.module_pack import ModulePack
+from privtune.models.training.pack import Pack, PacksInTurn
 
 CPU_FLOATS = 2_500_000
 """The most that a pack works on in a step. Past this it would fall out of a core's cache."""
-_BYTES_PER_FLOAT = 16
-"""Four times a float32, which leaves room for the inputs and for temporaries."""
-
-
-def gpu_floats(share: float = 1) -> float:
-    """Return the most that a pack works on in a step, with a share of this process's GPU."""
-    return share * int(torch.cuda.get_device_properties().total_memory) / _BYTES_PER_FLOAT
+GPU_FLOATS = 250_000_000
+"""The same on a whole GPU. With as much again three times over for inputs and temporaries, it takes
+4 GB. That fits any card, so the packs are known before they are sent, and do not depend on it."""
 
 
 def plan_packs(
@@ -27,6 +26,7 @@ def plan_packs(
     workers: int = 1,
     floats: float = CPU_FLOATS,
     device: str = "cpu",
+    backend: Backend | None = None,
 ) -> list[list[Run]]:
     """Divide `runs` into packs, the costliest first so that the workers end together.
 
@@ -36,7 +36,7 @@ def plan_packs(
     groups: dict[Hashable, list[Run]] = defaultdict(list)
     costs = {}
     for run in runs:
-        groups[_group_key(run, examples, torch.device(device))].append(run)
+        groups[pack_key(run, examples, device, backend)].append(run)
         costs[run] = run.config.size(examples).cost
     cost_per_worker = sum(costs.values()) / workers
 
@@ -52,13 +52,44 @@ def plan_packs(
     return sorted(packs, key=lambda pack: -sum(costs[run] for run in pack))
 
 
-def _group_key(run: Run, examples: Examples, device: torch.device) -> Hashable:
-    """Return a value that is equal for the runs that gain from sharing a pack on a device."""
-    stacking = run.config.stacking(examples)
-    if stacking is None or not stacking.form_for(device).runs_on(device):
-        return run
-    is_stacked = stacking.form_for(device) is stacking.net
-    return pack_key(run, examples), stacking.net.architecture(run.config) if is_stacked else None
+def pack_key(
+    run: Run, examples: Examples, device: str = "cpu", backend: Backend | None = None
+) -> Hashable:
+    """Return a value that is equal for the runs that one pack trains together on a device."""
+    config = run.config
+    stacking, form = config.stacking(examples), config.fast_form(examples, device, backend)
+    if stacking is None or form is None:
+        return run  # a plain module trains alone
+
+    # A repeat is there to show that a training repeats, so it shares nothing with the first.
+    common = form.backend, config.model, config.features(), config.batch_size, run.fold, run.repeat
+    if form is stacking.kernel:
+        return common
+    architecture = stacking.net.architecture(config) if form is stacking.net else None
+    # A stack has one activation, and takes one fused step, for all of its members.
+    return common, stacking.key, architecture, config.activation, config.optimizer, config.momentum
+
+
+def make_pack(
+    modules: Mapping[Run, nn.Module],
+    examples: Examples,
+    inputs: Inputs,
+    like: Tensor,
+    backend: Backend | None,
+) -> Pack:
+    """Return the fastest pack for some runs. Those of different `pack_key`s take turns in it."""
+    groups: dict[Hashable, dict[Run, nn.Module]] = defaultdict(dict)
+    for run, module in modules.items():
+        groups[pack_key(run, examples, like.device.type, backend)][run] = module
+
+    packs: list[Pack] = []
+    for group in groups.values():
+        first = next(iter(group))
+        if form := first.config.fast_form(examples, like.device, backend):
+            packs.append(form.make_pack(group, inputs, like.device, like.dtype))
+        else:
+            packs.append(ModulePack(first, group[first], inputs, like))
+    return packs[0] if len(packs) == 1 else PacksInTurn(packs)
 
 
 def _step_floats(run: Run, examples: Examples) -> float:

@@ -12,6 +12,7 @@ from privtune.models.config import Config, Run
 from privtune.models.inputs.examples import Indices
 from privtune.models.randomness import batch_order
 
+TRAIN_LOSS = "train_loss"
 LOSS = "val_loss"
 BALANCED_ACCURACY = "val_balanced_accuracy"
 
@@ -25,7 +26,7 @@ _PRUNING_GRACE = 5
 """The epochs by which pruning outwaits `patience`, so that a lower rate has had its chance."""
 
 Scores = Mapping[str, float]
-"""An epoch's `LOSS`, `BALANCED_ACCURACY` and monitor, by their names."""
+"""An epoch's `TRAIN_LOSS`, `LOSS`, `BALANCED_ACCURACY` and monitor, by their names."""
 
 _STORED_NAMES = {
     "lr": "lr",
@@ -176,13 +177,15 @@ def make_schedule(config: Config) -> Schedule:
     return SCHEDULES[config.schedule](config)
 
 
+def epoch_length(config: Config, images: int) -> int:
+    """Return how many of the training images an epoch takes, which is all but a tiny last batch."""
+    last_batch = images % config.batch_size
+    return images - last_batch if last_batch < config.smallest_batch else images
+
+
 def epoch_order(run: Run, epoch: int, images: int) -> Indices:
-    """Return the training images in an epoch's order, without a last batch that is too small."""
-    order = batch_order(run.seed, epoch, images)
-    last_batch = images % run.config.batch_size
-    if last_batch < run.config.smallest_batch:
-        return order[: images - last_batch]
-    return order
+    """Return the training images of an epoch, in its order."""
+    return batch_order(run.seed, epoch, images)[: epoch_length(run.config, images)]
 
 
 def weighted_targets(weights: tuple[float, float], smoothing: float) -> NDArray[np.float64]:

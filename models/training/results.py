@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from privtune.dataset.measures import MEASURES, Answers, Confusion
 from privtune.models.config import Run, Weights
+from privtune.models.fast_forms import Backend
 from privtune.models.inputs.examples import Indices
 from privtune.models.inputs.features import Inputs, Rows
 from privtune.models.training.module_pack import module_margins
@@ -43,6 +44,7 @@ class Result:
     """For `val` and `test`, each image's positive logit minus its negative one."""
     score_measures: dict[str, float] = field(default_factory=dict)
     """The measures that the counts do not give, under names such as `val_auc`."""
+    backend: Backend | None = None
 
     @property
     def pruned(self) -> bool:

@@ -4,20 +4,22 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 
 import torch
 from torch import nn
 
 from privtune.models.config import Config, DirectConfig, Run
+from privtune.models.fast_forms import Backend
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Inputs, prepare
 from privtune.models.training.checkpoint import Checkpoint
-from privtune.models.training.module_pack import ModulePack, ModulesInTurn
-from privtune.models.training.pack import Pack, initial_module, pack_key
+from privtune.models.training.numerics import repeatable
+from privtune.models.training.pack import Pack, PacksInTurn, initial_module
+from privtune.models.training.packing import make_pack
 from privtune.models.training.protocol import (
     BALANCED_ACCURACY,
     LOSS,
+    TRAIN_LOSS,
     Schedule,
     Scores,
     make_schedule,
@@ -30,14 +32,16 @@ class Training:
     """A pack on its way through the protocol, an epoch at a time.
 
     Args:
-        runs: runs with one `pack_key`.
+        runs: runs with the same inputs, such as those of one of `plan_packs`.
+        backend: the one to use in place of the fastest. A run that it cannot serve trains plainly.
         prune_below: the validation balanced accuracy that a run must reach, or else be pruned.
         inputs: what `prepare` gives for these runs, if it is at hand.
         resumed: a checkpoint for every run, all of the same epoch, to go on from.
 
     Attributes:
         schedules: the schedules of the runs that have not ended.
-        unpacked_because: why the runs take the plain path on a device that would have packed them.
+        backend: what trains them.
+        notice: a sentence for the user, if they train more slowly than the device would allow.
     """
 
     def __init__(
@@ -47,11 +51,12 @@ class Training:
         device: str | torch.device = "cpu",
         dtype: torch.dtype = torch.float32,
         *,
+        backend: Backend | None = None,
         prune_below: Mapping[Run, float] | None = None,
         inputs: Inputs | None = None,
         resumed: Mapping[Run, Checkpoint] | None = None,
     ) -> None:
-        if len({pack_key(run, examples) for run in runs}) != 1:
+        if len({(run.config.features(), run.fold) for run in runs}) != 1:
             raise ValueError("these runs cannot share a pack")
         config = runs[0].config
         device = torch.device(device)
@@ -72,11 +77,14 @@ class Training:
         else:
             self._pretrain(examples)
 
-        self._pack = self._make_pack(runs[0], examples)
-        self.unpacked_because: str | None = None
-        if isinstance(self._pack, ModulesInTurn):
-            self.unpacked_because = self._pack.unpacked_because
-            self._deadline += 3600 * config.max_hours * (len(runs) - 1)  # they take turns
+        self._pack: Pack | None = None
+        if not isinstance(config, DirectConfig):
+            with repeatable(device):
+                self._pack = make_pack(self._modules, examples, self._inputs, self._like, backend)
+        self.backend: Backend = self._pack.backend if self._pack else "plain"
+        self.notice = self._pack.notice if self._pack else None
+        if isinstance(self._pack, PacksInTurn):
+            self._deadline += 3600 * config.max_hours * (len(self._pack.packs) - 1)
         if resumed and self._pack:
             for member, run in enumerate(self._pack.runs):
                 self._pack.resume(member, resumed[run].optimiser)
@@ -104,32 +112,17 @@ class Training:
 
             self._epoch += 1
             rates = [self.schedules[run].lr for run in pack.runs]
-            losses = pack.train_epoch(self._epoch, rates).tolist()
+            losses = pack.train_epoch(self._epoch, rates)
 
             ended = []
-            for member, scores in enumerate(self._validation.score(pack)):
-                was_last = self._record_epoch(pack, member, losses[member], scores)
+            for member, scores in enumerate(self._validation.score(pack, losses)):
+                was_last = self._record_epoch(pack, member, scores)
                 if was_last:
                     ended.append(self._finish(pack.runs[member]))
 
             if ended and self.schedules:
                 pack.keep([member for member, run in enumerate(pack.runs) if run in self.schedules])
             return ended
-
-    def _make_pack(self, first: Run, examples: Examples) -> Pack | None:
-        """Return the fastest pack that supports the runs, or None if they have no epochs."""
-        if isinstance(first.config, DirectConfig):
-            return None
-        stacking = first.config.stacking(examples)
-        if stacking is None:
-            return ModulePack(first, self._modules[first], self._inputs, self._like)
-
-        device = self._like.device
-        form = stacking.form_for(device)
-        if not form.runs_on(device) and len(self._modules) == 1:
-            return ModulePack(first, self._modules[first], self._inputs, self._like)
-        pack: Pack = form.make_pack(self._modules, self._inputs, device, self._like.dtype)
-        return pack
 
     def _restore(self, run: Run, checkpoint: Checkpoint) -> None:
         """Take over all of a checkpoint but the optimiser's state, which needs the pack."""
@@ -150,7 +143,8 @@ class Training:
         for config, runs in waiting.items():
             seeds = dict.fromkeys(run.seed for run in runs)
             prerequisites = [Run(config, seed) for seed in seeds]
-            results = train(prerequisites, examples, self._like.device, self._like.dtype)
+            # The GPU's kernel is used only where a worker has checked it, which it has not here.
+            results = train(prerequisites, examples, self._like.device, self._like.dtype, "stacked")
             by_seed = {result.run.seed: result for result in results}
             for run in runs:
                 if error := by_seed[run.seed].error:
@@ -158,19 +152,19 @@ class Training:
                 else:
                     run.config.adopt(self._modules[run], by_seed[run.seed].weights)
 
-    def _record_epoch(self, pack: Pack, member: int, loss: float, scores: Scores) -> bool:
+    def _record_epoch(self, pack: Pack, member: int, scores: Scores) -> bool:
         """Record a member's epoch, and return whether it was its last."""
         run = pack.runs[member]
         result = self._results[run]
         schedule = self.schedules[run]
         result.epochs = self._epoch
-        if not math.isfinite(loss + scores[LOSS]):
+        if not math.isfinite(scores[TRAIN_LOSS] + scores[LOSS]):
             result.error = f"diverged in epoch {self._epoch}: the loss is not finite"
         if result.error:
             result.best_epoch = None
             return True
 
-        for name, value in {"train_loss": loss, **scores, "lr": schedule.lr}.items():
+        for name, value in {**scores, "lr": schedule.lr}.items():
             result.curves.setdefault(name, []).append(value)
         if schedule.observe(scores):
             result.weights.clear()  # first, so that a large model is never there twice
@@ -190,6 +184,7 @@ class Training:
     def _finish(self, run: Run) -> Result:
         del self.schedules[run]
         result = self._results.pop(run)
+        result.backend = self.backend
         result.measure(self._modules[run], self._inputs, self._like)
         return result
 
@@ -211,32 +206,11 @@ def train(
     examples: Examples,
     device: str | torch.device = "cpu",
     dtype: torch.dtype = torch.float32,
+    backend: Backend | None = None,
 ) -> list[Result]:
     """Train one pack to its end, and return the results in the order of `runs`."""
-    training = Training(runs, examples, device, dtype)
+    training = Training(runs, examples, device, dtype, backend=backend)
     results: dict[Run, Result] = {}
     while training.schedules:
         results |= {result.run: result for result in training.epoch()}
     return [results[run] for run in runs]
-
-
-@contextmanager
-def repeatable(device: torch.device) -> Iterator[None]:
-    """Make torch give the same bits on every try, for the length of the block.
-
-    With one thread, no sum depends on the number of cores. A GPU adds in a fixed order. Denormal
-    numbers count as zero, because they are slow and Adam's moments of a dead unit decay into them.
-    """
-    threads = torch.get_num_threads()
-    turn_on_determinism = device.type == "cuda" and not torch.are_deterministic_algorithms_enabled()
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
-    if turn_on_determinism:
-        torch.use_deterministic_algorithms(True, warn_only=True)
-    try:
-        yield
-    finally:
-        if turn_on_determinism:
-            torch.use_deterministic_algorithms(False)
-        torch.set_flush_denormal(False)
-        torch.set_num_threads(threads)

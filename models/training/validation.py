@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
-from privtune.dataset.measures import Answers, Confusion, measure_of
+from privtune.dataset.measures import Answers, Confusion, Floats, measure_of
 from privtune.models.inputs.features import Inputs
 from privtune.models.training.pack import Pack, cross_entropy
-from privtune.models.training.protocol import BALANCED_ACCURACY, LOSS, Scores
+from privtune.models.training.protocol import BALANCED_ACCURACY, LOSS, TRAIN_LOSS, Scores
 
 
 class Validation:
@@ -29,31 +29,44 @@ class Validation:
         weights /= weights.sum(axis=(1, 2), keepdims=True)
         self._loss_weights = torch.from_numpy(weights).to(like)
 
-    def score(self, pack: Pack) -> list[Scores]:
-        """Return each member's loss, balanced accuracy and monitor.
+    def score(self, pack: Pack, train_losses: torch.Tensor) -> list[Scores]:
+        """Return each member's losses, balanced accuracy and monitor.
 
-        The loss has the member's class weights, and no label smoothing.
+        The validation loss has the member's class weights, and no label smoothing.
         """
         margins = pack.margins(self._rows)
-        weights = self._loss_weights[[int(run.config.weighted_loss) for run in pack.runs]]
-        losses = cross_entropy(margins, weights[:, 0] + weights[:, 1], weights[:, 1]).tolist()
+        unweighted, weighted = (
+            cross_entropy(margins, weights[0] + weights[1], weights[1])
+            for weights in self._loss_weights
+        )
+        predicted_positive = (margins > 0).double() @ self._counts.T  # [members, class]
+        columns = [train_losses, unweighted, weighted, predicted_positive]
+        if any(_needs_margins(run.config.monitor) for run in pack.runs):
+            columns.append(margins)
+        # This is the one time in an epoch that the host waits for the device.
+        table = torch.column_stack([column.double() for column in columns]).cpu().numpy()
 
-        predicted_positive = ((margins > 0).double() @ self._counts.T).long()  # [members, class]
         negatives, positives = self._class_sizes
         all_scores: list[Scores] = []
-        for member, (fp, tp) in enumerate(predicted_positive.tolist()):
-            confusion = Confusion(tp, positives - tp, fp, negatives - fp)
-            scores = {LOSS: losses[member], BALANCED_ACCURACY: confusion.balanced_accuracy}
-            monitor = pack.runs[member].config.monitor
-            if monitor not in scores:
-                scores[monitor] = self._measure(monitor, confusion, margins[member])
+        for run, row in zip(pack.runs, table, strict=True):
+            train_loss, *losses, fp, tp = row[:5].tolist()
+            confusion = Confusion(int(tp), positives - int(tp), int(fp), negatives - int(fp))
+            scores = {
+                TRAIN_LOSS: train_loss,
+                LOSS: losses[run.config.weighted_loss],
+                BALANCED_ACCURACY: confusion.balanced_accuracy,
+            }
+            if run.config.monitor not in scores:
+                scores[run.config.monitor] = self._measure(run.config.monitor, confusion, row[5:])
             all_scores.append(scores)
         return all_scores
 
-    def _measure(self, monitor: str, confusion: Confusion, margins: torch.Tensor) -> float:
+    def _measure(self, monitor: str, confusion: Confusion, margins: Floats) -> float:
         measure = measure_of(monitor)
         if measure.count_function:
             return float(measure.count_function(*confusion))
+        return measure.value(Answers.at(0, self._labels, margins[self._row_of]))
 
-        by_image = margins.double().cpu().numpy()[self._row_of]
-        return measure.value(Answers.at(0, self._labels, by_image))
+
+def _needs_margins(monitor: str) -> bool:
+    return monitor != LOSS and measure_of(monitor).count_function is None

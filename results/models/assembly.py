@@ -25,9 +25,10 @@ from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Features, prepare
 from privtune.models.stored_keys import restore_config
 from privtune.models.training.checkpoint import to_bytes
+from privtune.models.training.numerics import repeatable
 from privtune.models.training.pack import initial_module
 from privtune.models.training.results import Result
-from privtune.models.training.trainer import repeatable, train
+from privtune.models.training.trainer import train
 from privtune.results.models.search_data import Description, SearchData
 from privtune.results.store.folder import Manifest, SearchFolder
 from privtune.results.store.preprocessing import Preprocessing

@@ -25,6 +25,7 @@ _RECORD_COLUMNS = {
     "collapsed": "bool",
     "threshold": "float64",
     "device": "string",
+    "backend": "string",
     "pruned_because": "string",
 }
 """The attributes of a record that become columns, with their dtypes."""

@@ -43,6 +43,8 @@ class Record:
     pruned_because: str | None = None
     preprocessing: str | None = None
     """The name of a finished run's file in the folder `preprocessing`."""
+    backend: str | None = None
+    """What trained the run. One that went on from a checkpoint names the last."""
 
     @property
     def is_whole(self) -> bool:

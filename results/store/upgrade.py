@@ -28,7 +28,8 @@ def upgraded(kind: Literal["manifest", "record"], stored: dict[str, Any]) -> dic
         with_current_inputs({key: stored.get(key) for key in ("name", "config")})
     )
     # Formats 1 and 2 have no preprocessing. `keep_what_models_need` fits it from the dataset.
-    return {"score_measures": {}, "pruned_because": reason, "preprocessing": None} | stored
+    lacking = {"preprocessing": None, "backend": None}
+    return {"score_measures": {}, "pruned_because": reason, **lacking} | stored
 
 
 def with_current_inputs(stored: Any, key: str = "") -> Any:

@@ -33,6 +33,7 @@ State = Literal["ok", "note", "problem"]
 _FLAG_OF_WEIGHTS = {"yolov8x.pt": "--detector", "resnet50_places365.pth.tar": "--scene-model"}
 _MIN_FREE_BYTES = 1e9
 _MLFLOW_SECONDS = 90
+_BACKENDS_SECONDS = 300
 _SURVEY_SECONDS = 150
 
 
@@ -48,7 +49,7 @@ class Check:
 
 
 def doctor(*, address: str | None = None, out: str | Path = "runs") -> Iterator[Check]:
-    """Check the GPUs, the weights, Ray, MLflow and `out`.
+    """Check the GPUs, the weights, Ray, MLflow and `out`, and time this machine's backends.
 
     The GPUs and Ray are those of the cluster whose dashboard is at `address`, or else of the one in
     `RAY_ADDRESS`, or else of this machine. Each node that has a problem gets a check of its own.
@@ -76,6 +77,8 @@ def doctor(*, address: str | None = None, out: str | Path = "runs") -> Iterator[
     yield from ray_checks
     yield _checked("MLflow", _check_mlflow)
     yield _checked("storage", lambda: _check_storage(out))
+    if not address:
+        yield _checked("backends", _check_backends)
 
 
 def _checked(subject: str, check: Callable[[], tuple[State, str]]) -> Check:
@@ -142,6 +145,20 @@ def _check_own_gpus() -> tuple[State, str]:
     from privtune.cluster.survey import probe_all_gpus
 
     return "ok", _count_by_name(probe_all_gpus(expected=1))
+
+
+def _check_backends() -> tuple[State, str]:
+    remedy = "Try PRIVTUNE_BACKEND=plain, which needs torch alone."
+    pack, timings = _run_probe("backends", dict(os.environ), remedy, _BACKENDS_SECONDS)
+    _, _, plain_rate, _ = timings[0]
+
+    lines = [f"epochs a second for {pack}, and the gain over a plain loop on one core"]
+    for backend, device, rate, notice in timings:
+        speed = f"{rate:,.0f} ({rate / plain_rate:,.1f}×)" if rate else "none"
+        place = "one core" if device == "cpu" else "the GPU"
+        lines.append(". ".join(filter(None, [f"{backend} on {place}: {speed}", notice])))
+    is_slowed = any(notice for *_, notice in timings)
+    return "note" if is_slowed else "ok", "\n".join(lines)
 
 
 def _check_weights() -> tuple[State, str]:

@@ -1,10 +1,11 @@
 """The checks that `privtune doctor` runs in a process of their own, so that it can time them out.
 
-`python -m privtune.search.api.doctor_probes ray|mlflow` prints a finding as JSON, or raises the
-cause.
+`python -m privtune.search.api.doctor_probes ray|mlflow|backends` prints a finding as JSON, or
+raises the cause.
 """
 
 import json
+import os
 import sys
 
 from privtune.core.errors import InputError
@@ -26,8 +27,18 @@ def probe_mlflow() -> object:
     return "the store answers"
 
 
+def probe_backends() -> object:
+    import torch
+
+    from privtune.cluster.machine.compiler import torch_variables
+    from privtune.models.timing import PACK, time_backends
+
+    os.environ.update(torch_variables())
+    return PACK, time_backends(torch.cuda.is_available())
+
+
 if __name__ == "__main__":
-    probes = {"ray": probe_ray, "mlflow": probe_mlflow}
+    probes = {"ray": probe_ray, "mlflow": probe_mlflow, "backends": probe_backends}
     try:
         print(json.dumps(probes[sys.argv[1]]()))
     except InputError as error:

@@ -21,7 +21,7 @@ from privtune.inference.explaining.attribution import Attributor
 from privtune.inference.inputs import dataset_for
 from privtune.inference.matching import matching_examples
 from privtune.models.inputs.examples import Examples, Indices
-from privtune.models.training.trainer import repeatable
+from privtune.models.training.numerics import repeatable
 from privtune.results.models.references import ModelReference, locate
 from privtune.results.models.training_data import still_there
 from privtune.results.report.figures.attributions import draw_attributions

@@ -25,12 +25,15 @@ from privtune.results.tracking.settings import check_name
 from privtune.results.tracking.tracker import Tracker
 from privtune.search.api.notebook import progress_display
 from privtune.search.api.result import SearchResult
+from privtune.search.execution.devices import forced_backend
 from privtune.search.execution.driver import Driver
 from privtune.search.execution.preflight import (
     Request,
+    check_backend,
     check_this_machine,
     examples_for,
     largest_model,
+    may_have_gpu,
 )
 from privtune.search.execution.progress import Progress
 from privtune.search.resuming.resume import check_comparable, start_or_resume
@@ -76,7 +79,8 @@ def run(
         workers: the most packs at a time. By default as many as the cluster holds. With 0, this
             process trains them itself, without Ray, and a debugger can stop in your own model.
         cpus_per_pack: what a worker reserves. A fraction shares a core.
-        gpus_per_pack: by default 1 if the cluster has any. A fraction shares a GPU.
+        gpus_per_pack: by default 1 if the cluster has any, and its idle cores train the small
+            models. A number sends every model with epochs to a GPU, which a fraction shares.
         register: the name under which the model goes into MLflow's registry. Without it, a model
             that holds users' tags or training rows goes to no store but the default local one.
         retry_failed: whether to train again the runs that failed in an earlier call.
@@ -89,7 +93,7 @@ def run(
         PrivtuneError: the cluster offers no worker, or its workers or GPUs do not work. Like
             `KeyboardInterrupt`, it leaves the folder ready to resume.
     """
-    request = Request(workers, cpus_per_pack, gpus_per_pack)
+    request = Request(workers, cpus_per_pack, gpus_per_pack, forced_backend())
     check_name(register)
     checked = load_spec(
         spec, seeds, overrides, trials=trials, time=time, racing=racing, folds=folds
@@ -103,7 +107,8 @@ def run(
             folder = stack.enter_context(_open_for_writing(out))
         check_comparable(folder, checked, dataset, retry_failed)
         examples = examples_for(checked, dataset, folder)
-        check_this_machine(largest_model(checked, examples), request.in_process)
+        check_this_machine(largest_model(checked, examples), request)
+        check_backend(checked, examples, request.backend, may_have_gpu(request))
         if not s3_address(out):
             folder = stack.enter_context(_open_for_writing(out))
 

@@ -7,6 +7,8 @@ from privtune.cluster.capacity import Machines, workers_that_fit
 from privtune.cluster.worker_size import WorkerSize
 from privtune.core.errors import InputError, PrivtuneError
 from privtune.models.config import Config
+from privtune.models.inputs.examples import Examples
+from privtune.search.execution.devices import suits_a_gpu
 from privtune.search.execution.preflight import MemoryNeed, Request, check_memory
 from privtune.search.planning.time_budget import TimeBudget
 
@@ -16,8 +18,7 @@ _log = logging.getLogger("privtune")
 class Allocation:
     """Decides what a pack's worker reserves, and how many workers there are of each size.
 
-    There are at most two sizes. A model that trains by epochs gets a GPU if the search uses GPUs.
-    A rule or an SVM only gets CPUs, so it runs on the cores beside the GPUs.
+    There are at most two sizes, with a GPU and without. `suits_a_gpu` chooses between them.
 
     Attributes:
         cpu_size: a worker without a GPU.
@@ -25,11 +26,19 @@ class Allocation:
     """
 
     def __init__(
-        self, machines: Machines, request: Request, largest: MemoryNeed, budget: TimeBudget
+        self,
+        machines: Machines,
+        request: Request,
+        examples: Examples,
+        largest: MemoryNeed,
+        budget: TimeBudget,
     ) -> None:
         self._machines = machines
         self._request = request
+        self._examples = examples
         self._largest = largest
+        self._idle_cores = 0.0
+        self.backend = request.backend
         self._budget = budget
         self.cpu_size = WorkerSize(request.cpus)
         self.gpu_size = WorkerSize(request.cpus, 1 if request.gpus is None else request.gpus)
@@ -41,7 +50,7 @@ class Allocation:
             InputError: the request can never be met.
             PrivtuneError: the cluster offered nothing in time.
         """
-        wants_gpu = any(config.can_use_gpu for config in configs)
+        wants_gpu = any(self._suits_a_gpu(config) for config in configs)
         if not wants_gpu:
             sizes = [self.cpu_size]
         elif self._request.gpus is None:
@@ -67,9 +76,30 @@ class Allocation:
         if not self.gpu_size.gpus:
             largest_node = max(node.memory for node in nodes)
             check_memory(self._largest, largest_node, "the cluster's largest node")
+        elif self._request.gpus is None:
+            self._idle_cores = self._count_idle_cores()
 
     def size_for(self, config: Config) -> WorkerSize:
-        return self.gpu_size if config.can_use_gpu else self.cpu_size
+        uses_gpu = self.gpu_size.gpus > 0 and self._suits_a_gpu(config)
+        return self.gpu_size if uses_gpu else self.cpu_size
+
+    def _suits_a_gpu(self, config: Config) -> bool:
+        if config.features().lacking(self._examples):  # It has no size, and will be skipped.
+            return False
+        return suits_a_gpu(config, self._examples, self._idle_cores, self.backend)
+
+    def _count_idle_cores(self) -> float:
+        """Return the workers without a GPU for each with one, on the node where they are fewest.
+
+        That does not depend on how many nodes of a growing cluster have come so far.
+        """
+        ratios = [
+            workers_that_fit([node], self.cpu_size) / on_gpus
+            for node in self._machines.nodes
+            if (on_gpus := workers_that_fit([node], self.gpu_size))
+        ]
+        allowed = self._request.most_workers / workers_that_fit(self._machines.nodes, self.gpu_size)
+        return max(0, min(*ratios, allowed) - 1)
 
     def workers_to_plan_for(self, size: WorkerSize) -> int:
         """Return among how many workers a round should be divided."""

@@ -20,7 +20,7 @@ from privtune.search.execution.announcement import announce
 from privtune.search.execution.early_stop import FailureWatch
 from privtune.search.execution.executor import Executor
 from privtune.search.execution.messages import PackReport, Workers
-from privtune.search.execution.preflight import Request, largest_model
+from privtune.search.execution.preflight import Request, check_backend, largest_model
 from privtune.search.execution.progress import Progress, ProgressMeter
 from privtune.search.execution.refresh import Refresher
 from privtune.search.execution.run_store import RunStore
@@ -63,8 +63,7 @@ class Driver:
         self._spec = spec
         self._examples = examples
         self._on_record = on_record
-        self._devices: set[str] = set()
-        self._unpacked_models: set[str] = set()
+        self._announced: set[str] = set()
         self._budget = TimeBudget(folder, spec.time)
         self.store = RunStore(spec, examples, folder, retry_failed)
         self.plan = Plan(spec, examples, folder, self.store.scores, self._budget)
@@ -121,10 +120,11 @@ class Driver:
                 return interrupted.is_set() or not self._budget.left
 
             largest = largest_model(self._spec, self._examples)
-            allocation = Allocation(machines, request, largest, self._budget)
+            allocation = Allocation(machines, request, self._examples, largest, self._budget)
             allocation.acquire(self._spec.space.configs.values(), should_stop)
             sizes = [allocation.gpu_size, allocation.cpu_size]
             uses_gpus = allocation.gpu_size.gpus > 0
+            check_backend(self._spec, self._examples, request.backend, uses_gpus)
             data = SharedData.of(self._examples, first_round, uses_gpus)
 
             try:
@@ -159,8 +159,7 @@ class Driver:
                 for record in self._store(report):
                     watch.add(record)
                 executor.is_urgent = watch.would_tell if watch.is_suspicious else None
-                self._announce_device(report)
-                self._announce_unpacked(report)
+                self._announce_once(report)
                 self._progress.advance(report)
                 self._refresher.start_if_due(self.store.trained)
                 if trains_here:  # A user's model need not be safe beside another thread.
@@ -223,22 +222,12 @@ class Driver:
         self._budget.save(every=_SAVE_BUDGET_SECONDS)
         return records
 
-    def _announce_device(self, report: PackReport) -> None:
+    def _announce_once(self, report: PackReport) -> None:
         device = report.environment.get("device")
-        if device and device not in self._devices:
-            self._devices.add(device)
-            _log.info("Training on %s.", device)
-
-    def _announce_unpacked(self, report: PackReport) -> None:
-        for model, cause in report.unpacked.items():
-            if model not in self._unpacked_models:
-                self._unpacked_models.add(model)
-                _log.info(
-                    "%s cannot train in packs, because %s. Its runs train one at a time, which "
-                    "is slower on a GPU.",
-                    model,
-                    cause,
-                )
+        for sentence in (device and f"Training on {device}.", report.notice):
+            if sentence and sentence not in self._announced:
+                self._announced.add(sentence)
+                _log.info("%s", sentence)
 
 
 @contextmanager

@@ -37,7 +37,7 @@ class Executor:
         self._retries = RetryPolicy()
         self._attempts: dict[PackTask, Attempt] = {}
         self._queues = {
-            size: PackQueue(examples, checkpoints, on_gpu=size.gpus > 0)
+            size: PackQueue(examples, checkpoints, size.gpus, allocation.backend)
             for size in (allocation.gpu_size, allocation.cpu_size)
         }
         self.is_urgent: Callable[[Config], bool] | None = None
@@ -96,6 +96,7 @@ class Executor:
                     prune_below={run: round_[run] for run in runs},
                     checkpoints={run: self._checkpoints.read(run) for run in resumed},
                     checkpoint_seconds=self._retries.checkpoint_seconds(runs),
+                    backend=self._allocation.backend,
                 )
                 self._attempts[task] = Attempt(runs)
                 self._workers.submit(task)

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
 import torch
 from threadpoolctl import threadpool_limits
@@ -94,7 +94,6 @@ def _settings_of_a_new_worker() -> Iterator[None]:
         if torch.get_default_device().type != "cpu":  # A default device slows every operator.
             stack.enter_context(torch.device("cpu"))
         with (
-            _exact_matrix_products(),
             threadpool_limits(1),
             torch.random.fork_rng(devices=[]),
             torch.inference_mode(False),
@@ -103,20 +102,3 @@ def _settings_of_a_new_worker() -> Iterator[None]:
             torch.autocast("cuda", enabled=False),
         ):
             yield
-
-
-@contextmanager
-def _exact_matrix_products() -> Iterator[None]:
-    """Turn TF32 and bfloat16 off. The caller may have used either of torch's two switches."""
-    backends = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
-    precisions = [backend.fp32_precision for backend in backends]
-    overall = "highest"
-    with suppress(RuntimeError):  # It raises once the newer switch has been used.
-        overall = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("highest")
-    try:
-        yield
-    finally:
-        torch.set_float32_matmul_precision(overall)
-        for backend, precision in zip(backends, precisions, strict=True):
-            backend.fp32_precision = precision

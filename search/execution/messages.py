@@ -6,6 +6,7 @@ from typing import Protocol
 
 from privtune.cluster.worker_size import WorkerSize
 from privtune.models.config import Run
+from privtune.models.fast_forms import Backend
 from privtune.models.training.results import Result
 
 
@@ -24,6 +25,8 @@ class PackTask:
     """For all the runs, if they go on from an earlier attempt, and otherwise for none."""
     checkpoint_seconds: float
     """How often the worker sends new checkpoints."""
+    backend: Backend | None = None
+    """The one that the user has forced, if any."""
 
 
 @dataclass(repr=False)
@@ -43,8 +46,8 @@ class PackReport:
     running: dict[Run, tuple[int, int]] = field(default_factory=dict)
     """For each other run, the epochs done and the fewest still to come."""
     checkpoints: dict[Run, bytes] = field(default_factory=dict)
-    unpacked: dict[str, str] = field(default_factory=dict)
-    """By the name of a model, why its runs take the plain path on a GPU."""
+    notice: str | None = None
+    """A sentence for the user, if the pack trains more slowly than its device would allow."""
     error: str | None = None
     """What the pack raised. The runs that had not ended by then are given up by the worker."""
     traceback: str | None = None

@@ -1,25 +1,26 @@
 """The packs of a round that wait for a worker of one size."""
 
-import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 
 from privtune.models.config import Config, Run
+from privtune.models.fast_forms import Backend
 from privtune.models.inputs.examples import Examples
-from privtune.models.training.packing import CPU_FLOATS, plan_packs
+from privtune.models.training.packing import CPU_FLOATS, GPU_FLOATS, plan_packs
 from privtune.search.resuming.checkpoints import CheckpointStore
 
 
 class PackQueue:
     """Divides runs into packs. Packs that are tried again come before new ones."""
 
-    def __init__(self, examples: Examples, checkpoints: CheckpointStore, on_gpu: bool) -> None:
+    def __init__(
+        self, examples: Examples, checkpoints: CheckpointStore, gpus: float, backend: Backend | None
+    ) -> None:
         self._examples = examples
         self._checkpoints = checkpoints
-        # Only a worker knows the size of its GPU. It refuses a pack that is too large, which is
-        # then halved.
-        self._max_floats = math.inf if on_gpu else CPU_FLOATS
-        self._device = "cuda" if on_gpu else "cpu"
+        self._max_floats = gpus * GPU_FLOATS if gpus else CPU_FLOATS
+        self._device = "cuda" if gpus else "cpu"
+        self._backend = backend
         self._retries: deque[list[Run]] = deque()
         self._new: deque[list[Run]] = deque()
         self._planned_for = 0
@@ -60,6 +61,11 @@ class PackQueue:
         packs = []
         for epoch in sorted(by_epoch, reverse=True):
             packs += plan_packs(
-                by_epoch[epoch], self._examples, workers, self._max_floats, self._device
+                by_epoch[epoch],
+                self._examples,
+                workers,
+                self._max_floats,
+                self._device,
+                self._backend,
             )
         return packs

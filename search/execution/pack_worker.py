@@ -1,7 +1,7 @@
 """What a worker does with a pack, whether Ray has started it or it is the driver's own process."""
 
+import gc
 import importlib.metadata
-import math
 import time
 import traceback
 from bdb import BdbQuit
@@ -10,9 +10,12 @@ import torch
 
 from privtune.cluster.gpu_probe import probe_device
 from privtune.core.errors import PrivtuneError
+from privtune.models.fast_forms import Backend
+from privtune.models.inputs.examples import Examples
+from privtune.models.kernel_check import kernel_fault
 from privtune.models.training.checkpoint import Checkpoint, to_bytes
-from privtune.models.training.packing import gpu_floats, plan_packs
 from privtune.models.training.trainer import Training
+from privtune.search.execution.devices import BACKEND_VARIABLE
 from privtune.search.execution.messages import PackReport, PackTask
 from privtune.search.execution.shared_data import SharedData
 
@@ -32,7 +35,6 @@ class PackWorker:
 
     def __init__(self, data: SharedData, gpus: float, node_id: str) -> None:
         self._data = data
-        self._gpus = gpus
         self._device = "cuda" if gpus else "cpu"
         self._node_id = node_id
         self._environment: dict[str, str] = {}
@@ -41,6 +43,7 @@ class PackWorker:
     def begin(self, task: PackTask | None) -> None:
         self.task = task
         self._training: Training | None = None
+        self._kernel_notice: str | None = None
         self._has_reported = False
         self._started_at = time.time()
         self._checkpointed_at = time.monotonic()
@@ -66,6 +69,8 @@ class PackWorker:
         self._has_reported = True
         if report.is_last:
             self.begin(None)
+        if report.error:
+            gc.collect()  # The pack may have run out of memory, which its halves then need.
         return report
 
     def _report_error(self, error: BaseException, report: PackReport) -> None:
@@ -97,8 +102,7 @@ class PackWorker:
                 report.ended.append(result)
 
         # Only now is it clear that the cause is no fault of the module, which would have raised.
-        if training.unpacked_because:
-            report.unpacked = {task.runs[0].config.model: training.unpacked_because}
+        report.notice = self._kernel_notice or training.notice
 
         if time.monotonic() - self._checkpointed_at >= task.checkpoint_seconds:
             report.checkpoints = {run: state.to_bytes() for run, state in training.checkpoints()}
@@ -109,20 +113,35 @@ class PackWorker:
 
     def _start(self, task: PackTask) -> Training:
         examples, inputs = self._data.for_run(task.runs[0])
-        max_floats = gpu_floats(self._gpus) if self._gpus else math.inf
-        if len(plan_packs(task.runs, examples, floats=max_floats, device=self._device)) > 1:
-            # The driver halves a pack that raises.
-            raise MemoryError("the pack is too large for this GPU")
-
         resumed = {run: Checkpoint.from_bytes(data) for run, data in task.checkpoints.items()}
-        return Training(
+        training = Training(
             task.runs,
             examples,
             self._device,
+            backend=self._checked_backend(task, examples),
             prune_below=task.prune_below,
             inputs=inputs,
             resumed=resumed,
         )
+        if task.backend not in (None, training.backend):
+            model = task.runs[0].config.model
+            cause = training.notice or f"it cannot train {model} with these keys."
+            raise PrivtuneError(f"{BACKEND_VARIABLE}={task.backend}: {cause}")
+        return training
+
+    def _checked_backend(self, task: PackTask, examples: Examples) -> Backend | None:
+        """Return the task's backend, or the stacked one in place of a kernel that is at fault."""
+        config = task.runs[0].config
+        form = config.fast_form(examples, self._device, task.backend)
+        fault = form and form.backend == "triton" and kernel_fault(config, self._device)
+        if not fault:
+            return task.backend
+
+        cause = f"Triton's kernel is not used on {self._environment['device']}, because {fault}."
+        if task.backend:
+            raise PrivtuneError(f"{BACKEND_VARIABLE}={task.backend}: {cause}")
+        self._kernel_notice = f"{cause} Its runs train as batched tensors, which is slower."
+        return "stacked"
 
 
 def _check_environment(device: str) -> dict[str, str]:

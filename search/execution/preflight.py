@@ -17,9 +17,11 @@ from privtune.dataset.groups import describe_largest_group, describe_leak
 from privtune.dataset.partition import Integers, class_counts, equal_parts, is_uneven
 from privtune.features import Dataset
 from privtune.features.extraction.networks.backbones import Backbone
+from privtune.models.fast_forms import Backend
 from privtune.models.inputs.examples import Examples
 from privtune.results.store.folder import SearchFolder
 from privtune.results.store.images import folds_of_search
+from privtune.search.execution.devices import BACKEND_VARIABLE, backends_on
 from privtune.search.spec.definition import Spec
 
 log = logging.getLogger("privtune")
@@ -36,7 +38,9 @@ class Request:
     """0 trains in the calling process, without Ray."""
     cpus: float
     gpus: float | None
-    """None asks for one GPU if the cluster has any."""
+    """None asks for one GPU if the cluster has any, and lets its idle cores train too."""
+    backend: Backend | None = None
+    """None asks for the fastest for each run."""
 
     def __post_init__(self) -> None:
         if self.workers is not None and self.workers < 0:
@@ -146,6 +150,37 @@ def largest_model(spec: Spec, examples: Examples) -> MemoryNeed:
     return max(needs, default=MemoryNeed(0, ""))
 
 
+def check_backend(spec: Spec, examples: Examples, backend: Backend | None, has_gpu: bool) -> None:
+    """Refuse a forced backend that cannot train one of the configurations.
+
+    Args:
+        has_gpu: whether the search has a GPU, or may yet get one.
+    """
+    devices = ("cpu", "cuda") if has_gpu else ("cpu",)
+    for config in spec.space.configs.values() if backend else ():
+        if config.features().lacking(examples):
+            continue
+        able = {name: None for device in devices for name in backends_on(device, config, examples)}
+        if backend not in able:
+            place = "" if has_gpu else " without a GPU"
+            raise InputError(
+                f"{BACKEND_VARIABLE}={backend}: it cannot train {spec.space.name_of(config)}"
+                f"{place}. Unset it, or set it to {' or '.join(able)}."
+            )
+
+
+def may_have_gpu(request: Request) -> bool:
+    """Say, before any cluster is asked, whether a search may get a GPU."""
+    return request.gpus != 0 and (_may_leave_this_machine(request) or torch.cuda.is_available())
+
+
+def _may_leave_this_machine(request: Request) -> bool:
+    ray = sys.modules.get("ray")
+    is_connected = ray is not None and ray.is_initialized()
+    names_a_cluster = os.environ.get("RAY_ADDRESS", "") not in ("", "local")
+    return (is_connected or names_a_cluster) and not request.in_process
+
+
 def check_memory(need: MemoryNeed, available: float, place: str) -> None:
     if need.bytes > available:
         raise InputError(
@@ -155,12 +190,9 @@ def check_memory(need: MemoryNeed, available: float, place: str) -> None:
         )
 
 
-def check_this_machine(need: MemoryNeed, in_process: bool = False) -> None:
+def check_this_machine(need: MemoryNeed, request: Request) -> None:
     """Refuse a model that cannot fit here, unless it may train on some other machine."""
-    ray = sys.modules.get("ray")
-    is_connected = ray is not None and ray.is_initialized()
-    names_a_cluster = os.environ.get("RAY_ADDRESS", "") not in ("", "local")
-    if (is_connected or names_a_cluster) and not in_process:
+    if _may_leave_this_machine(request):
         return
 
     if need.bytes > _FITS_ANY_GPU and torch.cuda.is_available():

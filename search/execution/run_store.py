@@ -100,6 +100,7 @@ class RunStore:
             chosen=result.chosen,
             score_measures=result.score_measures,
             pruned_because=result.pruned_because,
+            backend=result.backend,
             preprocessing=self._store_preprocessing(result.run) if weights else None,
         )
         # The weights go first, so that a kill never leaves the best record without them.

@@ -37,8 +37,7 @@ class SharedData:
         }
         device = torch.device("cuda" if gpu else "cpu")
         for key, stacking in packed:
-            is_stacked = stacking.form_for(device) is stacking.net and stacking.net.runs_on(device)
-            if key in prepared and is_stacked:
+            if key in prepared and stacking.form_for(device) is stacking.net:
                 prepared[key].laid_out(stacking.net.lay_out)
         return cls(examples, prepared)
 

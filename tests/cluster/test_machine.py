@@ -15,7 +15,7 @@ from privtune.cluster.machine.temporary_folder import ray_temporary_folder
 from privtune.cluster.survey import probe_all_gpus
 from privtune.cluster.worker_size import WorkerSize
 from privtune.core import InputError, PrivtuneError
-from privtune.search.execution.preflight import MemoryNeed, check_this_machine
+from privtune.search.execution.preflight import MemoryNeed, Request, check_this_machine
 
 from batch_support import long_folder
 
@@ -98,10 +98,10 @@ def test_a_limit_on_memory_bounds_the_workers_the_store_and_the_models(
     assert 75 * 2**20 <= resources.object_store_memory < 10 * GB, "Ray would refuse this store"
     assert resources.object_store_memory < resources.memory <= max(limit, 0.6 * GB)
 
-    check_this_machine(MemoryNeed(0.1 * GB, "small"))
+    check_this_machine(MemoryNeed(0.1 * GB, "small"), Request(None, 1, None))
     if gigabytes < 1:  # A larger model would be checked against a GPU, if there is one.
         with pytest.raises(InputError, match=r"this machine has 0\.2 GB"):
-            check_this_machine(MemoryNeed(0.3 * GB, "large"))
+            check_this_machine(MemoryNeed(0.3 * GB, "large"), Request(None, 1, None))
 
 
 def test_the_workers_of_a_kuberay_pod_stay_within_its_limit():

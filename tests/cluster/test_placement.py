@@ -13,6 +13,7 @@ from privtune.core import PrivtuneError
 from privtune.features import extract
 from privtune.models.families.mlp import MLP
 from privtune.models.families.svm import SVM
+from privtune.models.inputs.examples import Examples
 from privtune.results.store.folder import SearchFolder
 from privtune.search.execution.allocation import Allocation
 from privtune.search.execution.preflight import MemoryNeed, Request
@@ -66,7 +67,7 @@ def test_a_gpu_that_torch_cannot_use_stops_the_extraction(seeded_models, caplog)
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine's GPU works")
 @pytest.mark.usefixtures("no_tracking")
 def test_a_gpu_that_torch_cannot_use_stops_the_search_and_fails_no_run():
-    spec = {"seeds": 4, "space": {"max_epochs": 2}}
+    spec = {"seeds": 4, "space": {"max_epochs": 2, "width": 128}}
     with pytest.raises(PrivtuneError, match=r"Node \S+ has a GPU that torch \S+ cannot use"):
         search.run(spec, data=small_dataset(), out="out")
     assert search.report("out").runs.empty
@@ -94,9 +95,10 @@ def test_an_svm_takes_no_gpu(caplog):
 )
 def test_the_cores_beside_the_gpus_train_what_needs_no_gpu(gpus, workers, expected):
     budget = TimeBudget(SearchFolder("out"), None)
-    allocation = Allocation(Cluster(), Request(workers, 1, gpus), MemoryNeed(0, ""), budget)
-    allocation.acquire([MLP(), SVM()], should_stop=lambda: False)
-    on_gpu, on_cpu = allocation.size_for(MLP()), allocation.size_for(SVM())
+    request, examples = Request(workers, 1, gpus), Examples.of(small_dataset())
+    allocation = Allocation(Cluster(), request, examples, MemoryNeed(0, ""), budget)
+    allocation.acquire([MLP(width=128), SVM()], should_stop=lambda: False)
+    on_gpu, on_cpu = allocation.size_for(MLP(width=128)), allocation.size_for(SVM())
     assert (on_gpu.gpus, on_cpu.gpus) == (gpus or 1, 0)
     limits = allocation.update({on_gpu: 50, on_cpu: 50}, is_training=True)
     assert (limits[on_gpu], limits[on_cpu]) == expected

@@ -14,7 +14,10 @@ from privtune.models.catalog import family_of
 
 
 def pack_as_a_gpu(monkeypatch):
-    """Give the CPU the forms that a GPU takes."""
+    """Give the CPU the batched forms that a GPU takes."""
+    monkeypatch.setattr(
+        "privtune.models.backends.triton.forms.TritonForm.runs_on", lambda *_: False
+    )
     monkeypatch.setattr("privtune.models.backends.numba.forms.DEVICES", ())
     monkeypatch.setattr("privtune.models.backends.stacked.vmapped.DEVICES", ("cpu", "cuda"))
 

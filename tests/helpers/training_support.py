@@ -23,7 +23,7 @@ def in_each_form(packs, examples, gpu=True):
 
 
 class KeyedDropout(nn.Module):
-    """Dropout with the masks that the seed decides, for the 161 images of `small_dataset`."""
+    """Dropout with the masks that the seed decides."""
 
     def __init__(self, run, layer, batch):
         super().__init__()
@@ -37,11 +37,23 @@ class KeyedDropout(nn.Module):
         # With a part for each privacy node, the two parts of a unit are next to each other.
         by_unit = x.movedim(-1, 1)
         p = self.run.config.dropout
-        images = randomness.image_keys(self.run.seed, self.batch["epoch"], 161)[self.batch["at"]]
+        images = randomness.image_keys(self.run.seed, self.batch["epoch"], self.batch["at"].stop)
+        images = images[self.batch["at"]][: len(x)]
         units = randomness.unit_keys(self.run.seed, self.layer, by_unit[0].numel())
         keys = torch.from_numpy(images)[:, None], torch.from_numpy(units)
         kept = randomness.dropout_mask(*keys, randomness.dropout_threshold(p)).view(by_unit.shape)
         return x * kept.movedim(1, -1) / (1 - p)
+
+
+class SharedKeyedDropout(KeyedDropout):
+    """A `Perceptron` calls its one dropout on the input, and then after each hidden layer."""
+
+    def __init__(self, run, batch):
+        super().__init__(run, -1, batch)
+
+    def forward(self, x):
+        self.layer = (self.layer + 1) % (self.run.config.depth + 1)
+        return super().forward(x)
 
 
 def assert_same_training(result, plain):

@@ -155,9 +155,9 @@ def plain_pack(config):
 def fast_pack(config, examples=EXAMPLES):
     inputs = prepare(config.features(), examples)
     modules = {run: initial_module(run, inputs) for run in (Run(config, 1), Run(config, 2))}
-    form = config.stacking(examples).form_for(torch.device("cuda"))
+    form = config.stacking(examples).net
     pack = form.make_pack(modules, inputs, GPU, torch.float32)
-    assert isinstance(pack, StackedPack), pack.unpacked_because
+    assert isinstance(pack, StackedPack), pack.notice
     return pack, inputs
 
 

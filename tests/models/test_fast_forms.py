@@ -32,9 +32,8 @@ from training_support import assert_same_bits, assert_same_training
 EXAMPLES = Examples.of(small_dataset(), ["scenes"])
 
 
-def pack_name(config, device="cpu"):
-    """Return the name of the class of pack that the trainer makes for a configuration."""
-    return type(Training([Run(config, 1)], EXAMPLES, device)._pack).__name__
+def backend_of(config, device="cpu"):
+    return Training([Run(config, 1)], EXAMPLES, device).backend
 
 
 def with_key(family, name, default):
@@ -46,33 +45,31 @@ def with_key(family, name, default):
 @pytest.mark.parametrize(
     ("config", "expected"),
     [
-        (MLP(), "CompiledPerceptron"),
-        (MLP(width=256, confidence=True, weight_decay=0.1), "CompiledPerceptron"),
-        (MLP(optimizer="sgd", activation="gelu", label_smoothing=0.1), "CompiledPerceptron"),
-        (MLP(momentum=0.5, schedule="cosine", patience=3, monitor="val_auc"), "CompiledPerceptron"),
-        (GAMLP(optimizer="adamw", activation="tanh"), "CompiledGAMLP"),
-        (GPA(privacy_features="zero", optimizer="sgd", activation="silu"), "CompiledGPA"),
-        (MLP(width=257), "StackedPack"),
-        (MLP(dropout=0.1), "CompiledPerceptron"),
-        (MLP(batch_norm=True), "StackedPack"),
-        (MLP(input="entities+scenes"), "StackedPack"),
-        (GAMLP(transform=True, pooling="mean"), "CompiledGAMLP"),
-        (S2P(depth=1), "StackedPack"),
-        (GPA(privacy_features="zero"), "CompiledGPA"),
-        (GNN(), "CompiledGNN"),
-        (GNN(conv="gated", width=5), "ModulePack"),
+        (MLP(), "numba"),
+        (MLP(width=256, confidence=True, weight_decay=0.1), "numba"),
+        (MLP(optimizer="sgd", activation="gelu", label_smoothing=0.1), "numba"),
+        (MLP(momentum=0.5, schedule="cosine", patience=3, monitor="val_auc"), "numba"),
+        (GAMLP(optimizer="adamw", activation="tanh"), "numba"),
+        (GPA(privacy_features="zero", optimizer="sgd", activation="silu"), "numba"),
+        (MLP(width=257), "stacked"),
+        (MLP(dropout=0.1), "numba"),
+        (MLP(batch_norm=True), "stacked"),
+        (MLP(input="entities+scenes"), "stacked"),
+        (GAMLP(transform=True, pooling="mean"), "numba"),
+        (S2P(depth=1), "stacked"),
+        (GPA(privacy_features="zero"), "numba"),
+        (GNN(), "numba"),
+        (GNN(conv="gated", width=5), "plain"),
     ],
 )
 def test_a_cpu_takes_the_fastest_form_that_supports_the_configuration(config, expected):
-    assert pack_name(config) == expected
+    assert backend_of(config) == expected
 
 
 @pytest.mark.parametrize("device", ["uncompiled"], indirect=True)
 @pytest.mark.parametrize("family", [MLP, GAMLP])
-def test_the_uncompiled_tests_reach_the_form_that_a_gpu_takes(family, device):
-    stacking = family().stacking(EXAMPLES)
-    assert stacking.form_for(torch.device("cuda")) is stacking.net
-    assert pack_name(family(), device) == "StackedPack"
+def test_the_uncompiled_tests_reach_the_batched_form(family, device):
+    assert backend_of(family(), device) == "stacked"
 
 
 @pytest.mark.parametrize("family", [MLP, GAMLP, S2P, GPA])
@@ -88,8 +85,8 @@ def test_a_new_key_keeps_the_fast_form_at_its_default_alone(family):
 def test_a_key_that_only_the_stacked_form_declares_gets_packs_of_its_own(monkeypatch):
     monkeypatch.setitem(StackedPerceptron.supported, "novelty", {0, 1})
     family = with_key(MLP, "novelty", 0)
-    names = [pack_name(family(novelty=value)) for value in (0, 1, 2)]
-    assert names == ["CompiledPerceptron", "StackedPack", "ModulePack"]
+    names = [backend_of(family(novelty=value)) for value in (0, 1, 2)]
+    assert names == ["numba", "stacked", "plain"]
 
     runs = [Run(family(novelty=value), seed) for value in (0, 1, 2) for seed in (1, 2)]
     assert sorted(len(pack) for pack in plan_packs(runs, EXAMPLES)) == [1, 1, 2, 2]
@@ -139,7 +136,7 @@ def test_a_new_schedule_keeps_the_fast_form_and_survives_a_checkpoint(monkeypatc
     monkeypatch.setitem(SCHEDULES, "halving", Halving)
     run = Run(S2P(schedule="halving", lr=0.4, max_epochs=3), 1)
     (undisturbed,) = train([run], EXAMPLES)
-    assert pack_name(run.config) == "StackedPack"
+    assert backend_of(run.config) == "stacked"
     assert undisturbed.curves["lr"] == [0.4, 0.2, 0.1]
 
     training = Training([run], EXAMPLES)

@@ -8,7 +8,7 @@ from torch import nn
 
 from privtune.models.backends.numba.choices import COMPILED_ACTIVATIONS
 from privtune.models.config import Run
-from privtune.models.fast_forms import ANY, SHARED_KEYS, Supported
+from privtune.models.fast_forms import ANY, SHARED_KEYS, Backend, Supported
 from privtune.models.inputs.features import Inputs
 from privtune.models.training.pack import Pack
 
@@ -30,8 +30,9 @@ class CompiledForm:
 
     import_pack_class: Callable[[], _PackClass]
     supported: Supported
+    backend: Backend = "numba"
 
-    def runs_on(self, device: torch.device) -> bool:
+    def runs_on(self, device: torch.device, is_forced: bool = False) -> bool:
         return device.type in DEVICES
 
     def make_pack(

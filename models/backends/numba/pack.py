@@ -19,6 +19,7 @@ from privtune.models.backends.numba.sparse_rows import SparseRows
 from privtune.models.backends.stacked.pack import PackOnStack
 from privtune.models.backends.stacked.stack import Stack, pad
 from privtune.models.config import Run
+from privtune.models.fast_forms import Backend
 from privtune.models.inputs.examples import Indices
 from privtune.models.inputs.features import Inputs
 from privtune.models.inputs.tables import SparseTable
@@ -44,6 +45,8 @@ class Job(NamedTuple):
 
 class CompiledPack(PackOnStack):
     """A member shares no arithmetic with the others, so its bits cannot depend on them."""
+
+    backend: Backend = "numba"
 
     def __init__(self, modules: Mapping[Run, nn.Module], inputs: Inputs, dtype: torch.dtype):
         assert isinstance(inputs.rows, SparseTable)

@@ -1,7 +1,9 @@
 """A training step as a CUDA graph, so that a GPU is not left waiting for each small launch."""
 
+import gc
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import torch
@@ -10,11 +12,12 @@ from torch import Tensor
 from privtune.models.backends.stacked.batches import Batch
 
 _WARM_UP_STEPS = 2
+TRIAL_STEPS = _WARM_UP_STEPS + 3
+"""These are enough to record a graph, and to replay it on other batches."""
 
 
 def uses_cuda_graphs(device: torch.device) -> bool:
-    """Return whether to capture steps. That is opt-in, because it has not run on a GPU."""
-    return device.type == "cuda" and os.environ.get("PRIVTUNE_CUDA_GRAPHS") == "1"
+    return device.type == "cuda" and os.environ.get("PRIVTUNE_CUDA_GRAPHS") != "0"
 
 
 @dataclass
@@ -57,7 +60,19 @@ class CapturedStep:
 
         if capture.graph is None or capture.margins is None:
             capture.graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(capture.graph, stream=self._stream):
+            with _no_collection(), torch.cuda.graph(capture.graph, stream=self._stream):
                 capture.margins = self._step(Batch(batch.images, part))
         capture.graph.replay()
         return capture.margins.clone()
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Keep Python's collector from freeing an older graph, which would spoil a capture."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

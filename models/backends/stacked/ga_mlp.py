@@ -1,7 +1,7 @@
 """GA-MLP over a `Stack`, on the few nodes that are not at their usual value."""
 
 from collections.abc import Sequence
-from typing import ClassVar, cast
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -27,8 +27,8 @@ class StackedGAMLP(AutogradNet):
     """A node's output depends on its own value alone, and nearly all nodes of an image are absent.
 
     So the layers run on *columns*: each node once at its usual value, and then each image's
-    exceptions. An image's sum is the usual sum, corrected for its exceptions. Every image has
-    room for as many as the fullest one, so no shape depends on the batch.
+    exceptions. An image's sum is over its exceptions and the usual columns of its other nodes.
+    Every image has room for as many as the fullest one, so no shape depends on the batch.
     """
 
     supported: ClassVar[Supported] = {
@@ -87,12 +87,12 @@ class StackedGAMLP(AutogradNet):
         table = x.reshape(self.members, 2 + self._features, -1)
         present = table[:, :1]
         exception_node = table[:, 1:2].long()
-        node = torch.cat([self._usual_node, exception_node], dim=2)  # [members, 1, columns]
+        columns = self._find_columns(present, exception_node, slots)
         x = torch.cat([self._usual, table[:, 2:]], dim=2)  # [members, features, columns]
 
         shares = None
         if batch and plain.batch_norm:
-            shares = self._column_shares(present, exception_node, batch)
+            shares = self._column_shares(present, columns, batch)
 
         if plain.transforms:
             parts = [
@@ -104,30 +104,43 @@ class StackedGAMLP(AutogradNet):
             x = self.linear(f"layers.{layer}", x)
             if plain.batch_norm:
                 images = batch.images if batch else 0
-                x = self._batch_norm(f"norms.{layer}", x, node, shares, images)
+                x = self._batch_norm(f"norms.{layer}", x, columns, shares, images)
             x = self.activate(x)
 
         usual, exceptions = x.split([len(self._is_node), exception_node.shape[2]], dim=2)
-        replaced = usual.gather(2, exception_node.expand_as(exceptions))
-        change = ((exceptions - replaced) * present).unflatten(2, (-1, slots)).sum(2)
-        usual_sum = (usual * self._is_node).sum(2, keepdim=True)
-        x = (change + usual_sum) / self._pooling_divisor  # [members, width, slots]
+        of_exceptions = (exceptions * present).unflatten(2, (-1, slots)).sum(2)
+        x = torch.baddbmm(of_exceptions, usual, columns.is_usual.mT.to(x.dtype))
+        x = x / self._pooling_divisor  # [members, width, slots]
 
         for layer in range(len(plain.classifier.hidden)):
             x = self.activate(self.linear(f"classifier.hidden.{layer}", x))
         negative, positive = self.linear("classifier.head", x).unbind(1)
         return positive - negative
 
-    def _column_shares(self, present: Tensor, exception_node: Tensor, batch: Batch) -> Tensor:
+    def _find_columns(self, present: Tensor, exception_node: Tensor, slots: int) -> "_Columns":
+        """Look each node up among each slot's exceptions, which are in the order of their nodes."""
+        usual_columns = len(self._is_node)
+        listed = torch.where(present > 0, exception_node, usual_columns)
+        by_slot = listed.view(self.members, -1, slots).mT.contiguous()
+        nodes = torch.arange(usual_columns, device=listed.device).repeat(self.members, slots, 1)
+        rank = torch.searchsorted(by_slot, nodes).clamp_(max=by_slot.shape[2] - 1)
+        is_exception = by_slot.gather(2, rank) == nodes
+        return _Columns(
+            node=torch.cat([self._usual_node, exception_node], dim=2),
+            exception=rank * slots + torch.arange(slots, device=listed.device)[:, None],
+            is_exception=is_exception,
+            is_usual=~is_exception & (self._is_node > 0),
+        )
+
+    def _column_shares(self, present: Tensor, columns: "_Columns", batch: Batch) -> Tensor:
         """Return `[members, 1, columns]`: the share of the batch's images that have each column."""
         by_slot = present.view(self.members, -1, batch.shares.shape[2])
         exceptions = (by_slot * batch.shares).view_as(present)
-        all_images = self._is_node.expand(self.members, 1, -1)
-        usual = all_images.scatter_add(2, exception_node, -exceptions)
-        return torch.cat([usual.clamp_(min=0), exceptions], dim=2)
+        usual = (columns.is_usual * batch.shares.mT).sum(1, keepdim=True)
+        return torch.cat([usual, exceptions], dim=2)
 
     def _batch_norm(
-        self, name: str, x: Tensor, node: Tensor, shares: Tensor | None, images: int
+        self, name: str, x: Tensor, columns: "_Columns", shares: Tensor | None, images: int
     ) -> Tensor:
         """Normalise `[members, width, columns]` by node, over the images and the units.
 
@@ -140,21 +153,71 @@ class StackedGAMLP(AutogradNet):
 
         def mean_by_node(values: Tensor, shares: Tensor) -> Tensor:
             weighted = values.sum(1, keepdim=True) * (shares / x.shape[1])
-            return torch.zeros_like(running_mean).scatter_add(2, node, weighted)
+            sums: Tensor = _SumByNode.apply(weighted, columns, weight.shape[2])
+            return sums
+
+        def spread(by_node: Tensor) -> Tensor:
+            spread: Tensor = _Spread.apply(by_node, columns)
+            return spread
 
         if shares is None:
-            centred = x - running_mean.gather(2, node)
+            centred = x - spread(running_mean)
             variance = running_variance
         else:
             mean = mean_by_node(x, shares)
-            centred = x - mean.gather(2, node)
+            centred = x - spread(mean)
             variance = mean_by_node(centred * centred, shares)
             count = images * x.shape[1]
             update_running(running_mean, mean.detach())
             update_running(running_variance, variance.detach() * (count / (count - 1)))
 
         scale = weight / (variance + BATCH_NORM_EPS).sqrt()
-        return centred * scale.gather(2, node) + bias.gather(2, node)
+        return centred * spread(scale) + spread(bias)
+
+
+class _Columns(NamedTuple):
+    """Which columns a batch's nodes have. All but `node` are `[members, slots, usual columns]`.
+
+    A sum by node reads through `exception`. Scattering would be shorter, but in a fixed order a GPU
+    needs a sort and several launches for that, and for the gradient of each `gather` too.
+    """
+
+    node: Tensor
+    """`[members, 1, columns]`"""
+    exception: Tensor
+    """The place among the exceptions, where `is_exception`."""
+    is_exception: Tensor
+    is_usual: Tensor
+
+    def sum_by_node(self, values: Tensor, nodes: int) -> Tensor:
+        """Map `[members, 1, columns]` to `[members, 1, nodes]`."""
+        usual, exceptions = values.tensor_split([self.exception.shape[2]], dim=2)
+        by_slot = exceptions.expand(-1, self.exception.shape[1], -1).gather(2, self.exception)
+        return (usual + (by_slot * self.is_exception).sum(1, keepdim=True))[..., :nodes]
+
+
+class _SumByNode(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, values: Tensor, columns: _Columns, nodes: int) -> Tensor:
+        context.columns = columns
+        return columns.sum_by_node(values, nodes).contiguous()
+
+    @staticmethod
+    def backward(context: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
+        return grads[0].gather(2, context.columns.node), None, None
+
+
+class _Spread(torch.autograd.Function):
+    """Gives each column its node's value. The columns that are padding have no gradient."""
+
+    @staticmethod
+    def forward(context: Any, by_node: Tensor, columns: _Columns) -> Tensor:
+        context.columns, context.nodes = columns, by_node.shape[2]
+        return by_node.gather(2, columns.node)
+
+    @staticmethod
+    def backward(context: Any, *grads: Tensor) -> tuple[Tensor, None]:
+        return context.columns.sum_by_node(grads[0], context.nodes), None
 
 
 def _medians(table: SparseTable) -> Floats:

@@ -2,6 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+from itertools import islice
 from typing import ClassVar
 
 import numpy as np
@@ -9,14 +13,15 @@ import torch
 from torch import Tensor, nn
 
 from privtune.models.backends.stacked.batches import Batch, Epoch
-from privtune.models.backends.stacked.capture import CapturedStep, uses_cuda_graphs
+from privtune.models.backends.stacked.capture import TRIAL_STEPS, CapturedStep, uses_cuda_graphs
 from privtune.models.backends.stacked.stack import LANES, Stack, pad
 from privtune.models.backends.stacked.table import DeviceTable, upload
 from privtune.models.config import Config, Run, Weights
-from privtune.models.fast_forms import Supported
+from privtune.models.fast_forms import Backend, Supported
 from privtune.models.inputs.examples import Indices
-from privtune.models.inputs.features import Inputs
+from privtune.models.inputs.features import Inputs, Split
 from privtune.models.inputs.tables import Table
+from privtune.models.training.agreement import find_disagreement
 from privtune.models.training.optimizers import as_stacked_state
 from privtune.models.training.pack import Pack, cross_entropy
 from privtune.models.update_rules import UPDATE_RULES
@@ -34,6 +39,7 @@ class StackedNet(ABC):
     """
 
     supported: ClassVar[Supported]
+    backend: ClassVar[Backend] = "stacked"
     uses_autograd: ClassVar[bool] = False
     slot_multiple: ClassVar[int] = LANES
     """Each batch is padded to a multiple of this many slots."""
@@ -42,7 +48,7 @@ class StackedNet(ABC):
     def __init__(self, stack: Stack, runs: Sequence[Run], *constants: Tensor) -> None: ...
 
     @staticmethod
-    def runs_on(device: torch.device) -> bool:
+    def runs_on(device: torch.device, is_forced: bool = False) -> bool:
         return True
 
     @staticmethod
@@ -57,7 +63,8 @@ class StackedNet(ABC):
         device: torch.device,
         dtype: torch.dtype,
     ) -> Pack:
-        return StackedPack(modules, cls, inputs, device, dtype)
+        like = torch.empty(0, device=device, dtype=dtype)
+        return with_checked_graphs(partial(StackedPack, cls, like), modules, inputs, device)
 
     @staticmethod
     @abstractmethod
@@ -84,6 +91,8 @@ class StackedNet(ABC):
 
 class PackOnStack(ABC):
     """What a `Pack` does with its members' weights, if they are in a `Stack`."""
+
+    notice: str | None = None
 
     def __init__(
         self, modules: Mapping[Run, nn.Module], make_stack: Callable[[list[nn.Module]], Stack]
@@ -126,15 +135,19 @@ class StackedPack(PackOnStack):
     half of it. A pack of 100 is then captured at most 7 times.
     """
 
+    backend: Backend = "stacked"
+
     def __init__(
         self,
-        modules: Mapping[Run, nn.Module],
         net: type[StackedNet],
+        like: Tensor,
+        modules: Mapping[Run, nn.Module],
         inputs: Inputs,
-        device: torch.device,
-        dtype: torch.dtype,
+        captures: bool,
     ) -> None:
+        device, dtype = like.device, like.dtype
         super().__init__(modules, lambda members: Stack(members, net.padded, device, dtype))
+        self._captures = captures
         self._net_class = net
         self._stacked_runs = self.runs
         self._places = list(range(len(self.runs)))  # where each of `runs` is in the stack
@@ -220,4 +233,38 @@ class StackedPack(PackOnStack):
     def _bind(self) -> None:
         self._net = self._make_net()
         self._input_buffers: dict[torch.Size, Tensor] = {}
-        self._captured = CapturedStep(self._step) if uses_cuda_graphs(self._like.device) else None
+        self._captured = CapturedStep(self._step) if self._captures else None
+
+
+def with_checked_graphs(
+    build: Callable[[Mapping[Run, nn.Module], Inputs, bool], StackedPack],
+    modules: Mapping[Run, nn.Module],
+    inputs: Inputs,
+    device: torch.device,
+) -> StackedPack:
+    """Return a pack whose steps are CUDA graphs, if a trial on copies shows that they work.
+
+    Args:
+        build: takes the modules, the inputs and whether to capture the steps.
+    """
+    if not uses_cuda_graphs(device):
+        return build(modules, inputs, False)
+
+    config = next(iter(modules)).config
+    batch_size = min(config.batch_size, len(inputs.train.rows))
+    tried = {
+        replace(run, config=replace(run.config, batch_size=batch_size)): module
+        for run, module in islice(modules.items(), 2)
+    }
+    images = np.resize(np.arange(len(inputs.train.rows)), TRIAL_STEPS * batch_size)
+    short = replace(inputs, train=Split(inputs.train.rows[images], inputs.train.labels[images]))
+    fault = find_disagreement(
+        lambda: build({run: deepcopy(module) for run, module in tried.items()}, short, True),
+        reference=build({run: deepcopy(module) for run, module in tried.items()}, short, False),
+        rows=inputs.val.rows[: config.eval_rows],
+    )
+
+    pack = build(modules, inputs, fault is None)
+    if fault:
+        pack.notice = f"{config.model} trains without CUDA graphs, because with them {fault}."
+    return pack

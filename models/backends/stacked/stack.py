@@ -17,6 +17,8 @@ VALUE, GRAD, FIRST_MOMENT, SECOND_MOMENT = range(4)
 LANES = 8
 """The floats in a vector register. A padded dimension is a multiple of this."""
 _BLOCK_ALIGNMENT = 64
+_ROWS = 7
+"""Those of `Stack.state`, and the update, the rate and the decay of each parameter."""
 
 _Size = TypeVar("_Size", int, Indices)
 
@@ -80,7 +82,10 @@ class Stack:
         }
 
         self.steps = torch.zeros((), device=device)
-        self._allocate()
+        self._place_tensors()
+        self._memory = torch.zeros(_ROWS * self._trained_size, dtype=dtype, device=device)
+        self.buffers = torch.zeros(self._fixed_size, dtype=dtype, device=device)
+        self._take_views()
         for member, weights in enumerate(self._initial):
             for name, view in self._views(member).items():
                 view.copy_(weights[name])
@@ -106,20 +111,20 @@ class Stack:
         return views
 
     def keep(self, members: Sequence[int]) -> None:
-        """Drop all other members. Views of `tensors` and `grads` must be taken again."""
-        old_tensors = self.tensors
-        old_blocks = self._blocks
-        old_moments = self._moments
+        """Drop all other members. Views of `tensors` and `grads` must be taken again.
+
+        The rest move up within the same memory, so that the stack is never there twice.
+        """
+        old_state, old_blocks, old_fixed_blocks = self.state, self._blocks, self._fixed_blocks
         self.modules = [self.modules[member] for member in members]
         self._initial = [self._initial[member] for member in members]
-        self._allocate()
+        self._place_tensors()
+        self._take_views()
 
-        for name, tensor in self.tensors.items():
-            kept = list(members[: len(tensor)])
-            tensor.copy_(old_tensors[name][kept])
-            if name in self._blocks:
-                for new, old in zip(self._moments, old_moments, strict=True):
-                    self._blocks[name].within(new).copy_(old_blocks[name].within(old)[kept])
+        _move_up(self.buffers, old_fixed_blocks, self.buffers, self._fixed_blocks, members)
+        for old_row, new_row in zip(old_state, self.state, strict=True):
+            _move_up(old_row, old_blocks, new_row, self._blocks, members)
+        self._memory[self.state.numel() :].zero_()
 
     def configure(self, rates: Sequence[float], decays: Sequence[float]) -> None:
         """Set each member's learning rate and weight decay, in place for a captured step."""
@@ -164,8 +169,8 @@ class Stack:
             maximize=False,
         )
 
-    def _allocate(self) -> None:
-        """Make zeroed buffers for the present members, and views of them by name."""
+    def _place_tensors(self) -> None:
+        """Give each tensor of the present members its block."""
         shapes = {}
         for name, shape in self._shapes.items():
             has_it = [name in weights for weights in self._initial]
@@ -174,16 +179,19 @@ class Stack:
                 shapes[name] = (sum(has_it), *shape)
         trained = {name: shape for name, shape in shapes.items() if name in self._trained}
         fixed = {name: shape for name, shape in shapes.items() if name not in self._trained}
-        self._blocks, trained_size = _place_blocks(trained)
-        fixed_blocks, fixed_size = _place_blocks(fixed)
+        self._blocks, self._trained_size = _place_blocks(trained)
+        self._fixed_blocks, self._fixed_size = _place_blocks(fixed)
 
-        self.buffers = self._zeros(fixed_size)
-        self.state = self._zeros(4, trained_size)
+    def _take_views(self) -> None:
+        rows = self._memory[: _ROWS * self._trained_size].view(_ROWS, self._trained_size)
+        self.state = rows[:4]
         self._parameters, self._grad, *self._moments = self.state
-        self._update, self._rates, self._decays = self._zeros(3, trained_size)
+        self._update, self._rates, self._decays = rows[4:]
         self._configured = None
 
-        self.tensors = {name: block.within(self.buffers) for name, block in fixed_blocks.items()}
+        self.tensors = {
+            name: block.within(self.buffers) for name, block in self._fixed_blocks.items()
+        }
         self.tensors |= {
             name: block.within(self._parameters) for name, block in self._blocks.items()
         }
@@ -208,8 +216,19 @@ class Stack:
             members = block.shape[0]
             block.within(flat).view(members, -1).copy_(column[:members])
 
-    def _zeros(self, *shape: int) -> Tensor:
-        return torch.zeros(shape, dtype=self.dtype, device=self.device)
+
+def _move_up(
+    old: Tensor,
+    old_blocks: dict[str, _Block],
+    new: Tensor,
+    new_blocks: dict[str, _Block],
+    members: Sequence[int],
+) -> None:
+    """Copy some members to blocks that end no later. In this order, none overwrites its source."""
+    for name, block in new_blocks.items():
+        kept = old_blocks[name].within(old)[list(members[: block.shape[0]])]
+        new[block.start : block.start + pad(kept.numel(), _BLOCK_ALIGNMENT)].zero_()
+        block.within(new).copy_(kept)
 
 
 def _place_blocks(shapes: dict[str, tuple[int, ...]]) -> tuple[dict[str, _Block], int]:

@@ -6,6 +6,7 @@ That saves launches on a GPU. A CPU gains little or loses, so there the runs tak
 from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,15 +15,15 @@ from torch import Tensor, nn
 
 from privtune.models.backends.stacked.batches import Batch
 from privtune.models.backends.stacked.functional import UnpackableError, VmappedModule
-from privtune.models.backends.stacked.pack import StackedNet, StackedPack
+from privtune.models.backends.stacked.pack import StackedNet, StackedPack, with_checked_graphs
 from privtune.models.backends.stacked.stack import Stack
 from privtune.models.config import Config, Run, Weights
 from privtune.models.fast_forms import ANY, SHARED_KEYS, Supported
 from privtune.models.inputs.features import Inputs
 from privtune.models.inputs.tables import Table, flattened
 from privtune.models.networks.adapters import GraphBatch
-from privtune.models.training.module_pack import ModulesInTurn, arguments
-from privtune.models.training.pack import Pack, initial_module
+from privtune.models.training.module_pack import ModulePack, arguments
+from privtune.models.training.pack import Pack, PacksInTurn, initial_module
 
 DEVICES = ("cuda", "meta")
 """Where the form packs. `meta` stands in for a GPU on a machine without one."""
@@ -72,8 +73,8 @@ class VmappedNet(StackedNet):
         self.row_shape: tuple[int, ...] = (-1,)
 
     @staticmethod
-    def runs_on(device: torch.device) -> bool:
-        return device.type in DEVICES
+    def runs_on(device: torch.device, is_forced: bool = False) -> bool:
+        return is_forced or device.type in DEVICES
 
     @staticmethod
     def architecture(config: Config) -> Hashable:
@@ -89,16 +90,19 @@ class VmappedNet(StackedNet):
         dtype: torch.dtype,
     ) -> Pack:
         like = torch.empty(0, device=device, dtype=dtype)
-        if not cls.runs_on(device):
-            return ModulesInTurn(modules, inputs, like)
-
         compared = list(modules.values())
         if len(modules) == 1:  # a run must take the same path alone as it would in a pack
             (run,) = modules
             compared.append(initial_module(replace(run, seed=run.seed + 1), inputs).to(dtype))
         if obstacle := _find_obstacle(compared, inputs, like):
-            return ModulesInTurn(modules, inputs, like, unpacked_because=obstacle)
-        return VmappedPack(modules, inputs, like)
+            notice = (
+                f"{next(iter(modules)).config.model} cannot train in packs, because {obstacle}. "
+                "Its runs train one at a time, which is slower on a GPU."
+            )
+            return PacksInTurn(
+                [ModulePack(*each, inputs, like) for each in modules.items()], notice
+            )
+        return with_checked_graphs(partial(VmappedPack, like), modules, inputs, device)
 
     @staticmethod
     def padded(name: str, shape: torch.Size) -> tuple[int, ...]:
@@ -128,7 +132,9 @@ VMAPPED = VmappedNet
 class VmappedPack(StackedPack):
     """A `StackedPack` that also keeps the buffers which a `Stack` leaves out."""
 
-    def __init__(self, modules: Mapping[Run, nn.Module], inputs: Inputs, like: Tensor) -> None:
+    def __init__(
+        self, like: Tensor, modules: Mapping[Run, nn.Module], inputs: Inputs, captures: bool
+    ) -> None:
         # A copy, because the trainer measures a member that has ended with its own module.
         self._module = deepcopy(next(iter(modules.values()))).to(like)
         self._repeated = _repeated_names(self._module)
@@ -138,7 +144,7 @@ class VmappedPack(StackedPack):
             run: {name: module.get_buffer(name).to(like.device) for name in names}
             for run, module in modules.items()
         }
-        super().__init__(modules, VmappedNet, inputs, like.device, like.dtype)
+        super().__init__(VmappedNet, like, modules, inputs, captures)
 
     def weights(self, member: int) -> Weights:
         weights = super().weights(member)
@@ -247,6 +253,7 @@ def _try_steps(modules: Sequence[nn.Module], inputs: Inputs, like: Tensor) -> No
     trained = {name: tensor for name, tensor in tensors.items() if tensor.requires_grad}
     vmapped = VmappedModule(module, [0, 1], like.device)
 
+    numbers = []
     for images in _TRIAL_IMAGES:
         (rows,) = arguments(inputs.rows, np.resize(inputs.train.rows, images), like)
         keys = like.new_zeros((2, images), dtype=torch.int32)
@@ -258,6 +265,12 @@ def _try_steps(modules: Sequence[nn.Module], inputs: Inputs, like: Tensor) -> No
                 raise UnpackableError(f"its parameter {name} gets no gradient")
         with torch.no_grad():
             vmapped.margins(tensors, torch.stack([rows, rows]), None)
+        attributes = (value for layer in module.modules() for value in vars(layer).values())
+        numbers.append(repr([value for value in attributes if isinstance(value, int | float)]))
+
+    # The members would share such a number, and a CUDA graph would never see it change.
+    if len(set(numbers)) > 1:
+        raise UnpackableError("its forward changes a number outside its parameters and buffers")
 
 
 def _explain(error: Exception) -> str:

@@ -57,7 +57,7 @@ def run_of(seed=1, **keys):
 
 
 def is_compiled(run):
-    return type(Training([run], EXAMPLES)._pack).__name__ == "CompiledGNN"
+    return Training([run], EXAMPLES).backend == "numba"
 
 
 def assert_trains_as_the_plain_module(run, result):
@@ -139,7 +139,7 @@ def test_a_checkpoint_passes_between_the_compiled_form_and_the_plain_path(
 
     monkeypatch.setattr("privtune.models.backends.numba.forms.DEVICES", devices[1])
     resumed = Training([run], EXAMPLES, dtype=torch.float64, resumed=checkpoints(training))
-    assert type(resumed._pack) is not type(training._pack)
+    assert resumed.backend != training.backend
     assert_trains_as_the_plain_module(run, *finish(resumed))
 
 

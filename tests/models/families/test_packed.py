@@ -18,7 +18,13 @@ from privtune.models.training.pack import initial_module
 from privtune.models.training.trainer import Training, train
 
 from sources_support import examples_with_every_source
-from training_support import KeyedDropout, assert_same_bits, assert_same_training, in_each_form
+from training_support import (
+    KeyedDropout,
+    SharedKeyedDropout,
+    assert_same_bits,
+    assert_same_training,
+    in_each_form,
+)
 
 EXAMPLES = examples_with_every_source(scenes=45)
 
@@ -91,17 +97,6 @@ PACKS = {
     "all with dropout": pack(MLP, *DROPOUTS, input="all", activation="gelu", confidence=True),
     **CHOICES,
 }
-
-
-class SharedKeyedDropout(KeyedDropout):
-    """A `Perceptron` calls its one dropout on the input, and then after each hidden layer."""
-
-    def __init__(self, run, batch):
-        super().__init__(run, -1, batch)
-
-    def forward(self, x):
-        self.layer = (self.layer + 1) % (self.run.config.depth + 1)
-        return super().forward(x)
 
 
 @cache

@@ -7,8 +7,7 @@ from privtune.features import demo_dataset
 from privtune.models.config import Run
 from privtune.models.families.mlp import MLP
 from privtune.models.inputs.examples import Examples
-from privtune.models.training.pack import pack_key
-from privtune.models.training.packing import plan_packs
+from privtune.models.training.packing import pack_key, plan_packs
 
 EXAMPLES = Examples.of(demo_dataset())
 GRID = itertools.product((1, 3, 10), (4, 8, 16, 128), (False, True), range(5))

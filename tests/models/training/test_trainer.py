@@ -158,7 +158,7 @@ def test_a_gpu_waits_for_the_host_as_often_in_a_long_epoch_as_in_a_short_one(gra
     waits = []
     for batch_size in (80, 8):
         runs = [Run(MLP(batch_size=batch_size, dropout=0.1), seed) for seed in range(3)]
-        training = Training(runs, EXAMPLES, "cuda")
+        training = Training(runs, EXAMPLES, "cuda", backend="stacked")
         for _ in range(4):  # until each size of batch is captured
             training.epoch()
         with warnings.catch_warnings(record=True, action="always") as caught:
@@ -211,9 +211,46 @@ def test_training_stops_at_the_time_limit():
     assert (result.epochs, result.error) == (1, None)
 
 
-def test_runs_that_differ_in_their_batches_are_refused():
+def test_runs_that_differ_in_their_inputs_are_refused():
     with pytest.raises(ValueError, match="cannot share a pack"):
-        train([Run(MLP(batch_size=size), 1) for size in (10, 20)], EXAMPLES)
+        train([Run(MLP(confidence=reads), 1) for reads in (False, True)], EXAMPLES)
+
+
+def test_runs_that_share_only_their_inputs_take_turns_to_their_own_bits():
+    keys = [(10, 5, 2), (20, 5, 3), (20, 8, 1), (10, 40, 3)]
+    runs = [Run(MLP(batch_size=size, width=w, max_epochs=n), 1) for size, w, n in keys]
+    for result in train(runs, EXAMPLES, backend="stacked"):
+        assert_same_bits(result, *train([result.run], EXAMPLES, backend="stacked"))
+
+
+def test_no_product_is_rounded_to_tf32_and_the_callers_choice_comes_back(monkeypatch):
+    def settings():
+        cudnn = torch.backends.cudnn
+        return cudnn.allow_tf32, cudnn.conv.fp32_precision, torch.get_float32_matmul_precision()
+
+    class Watched(UnpackedMLP):
+        def build(self, encoder):
+            module = super().build(encoder)
+            module.register_forward_hook(lambda *_: seen.add(settings()))
+            return module
+
+    seen, before = set(), settings()
+    train([Run(Watched(max_epochs=1), 1)], EXAMPLES)
+    assert seen == {(False, "ieee", "highest")}
+    assert settings() == before
+    assert before[:2] == (True, "tf32")
+
+
+@pytest.mark.parametrize("monitor", ["val_balanced_accuracy", "val_auc"])
+def test_the_host_reads_back_once_in_an_epoch(monitor, monkeypatch):
+    runs = [Run(MLP(monitor=monitor), seed) for seed in range(3)]
+    training = Training(runs, EXAMPLES, backend="stacked")
+    reads = []
+    for name in ("cpu", "item", "tolist"):
+        read = getattr(torch.Tensor, name)
+        monkeypatch.setattr(torch.Tensor, name, lambda x, read=read: reads.append(x) or read(x))
+    training.epoch()
+    assert len(reads) == 1
 
 
 @pytest.mark.system

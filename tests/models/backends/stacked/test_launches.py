@@ -1,11 +1,14 @@
 """What a step costs a GPU: its operators, and the captures of its CUDA graph."""
 
 import dataclasses
+import gc
 
 import pytest
 import torch
 
 from privtune.models.backends.stacked.pack import StackedPack
+from privtune.models.backends.stacked.perceptron import StackedPerceptron
+from privtune.models.backends.stacked.stack import Stack
 from privtune.models.catalog import families
 from privtune.models.config import Run
 from privtune.models.families.ga_mlp import GAMLP
@@ -15,9 +18,9 @@ from privtune.models.families.mlp import MLP
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import prepare
 from privtune.models.training.pack import initial_module
-from privtune.models.training.trainer import train
+from privtune.models.training.trainer import Training, train
 
-from gpu_support import OperatorCount, own_family, pack_as_a_gpu, record_graphs
+from gpu_support import OperatorCount, RecordedGraph, own_family, pack_as_a_gpu, record_graphs
 from support import small_dataset
 from training_support import ON_GPU, assert_same_bits
 
@@ -38,7 +41,7 @@ def operators(config, members, device):
     pack = config.stacking(EXAMPLES).net.make_pack(
         modules, inputs, torch.device(device), torch.float
     )
-    assert isinstance(pack, StackedPack), pack.unpacked_because
+    assert isinstance(pack, StackedPack), pack.notice
 
     pack.train_epoch(1, [0.1] * members)
     with OperatorCount() as mode:
@@ -55,6 +58,7 @@ def assert_operators_do_not_grow(config, device):
 
 @pytest.fixture(autouse=True)
 def _forms_of_a_gpu(monkeypatch):
+    monkeypatch.setenv("PRIVTUNE_CUDA_GRAPHS", "0")
     pack_as_a_gpu(monkeypatch)
 
 
@@ -84,6 +88,47 @@ def test_the_operators_of_a_step_do_not_grow_with_the_pack(name, device):
 @pytest.mark.parametrize("device", DEVICES)
 def test_nor_do_those_of_a_users_module(device):
     assert_operators_do_not_grow(own(), device)
+
+
+def test_ga_mlp_scatters_nothing_which_a_gpu_would_have_to_sort():
+    counts = operators(GAMLP(transform=True), 2, "cpu")
+    assert not [name for name in counts if "scatter" in name or "index_put" in name]
+
+
+@pytest.mark.parametrize("conv", ["gcn", "gat"])
+def test_a_graph_layer_assigns_no_number_by_index_which_a_capture_forbids(conv):
+    counts = operators(GNN(conv=conv, width=4), 2, "cpu")
+    assert not [name for name in counts if "index_put" in name]
+
+
+def test_members_that_stop_leave_the_stack_in_its_memory():
+    runs = [Run(MLP(depth=depth, batch_norm=True), depth) for depth in (3, 2, 1)]
+    inputs = prepare(MLP().features(), EXAMPLES)
+    modules = [initial_module(run, inputs) for run in runs]
+    stack = Stack(modules, StackedPerceptron.padded, torch.device("cpu"), torch.float32)
+    places = stack.state.data_ptr(), stack.buffers.data_ptr()
+    stack.keep([1, 2])
+    assert (stack.state.data_ptr(), stack.buffers.data_ptr()) == places
+    for member, module in enumerate(modules[1:]):
+        torch.testing.assert_close(stack.weights(member), dict(module.state_dict()))
+
+
+def test_a_graph_that_replays_wrongly_is_not_used_and_that_is_said(monkeypatch):
+    runs = [Run(MLP(batch_size=6, max_epochs=2), seed) for seed in range(3)]
+    uncaptured = train(runs, EXAMPLES)
+    graphs = record_graphs(monkeypatch)
+    collects = []
+    monkeypatch.setattr(RecordedGraph, "replay", lambda _: None)
+    enter = RecordedGraph.__enter__
+    monkeypatch.setattr(
+        RecordedGraph, "__enter__", lambda graph: collects.append(gc.isenabled()) or enter(graph)
+    )
+
+    training = Training(runs, EXAMPLES)
+    assert "mlp trains without CUDA graphs" in training.notice
+    for result, expected in zip(training.epoch() + training.epoch(), uncaptured, strict=True):
+        assert_same_bits(result, expected)
+    assert (len(graphs), collects, gc.isenabled()) == (1, [False], True)
 
 
 def test_the_count_covers_every_packed_family():
@@ -123,7 +168,7 @@ def test_a_graph_outlives_members_that_stop_and_they_change_nothing(name, monkey
 
     graphs = record_graphs(monkeypatch)
     captured = train(runs, EXAMPLES, dtype=torch.float64)
-    assert len(graphs) == 4  # for 8, 4, 2 and 1 members
+    assert len(graphs) == 5  # for the trial, and for 8, 4, 2 and 1 members
     assert "diverged" in captured[0].error
     for result, expected in zip(captured[1:], uncaptured[1:], strict=True):
         if name == "own":  # vmap's rounding may follow the size of the stack

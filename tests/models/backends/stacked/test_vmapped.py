@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -23,7 +22,7 @@ from privtune.models.training.packing import plan_packs
 from privtune.models.training.trainer import Training, train
 
 from gpu_support import own_family, pack_as_a_gpu
-from support import small_dataset
+from support import small_dataset, trained_runs
 from training_support import ON_GPU, KeyedDropout, assert_same_bits, assert_same_training
 
 EXAMPLES = Examples.of(small_dataset(), ["scenes"])
@@ -75,7 +74,7 @@ def finish(training):
 
 def assert_packed_as_plain(runs, device):
     training = Training(runs, EXAMPLES, device, torch.float64)
-    assert isinstance(training._pack, vmapped.VmappedPack), training.unpacked_because
+    assert (training.backend, training.notice) == ("stacked", None)
     for result in finish(training):
         plain = train_alone(result.run)
         assert_same_training(result, plain)
@@ -138,6 +137,7 @@ OBSTACLES = {
     "net.spare.weight gets no gradient": ("self.spare = nn.Linear(1, 1)", "pass"),
     "no row for each image": ("", "x = x * F.dropout(self.first.bias, 0.1, self.training)"),
     "differ in more than": ("self.scale = torch.rand(()).item()", "x = x * self.scale"),
+    "changes a number": ("self.calls = 0", "self.calls += 1"),
     # vmap would run this operator in a loop over the members, with a warning at most.
     "aten::histc": ("", "x = x + 0 * torch.histc(x.detach(), 6, -1, 1)"),
 }
@@ -150,8 +150,8 @@ def test_a_module_that_cannot_be_packed_takes_the_plain_path_and_says_why(cause,
 
     pack_as_a_gpu(monkeypatch)
     training = Training(runs, EXAMPLES)
-    assert cause in training.unpacked_because
-    assert cause in Training(runs[:1], EXAMPLES).unpacked_because
+    assert cause in training.notice
+    assert cause in Training(runs[:1], EXAMPLES).notice
     for result, expected in zip(finish(training), alone, strict=True):
         assert_same_bits(result, expected)
 
@@ -167,30 +167,19 @@ def test_a_users_graph_network_takes_the_plain_path(gpu):
         "        return pooled.index_add(0, batch, super().forward(x))\n"
     )
     training = Training(members(family_of("own_graphs:Net", [Path()]))[1:], EXAMPLES, gpu)
-    assert "batches of graphs" in training.unpacked_because
+    assert "batches of graphs" in training.notice
     assert [result.epochs for result in finish(training)] == [2, 3]
 
 
-@pytest.mark.system
 def test_a_workers_cause_reaches_the_user_once(monkeypatch, caplog):
     pytest.importorskip("optuna")
-    from privtune.search.execution.driver import Driver
-    from privtune.search.execution.messages import PackReport, PackTask
-    from privtune.search.execution.pack_worker import PackWorker
-
     pack_as_a_gpu(monkeypatch)
-    runs = members(own_family(*OBSTACLES["reads a number"]))
-    driver = SimpleNamespace(_unpacked_models=set())
-    monkeypatch.setattr(logging.getLogger("privtune"), "handlers", [caplog.handler])
-    monkeypatch.setattr(logging.getLogger("privtune"), "propagate", False)
+    model = own_family(*OBSTACLES["reads a number"]).model
+    space = {"model": model, "dropout": [0.1, 0.2], "max_epochs": 1}
     with caplog.at_level(logging.INFO, "privtune"):
-        for run in runs:
-            worker = SimpleNamespace(_training=Training([run], EXAMPLES), _checkpointed_at=0)
-            report = PackReport(0, {})
-            PackWorker._train(worker, PackTask([run], None, {}, {}, 60), report)
-            Driver._announce_unpacked(driver, report)
-    (notice,) = caplog.messages
-    assert notice.startswith(f"{runs[0].config.model} cannot train in packs, because its forward")
+        trained_runs({"seeds": 1, "space": space}, small_dataset(), "out")
+    (notice,) = (message for message in caplog.messages if "in packs" in message)
+    assert notice.startswith(f"{model} cannot train in packs, because its forward")
 
 
 def test_runs_share_a_pack_on_a_gpu_alone_and_only_with_their_own_architecture():
@@ -212,7 +201,7 @@ def test_a_cpu_trains_a_pack_with_the_bits_of_the_plain_path():
             return None
 
     training = Training(members(family, dropout=0.3), EXAMPLES)
-    assert training.unpacked_because is None
+    assert training.notice is None
     plain_runs = members(Unpacked, dropout=0.3)
     for result in finish(training):
         assert_same_bits(result, *train([plain_runs[result.run.seed]], EXAMPLES))
