@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 Integers = NDArray[np.integer[Any]]
 Numbers = NDArray[np.number[Any]]
 
+INNER_FOLDS = 5
 _LARGE_SHARE = 0.1
 """A group is large if it would fill more than this share of the smallest part."""
 _FEW_GROUPS = 40
@@ -70,6 +71,21 @@ def divide_groups(labels: Integers, groups: Integers, wanted: Numbers) -> NDArra
             other.improve()
             best = min(best, other, key=_Division.cost)
     return best.part_of[groups]
+
+
+def draw_inner_folds(labels: Integers, groups: Integers | None, seed: int) -> NDArray[np.int64]:
+    """Return each image's fold within one split. They are stratified, and no group is cut.
+
+    There are up to `INNER_FOLDS`. If a class lies in a single group, all images are in fold 0.
+    """
+    groups = np.arange(len(labels)) if groups is None else groups
+    count = min(INNER_FOLDS, *groups_per_class(labels, groups))
+    if count < 2:
+        return np.zeros(len(labels), np.int64)
+
+    distinct, group_of = np.unique(groups, return_inverse=True)
+    shuffled = np.random.default_rng(seed).permutation(len(distinct))[group_of]
+    return divide_groups(labels, shuffled, equal_parts(labels, count))
 
 
 def add_groups(labels: Integers, groups: Integers, parts: Integers, wanted: Numbers) -> Integers:

@@ -59,6 +59,14 @@ def count_groups(images: int, groups: NDArray[np.integer] | None) -> int:
     return images if groups is None else len(np.unique(groups))
 
 
+def degrees_of_freedom(images: int, groups: NDArray[np.integer] | None) -> float:
+    """Return one less than the number of groups, where unequal groups count as fewer (Kish)."""
+    if groups is None or count_groups(images, groups) == 1:
+        return count_groups(images, groups) - 1
+    _, sizes = np.unique(groups, return_counts=True)
+    return max(1, float(sizes.sum() ** 2 / np.square(sizes).sum()) - 1)
+
+
 def _group_numbers(images: int, groups: NDArray[np.integer] | None) -> NDArray[np.intp]:
     return np.arange(images) if groups is None else np.unique(groups, return_inverse=True)[1]
 

@@ -67,6 +67,8 @@ class Config(ABC):
     max_hours: ClassVar[float] = 12
     can_use_gpu: ClassVar[bool] = True
     """Whether training gains from a GPU. If not, its worker is given none."""
+    depends_on_seed: ClassVar[bool] = True
+    """If not, one run is enough to judge a configuration."""
     released_defaults: ClassVar[Mapping[str, Any]] = {}
     """Where the defaults of the authors' code are not those of their text."""
     activation = "relu"
@@ -217,6 +219,7 @@ class DirectConfig(Config):
     """A family with no epochs: a rule, or a model that a solver fits."""
 
     can_use_gpu = False
+    depends_on_seed = False  # It deals the inner folds at most.
 
     # A class variable is no field, so these families lack the keys, and a spec cannot set them.
     optimizer: ClassVar[Any]  # type: ignore[misc]

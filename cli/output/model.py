@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from privtune.cli.terminal import escape, print_stdout, stdout, table
 from privtune.core.words import counted
-from privtune.results.analysis.noise import LEVEL
 from privtune.results.report.text import (
     SPLIT_NAMES,
     except_for,
@@ -121,8 +120,10 @@ def print_comparison(result: "Comparison", first: str, second: str) -> None:
     print_stdout(
         f"The first minus the second is {difference} (95% interval {low} to {high}, {chance})."
     )
-    if result.p_value >= LEVEL:
-        print_stdout("These images cannot tell the two models apart.")
+    if result.verdict == "level":
+        print_stdout("The two models are level: any gap between them is small.")
+    elif result.verdict == "undecided":
+        print_stdout("These images cannot tell the two models apart. More images could.")
     else:
         first_is_better = direction(name) * result.difference > 0
         print_stdout(

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from privtune.core.errors import InputError
 from privtune.core.registry import Registry
 from privtune.dataset.measures import counts
+from privtune.dataset.partition import draw_inner_folds
 from privtune.dataset.target import Labels, Target
 
 Floats = NDArray[np.float64]
@@ -76,6 +77,23 @@ class Answers:
     ) -> Self:
         """Return the answers of a model that decides at a threshold."""
         return cls(labels, margins, Target.decide(margins, logit_threshold), groups)
+
+    @classmethod
+    def cross_fitted(
+        cls, labels: Labels, margins: Floats, groups: NDArray[np.integer] | None = None
+    ) -> Self:
+        """Return the answers of a model whose threshold is tuned on these very images.
+
+        Each fold of them is decided by the threshold that is best for the other folds. The one that
+        is best for all would be scored on what it was fitted to, and would win even on noise.
+        """
+        fold_of = draw_inner_folds(labels, groups, seed=0)
+        predicted = np.empty(len(labels), bool)
+        for fold in np.unique(fold_of):
+            others = fold_of != fold
+            threshold = Target.best_logit_threshold(labels[others], margins[others])
+            predicted[~others] = Target.decide(margins[~others], threshold)
+        return cls(labels, margins, predicted, groups)
 
     @property
     def confusion(self) -> Confusion:

@@ -14,10 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtr, stdtr, stdtrit
+from scipy.special import ndtr, stdtrit
 
 from privtune.dataset.measures import MEASURES, Answers, Floats, ImageWeights, Measure
-from privtune.dataset.resampling import count_groups, image_weights
+from privtune.dataset.paired import NO_SEEDS, Gap, paired_gap
+from privtune.dataset.resampling import degrees_of_freedom, image_weights
 
 _UPPER_QUANTILE = 0.975
 _RESAMPLES = 2000
@@ -43,7 +44,7 @@ class Estimate(NamedTuple):
 def estimate_measures(answers: Answers, resamples: int | None = None) -> dict[str, Estimate]:
     """Return every measure with its interval."""
     values = {name: measure.value(answers) for name, measure in MEASURES.items()}
-    freedom = _degrees_of_freedom(answers)
+    freedom = degrees_of_freedom(len(answers.labels), answers.groups)
     if freedom == 0:
         return {name: Estimate(value, math.nan, math.nan) for name, value in values.items()}
 
@@ -73,7 +74,7 @@ def estimate_difference(
     Both are measured on the same resamples, so only the images on which they differ add noise.
     """
     difference = measure.value(first) - measure.value(second)
-    freedom = _degrees_of_freedom(first)
+    freedom = degrees_of_freedom(len(first.labels), first.groups)
     if freedom == 0:
         return Estimate(difference, math.nan, math.nan), math.nan
 
@@ -81,7 +82,7 @@ def estimate_difference(
     smoothed_first = _with_prior(first, _PRIOR_QUANTILES)
     smoothed_second = _with_prior(second, 1 - _PRIOR_QUANTILES)
 
-    def standard_error(uses_prior: bool) -> float:
+    def estimate(uses_prior: bool) -> Gap:
         gaps = []
         for weights in _resample(first, first.predicted != second.predicted, resamples):
             if not uses_prior:
@@ -89,21 +90,17 @@ def estimate_difference(
             of_first = measure.resampled(smoothed_first, weights)
             of_second = measure.resampled(smoothed_second, weights)
             gaps.append(of_first - of_second)
-        return float(np.concatenate(gaps).std(ddof=1))
+        return paired_gap(np.array([difference]), np.concatenate(gaps)[None], freedom, NO_SEEDS)
 
     # Answers differ on few images, or on none. Scores differ a little on all of them, and the
     # prior's gross errors would drown that, so they get it only if they show no spread at all.
-    is_of_counts = measure.count_function is not None
-    error = standard_error(uses_prior=is_of_counts) or standard_error(uses_prior=True)
-    if error == 0:
-        return Estimate(difference, difference, difference), float(difference == 0)
+    gap = estimate(uses_prior=measure.count_function is not None)
+    if not gap.image_error:
+        gap = estimate(uses_prior=True)
 
-    half_width = stdtrit(freedom, _UPPER_QUANTILE) * error
     lowest, highest = measure.bounds
-    limit = highest - lowest
-    low, high = np.clip([difference - half_width, difference + half_width], -limit, limit).tolist()
-    p_value = 2 * stdtr(freedom, -abs(difference) / error)
-    return Estimate(difference, low, high), float(p_value)
+    low, high = np.clip(gap.bounds(), lowest - highest, highest - lowest).tolist()
+    return Estimate(difference, low, high), gap.p_value
 
 
 def _with_prior(answers: Answers, quantiles: Floats) -> Answers:
@@ -143,12 +140,3 @@ def _events_at_a_time(is_event: NDArray[np.bool_], groups: NDArray[np.integer] |
         return 1
     _, counts = np.unique(groups[is_event] if is_event.any() else groups, return_counts=True)
     return float(np.square(counts).sum() / counts.sum())
-
-
-def _degrees_of_freedom(answers: Answers) -> float:
-    """Return one less than the number of groups, where unequal groups count as fewer (Kish)."""
-    groups = count_groups(len(answers.labels), answers.groups)
-    if answers.groups is None or groups == 1:
-        return groups - 1
-    _, sizes = np.unique(answers.groups, return_counts=True)
-    return max(1, float(sizes.sum() ** 2 / np.square(sizes).sum()) - 1)

@@ -63,6 +63,8 @@ class AllPublic(_Baseline):
 @register("random")
 @dataclass(frozen=True)
 class Chance(_Baseline):
+    depends_on_seed = True
+
     def build(self, encoder: object) -> nn.Module:
         return Rule(lambda keys, salts: randomness.uniform(keys, salts) < 0.5)
 

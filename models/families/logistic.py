@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from privtune.dataset.partition import INNER_FOLDS, draw_inner_folds
 from privtune.models.config import DirectConfig, Size, key
 from privtune.models.inputs.examples import Examples, Indices
 from privtune.models.inputs.features import Inputs, Normalization
@@ -46,7 +47,7 @@ class _TrainingSet:
         encoder = inputs.encoder
         assert isinstance(encoder, GroupedEncoder)
         labels = inputs.train.labels
-        fold_of = regression.draw_folds(labels, encoder.training_groups, seed)
+        fold_of = draw_inner_folds(labels, encoder.training_groups, seed)
         matrix, base = rows_as_matrix(inputs.rows, inputs.train.rows)
         return cls(matrix, base, encoder.columns, labels, fold_of)
 
@@ -73,7 +74,7 @@ class CalibratedConfig(DirectConfig):
         features = self.features()
         width = features.width(examples)
         stored = width * features.stored_share(examples)
-        fits = 1 + regression.FOLDS * (1 if self.c else _USUAL_CANDIDATES)
+        fits = 1 + INNER_FOLDS * (1 if self.c else _USUAL_CANDIDATES)
         # A solver has its own copies of the rows, in double precision.
         return Size(width, activations=width, cost=10 * stored * fits, inputs=8 * stored)
 
@@ -120,7 +121,7 @@ class Logistic(CalibratedConfig):
     fuses = False
 
     def build(self, encoder: FlatEncoder) -> nn.Module:
-        return Hyperplane(math.prod(encoder.shape), counts_as_parameters=True)
+        return Hyperplane(math.prod(encoder.shape))
 
     def _fit(self, module: nn.Module, training: _TrainingSet, seed: int) -> dict[str, Any]:
         # All sources share one penalty, under which the one with the widest spread would rule.

@@ -104,6 +104,7 @@ class Split:
     rows: Indices
     """Each image's position in `Inputs.rows`."""
     labels: NDArray[np.int8]
+    groups: NDArray[np.int32] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +134,8 @@ def prepare(features: Features, examples: Examples) -> Inputs:
 
     def split(which: int) -> Split:
         images = examples.within(which)
-        return Split(row_of[images], examples.labels[images])
+        groups = None if examples.groups is None else examples.groups[images]
+        return Split(row_of[images], examples.labels[images], groups)
 
     assert examples.target, "only labelled images are trained on"
     return Inputs(encoder, rows, split(TRAIN), split(VAL), split(TEST), examples.target)

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from privtune.dataset.partition import divide_groups, equal_parts, groups_per_class
 from privtune.dataset.target import Target
 from privtune.models.inputs.examples import Indices
 
@@ -18,7 +17,6 @@ Labels = NDArray[np.int8]
 Matrix = Any
 """`[images, columns]`, as an array or in SciPy's CSR format."""
 
-FOLDS = 5
 _RELATIVE_CS = np.logspace(-1.5, 3.5, 11)
 """The candidates for C, each times the total variance of the columns. So they suit any scale."""
 _PATIENCE = 2
@@ -60,21 +58,6 @@ def solving() -> Iterator[None]:
         yield
 
 
-def draw_folds(labels: Labels, groups: NDArray[np.integer[Any]] | None, seed: int) -> Indices:
-    """Return each image's fold. The folds are stratified, and a group stays in one of them.
-
-    There are up to `FOLDS`. If a class lies in a single group, all images are in fold 0.
-    """
-    groups = np.arange(len(labels)) if groups is None else groups
-    count = min(FOLDS, *groups_per_class(labels, groups))
-    if count < 2:
-        return np.zeros(len(labels), np.int64)
-
-    distinct, group_of = np.unique(groups, return_inverse=True)
-    shuffled = np.random.default_rng(seed).permutation(len(distinct))[group_of]
-    return divide_groups(labels, shuffled, equal_parts(labels, count))
-
-
 def column_means(matrix: Matrix) -> Doubles:
     return np.asarray(matrix.mean(axis=0), np.float64).ravel()
 
@@ -111,8 +94,8 @@ def fit_regression(
     """Fit a logistic regression with an L2 penalty, and calibrate it on held-out scores.
 
     Args:
-        fold_of: from `draw_folds`. With one fold nothing can be held out, so the model stays as
-            the solver leaves it.
+        fold_of: from `draw_inner_folds`. With one fold nothing can be held out, so the model stays
+            as the solver leaves it.
         c: the inverse of the penalty. With None, it is the one with the lowest held-out loss.
         balanced: whether both classes weigh the same in the fit. Calibration never weighs them.
     """

@@ -69,6 +69,8 @@ class Result:
         val, test = (np.nan_to_num(margins, posinf=_HUGE, neginf=-_HUGE) for margins in (val, test))
         self.margins = {"val": val, "test": test}
         on_val = Answers.at(self.logit_threshold, inputs.val.labels, val)
+        if self.run.config.tune_threshold:
+            on_val = Answers.cross_fitted(inputs.val.labels, val, inputs.val.groups)
         on_test = Answers.at(self.logit_threshold, inputs.test.labels, test)
         for split, answers in (("val", on_val), ("test", on_test)):
             for name, measure in MEASURES.items():

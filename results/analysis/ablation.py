@@ -1,25 +1,16 @@
-"""What a controlled random search says of a key's values. docs/results.md has the method."""
+"""What a controlled random search says of a key's values. docs/statistics.md has the method."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtr, stdtrit
 
+from privtune.dataset.paired import Gap, paired_gap
 from privtune.results.analysis.configurations import Configuration
-from privtune.results.analysis.paired_scores import PairedScores
-
-
-class Difference(NamedTuple):
-    """A mean difference with its 95% interval. One setting has no interval and no p-value."""
-
-    mean: float
-    low: float
-    high: float
-    p_value: float
+from privtune.results.analysis.paired_scores import Images, PairedScores
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +26,7 @@ class KeyComparison:
     with the sign that makes more better."""
     shifts: NDArray[np.float32]
     """`[settings, values, resamples]`, as in `PairedScores`."""
-    collapsed: NDArray[np.bool_]
-    """`[settings, values]`: whether any of those seeds collapsed."""
+    images: Images
 
     @property
     def rank_shares(self) -> NDArray[np.float64]:
@@ -55,29 +45,11 @@ class KeyComparison:
     def mean_ranks(self) -> NDArray[np.float64]:
         return self.rank_shares @ np.arange(1, len(self.values) + 1)
 
-    def difference(self, value: int, other: int = 0) -> Difference:
+    def difference(self, value: int, other: int = 0) -> Gap:
         """Return by how much the value at one position beats that at another, over the settings."""
-        differences = self.scores[:, value] - self.scores[:, other]
-        count = len(differences)
-        mean = float(differences.mean())
-        if count < 2:
-            return Difference(mean, np.nan, np.nan, np.nan)
-
-        among_settings = differences.var(ddof=1) / count
-        shifts = self.shifts[:, value] - self.shifts[:, other]  # [settings, resamples]
-        # Settings that err on different images have added to `among_settings` already.
-        counted_already = shifts.var(axis=0, ddof=1).mean() / count
-        of_images = max(0.0, float(shifts.mean(axis=0).var(ddof=1) - counted_already))
-        variance = among_settings + of_images
-        if not variance:
-            return Difference(mean, mean, mean, float(mean == 0))
-
-        # Satterthwaite's degrees of freedom, with the images' variance taken as known.
-        freedom = (count - 1) * (variance / among_settings) ** 2 if among_settings else np.inf
-        error = float(np.sqrt(variance))
-        half_width = float(stdtrit(freedom, 0.975)) * error
-        p_value = 2 * float(stdtr(freedom, -abs(mean) / error))
-        return Difference(mean, mean - half_width, mean + half_width, p_value)
+        gaps = self.scores[:, value] - self.scores[:, other]
+        shifts = self.shifts[:, value] - self.shifts[:, other]
+        return paired_gap(gaps, shifts, self.images.freedom, None, self.images.least_error)
 
 
 def matched_settings(
@@ -97,23 +69,23 @@ def matched_settings(
 
 
 def compare_values(
-    key: str, values: Sequence[Any], settings: list[list[str]], paired: Mapping[str, PairedScores]
+    key: str,
+    values: Sequence[Any],
+    settings: list[list[str]],
+    paired: Mapping[str, PairedScores],
+    images: Images,
 ) -> KeyComparison | None:
     """Return None if no setting has a seed that finished with every value."""
-    names, scores, shifts, collapsed = [], [], [], []
+    names, scores, shifts = [], [], []
     for setting in settings:
         rows = [paired[name] for name in setting]
-        seeds = list(set.intersection(*(set(row.seeds) for row in rows)))
-        if not seeds:
-            continue
-        shared = [(row, np.isin(row.seeds, seeds)) for row in rows]
-        names.append(setting)
-        scores.append([row.scores[at].mean() for row, at in shared])
-        collapsed.append([row.collapsed[at].any() for row, at in shared])
-        shifts.append([row.shifts[at].mean(axis=0) for row, at in shared])
+        if seeds := sorted(set.intersection(*(set(row.seeds) for row in rows))):
+            names.append(setting)
+            scores.append([row.at(seeds)[0].mean() for row in rows])
+            shifts.append([row.at(seeds)[1].mean(axis=0) for row in rows])
     if not names:
         return None
-    return KeyComparison(key, values, names, *map(np.array, (scores, shifts, collapsed)))
+    return KeyComparison(key, values, names, np.array(scores), np.array(shifts), images)
 
 
 def holm(p_values: Sequence[float]) -> NDArray[np.float64]:

@@ -6,21 +6,27 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from privtune.dataset.measures import Answers, measure_of
+from privtune.dataset.paired import margin_for
 from privtune.results.analysis.configurations import Configuration
 from privtune.results.analysis.importance import variance_shares
 from privtune.results.analysis.intervals import (
     BOOTSTRAP_COLUMNS,
     ImageIntervals,
+    interval_over_images,
     interval_over_seeds,
 )
-from privtune.results.analysis.noise import LEVEL, against_best, smallest_within_noise
 from privtune.results.analysis.paired_scores import PairedScoresReader
 from privtune.results.analysis.pareto import on_front
+from privtune.results.analysis.verdicts import Judgement, judge
 from privtune.results.store.folder import SearchFolder
-from privtune.results.store.images import HeldOutImages
+from privtune.results.store.images import HeldOutImages, read_margins
 from privtune.results.store.objectives import PARAMETERS, direction
 from privtune.results.store.records import measure_columns
 from privtune.results.store.stand_ins import labels_with
+
+_MOST_RESAMPLED_RUNS = 10
+"""More runs would hardly narrow the interval of their mean over the images."""
 
 
 def with_statistics(
@@ -41,19 +47,21 @@ def with_statistics(
     by_seed = _measures_by_seed(scored, manifest.folds).dropna(subset=objective)
 
     summary["n_seeds"] = by_seed.groupby(level=0).size().reindex(summary.index, fill_value=0)
-    p_values = _p_values(summary, configurations, folder)
-    summary["p_value"] = p_values["p_value"]
-    summary["image_noise"] = p_values["image_noise"].astype("boolean")
-    was_tested = summary["p_value"].notna()
-    summary["within_noise"] = (summary["p_value"] >= LEVEL).astype("boolean").where(was_tested)
-    signed_means = direction(objective) * summary[f"{objective}_mean"]
-    summary["smallest_within_noise"] = smallest_within_noise(summary, signed_means)
+    summary = summary.join(_verdicts(summary, configurations, folder))
+    within_noise = summary["verdict"].map({"best": True, "level": True, "behind": False})
+    summary["within_noise"] = within_noise.astype("boolean")
+    sizes = summary["parameters"][summary["within_noise"].fillna(False)].dropna()
+    summary["smallest_within_noise"] = summary.index.isin(sizes.nsmallest(1).index)
     summary["pareto"] = on_front(_objective_scores(summary, manifest.objectives))
     summary[f"{objective}_fold_std"] = _std_over_folds(runs, objective)
 
     families = pd.Series({name: config.family for name, config in scored.items()}, dtype=object)
     seed_intervals = interval_over_seeds(by_seed, _collapsed_seeds(scored, by_seed.index), families)
     image_intervals = _image_intervals(scored, folder)
+    on_test = objective.replace("val_", "test_", 1)
+    if f"{on_test}_boot_low" not in image_intervals:
+        best = {name: scored[name] for name in summary.index[:1] if name in scored}
+        image_intervals = image_intervals.join(_intervals_of_scores(best, on_test, folder))
     shares = variance_shares(_key_values(scored, manifest.varying), by_seed[objective])
 
     parts = [
@@ -95,21 +103,30 @@ def _collapsed_seeds(
     return pd.Series([seed in collapsed for seed in seeds], index=seeds, dtype=bool)
 
 
-def _p_values(
+def _verdicts(
     summary: pd.DataFrame, configurations: Mapping[str, Configuration], folder: SearchFolder
 ) -> pd.DataFrame:
-    """Return each row's `p_value` against the best, and whether that covers the `image_noise`."""
+    """Return each scored row's `Judgement`, and whether that covers the `image_noise`."""
     # A pruned configuration has no score, but it could have won, so the correction counts it.
     names = summary.index[summary["n"] + summary["pruned"] > 0]
     tried = [configurations[name] for name in names]
-    if not tried or not tried[0].finished:
-        return pd.DataFrame(columns=["p_value", "image_noise"], dtype=float)
+    table = []
+    if tried and tried[0].finished:
+        objective = folder.manifest().objective
+        margin = margin_for(measure_of(objective), summary[f"{objective}_mean"].iloc[0])
+        reader = PairedScoresReader(folder)
+        rows = [reader.read(one.family, one.finished) for one in tried]
+        table = [
+            (name, *judgement, row.has_image_scores and rows[0].has_image_scores)
+            for name, row, judgement in zip(
+                names, rows, judge(rows, reader.images, margin), strict=True
+            )
+            if configurations[name].finished
+        ]
 
-    reader = PairedScoresReader(folder)
-    rows = [reader.read(configuration.family, configuration.finished) for configuration in tried]
-    p_values = against_best(rows, reader.count_draws())
-    has_images = [row.has_image_scores and rows[0].has_image_scores for row in rows]
-    return pd.DataFrame({"p_value": p_values, "image_noise": has_images}, index=names).dropna()
+    types = dict.fromkeys(Judgement._fields, "float64")
+    types |= {"verdict": "string", "to_settle": "string", "image_noise": "boolean"}
+    return pd.DataFrame(table, columns=["name", *types]).set_index("name").astype(types)
 
 
 def _objective_scores(summary: pd.DataFrame, objectives: Sequence[str]) -> NDArray[np.float64]:
@@ -161,3 +178,24 @@ def _image_intervals(
         correct = np.unpackbits(np.array(bits), axis=1, count=len(labels))  # [runs, images]
         rows[name] = intervals.of(correct.mean(axis=0))
     return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def _intervals_of_scores(
+    configurations: Mapping[str, Configuration], measure: str, folder: SearchFolder
+) -> pd.DataFrame:
+    """Return the same for any measure, from each run's scores. That is too slow for every row."""
+    images = HeldOutImages.read(folder, "test")
+    rows = {}
+    for name, configuration in configurations.items():
+        runs = configuration.finished[:_MOST_RESAMPLED_RUNS]
+        margins = [read_margins(folder, run, "test") for run in runs]
+        answers = [
+            Answers.at(run.logit_threshold or 0, images.labels, its_margins, images.groups)
+            for run, its_margins in zip(runs, margins, strict=True)
+            if images and its_margins is not None
+        ]
+        if answers:
+            (mean,) = configuration.results.mean([measure])
+            rows[name] = interval_over_images(measure_of(measure), answers, mean)
+    columns = [f"{measure}_boot_low", f"{measure}_boot_high"]
+    return pd.DataFrame.from_dict(rows, orient="index", columns=columns, dtype=float)

@@ -18,10 +18,11 @@ SEED_SHARE = "seed_variance_share"
 _LEVEL = 0.02
 """The chance that any key without an effect gets a share."""
 _MAX_LEVELS = 8
-"""A number with more values than this is fitted by a polynomial of its rank."""
+"""A number with more values, or with few that recur, is fitted by a polynomial of its rank."""
 _DEGREE = 3
 _MIN_FREEDOM = 2
 _ORDERS = 32
+_ROUNDING = 1e-20
 
 Floats = NDArray[np.float64]
 
@@ -52,10 +53,13 @@ def variance_shares(keys: pd.DataFrame, scores: "pd.Series[float]") -> dict[str,
     explained = dict.fromkeys(keys.columns, math.nan)
     if total and len(means) > 1:
         keys = keys.reindex(means.index)
-        regression = _Regression(keys, np.asarray(means, np.float64))
-        if _is_full_grid(keys) and seed_counts.nunique() == 1:
-            regression.add_seeds(seed_variance / seed_counts.iloc[0], seed_freedom)
-        explained |= regression.explained_variances()
+        shown = [
+            key
+            for key in keys.columns
+            if _matched_p_value(keys, key, means, seed_counts, seed_variance, seed_freedom)
+            < _LEVEL / len(keys.columns)
+        ]
+        explained |= _Regression(keys, np.asarray(means, np.float64), shown).explained_variances()
 
     # Sampling noise can put the keys' sum above their joint part.
     explained_total = np.nansum(list(explained.values()))
@@ -65,16 +69,33 @@ def variance_shares(keys: pd.DataFrame, scores: "pd.Series[float]") -> dict[str,
     return {SEED_SHARE: float(seed_share), **shares}
 
 
-def _is_full_grid(keys: pd.DataFrame) -> bool:
-    """Say whether each model has every combination of its keys' values."""
-    parts = [part for _, part in keys.groupby("model")] if "model" in keys else [keys]
-    return all(len(part) == math.prod(map(int, part.nunique(dropna=False))) for part in parts)
+def _matched_p_value(
+    keys: pd.DataFrame,
+    key: str,
+    means: "pd.Series[float]",
+    seed_counts: "pd.Series[int]",
+    seed_variance: float,
+    seed_freedom: int,
+) -> float:
+    """Test a key on the configurations that differ in it alone, against the noise of the seeds."""
+    others = keys.drop(columns=key).assign(_all="")
+    group = others.groupby(list(others.columns), dropna=False).ngroup().to_numpy()
+    freedom = len(group) - len(np.unique(group))
+    if not (freedom and seed_freedom):
+        return 1.0
+    group_means = np.bincount(group, seed_counts * means) / np.bincount(group, seed_counts)
+    squares = float((seed_counts * (means - group_means[group]) ** 2).sum())
+    return float(fdtrc(freedom, seed_freedom, squares / freedom / max(seed_variance, _ROUNDING)))
 
 
 class _Regression:
-    """Least-squares fits of the configurations' means on any set of keys."""
+    """Least-squares fits of the configurations' means on any set of keys.
 
-    def __init__(self, keys: pd.DataFrame, means: Floats) -> None:
+    Args:
+        shown: the keys whose effect is beyond doubt already.
+    """
+
+    def __init__(self, keys: pd.DataFrame, means: Floats, shown: Collection[str]) -> None:
         bases = {key: _basis(keys, key) for key in keys.columns}
         self._keys = [key for key, basis in bases.items() if basis.shape[1]]
         self._key_of_column = np.repeat(list(bases), [basis.shape[1] for basis in bases.values()])
@@ -82,18 +103,8 @@ class _Regression:
         # The triangular factor gives the same fits, at a cost that does not grow with the search.
         table = np.column_stack([*bases.values(), means - means.mean()])
         self._table = np.asarray(np.linalg.qr(table, mode="r"))
-        self._seed_squares = 0.0
-        self._seed_freedom = 0
+        self._shown = [key for key in self._keys if key in shown]
         self._fits: dict[frozenset[str], tuple[float, int]] = {}
-
-    def add_seeds(self, variance_of_a_mean: float, freedom: int) -> None:
-        """Let the seeds measure the error too.
-
-        That holds only in a full grid. Elsewhere a key can pick up what other keys do together,
-        and only the scatter of the configurations around the fit shows how much that is.
-        """
-        self._seed_squares = variance_of_a_mean * freedom
-        self._seed_freedom = freedom
 
     def explained_variances(self) -> dict[str, float]:
         """Return the variance that each key explains. Keys that cannot be judged are left out."""
@@ -107,7 +118,7 @@ class _Regression:
     def _keys_that_fit(self) -> list[str]:
         """Take in the keys, the most telling first, while enough is left to measure the error."""
         needed = max(_MIN_FREEDOM, self._count // 4)
-        fitted: list[str] = []
+        fitted = self._shown.copy()
         while True:
             others = (key for key in self._keys if key not in fitted)
             errors = {key: self._error([*fitted, key]) for key in others}
@@ -118,9 +129,9 @@ class _Regression:
 
     def _drop_insignificant(self, fitted: list[str]) -> list[str]:
         kept = fitted.copy()
-        while kept:
-            p_values = {key: self._p_value(key, kept) for key in kept}
-            weakest = max(kept, key=p_values.__getitem__)
+        while doubted := [key for key in kept if key not in self._shown]:
+            p_values = {key: self._p_value(key, kept) for key in doubted}
+            weakest = max(doubted, key=p_values.__getitem__)
             if p_values[weakest] < _LEVEL / len(self._keys):
                 break
             kept.remove(weakest)
@@ -160,8 +171,8 @@ class _Regression:
     def _error(self, keys: Collection[str]) -> tuple[float, int]:
         """Return the variance of a mean around the fit, and its degrees of freedom."""
         squares, rank = self._fit(keys)
-        freedom = self._count - 1 - rank + self._seed_freedom
-        return (squares + self._seed_squares) / max(1, freedom), freedom
+        freedom = self._count - 1 - rank
+        return squares / max(1, freedom), freedom
 
     def _fit(self, keys: Collection[str]) -> tuple[float, int]:
         """Return the residual sum of squares, and the number of parameters."""
@@ -178,29 +189,31 @@ class _Regression:
 def _basis(keys: pd.DataFrame, key: str) -> Floats:
     """Return `[configurations, columns]`, which span the effects that a key may have.
 
-    A key is centred within each model that has it. Otherwise a key that only one model has would
-    get the credit for the difference between the models.
+    A key has one effect for all the models that have it, and is centred among them. Otherwise a key
+    of one model would get the credit for the difference between the models.
     """
-    within_models = "model" in keys and key != "model"
-    models = keys["model"] if within_models else pd.Series("", keys.index)
-    blocks = [np.empty((len(keys), 0))]
-    for model in models.unique():
-        has_key = ((models == model) & keys[key].notna()).to_numpy()
-        if keys[key][has_key].nunique() > 1:
-            columns = _encode(keys[key][has_key])
-            block = np.zeros((len(keys), columns.shape[1]))
-            block[has_key] = columns - columns.mean(axis=0)
-            blocks.append(block)
-    return np.hstack(blocks)
+    values = keys[key]
+    if "model" in keys and key != "model":
+        # A model that ignores a key still has its default, which no other model need have tried.
+        varies = values.groupby(keys["model"]).transform("nunique") > 1
+        values = values.where(values.isin(values[varies]))
+
+    has_key = values.notna().to_numpy()
+    if values.nunique() < 2:
+        return np.empty((len(keys), 0))
+    columns = _encode(values[has_key])
+    basis = np.zeros((len(keys), columns.shape[1]))
+    basis[has_key] = columns - columns.mean(axis=0)
+    return basis
 
 
 def _encode(values: "pd.Series[str]") -> Floats:
     numbers = pd.to_numeric(values, errors="coerce")
-    if numbers.nunique() <= _MAX_LEVELS:
+    if numbers.nunique() <= min(_MAX_LEVELS, max(2, len(values) // 2)):
         return pd.get_dummies(values).to_numpy(float)
 
     # Ranks suit a logarithmic range as well as a linear one. A word, such as None, gets a column.
     ranks = (2 * numbers.rank(pct=True) - 1).fillna(0).to_numpy()
-    powers = np.vander(ranks, _DEGREE + 1, increasing=True)[:, 1:]
+    powers = np.vander(ranks, min(_DEGREE, max(1, len(values) // 4)) + 1, increasing=True)[:, 1:]
     words = pd.get_dummies(values.where(numbers.isna())).to_numpy(float)
     return np.hstack([powers, words])

@@ -1,11 +1,13 @@
 """Two 95% intervals, for two sources of chance: the seeds, and the choice of test images."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import chdtrc, stdtrit
 
-from privtune.dataset.measures import counts, measure_of
+from privtune.dataset.measures import Answers, Measure, counts, measure_of
 from privtune.dataset.resampling import image_weights, pooled_image_weights
 from privtune.dataset.target import Labels, Target
 
@@ -75,6 +77,20 @@ def _cost_of_unseen_collapses(by_seed: pd.DataFrame, collapsed: "pd.Series[bool]
     spared_means = by_seed.groupby(level=0).mean()[collapses == 0]
     costs: pd.DataFrame = spared_means.rsub(by_seed[collapsed].mean()) * cautious_rate
     return costs
+
+
+def interval_over_images(
+    measure: Measure, runs: Sequence[Answers], mean: float
+) -> tuple[float, float]:
+    """Return the interval around the `mean` of some runs on the same images."""
+    blocks = image_weights(Target.strata(runs[0].labels), runs[0].groups, _RESAMPLES // 4)
+    resampled = np.concatenate(
+        [np.mean([measure.resampled(run, weights) for run in runs], axis=0) for weights in blocks]
+    )
+    ends = np.quantile(resampled, [_LOW_QUANTILE, _HIGH_QUANTILE])
+    shift = mean - np.mean([measure.value(run) for run in runs])
+    low, high = np.clip(ends + shift, *measure.bounds).tolist()
+    return low, high
 
 
 class ImageIntervals:

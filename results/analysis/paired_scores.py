@@ -1,16 +1,18 @@
-"""What the test against the best knows of a configuration: its scores by seed and by image."""
+"""What a comparison knows of a configuration: its scores by seed and by image."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from privtune.dataset.measures import Answers, measure_of
-from privtune.dataset.resampling import count_groups, image_weights
-from privtune.dataset.target import Target
+from privtune.dataset.measures import Answers, Floats, Measure, measure_of
+from privtune.dataset.resampling import degrees_of_freedom, image_weights
+from privtune.dataset.target import Labels, Target
+from privtune.models.catalog import families
 from privtune.results.store.folder import SearchFolder
 from privtune.results.store.images import HeldOutImages, read_margins
 from privtune.results.store.records import Record
@@ -24,42 +26,47 @@ RESAMPLES = 400
 class PairedScores:
     """One configuration's objective, with the sign that makes more better."""
 
-    family: str
-    seeds: NDArray[np.int64]
-    """In rising order."""
-    scores: NDArray[np.float64]
+    seeds: tuple[int, ...]
+    scores: Floats
     """`[seeds]`. With folds, a seed's score is the mean of its folds."""
-    collapsed: NDArray[np.bool_]
-    """`[seeds]`: whether any of the seed's runs collapsed."""
     shifts: NDArray[np.float32]
     """`[seeds, resamples]`: how far each score moves on each resample of the validation images.
     All configurations get the same resamples."""
+    is_solved: bool = False
+    """Whether it is a rule, or is fitted by a solver, so that its seed plays next to no part."""
     has_image_scores: bool = True
     """Whether `shifts` are from each run's own scores, and none from a stand-in."""
 
-    @cached_property
-    def deviation(self) -> float:
-        """The sample deviation of the scores. It needs two seeds."""
-        return float(self.scores.std(ddof=1))
+    def at(self, seeds: Sequence[int]) -> tuple[Floats, NDArray[np.float32]]:
+        """Return the `scores` and the `shifts` of some seeds. A single run stands for them all."""
+        places = [self.seeds.index(seed) if len(self.seeds) > 1 else 0 for seed in seeds]
+        return self.scores[places], self.shifts[places]
 
-    @cached_property
-    def image_by_seed_variance(self) -> float:
-        """The variance among the seeds that comes only from erring on different images."""
-        if len(self.seeds) < 2:
-            return 0.0
-        return float(self.shifts.var(axis=0, ddof=1).mean())
+
+class Images(NamedTuple):
+    """How much the validation images can tell."""
+
+    freedom: float
+    least_error: float
+    """What one more image of the rarest class, on which two models disagree, does to a share."""
+
+    @classmethod
+    def of(cls, labels: Labels, groups: NDArray[np.integer] | None, measure: Measure) -> Self:
+        freedom = max(1, min(degrees_of_freedom(len(labels), groups), RESAMPLES - 1))
+        _, sizes = np.unique(Target.strata(labels), return_counts=True)
+        return cls(freedom, 1 / (len(sizes) * sizes.min()) if measure.is_share else 0)
 
 
 class PairedScoresReader:
     """Makes `PairedScores` from a search folder's runs.
 
     Args:
-        resamples_one_seed: whether a configuration with one seed gets `shifts` other than 0. The
-            test against the best never needs them, and most rows of a large race have one.
+        resamples_one_seed: whether a trained configuration with one seed gets `shifts` other than
+            0. The ranking cannot test it, and most rows of a large race are such.
     """
 
     def __init__(self, folder: SearchFolder, resamples_one_seed: bool = False) -> None:
-        self._fewest_seeds = 1 if resamples_one_seed else 2
+        self._resamples_one_seed = resamples_one_seed
         manifest = folder.manifest()
         self._folder = folder
         self._objective = manifest.objective
@@ -69,9 +76,9 @@ class PairedScoresReader:
         self._has_images = stored_images is not None
         self._images = stored_images or nameless_images(folder)
 
-    def count_draws(self) -> int:
-        """Return the number of validation images, or of their groups."""
-        return count_groups(len(self._images.labels), self._images.groups)
+    @property
+    def images(self) -> Images:
+        return Images.of(self._images.labels, self._images.groups, self._measure)
 
     def read(self, family: str, finished: Sequence[Record]) -> PairedScores:
         """Take a configuration's finished runs. A seed counts only if it has all the folds."""
@@ -85,32 +92,28 @@ class PairedScoresReader:
             sign * np.mean([run.measures()[self._objective] for run in runs])
             for runs in complete.values()
         ]
-        collapsed = [any(run.collapsed for run in runs) for runs in complete.values()]
-        shifts, has_image_scores = self._shifts(list(complete.values()))
+        is_solved = family in families() and not families()[family].depends_on_seed
+        shifts, has_image_scores = np.zeros((len(complete), RESAMPLES), np.float32), True
+        if len(complete) > 1 or is_solved or self._resamples_one_seed:
+            shifts, has_image_scores = self._shifts(list(complete.values()))
         return PairedScores(
-            family,
-            np.array(list(complete), np.int64),
-            np.array(scores, float),
-            np.array(collapsed, bool),
-            sign * shifts,
-            has_image_scores,
+            tuple(complete), np.array(scores, float), sign * shifts, is_solved, has_image_scores
         )
 
     def _shifts(self, runs_by_seed: list[list[Record]]) -> tuple[NDArray[np.float32], bool]:
         """Return `shifts` without their sign, and `has_image_scores`."""
         shifts = np.zeros((len(runs_by_seed), RESAMPLES), np.float32)
-        if len(runs_by_seed) < self._fewest_seeds:
-            return shifts, False
-
         has_image_scores = True
         for row, runs in enumerate(runs_by_seed):
             for run in runs:
-                labels, weights = self._by_fold[run.fold]
+                labels, groups, weights = self._by_fold[run.fold]
                 margins = read_margins(self._folder, run, "val") if self._has_images else None
                 if margins is None:
                     assert run.val, "a finished run has been measured on the validation split"
                     answers = answers_with(run.val, labels)
                     has_image_scores = False
+                elif run.config.get("tune_threshold") and self._measure.count_function:
+                    answers = Answers.cross_fitted(labels, margins, groups)
                 else:
                     answers = Answers.at(run.logit_threshold or 0, labels, margins)
                 resampled = self._measure.resampled(answers, weights)
@@ -118,10 +121,12 @@ class PairedScoresReader:
         return shifts, has_image_scores
 
     @cached_property
-    def _by_fold(self) -> list[tuple[NDArray[np.int8], NDArray[np.float32]]]:
-        """Each fold's labels, and its images' weights in each resample."""
-        images = self._images
-        strata = Target.strata(images.labels)
-        weights = np.concatenate(list(image_weights(strata, images.groups, RESAMPLES)))
-        in_folds = (images.folds == fold for fold in range(self._folds))
-        return [(images.labels[in_fold], weights.compress(in_fold, axis=1)) for in_fold in in_folds]
+    def _by_fold(self) -> list[tuple[Labels, NDArray[np.int64] | None, NDArray[np.float32]]]:
+        """Each fold's labels and groups, and its images' weights in each resample."""
+        labels, groups = self._images.labels, self._images.groups
+        weights = np.concatenate(list(image_weights(Target.strata(labels), groups, RESAMPLES)))
+        in_folds = (self._images.folds == fold for fold in range(self._folds))
+        return [
+            (labels[at], None if groups is None else groups[at], weights.compress(at, axis=1))
+            for at in in_folds
+        ]

@@ -9,10 +9,13 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from privtune.results.analysis.pareto import on_front
+from privtune.results.analysis.pooling import SeedPool
+
 Floats = NDArray[np.float64]
 
-CLEAR_LEAD = 1.28
-"""The standard errors by which a rival must lead to end a contender: a one-sided test at 10%."""
+RACE_LEVEL = 0.1
+"""The chance that a rival seems clearly ahead of a contender that is as good."""
 _MIN_RIVALS = 3
 """No run is pruned until it has this many rivals to be compared with."""
 _MIN_CONTENDERS = 3
@@ -50,25 +53,42 @@ def survivors(scores: Floats, entered: int) -> NDArray[np.bool_]:
     means = scores.mean(axis=1)
     seeds = scores.shape[1]
     places = max(_MIN_CONTENDERS, math.ceil(entered / (1 + 1.5 * seeds)))
-    has_a_place = _count_rivals_ahead(means, lead=np.zeros(1)) < places
-    if seeds == 1:
-        return has_a_place
-
-    pooled_variance = scores.var(axis=1, ddof=1).mean(axis=0)
-    error_of_a_difference = np.sqrt(2 * pooled_variance / seeds)
-    is_clearly_behind = _count_rivals_ahead(means, lead=CLEAR_LEAD * error_of_a_difference) > 0
-    return has_a_place & ~is_clearly_behind
+    goes_on = _count_rivals_ahead(means) < places
+    if seeds > 1:
+        goes_on[goes_on] = ~_clearly_behind(scores, np.flatnonzero(goes_on))
+    return goes_on
 
 
-def _count_rivals_ahead(means: Floats, lead: Floats) -> NDArray[np.int64]:
+def _clearly_behind(scores: Floats, contenders: NDArray[np.intp]) -> NDArray[np.bool_]:
+    """Say of some contenders whether a leader is clearly better on every objective.
+
+    More seeds cannot change the images, so only the seeds count here.
+    """
+    from privtune.dataset.paired import paired_gap  # A search should not wait for SciPy to start.
+
+    by_objective = scores.transpose(2, 0, 1)
+    variances = []
+    for table in by_objective:
+        pool = SeedPool(scores.shape[1])
+        for row in table:
+            pool.add(row)
+        variances.append(pool.variance_of_gaps())
+
+    def is_clearly_ahead(leader: int, contender: int) -> bool:
+        gaps = [
+            paired_gap(table[leader] - table[contender], seeds=variance)
+            for table, variance in zip(by_objective, variances, strict=True)
+        ]
+        # An objective without noise, such as the size, may also be equal.
+        lows = np.array([gap.bounds(2 * RACE_LEVEL)[0] for gap in gaps]).round(9)
+        return bool((lows >= 0).all() and (lows > 0).any())
+
+    leaders = np.flatnonzero(on_front(scores.mean(axis=1)))
+    return np.array([any(is_clearly_ahead(one, at) for one in leaders) for at in contenders], bool)
+
+
+def _count_rivals_ahead(means: Floats) -> NDArray[np.int64]:
     """Count, for each row of `[contenders, objectives]`, those that lead it on every objective."""
     if means.shape[1] == 1:
-        ranked = np.sort(means[:, 0])
-        return len(means) - np.searchsorted(ranked, means[:, 0] + lead, "right")
-
-    counts = []
-    for own in means:
-        gaps = means - own
-        is_ahead = (gaps >= lead).all(axis=1) & (gaps > 0).any(axis=1)
-        counts.append(is_ahead.sum())
-    return np.array(counts)
+        return len(means) - np.searchsorted(np.sort(means[:, 0]), means[:, 0], "right")
+    return np.array([((means >= own).all(1) & (means > own).any(1)).sum() for own in means])

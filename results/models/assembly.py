@@ -12,6 +12,7 @@ from safetensors import SafetensorError
 from privtune.cluster.machine.limits import allowed_memory
 from privtune.core.errors import InputError
 from privtune.dataset.dataset import ENTITIES
+from privtune.dataset.measures import Answers
 from privtune.inference.card import (
     CODE_FOLDER,
     PREPROCESSING_FILE,
@@ -108,7 +109,9 @@ def gives_recorded_answers(weights: bytes, record: Record, run: Run, data: Searc
     except (SafetensorError, RuntimeError):
         return False
     recorded = np.array([record.val, record.test])
-    changed_images = np.abs(recorded - np.array([result.val, result.test])).sum() / 2
+    # That format scored a tuned threshold on the images that it was fitted to.
+    on_val = Answers.at(result.logit_threshold, inputs.val.labels, result.margins["val"])
+    changed_images = np.abs(recorded - np.array([on_val.confusion, result.test])).sum() / 2
     return bool(changed_images <= _ROUNDING_SHARE * recorded.sum())
 
 

@@ -113,10 +113,15 @@ def _from_search(card: ModelCard, search: SearchFolder | None) -> dict[str, Answ
 
 def _check_same_validation(reference: ModelReference, card: ModelCard, val: Answers) -> None:
     """Refuse images that do not give the model's validation measures, and may have trained it."""
-    measures = val.confusion.measures()
-    # The card lacks any measure that was installed after the model had been made.
-    stored = [name for name in measures if f"val_{name}" in card.metrics]
-    gap = max(abs(measures[name] - card.metrics[f"val_{name}"]) for name in stored)
+
+    def gap_of(answers: Answers) -> float:
+        measures = answers.confusion.measures()
+        # The card lacks any measure that was installed after the model had been made.
+        stored = [name for name in measures if f"val_{name}" in card.metrics]
+        return max(abs(measures[name] - card.metrics[f"val_{name}"]) for name in stored)
+
+    # The measures of a run with a tuned threshold are cross-fitted.
+    gap = min(gap_of(val), gap_of(Answers.cross_fitted(val.labels, val.margins, val.groups)))
     if gap > _ROUNDING or (card.folds is None and card.fold):
         raise InputError(
             f"{reference}: was validated on a fold that {card.dataset} does not show. Export it "

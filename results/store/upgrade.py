@@ -27,6 +27,9 @@ def upgraded(kind: Literal["manifest", "record"], stored: dict[str, Any]) -> dic
     stored = stored | dict(
         with_current_inputs({key: stored.get(key) for key in ("name", "config")})
     )
+    # Formats 1 and 2 did not count an SVM's coefficients.
+    if stored.get("parameters") == 0 and str(stored.get("name")).split(" ")[0] == "svm":
+        stored["parameters"] = None
     # Formats 1 and 2 have no preprocessing. `keep_what_models_need` fits it from the dataset.
     lacking = {"preprocessing": None, "backend": None}
     return {"score_measures": {}, "pruned_because": reason, **lacking} | stored

@@ -10,6 +10,7 @@ import pandas as pd
 from privtune.core.errors import InputError, suggest
 from privtune.dataset.dataset import TAGS
 from privtune.dataset.measures import MEASURES, Answers
+from privtune.dataset.paired import margin_for, verdict_of
 from privtune.dataset.resampling import count_groups
 from privtune.features import Dataset, ExtractionProgress, open_dataset
 from privtune.inference.card import ModelCard
@@ -38,6 +39,8 @@ class Comparison:
     high: float
     p_value: float
     """The chance of a difference this large, either way, between models that are equally good."""
+    verdict: str
+    """On the one that scores worse: it is `behind` the other, `level` with it, or `undecided`."""
     first: float
     """The first model's measure."""
     second: float
@@ -120,14 +123,17 @@ def compare(
             of_second = Answers(of_first.labels, -of_second.margins, ~of_second.predicted)
 
     (difference, low, high), p_value = estimate_difference(MEASURES[name], of_first, of_second)
+    values = [MEASURES[name].value(answers) for answers in (of_first, of_second)]
+    gap_of_the_worse = (low, high) if difference >= 0 else (-high, -low)
     return Comparison(
         measure=name,
         difference=difference,
         low=low,
         high=high,
         p_value=p_value,
-        first=MEASURES[name].value(of_first),
-        second=MEASURES[name].value(of_second),
+        verdict=verdict_of(*gap_of_the_worse, margin_for(MEASURES[name], min(values, key=abs))),
+        first=values[0],
+        second=values[1],
         first_configuration=first_card.configuration,
         second_configuration=second_card.configuration,
         only_first_correct=int((of_first.correct & ~of_second.correct).sum()),

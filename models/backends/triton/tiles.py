@@ -37,7 +37,7 @@ def fields_of(kind: Any) -> Any:
 @jit
 def load_row(table: Pointer, row: Number, fields: tl.constexpr) -> Any:
     """Return the numbers in one row of a table."""
-    numbers: tuple[Number, ...] = ()
+    numbers: "tuple[Number, ...]" = ()  # noqa: UP037
     for field in tl.static_range(fields):
         numbers += (tl.load(table + row * fields + field),)
     return numbers

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from privtune.core.words import counted
+from privtune.dataset.measures import measure_of
+from privtune.dataset.paired import LEVEL, margin_for
 from privtune.results.analysis.ablation import KeyComparison, compare_values, holm, matched_settings
 from privtune.results.analysis.configurations import Configuration, group_by_configuration
-from privtune.results.analysis.noise import LEVEL
 from privtune.results.analysis.paired_scores import PairedScoresReader
 from privtune.results.report import text
 from privtune.results.report.contents.settings import Settings, choices
@@ -44,7 +45,7 @@ class Ablation:
             values = next(values for values in lists if len(values) > 1)
             others = [other for other in manifest.keys if other != key]
             matched = matched_settings(key, values, others, configurations)
-            if comparison := compare_values(key, values, matched, paired):
+            if comparison := compare_values(key, values, matched, paired, reader.images):
                 comparisons.append(comparison)
             else:
                 without_result.append(f"{key}: no setting has a result for every value.")
@@ -101,7 +102,7 @@ def _rows(
     rows = []
     for at, value in enumerate(comparison.values):
         difference = comparison.difference(at)
-        ends = sorted([sign * difference.low, sign * difference.high]) if at else [np.nan] * 2
+        ends = sorted(sign * end for end in difference.bounds()) if at else [np.nan] * 2
         shares = enumerate(comparison.rank_shares[at], 1)
         rows.append(
             {
@@ -114,7 +115,10 @@ def _rows(
                 "difference_low": ends[0],
                 "difference_high": ends[1],
                 "p_value": p_values.get((comparison.key, 0, at), np.nan),
-                "collapsed": int(comparison.collapsed[:, at].sum()),
+                "collapsed": sum(
+                    configurations[setting[at]].results.counts()["collapsed"] > 0
+                    for setting in comparison.names
+                ),
                 "mean_rank": comparison.mean_ranks[at],
                 **{f"rank_{rank}": share for rank, share in shares},
             }
@@ -130,24 +134,28 @@ def _finding(comparison: KeyComparison, p_values: _PValues, objective: str) -> s
         return f"{key}: one setting cannot show what helps in general."
 
     best = int(comparison.scores.mean(axis=0).argmax())
-    leads, undecided = [], []
+    margin = margin_for(measure_of(objective), comparison.scores[:, best].mean())
+    leads, level, undecided = [], [], []
     for at, value in enumerate(comparison.values):
         if at == best:
             continue
+        gap = comparison.difference(best, at)
+        low, high = gap.bounds()
         if p_values[key, min(at, best), max(at, best)] < LEVEL:
-            mean, low, high, _ = comparison.difference(best, at)
-            ends = text.between(low, high, objective)
             unit = " points" if text.is_percentage(objective) else ""
-            leads.append(f"{_written(value)} by {text.formatted(mean, objective)}{unit} ({ends})")
+            lead = f"{text.formatted(gap.mean, objective)}{unit}"
+            leads.append(f"{_written(value)} by {lead} ({text.between(low, high, objective)})")
         else:
-            undecided.append(_written(value))
+            (level if high < margin else undecided).append(_written(value))
 
-    over = f"{key}: over {counted(settings, 'setting')},"
     leader = _written(comparison.values[best])
-    if not leads:
-        return f"{over} {leader} has the best mean, but its lead may be noise."
-    finding = f"{over} {leader} is better than {text.listed(leads)}."
-    return f"{finding} It cannot be told from {text.listed(undecided)}." if undecided else finding
+    outcome = f"is better than {text.listed(leads)}" if leads else "has the best mean"
+    sentences = [f"{key}: over {counted(settings, 'setting')}, {leader} {outcome}."]
+    if level:
+        sentences.append(f"It is level with {text.listed(level)}.")
+    if undecided:
+        sentences.append(f"Against {text.listed(undecided)}, it is undecided.")
+    return " ".join(sentences)
 
 
 def _written(value: object) -> str:

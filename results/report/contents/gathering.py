@@ -99,7 +99,7 @@ def gather(
         summary=summary,
         filled_table=fill_paper_table(manifest, records, runs, summary),
         ablation=Ablation.read(folder, settings, records) if settings and settings.ablate else None,
-        source_gains=source_gains(folder, records),
+        source_gains=source_gains(manifest, records, summary),
         model_run=model_run,
         image_scores=ImageScores.read(folder, model_run) if model_run else None,
         groups=_count_shared_groups(folder),

@@ -3,20 +3,24 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from typing import Any, NamedTuple
+
+import pandas as pd
 
 from privtune.dataset.sources import SOURCES
-from privtune.results.analysis.configurations import group_by_configuration
-from privtune.results.analysis.gains import Gain, gain_of_the_best
-from privtune.results.analysis.paired_scores import PairedScores, PairedScoresReader
 from privtune.results.report.run_inputs import sources_read
 from privtune.results.report.text import between, full_name, is_percentage, signed
-from privtune.results.store.folder import SearchFolder
+from privtune.results.store.folder import Manifest
 from privtune.results.store.objectives import direction
 from privtune.results.store.records import Record
 
-MAX_RIVALS = 30
-"""The interval takes in this many of the leading configurations on each side."""
+
+class Gain(NamedTuple):
+    """A difference with its interval, whose ends are NaN if it cannot be tested."""
+
+    difference: float
+    low: float
+    high: float
 
 
 @dataclass(frozen=True)
@@ -28,53 +32,46 @@ class SourceGain:
     score_without: float
     gain: Gain
     """It is above 0 if the source helps, also where the objective is the loss."""
-
-    @property
-    def verdict(self) -> str:
-        if math.isnan(self.gain.low):
-            return "not tested"
-        if self.gain.low > 0:
-            return "helps"
-        return "harms" if self.gain.high < 0 else "within noise"
+    verdict: str
+    """`helps`, `harms`, `adds little` or `undecided`."""
 
 
-def source_gains(folder: SearchFolder, records: Sequence[Record]) -> list[SourceGain]:
-    """Return a row for each source that some configurations read and others do not."""
-    manifest = folder.manifest()
-    configurations = group_by_configuration(records)
-    sources = {}
-    means = {}
-    for name, configuration in configurations.items():
-        finished = configuration.finished
-        scores = [record.measures().get(manifest.objective) for record in finished]
-        seeds = [record.seed for record in finished]
-        has_a_whole_seed = any(seeds.count(seed) == manifest.folds for seed in seeds)
-        if has_a_whole_seed and None not in scores:
-            sources[name] = sources_read(finished[0], manifest.dataset)
-            means[name] = sum(filter(None, scores)) / len(scores)
-    sign = direction(manifest.objective)
-    ranked = sorted(filter(sources.get, means), key=lambda name: (-sign * means[name], name))
-    if len({frozenset(sources[name]) for name in ranked}) < 2:
-        return []
+def source_gains(
+    manifest: Manifest, records: Sequence[Record], summary: pd.DataFrame
+) -> list[SourceGain]:
+    """Return a row for each source that some configurations read and others do not.
 
-    reader = PairedScoresReader(folder, resamples_one_seed=True)
-
-    @cache
-    def paired(name: str) -> PairedScores:
-        return reader.read(configurations[name].family, configurations[name].finished)
-
-    def leader(names: list[str]) -> tuple[str, float]:
-        name = max(names, key=lambda name: paired(name).scores.mean())
-        return name, float(sign * paired(name).scores.mean())
+    The best configuration is on one side. So the gain is the ranking's own gap to the leader of the
+    other side, and the two can never disagree.
+    """
+    finished = {record.name: record for record in records if record.status == "finished"}
+    rows = summary[summary["gap"].notna()].to_dict("records")
+    sources = [sources_read(finished[row["configuration"]], manifest.dataset) for row in rows]
+    mean = f"{manifest.objective}_mean"
 
     gains = []
-    for source in SOURCES:
-        reading = [name for name in ranked if source in sources[name]][:MAX_RIVALS]
-        others = [name for name in ranked if source not in sources[name]][:MAX_RIVALS]
-        if reading and others:
-            gain = gain_of_the_best([*map(paired, reading)], [*map(paired, others)])
-            gains.append(SourceGain(source, *leader(reading), *leader(others), gain))
+    for source in SOURCES if rows and sources[0] else ():
+        best_reads = source in sources[0]
+        other_side = [
+            row
+            for row, read in zip(rows, sources, strict=True)
+            if read and (source in read) != best_reads
+        ]
+        if other_side:
+            rival = max(other_side, key=lambda row: direction(manifest.objective) * row[mean])
+            reader, other = (rows[0], rival) if best_reads else (rival, rows[0])
+            sides = reader["configuration"], reader[mean], other["configuration"], other[mean]
+            gains.append(SourceGain(source, *sides, *_gain_over(rival, best_reads)))
     return sorted(gains, key=lambda one: -one.gain.difference)
+
+
+def _gain_over(rival: dict[Any, Any], best_reads: bool) -> tuple[Gain, str]:
+    gap, low, high = rival["gap"], rival["gap_low"], rival["gap_high"]
+    if best_reads:
+        words = {"behind": "helps", "level": "adds little"}
+        return Gain(gap, low, high), words.get(rival["verdict"], "undecided")
+    words = {"behind": "harms", "level": "adds little"}
+    return Gain(-gap, -high, -low), words.get(rival["verdict"], "undecided")
 
 
 def source_findings(gains: Sequence[SourceGain], objective: str) -> list[str]:

@@ -191,7 +191,9 @@ def test_a_tuned_threshold_is_the_best_on_validation():
     module.load_state_dict(tuned.weights)
     margins = module(torch.from_numpy(inputs.rows[inputs.val.rows])).diff()[:, 0].detach().numpy()
     best = max(balanced_accuracy_score(inputs.val.labels, margins > cut) for cut in margins)
-    assert tuned.val.balanced_accuracy == pytest.approx(best)
+    found = balanced_accuracy_score(inputs.val.labels, margins > tuned.logit_threshold)
+    assert found == pytest.approx(best)
+    assert tuned.val.balanced_accuracy < best  # It is scored on images that it was not fitted to.
     assert best > plain.val.balanced_accuracy
 
 

@@ -7,9 +7,8 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from privtune.dataset.assignments import VAL
-from privtune.dataset.measures import Confusion
+from privtune.dataset.measures import Answers, Confusion
 from privtune.models.training.trainer import train
-from privtune.results.report.findings import noise_findings
 from privtune.results.report.views import write_views
 from privtune.results.store.folder import SearchFolder
 from privtune.results.store.images import HeldOutImages, read_margins
@@ -56,7 +55,10 @@ def test_the_stored_margins_give_the_runs_measures():
             images = HeldOutImages.read(folder, split)
             labels = images.labels[images.folds == record.fold * (split == "val")]
             margins = read_margins(folder, record, split)
-            assert Confusion.of(labels, margins > record.logit_threshold) == getattr(record, split)
+            answers = Answers.at(record.logit_threshold, labels, margins)
+            if split == "val":
+                answers = Answers.cross_fitted(labels, margins)
+            assert answers.confusion == getattr(record, split)
             auc = record.measures()[f"{split}_auc"]
             assert roc_auc_score(labels, margins) == pytest.approx(auc, abs=1e-3)
         assert folder.scores_file(record).stat().st_size < 2 * len(DATA.images) + 200
@@ -117,4 +119,22 @@ def test_runs_without_their_images_scores_are_tested_and_say_what_is_missing():
     summary = stored_search(RULES, change=lambda run: dataclasses.replace(run, margins={})).summary
     assert summary["p_value"][1] < 1e-6
     assert not summary["image_noise"].any()
-    assert "no stored score for each image" in noise_findings(summary, "val_balanced_accuracy")[-1]
+
+
+def test_one_run_of_a_solved_model_has_its_size_a_verdict_and_an_interval_for_the_objective():
+    space = {"model": "svm", "c": 1, "input": ["entities+scenes", "entities"]}
+    summary = stored_search({"seeds": 1, "objective": "val_auc", "space": space}).summary
+    assert summary["verdict"].tolist() == ["best", "behind"]
+    assert summary["within_noise"].tolist() == [True, False]
+    assert summary["parameters"].tolist() == [2 + 9 + 6 + 1, 2 + 9 + 1]
+    best = summary.iloc[0]
+    assert best["test_auc_boot_low"] < best["test_auc_mean"] < best["test_auc_boot_high"]
+    assert np.isnan(summary["importance_input"]).all()
+
+
+def test_a_tuned_threshold_gains_nothing_on_noise():
+    rng = np.random.default_rng(0)
+    labels = (np.arange(200) % 4 == 0).astype(np.int8)
+    searches = rng.normal(size=(200, len(labels)))
+    scores = [Answers.cross_fitted(labels, one).confusion.balanced_accuracy for one in searches]
+    assert np.mean(scores) == pytest.approx(0.5, abs=0.01)

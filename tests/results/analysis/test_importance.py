@@ -94,3 +94,23 @@ def test_keys_that_the_runs_cannot_judge_have_no_share():
     too_few = pd.DataFrame(rng.random((3, 2)), columns=["a", "b"])
     shares = shares_of(too_few, [0.6, 0.7, 0.8], rng)
     assert np.isnan([shares["a"], shares["b"]]).all()
+
+
+def test_a_key_that_several_models_share_leads_in_a_small_search_of_many_keys():
+    rng = np.random.default_rng(0)
+    models = np.array(["gmmf", *["logistic"] * 3, *["svm"] * 4, *["mlp"] * 4])
+    sources = np.array([0, 0, 1, 2, 0, 1, 1, 2, 0, 1, 2, 2])
+    keys = pd.DataFrame({"model": models, "input": np.array(["both", "one", "other"])[sources]})
+    keys["c"] = np.where(models == "svm", rng.random(12), np.nan)
+    keys["lr"] = np.where(models == "mlp", rng.random(12), 0.001)
+    keys["dropout"] = np.where(models == "mlp", rng.random(12), np.nan)
+    shares = shares_of(keys, np.array([0.88, 0.8, 0.7])[sources], rng, seeds=1)
+    assert shares["input"] > 0.85
+
+
+def test_a_key_that_is_changed_on_its_own_is_judged_by_the_seeds():
+    points = itertools.product([0, 1], [(0, 0), (1, 0), (0, 1)])
+    keys = pd.DataFrame([(a, *rest) for a, rest in points], columns=["scale", "norm", "weighted"])
+    # The keys act together, so six means alone cannot show what each does.
+    means = 0.6 + 0.2 * keys.weighted + 0.15 * keys.norm * keys.scale
+    assert shares_of(keys, means, np.random.default_rng(0), seeds=5)["weighted"] > 0.5
