@@ -40,7 +40,7 @@ def judge(rows: Sequence[PairedScores], images: Images, margin: float) -> list[J
     judgements = {}
     rows_left, corrected = len(rows), 0.0
     for position in np.argsort(p_values, kind="stable").tolist():
-        pairs = max(1, math.comb(rows_left, 2))
+        pairs = rows_left**2 / 2  # A few more than there are, since Student's t is not exact here.
         corrected = float(np.clip(pairs * p_values[position], corrected, 1))
         judgements[position] = _judgement(gaps[position], LEVEL / pairs, corrected, margin)
         rows_left -= judgements[position].verdict == "behind"

@@ -195,7 +195,7 @@ def test_compare_gives_the_first_minus_the_second(three_rows):
     assert "out is better" in printed("compare", "out@3", "out", "--measure", "loss")
 
     same = " ".join(printed("compare", "out", "out/model").split())
-    assert "p-value 1.000). These images cannot tell the two models apart." in same
+    assert "p-value 1.000). The two models are level" in same
 
 
 def test_models_of_different_datasets_are_compared_on_a_named_one(three_rows):

@@ -63,7 +63,7 @@ def test_a_small_space_ends_before_its_budget_and_one_seed_tells_nothing():
     spec = {"sampler": "random", "trials": 50, "seeds": 1, "space": {"max_epochs": [1, 2, 3]}}
     result = search.run(spec, data=DATA, workers=0)
     assert sorted(result.runs["max_epochs"]) == [1, 2, 3]
-    assert result.summary["within_noise"].isna().all()
+    assert result.summary["verdict"].tolist() == ["best", "undecided", "undecided"]
     assert "With one seed, nothing can be told" in (result.out / "report.html").read_text()
 
 
