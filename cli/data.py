@@ -49,6 +49,14 @@ def import_(
     entity_separator: Annotated[
         str | None, typer.Option(metavar="NAME", help="As --tag-separator, for --entities.")
     ] = None,
+    relations: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="A table of image, subject, object and, optionally, relation and weight. Subject "
+            "and object are values of the column `instance` in --entities.",
+        ),
+    ] = None,
     scenes: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A table of image and a column per scene.")
     ] = None,
@@ -129,6 +137,7 @@ def import_(
         out=out,
         entities=entities,
         entity_separator=entity_separator,
+        relations=relations,
         scenes=scenes,
         tags=tags,
         tag_separator=tag_separator,

@@ -37,22 +37,52 @@ class Detections:
     """Positions in `Dataset.entities`."""
     confidence: Floats | None = None
     box: Floats | None = None
-    """`[detections, 4]`: left, top, width and height, in pixels of the upright photo."""
+    """`[detections, 4]`: left, top, width and height, in the units of `Dataset.sizes`."""
 
     @classmethod
     def ordered(cls, image: Any, entity: Any, confidence: Any = None, box: Any = None) -> Self:
         """Sort columns that come in any order, so that their order never affects a result."""
         image = np.asarray(image, np.int32)
         entity = np.asarray(entity, np.int32)
-        if confidence is None:
-            order = np.lexsort((entity, image))
-            return cls(image[order], entity[order])
+        confidence = None if confidence is None else np.asarray(confidence, np.float32)
+        box = None if box is None else np.asarray(box, np.float32).reshape(-1, 4)
+        order = cls.order(image, entity, confidence)
+        columns: list[Any] = [image, entity, confidence, box]
+        return cls(*(None if column is None else column[order] for column in columns))  # type: ignore[arg-type]
 
-        confidence = np.asarray(confidence, np.float32)
-        order = np.lexsort((-confidence, entity, image))
-        if box is not None:
-            box = np.asarray(box, np.float32).reshape(-1, 4)[order]
-        return cls(image[order], entity[order], confidence[order], box)
+    @staticmethod
+    def order(image: Any, entity: Any, confidence: Any = None) -> NDArray[np.intp]:
+        """Return the rows in the order that `ordered` gives them. Ties stay as they come."""
+        falling = () if confidence is None else (-np.asarray(confidence, np.float32),)
+        return np.lexsort((*falling, entity, image))
+
+
+@dataclass(frozen=True, eq=False)
+class Relations:
+    """A row for each relation between two objects of one image, sorted, with no row twice."""
+
+    subject: NDArray[np.int32]
+    object: NDArray[np.int32]
+    """Both are positions in `Dataset.detections`."""
+    names: Sequence[str] = ()
+    kind: NDArray[np.int32] | None = None
+    """Positions in `names`."""
+    weight: Floats | None = None
+
+    @classmethod
+    def ordered(cls, subject: Any, object_: Any, kinds: Any = None, weight: Any = None) -> Self:
+        """Sort columns that come in any order. The `kinds` are names."""
+        subject, object_ = np.asarray(subject, np.int32), np.asarray(object_, np.int32)
+        names, kind = np.unique(
+            [""] * len(subject) if kinds is None else kinds, return_inverse=True
+        )
+        order = np.lexsort((kind, object_, subject))
+        weight = None if weight is None else np.asarray(weight, np.float32)[order]
+        if kinds is None:
+            return cls(subject[order], object_[order], weight=weight)
+        return cls(
+            subject[order], object_[order], names.tolist(), kind[order].astype(np.int32), weight
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,6 +210,10 @@ class Dataset:
     """The fold that came with each image's label, from 0, or -1 if it came without one."""
     assignments: Assignments | None = None
     """The splits and folds that its folder has stored. A dataset in memory may have none."""
+    sizes: Floats | None = None
+    """`[images, 2]`: the width and height of each upright photo that has boxes, if they are known.
+    They are in pixels, or 1 if the boxes are shares of the photo."""
+    relations: Relations | None = None
 
     @property
     def scenes(self) -> Sequence[str]:
@@ -211,7 +245,8 @@ class Dataset:
         Of the groups, it covers which images belong together, and not what they are called.
         """
         # Stored datasets are checked against this hash, so what goes into it must never change.
-        # A later field may go in only where it is not None.
+        # A later field may go in only where it is not None. The photos' sizes stay out, so that an
+        # older extraction is still the same dataset once it is repeated.
         header: list[object] = [
             self.images,
             self.classes,
@@ -222,12 +257,16 @@ class Dataset:
         if self.photos:
             header.append(self.photos.digests)
         header += [{source: names} for source, names in self.names.items() if source != SCENES]
+        if self.relations:
+            header.append({"relations": self.relations.names})
         digest = hashlib.sha256(json.dumps(header).encode())
 
         columns = [("labels", self.labels), ("splits", self.splits), *vars(self.detections).items()]
         columns += [("groups", self.groups), ("given_folds", self.given_folds)]
         for _, tagging in sorted(self.words.items()):
             columns += [("tagged_image", tagging.image), ("tag", tagging.tag)]
+        if self.relations:
+            columns += [one for one in vars(self.relations).items() if one[0] != "names"]
         for name, column in columns:
             if column is not None:
                 digest.update(f"{name}:{len(column)}".encode())

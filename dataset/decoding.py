@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 import pillow_heif
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 MAX_PIXELS = 120_000_000
+_ORIENTATIONS_ON_THE_SIDE = (5, 6, 7, 8)
 _NOT_DECODED = {"EPS", "WMF", "BUFR", "GRIB", "HDF5", "MPEG"}
 """Pillow only recognises these formats, or has another program run the file."""
 
@@ -64,6 +65,17 @@ def decode(data: bytes) -> Image.Image:
         # Each of Pillow's decoders fails in ways of its own.
         cause_on_one_line = " ".join(str(error).split())
         raise UnreadableError(f"truncated or damaged: {cause_on_one_line}") from None
+
+
+def upright_size(path: Path) -> tuple[int, int]:
+    """Return the width and height that `decode` gives a photo, from its header alone."""
+    with warnings.catch_warnings(action="ignore"), _pillow_open(path, formats=_formats()) as image:
+        # A PNG's own method would decode the whole file.
+        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+        width, height = image.size
+        # Pillow gives the size of a TIFF as it is once turned.
+        is_turned = orientation in _ORIENTATIONS_ON_THE_SIDE and image.format != "TIFF"
+    return (height, width) if is_turned else (width, height)
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

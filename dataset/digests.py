@@ -37,6 +37,8 @@ def only_adds_images(previous: Dataset, dataset: Dataset) -> bool:
         return False
     positions = [position_of[image] for image in previous.images]
 
+    if previous.relations and not dataset.relations:
+        return False
     before, after = feature_digests(previous), feature_digests(dataset)
     return np.array_equal(previous.labels, dataset.labels[positions]) and all(
         source in after and np.array_equal(before[source], after[source][positions])

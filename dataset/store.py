@@ -20,12 +20,22 @@ from privtune.core.errors import DamagedFileError, InputError
 from privtune.core.files import is_vacant, read_manifest, validated
 from privtune.core.storage import shown, writable
 from privtune.dataset.assignments import SPLITS, TEST, Assignments, draw_folds
-from privtune.dataset.dataset import TAGS, Dataset, Detections, Floats, Photos, Tagging, Vectors
+from privtune.dataset.dataset import (
+    TAGS,
+    Dataset,
+    Detections,
+    Floats,
+    Photos,
+    Relations,
+    Tagging,
+    Vectors,
+)
 from privtune.dataset.partition import groups_per_class
 
 FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 ASSIGNMENTS_FILE = "splits.parquet"
+_RELATIONS_FILE = "relations.parquet"
 _ROWS_PER_GROUP = 512
 _BOX_COLUMNS = ("left", "top", "width", "height")
 _FOLDS_PREFIX = "fold_of_"
@@ -48,6 +58,7 @@ class _Manifest:
     entities: list[str]
     names: dict[str, list[str]]
     has_assignments: bool
+    has_relations: bool = False
 
 
 def save_dataset(dataset: Dataset, out: str | Path) -> Path:
@@ -222,6 +233,8 @@ def _refusing_damage(path: Path) -> Iterator[None]:
 def _write(dataset: Dataset, folder: Path) -> None:
     pq.write_table(_images_table(dataset), folder / "images.parquet")
     pq.write_table(_entities_table(dataset), folder / "entities.parquet")
+    if dataset.relations:
+        pq.write_table(_relations_table(dataset.relations), folder / _RELATIONS_FILE)
     for name, tagging in dataset.words.items():
         pq.write_table(_tags_table(dataset, tagging), folder / f"{name}.parquet")
     for name, vectors in dataset.vectors.items():
@@ -240,6 +253,7 @@ def _write(dataset: Dataset, folder: Path) -> None:
         "photos": dataset.photos.root if dataset.photos else None,
         "vectors": {name: vectors.width for name, vectors in dataset.vectors.items()},
         "words": list(dataset.words),
+        "has_relations": dataset.relations is not None,
         "entities": dataset.entities,
         **dataset.names,
     }
@@ -263,6 +277,8 @@ def _images_table(dataset: Dataset) -> Any:
         columns["group_number"] = pa.array(dataset.groups)
     if dataset.given_folds is not None:
         columns["fold"] = pa.array(dataset.given_folds)
+    if dataset.sizes is not None:
+        columns["width"], columns["height"] = map(pa.array, dataset.sizes.T)
     return pa.table(columns)
 
 
@@ -278,6 +294,20 @@ def _entities_table(dataset: Dataset) -> Any:
         for name, values in zip(_BOX_COLUMNS, detections.box.T, strict=True):
             columns[name] = pa.array(values)
     return pa.table(columns)
+
+
+def _relations_table(relations: Relations) -> Any:
+    columns = {"subject": pa.array(relations.subject), "object": pa.array(relations.object)}
+    if relations.kind is not None:
+        columns["relation"] = _to_names(relations.kind, relations.names)
+    if relations.weight is not None:
+        columns["weight"] = pa.array(relations.weight)
+    return pa.table(columns)
+
+
+def _read_relations(path: Path) -> Relations:
+    columns = _read_table(path).to_pydict()
+    return Relations.ordered(*map(columns.get, ("subject", "object", "relation", "weight")))
 
 
 def _tags_table(dataset: Dataset, tagging: Tagging) -> Any:
@@ -328,6 +358,8 @@ def _read(folder: Path, manifest: _Manifest) -> Dataset:
         digests=table["sha256"].to_pylist() if "sha256" in present else None,
         given_folds=table["fold"].to_numpy() if "fold" in present else None,
         assignments=assignments,
+        sizes=np.column_stack([table["width"], table["height"]]) if "width" in present else None,
+        relations=_read_relations(folder / _RELATIONS_FILE) if manifest.has_relations else None,
     )
 
 

@@ -54,6 +54,8 @@ def dataset_stats(data: str | Path | Dataset) -> dict[str, Any]:
         "tagged_images": len(np.unique(tagging.image)) if tagging else 0,
         "detections": len(dataset.detections.image),
         "confidences": dataset.detections.confidence is not None,
+        "boxes": dataset.detections.box is not None,
+        "relations": len(dataset.relations.subject) if dataset.relations else 0,
         "vectors": {name: vectors.width for name, vectors in dataset.vectors.items()},
         "words": {name: len(words.names) for name, words in dataset.words.items()},
         "pixels": dataset.photos is not None,

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from privtune.dataset.dataset import ENTITIES, SCENES
 from privtune.dataset.sources import SOURCES
 from privtune.features import Dataset
-from privtune.inference.card import ModelCard
+from privtune.inference.card import GRAPH_INPUTS, ModelCard
 
 _NAMES_SHOWN = 3
 
@@ -42,7 +42,7 @@ def _lacks(card: ModelCard, dataset: Dataset) -> Iterator[tuple[str, NDArray[np.
         has_known = _has_one_of(dataset, card.entities)
         has_used = _has_one_of(dataset, used)
 
-        has_other_inputs = bool(set(card.inputs) - {"entities", "confidences"})
+        has_other_inputs = bool(set(card.inputs) - {"entities", "confidences", *GRAPH_INPUTS})
         consequence = "The model answers as it does for an empty image."
         if has_other_inputs:
             consequence = "The model answers from its other inputs alone."

@@ -25,7 +25,9 @@ PREPROCESSING_FILE = "preprocessing.safetensors"
 SEEN_FILE = "seen.safetensors"
 CODE_FOLDER = "code"
 
-_NO_SOURCES = ("confidences", "pixels", "regions")
+GRAPH_INPUTS = ("boxes", "relations", "relation_weights", "relation_kinds")
+"""What only a graph of instances reads."""
+_NO_SOURCES = ("confidences", "pixels", "regions", *GRAPH_INPUTS)
 """What a model may read besides sources."""
 
 REMEDY = "Copy the model again, or make it anew with `privtune report OUT` or `export OUT@N`."
@@ -49,7 +51,7 @@ class ModelCard:
     classes: tuple[str, str]
     """The negative class and the positive class."""
     inputs: list[str]
-    """What the model reads: sources by name, `confidences`, `pixels` or `regions`."""
+    """What the model reads: sources by name, and such things as `confidences` or `pixels`."""
     encoder: dict[str, Any]
     """The part of the preprocessing that is not arrays."""
     entities: list[str]

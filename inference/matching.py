@@ -13,6 +13,7 @@ from privtune.dataset.sources.vectors import check_width
 from privtune.features.extraction.stages import OBJECTS, REGIONS
 from privtune.inference.card import ModelCard
 from privtune.models.inputs.examples import Examples
+from privtune.models.inputs.instances import MAX_OBJECTS
 
 MAX_UNKNOWN_SHARE = 0.1
 """The share of detections that may be of entities which the training data does not have."""
@@ -65,11 +66,35 @@ def _mismatches(card: ModelCard, dataset: Dataset) -> Iterator[str]:
     if REGIONS in card.inputs and REGIONS not in dataset.vectors:
         yield "it has no regions, which the model reads"
 
+    yield from _graph_mismatches(card, dataset)
+
     stages = [OBJECTS, *card.widths] if ENTITIES in card.inputs else list(card.widths)
     for stage in stages:
         yield from _setting_mismatches(
             stage, card.provenance.get(stage), dataset.provenance.get(stage)
         )
+
+
+def _graph_mismatches(card: ModelCard, dataset: Dataset) -> Iterator[str]:
+    """Yield what a dataset lacks for a model of each photo's own objects."""
+    if card.config.get("nodes") != "instances" or "reads" not in card.encoder:
+        return
+    relations = dataset.relations
+    present = {
+        "boxes": dataset.detections.box,
+        "sizes": dataset.sizes,
+        "relations": relations,
+        "relation_weights": relations and relations.weight,
+        "relation_kinds": relations and relations.kind,
+    }
+    for name in card.encoder["reads"]:
+        if present.get(name, True) is None:
+            what = "sizes of its photos" if name == "sizes" else name.replace("_", " ")
+            yield f"it has no {what}, which the model reads"
+    objects = np.bincount(dataset.detections.image, minlength=1)
+    if objects.max() > MAX_OBJECTS:
+        image = dataset.images[int(objects.argmax())]
+        yield f"{image!r} has {objects.max():,} objects, and a graph can have {MAX_OBJECTS:,}"
 
 
 def _setting_mismatches(stage: str, trained: object, given: object) -> Iterator[str]:
@@ -109,6 +134,10 @@ def _without_unknown_entities(card: ModelCard, dataset: Dataset, max_share: floa
         raise MismatchError(cause)
     _log.warning("%s: %s. They play no part.", dataset.name, cause)
 
+    if (
+        "relations" in card.inputs
+    ):  # They count on the rows as they are. Its encoder leaves these out.
+        return dataset
     columns = vars(dataset.detections).values()
     kept = (None if column is None else column[~is_unknown[detections]] for column in columns)
     return dataclasses.replace(dataset, detections=Detections.ordered(*kept))

@@ -29,7 +29,7 @@ BACKBONE_COST = 200
 
 _KEYS_OF_INPUTS: dict[str, tuple[tuple[Any, Any], str]] = {
     "normalize": (("none", "zscore"), "it scales none of the inputs that the model reads"),
-    "confidence": ((False, True), "the model reads no entities"),
+    "confidence": ((False, True), "the model reads no entities, or always their confidences"),
     "top_entities": ((1, 2), "the model reads no list of entities"),
 }
 """The keys that act through `features` alone: two values to try, and why both may give the same."""
@@ -71,6 +71,8 @@ class Config(ABC):
     """If not, one run is enough to judge a configuration."""
     released_defaults: ClassVar[Mapping[str, Any]] = {}
     """Where the defaults of the authors' code are not those of their text."""
+    first_defaults: ClassVar[Mapping[str, Any]] = {}
+    """What runs did before a key existed, where that is not the key's default now."""
     activation = "relu"
     """It is no key here. A family that offers a choice declares it as one."""
 

@@ -39,7 +39,8 @@ def restore_config(values: Mapping[str, Any], code_folders: Iterable[Path]) -> C
     keys = dict(values)
     model = keys.pop("model")
     if ":" not in model:
-        return family_of(model).of(**keys)
+        built_in = family_of(model)
+        return built_in.of(**{**built_in.first_defaults, **keys})
 
     family = stored_family(model, code_folders)
     for name, module_key in MODULE_KEYS.items():

@@ -44,6 +44,8 @@ def print_dataset(stats: Mapping[str, Any], written_to: Path | None = None) -> N
             f"Tags:        {stats['tag_uses']:,} of {stats['tags']:,} kinds, on "
             f"{stats['tagged_images']:,} of the {stats['images']:,} images"
         )
+    if stats["relations"]:
+        print_stdout(f"Relations:   {stats['relations']:,} among {stats['detections']:,} objects")
     if stats["groups"]:
         print_stdout(
             f"Groups:      {stats['groups']:,}, of up to {stats['largest_group']:,} images "

@@ -18,6 +18,15 @@ _TAKEN_NAMES = frozenset(
     {"all", "unions", "both", "concat", "scene_tags", "image_tags"}
     # A dataset's tables and provenance, and what else a model reads.
     | {"images", "splits", "regions", "objects", "pixels", "confidences", "photo", "labels"}
+    | {
+        "boxes",
+        "sizes",
+        "relations",
+        "relation_weights",
+        "relation_kinds",
+        "reads",
+        "has_relations",
+    }
     | {"label", "source", "sources", "published", "logit", "node"}
     # The fields of manifest.json and model.json, beside which a source's names are stored.
     | {"format", "format_version", "name", "fingerprint", "synthetic", "classes", "provenance"}

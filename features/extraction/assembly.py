@@ -17,6 +17,7 @@ from privtune.dataset.dataset import (
     Photos,
     Vectors,
 )
+from privtune.dataset.decoding import upright_size
 from privtune.features.extraction.cache import FeatureCache
 from privtune.features.extraction.concepts.scores import Concepts
 from privtune.features.extraction.selection import Selection
@@ -65,9 +66,12 @@ def assemble_dataset(
             names = schema.names if stage.name == SCENES else ()
             vectors[stage.name] = Vectors(schema.width, blocks, names)
 
+    files = [selection.photos[image].file for image in division.images]
+    sizes = None
+    if detections.box is not None:
+        sizes = np.array([upright_size(selection.root / file) for file in files], np.float32)
     photos = None
     if with_pixels:
-        files = [selection.photos[image].file for image in division.images]
         photos = Photos(str(selection.root.resolve()), files, ordered_digests)
 
     words = {}
@@ -85,6 +89,7 @@ def assemble_dataset(
         provenance=_provenance(selection, len(ordered_digests), stages),
         digests=ordered_digests,
         words=words,
+        sizes=sizes,
     )
     return with_assignments(dataset, earlier)
 

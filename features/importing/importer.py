@@ -1,12 +1,13 @@
 """A dataset from a user's label, entity, tag and scene tables."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from privtune.core.errors import InputError, suggest
-from privtune.core.storage import writable
+from privtune.core.storage import shown, writable
 from privtune.dataset.assignments import Assignments
 from privtune.dataset.dataset import ENTITIES, SCENES, TAGS, Dataset
 from privtune.dataset.digests import only_adds_images
@@ -22,6 +23,7 @@ from privtune.dataset.store import (
 from privtune.features.importing.entities.options import EntityOptions
 from privtune.features.importing.label_copies import refuse_label_copies
 from privtune.features.importing.labels import Labelling, encode_labels, read_labels
+from privtune.features.importing.relations import read_relations
 from privtune.features.importing.score_table import read_score_table
 from privtune.features.importing.splitting import divide_images, with_assignments
 from privtune.features.importing.tabular.columns import Columns
@@ -39,6 +41,8 @@ if TYPE_CHECKING:
 
 _NAME_WITHOUT_FOLDER = "imported"
 
+_log = logging.getLogger("privtune")
+
 
 def import_tables(
     labels: "str | Path | pd.DataFrame",
@@ -46,6 +50,7 @@ def import_tables(
     out: str | Path | None = None,
     entities: "str | Path | pd.DataFrame | Sequence[str | Path | pd.DataFrame] | None" = None,
     entity_separator: str | None = None,
+    relations: "str | Path | pd.DataFrame | None" = None,
     scenes: "str | Path | pd.DataFrame | None" = None,
     tags: "str | Path | pd.DataFrame | None" = None,
     tag_separator: str | None = None,
@@ -67,6 +72,8 @@ def import_tables(
             detected instance or a list in a cell. An image with no row has no entities. Also COCO
             JSON, the folder of a COCO, YOLO or Pascal VOC export, or a list of all these to join.
         entity_separator: as `tag_separator`, for a table of entities.
+        relations: a table of `image`, `subject`, `object` and, optionally, `relation` and `weight`.
+            Subject and object are values of the column `instance` in `entities`.
         scenes: a table of `image` and a numeric column per scene, with a row per image.
         tags: a table of `image` and the tags that people gave it, with a row per tag, a list in a
             cell or a column per tag. An image with no row has no tags.
@@ -106,7 +113,10 @@ def import_tables(
     options = EntityOptions(
         entity_separator, names, class_ids, confidences, unlisted_empty, add_overlaps
     )
-    vocabulary, detections = read_entities(entity_sources, encoded.images, headers, options)
+    found = read_entities(entity_sources, encoded.images, headers, options)
+    related = None
+    if relation_source := _optional_source(relations, "relations"):
+        related = read_relations(relation_source, encoded.images, found.instances, headers)
 
     vectors, words = {}, {}
     for name, table in tables.items():
@@ -118,6 +128,7 @@ def import_tables(
             vectors[name] = read_score_table(table, positions, headers)
 
     files = {"labels": [label_source], ENTITIES: entity_sources}
+    files["relations"] = [relation_source] if relation_source else []
     files |= {name: [table] for name, table in tables.items()}
     headers.check_all_found([source for given in files.values() for source in given])
     origins = {role: ", ".join(map(_origin, given)) for role, given in files.items() if given}
@@ -125,8 +136,10 @@ def import_tables(
     plain = Dataset(
         name=_NAME_WITHOUT_FOLDER if out is None else Path(out).resolve().name,
         **vars(encoded),
-        entities=vocabulary,
-        detections=detections,
+        entities=found.names,
+        detections=found.detections,
+        sizes=found.sizes,
+        relations=related,
         vectors=vectors,
         words=words,
         provenance={"source": "import"} | origins,
@@ -137,7 +150,7 @@ def import_tables(
     else:
         with writable(out, "import", MANIFEST) as (folder, _):
             dataset = _write_or_grow(plain, labelling, folder, out)
-    warn_of_case_clashes(entity_sources, vocabulary)
+    warn_of_case_clashes(entity_sources, found.names)
     return dataset
 
 
@@ -184,11 +197,24 @@ def _write_or_grow(plain: Dataset, labelling: Labelling, folder: Path, out: str 
         return dataset
 
     dataset = _divided(plain, labelling, previous_assignments(folder, previous))
+    if _only_adds_boxes(previous, dataset):
+        _log.info(
+            "%s: was imported without boxes, and stays so. A new --out gets them.", shown(out)
+        )
+        return previous
     if only_adds_images(previous, dataset):
         replace_dataset(dataset, folder)
     elif dataset.fingerprint != previous.fingerprint:
         raise occupied_error(Path(out))
     return dataset
+
+
+def _only_adds_boxes(previous: Dataset, dataset: Dataset) -> bool:
+    """Formats 1 and 2 stored no imported box. Their searches need the dataset as it is."""
+    if dataset.detections.box is None:
+        return False
+    without_boxes = replace(dataset, detections=replace(dataset.detections, box=None))
+    return without_boxes.fingerprint == previous.fingerprint
 
 
 def _entity_sources(given: object) -> list[TableSource]:

@@ -15,6 +15,7 @@ from privtune.dataset.sources import VectorSource
 from privtune.inference.explaining.parts import parted_inputs
 from privtune.inference.model import FittedModel
 from privtune.models.inputs.examples import Examples, Indices
+from privtune.models.inputs.instances import InstanceEncoder
 from privtune.models.networks.adapters import GraphBatch
 
 GRADIENTS = "integrated gradients"
@@ -79,8 +80,9 @@ class Attributor:
         floats_per_row = model.network.config.size(examples).activations + 8 * width
         self._rows_per_batch = max(1, int(_MAX_FLOATS_PER_BATCH / floats_per_row))
 
-        # In a `GraphBatch` an entity is a whole node or none, so there is no path for a gradient.
+        # In these graphs an entity is a whole node or none, so there is no path for a gradient.
         is_discrete = isinstance(model.network.module, GraphBatch)
+        is_discrete |= isinstance(model.network.encoder, InstanceEncoder)
         self._uses_gradients = not is_discrete and self._has_gradients(trial[:_TRIAL_IMAGES])
 
     def attribute(self, images: Indices, tolerance: float) -> Attributions:

@@ -19,6 +19,7 @@ from privtune.inference.model import FittedModel
 from privtune.models.families.gip import DeepGraph
 from privtune.models.inputs.examples import Examples, Indices
 from privtune.models.inputs.graph import GraphEncoder
+from privtune.models.inputs.instances import InstanceEncoder
 from privtune.models.inputs.nodes import PRIVACY_NODES
 from privtune.models.inputs.vectors import LogitEncoder
 from privtune.models.training.module_pack import arguments
@@ -91,6 +92,8 @@ def parted_inputs(model: FittedModel, examples: Examples) -> PartedInputs:
     encoder = model.network.encoder
     if isinstance(model.network.module, DeepGraph):
         return _DeepInputs(model, examples)
+    if isinstance(encoder, InstanceEncoder):
+        return _InstanceInputs(model, examples)
     if isinstance(encoder, GraphEncoder):
         empty = {ENTITIES: encoder.nodes.empty_image().ravel()}
         if isinstance(encoder.privacy, LogitEncoder):
@@ -138,6 +141,35 @@ class _FlatInputs(PartedInputs):
         pieces = rows.split(self._widths, dim=1) if len(self._widths) > 1 else (rows,)
         shaped = [x.unflatten(1, shape) for x, shape in zip(pieces, self._shapes, strict=True)]
         logits: Tensor = self._model.network.module(*shaped)
+        return logits
+
+
+class _InstanceInputs(PartedInputs):
+    """A graph of objects. A row names its image, and has a 1 for each kind of object that it keeps.
+
+    The objects that are left out take their edges with them.
+    """
+
+    def __init__(self, model: FittedModel, examples: Examples) -> None:
+        self._width = PRIVACY_NODES + len(model.network.encoder.entities)
+        super().__init__(model, examples, {ENTITIES: slice(0, self._width)}, self._width)
+
+    def rows(self, images: Indices) -> Tensor:
+        graphs, rows = self._rows[images], self.empty_rows(images)
+        is_object = graphs.kinds != self._rows.blank
+        rows[graphs.batch[is_object], PRIVACY_NODES + graphs.kinds[is_object]] = 1
+        return rows
+
+    def empty_rows(self, images: Indices) -> Tensor:
+        rows = torch.zeros(len(images), self._width)
+        rows[:, 0] = torch.from_numpy(images)
+        return rows
+
+    def logits(self, rows: Tensor) -> Tensor:
+        graphs = self._rows.with_kinds(
+            rows[:, 0].long().numpy(), rows[:, PRIVACY_NODES:].numpy() > 0
+        )
+        logits: Tensor = self._model.network.module(*map(torch.from_numpy, graphs))
         return logits
 
 

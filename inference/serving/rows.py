@@ -12,6 +12,7 @@ from mlflow.protos.databricks_pb2 import BAD_REQUEST
 from privtune.core.errors import InputError
 from privtune.dataset.dataset import ENTITIES
 from privtune.inference.serving.signature import PHOTO, holds_text
+from privtune.models.inputs.instances import MAX_OBJECTS
 
 Row = dict[str, Any]
 """One image: for each of the model's columns, a list of names or floats, or a photo's text."""
@@ -70,10 +71,28 @@ def _checked_row(record: Any, columns: Sequence[str], widths: Mapping[str, int])
             f"it has {len(row['confidences']):,} confidences for {len(row['entities']):,} "
             "entities. Each entity needs one."
         )
+    _check_graph(row)
     for name, width in widths.items():
         if name in row and len(row[name]) != width:
             raise InputError(f"it has {len(row[name]):,} {name}. The model reads {width:,}.")
     return row
+
+
+def _check_graph(row: Row) -> None:
+    objects = len(row.get("entities", ()))
+    if ("boxes" in row or "relations" in row) and objects > MAX_OBJECTS:
+        raise InputError(f"it has {objects:,} entities, and a graph can have {MAX_OBJECTS:,}.")
+    if "boxes" in row and len(row["boxes"]) != 4 * objects:
+        raise InputError(
+            f"its boxes have {len(row['boxes']):,} numbers for {objects:,} entities. Each entity "
+            "needs its left, top, width and height."
+        )
+    ends = row.get("relations", [])
+    if len(ends) % 2 or not set(ends) <= set(range(objects)):
+        raise InputError("its relations are not pairs of positions in its entities, from 0.")
+    for name in ("relation_weights", "relation_kinds"):
+        if name in row and 2 * len(row[name]) != len(ends):
+            raise InputError(f"it has {len(row[name]):,} {name} for {len(ends) // 2:,} relations.")
 
 
 def _checked_cell(column: str, cell: Any) -> Any:

@@ -10,7 +10,7 @@ from mlflow.types.schema import Array, ColSpec, DataType, ParamSchema, ParamSpec
 
 from privtune.dataset.dataset import ENTITIES
 from privtune.dataset.sources import SOURCES
-from privtune.inference.card import ModelCard
+from privtune.inference.card import GRAPH_INPUTS, ModelCard
 
 PHOTO = "photo"
 THRESHOLD = "threshold"
@@ -28,12 +28,16 @@ def input_columns(card: ModelCard) -> list[str]:
 
 def name_columns(card: ModelCard) -> list[str]:
     """Return the columns in which a client sends names that the model may not know."""
-    return [name for name in input_columns(card) if holds_text(name) and name in card.inputs]
+    return [
+        name
+        for name in input_columns(card)
+        if holds_text(name) and name in {*card.inputs} & {*SOURCES}
+    ]
 
 
 def holds_text(column: str) -> bool:
     """Say whether a request's column has lists of words."""
-    return column in SOURCES and SOURCES[column].holds_text
+    return column == "relation_kinds" or (column in SOURCES and SOURCES[column].holds_text)
 
 
 def unknown_count(column: str) -> str:
@@ -71,6 +75,11 @@ def input_example(card: ModelCard) -> pd.DataFrame:
             return detected
         if column == "confidences":
             return [[0.9] * len(row) for row in detected]
+        if column == "boxes":
+            return [[0.25, 0.25, 0.5, 0.5] * len(row) for row in detected]
+        if column in GRAPH_INPUTS:
+            relation = {"relations": [0.0, 0.0], "relation_weights": [1.0]}.get(column, ["on"])
+            return [relation] * 2
         return _EXAMPLE_TAGS if holds_text(column) else [[0.0] * card.widths[column]] * 2
 
     rows = 1 if card.takes_photos else 2

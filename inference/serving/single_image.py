@@ -1,5 +1,6 @@
 """Applying a model to one image at a time, so that nothing else can affect its answer."""
 
+import dataclasses
 import json
 import zlib
 from collections.abc import Mapping, Sequence
@@ -7,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 
-from privtune.dataset.dataset import Dataset, Detections, Floats, Vectors
+from privtune.dataset.dataset import Dataset, Detections, Floats, Relations, Vectors
 from privtune.dataset.sources import SOURCES, VectorSource
 from privtune.inference.model import FittedModel
 from privtune.inference.serving.rows import Row
@@ -23,13 +24,21 @@ def examples_of_row(row: Row) -> Examples:
     names = row.get("entities", [])
     # The encoders find an entity by its name.
     vocabulary, entities = np.unique(np.array(names, object), return_inverse=True)
-    detections = Detections.ordered([0] * len(names), entities, row.get("confidences"))
+    fields = [0] * len(names), entities, row.get("confidences")
+    detections = Detections.ordered(*fields, row.get("boxes"))
+    relations = None
+    if "relations" in row:
+        position_of = np.argsort(Detections.order(*fields))
+        ends = position_of[np.array(row["relations"], np.int64)]
+        kinds, weights = row.get("relation_kinds"), row.get("relation_weights")
+        relations = Relations.ordered(ends[::2], ends[1::2], kinds, weights)
     vectors = {
         column: np.array([cell], np.float32)
         for column, cell in row.items()
         if isinstance(SOURCES.get(column), VectorSource)
     }
-    return examples_of_one_image(vocabulary.tolist(), detections, vectors)
+    image = examples_of_one_image(vocabulary.tolist(), detections, vectors)
+    return dataclasses.replace(image, sizes=np.ones((1, 2), np.float32), relations=relations)
 
 
 def examples_of_one_image(

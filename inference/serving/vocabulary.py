@@ -35,6 +35,9 @@ class Vocabulary:
 
         A model that takes an image's surest entities would otherwise give them a place.
         """
+        if row.keys() & {"boxes", "relations"}:
+            # Relations name objects by their places. A graph leaves unknown objects out itself.
+            return row
         is_known = [name in self._dataset_entities for name in row.get(ENTITIES, [])]
         columns = row.keys() & {ENTITIES, "confidences"}
         return row | {column: list(compress(row[column], is_known)) for column in columns}

@@ -22,9 +22,16 @@ from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Normalization
 from privtune.models.inputs.graph import GraphEncoder, GraphFeatures
 from privtune.models.inputs.input_key import Input
+from privtune.models.inputs.instances import (
+    Edges,
+    InstanceEncoder,
+    InstanceFeatures,
+    Nodes,
+    check_edges,
+)
 from privtune.models.inputs.joint import FlatEncoder, FlatFeatures, flat_features
 from privtune.models.inputs.nodes import PRIVACY_NODES, NodeFeatures
-from privtune.models.networks.adapters import GraphBatch, TwoLogits
+from privtune.models.networks.adapters import GraphBatch, InstanceBatch, TwoLogits, takes
 from privtune.models.own.arguments import Argument, arguments_of, name_is_taken
 from privtune.models.own.class_source import check_copy, source_of
 from privtune.models.own.errors import UnusableModuleError
@@ -36,6 +43,8 @@ _RESERVED_NAMES = frozenset(
     "net code arguments".split()
 )
 """The tables' columns, and attributes of a family."""
+_LATER_COLUMNS = ("verdict", "to_settle", "gap", "gap_low", "gap_high")
+"""More of those, which a stored module may have as arguments."""
 MODULE_KEYS = {
     name: f"module_{name}"
     for name in ("optimizer", "momentum", "schedule", "patience", "monitor", "label_smoothing")
@@ -121,11 +130,36 @@ class CustomGraph(Custom):
     normalize: Normalization = "none"
     """A rare entity's z-score is in the tens, and would drown the one-hot beside it."""
     prior: Literal["bipartite", "cooccurrence", "none"] = "bipartite"
+    nodes: Nodes = "kinds"
+    edges: Edges = "full"
 
-    def features(self) -> GraphFeatures:
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_edges(*self._graph)
+
+    @property
+    def _graph(self) -> tuple[Nodes, Edges]:
+        """The two keys. A module that has an argument of such a name keeps it, with the default."""
+        nodes = CustomGraph.nodes if "nodes" in self.arguments else self.nodes
+        return nodes, CustomGraph.edges if "edges" in self.arguments else self.edges
+
+    def idle_keys(self) -> dict[str, str]:
+        has_instances = self._graph[0] == "instances"
+        return super().idle_keys() | (
+            {"prior": "it belongs to `nodes: kinds`"} if has_instances else {}
+        )
+
+    def features(self) -> GraphFeatures | InstanceFeatures:
+        nodes, edges = self._graph
+        if nodes == "instances":
+            return InstanceFeatures(edges, self.top_entities, takes(self.net, "edge_type"))
         return GraphFeatures(self._node_features(), None)
 
-    def build(self, encoder: GraphEncoder) -> nn.Module:
+    def build(self, encoder: GraphEncoder | InstanceEncoder) -> nn.Module:
+        if isinstance(encoder, InstanceEncoder):
+            kinds = len(encoder.entities)
+            return InstanceBatch(self._module(encoder.value_count + kinds), kinds)
+
         if self.prior == "none":
             adjacency = np.zeros_like(encoder.priors.bipartite)
         else:
@@ -134,6 +168,13 @@ class CustomGraph(Custom):
         return GraphBatch(net, encoder.nodes, adjacency)
 
     def size(self, examples: Examples) -> Size:
+        if isinstance(features := self.features(), InstanceFeatures):
+            nodes, edges = features.graph_size(examples)
+            weights = self._count_weights(features.kinds(examples))
+            activations = nodes * features.kinds(examples) + _FLOATS_PER_EDGE * edges
+            cost = nodes * weights + ELEMENTWISE_COST * activations + _STEP_OVERHEAD
+            return Size(weights, activations, cost, inputs=8 * nodes + edges)
+
         shape = self._node_features().shape(examples)
         inputs = GraphBatch.node_width(shape)
         weights = self._count_weights(inputs)
@@ -192,7 +233,7 @@ def family_of_class(net: type) -> type[Custom]:
 
 def _without_training_names(family: type[Custom]) -> type[Custom]:
     for argument in family.arguments.values():
-        if argument.parameter.name.lower() in MODULE_KEYS:
+        if argument.parameter.name.lower() in (*MODULE_KEYS, *_LATER_COLUMNS):
             raise name_is_taken(argument.parameter)
     return family
 
@@ -230,7 +271,7 @@ def _unpickle(reference: str, code: user_code.Code, values: dict[str, Any]) -> C
 
 
 def _is_reserved(base: type[Custom], name: str) -> bool:
-    if name == "activation" or name in MODULE_KEYS:
+    if name in ("activation", "nodes", "edges", *MODULE_KEYS):
         return False
     if keyword.iskeyword(name):  # as `Lambda` is in lower case
         return True

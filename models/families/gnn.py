@@ -1,7 +1,7 @@
-"""The graph networks that the papers leave open: PyTorch Geometric's layers on their graphs."""
+"""Graph networks: PyTorch Geometric's layers on two kinds of graph."""
 
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass, fields, replace
+from typing import ClassVar, Literal
 
 import numpy as np
 from torch import nn
@@ -13,8 +13,15 @@ from privtune.models.config import ELEMENTWISE_COST, Size, key
 from privtune.models.families.graph import GraphConfig
 from privtune.models.fast_forms import Stacking
 from privtune.models.inputs.examples import Examples
-from privtune.models.inputs.graph import GraphEncoder
-from privtune.models.networks.gnn import GraphNetwork
+from privtune.models.inputs.graph import GraphEncoder, GraphFeatures
+from privtune.models.inputs.instances import (
+    Edges,
+    InstanceEncoder,
+    InstanceFeatures,
+    Nodes,
+    check_edges,
+)
+from privtune.models.networks.gnn import Design, GraphNetwork
 from privtune.models.networks.graph_nodes import GraphNodes
 from privtune.models.networks.layers import Activation
 from privtune.models.registry import register
@@ -24,11 +31,15 @@ _COMPILED_EDGE_COST = 1.5
 _COMPILED_WEIGHED_EDGE_COST = 4
 """For `Size.cost`: what the compiled form spends on each unit of a node's state, of a message, and
 of a message that is weighted by attention or compared for a maximum. They are fitted to timings."""
+_STEP_OVERHEAD = 100_000
+"""What a step with autograd costs besides its arithmetic, in multiply-adds for one image."""
 
 
 @register("gnn")
 @dataclass(frozen=True)
 class GNN(GraphConfig):
+    first_defaults: ClassVar = {"identity": False}
+
     flag: bool = True
     conv: Literal["gcn", "gat", "sage", "gin", "gated"] = "gcn"
     prior: Literal["bipartite", "cooccurrence", "none"] = "bipartite"
@@ -44,9 +55,18 @@ class GNN(GraphConfig):
     pre_layers: int = key(1, ge=0, le=100)
     post_layers: int = key(1, ge=0, le=100)
     activation: Activation = "relu"
+    identity: bool = True
+    nodes: Nodes = "kinds"
+    edges: Edges = "full"
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_edges(self.nodes, self.edges)
+        if self._has_instances and (self.pooling == "privacy" or self.privacy_features != "zero"):
+            raise ValueError(
+                "a graph of instances has no privacy nodes, so it takes neither `pooling: privacy` "
+                "nor privacy_features. Give those a block of the space with `nodes: kinds`"
+            )
         if self.heads > 1 and self.conv != "gat":
             raise ValueError(
                 f"heads cannot be {self.heads} with conv {self.conv}, because only gat has "
@@ -81,46 +101,63 @@ class GNN(GraphConfig):
             idle["residual"] = "`skip: sum` already adds a layer's input to its output"
 
         of_messages = ("aggregation", "heads")
-        if self.pooling == "privacy" and self.prior != "bipartite":
+        if self._has_instances:
+            of_kinds = ("prior", "flag", "identity")
+            idle |= dict.fromkeys(of_kinds, "it belongs to `nodes: kinds`")
+            if self.pre_layers < 2:
+                idle["pre_layers"] = "an instance always goes through one linear layer first"
+            if self.edges == "none":
+                idle |= dict.fromkeys(of_messages, "with `edges: none` a node has no neighbours")
+        elif self.pooling == "privacy" and self.prior != "bipartite":
             cause = "`pooling: privacy` reads two nodes that only `prior: bipartite` gives edges"
             idle |= dict.fromkeys((*of_messages, "prior", "normalize", "top_entities"), cause)
         elif self.prior == "none":
             idle |= dict.fromkeys(of_messages, "with `prior: none` a node has no neighbours")
-        elif self.aggregation in ("default", "sum") and self.conv != "sage":
-            idle["aggregation"] = "the sum is the default of every layer but sage"
+        if self.aggregation in ("default", "sum") and self.conv != "sage":
+            idle.setdefault("aggregation", "the sum is the default of every layer but sage")
         return idle
 
     @property
     def _skip(self) -> str:
         return "sum" if self.residual else self.skip
 
-    def build(self, encoder: GraphEncoder) -> nn.Module:
+    @property
+    def _has_instances(self) -> bool:
+        return self.nodes == "instances"
+
+    @property
+    def smallest_batch(self) -> int:
+        # A single image may have a single node.
+        return 2 if self._has_instances and self.batch_norm else 1
+
+    def features(self) -> GraphFeatures | InstanceFeatures:  # type: ignore[override]
+        if self._has_instances:
+            return InstanceFeatures(self.edges, self.top_entities)
+        return super().features()
+
+    def build(self, encoder: GraphEncoder | InstanceEncoder) -> nn.Module:
+        keys = {key.name: getattr(self, key.name) for key in fields(Design)}
+        design = replace(Design(**keys), skip=self._skip)
+        if isinstance(encoder, InstanceEncoder):
+            # PyTorch Geometric takes seconds to import, which the other families are spared.
+            from privtune.models.networks.instance_gnn import InstanceNetwork
+
+            return InstanceNetwork(design, encoder)
+
         if self.prior == "none":
             adjacency = np.zeros_like(encoder.priors.bipartite)
         else:
             adjacency = getattr(encoder.priors, self.prior)
-        return GraphNetwork(
-            GraphNodes(self.node_design(), encoder),
-            adjacency,
-            conv=self.conv,
-            depth=self.depth,
-            width=self.width,
-            pooling=self.pooling,
-            aggregation=self.aggregation,
-            heads=self.heads,
-            skip=self._skip,
-            pre_layers=self.pre_layers,
-            post_layers=self.post_layers,
-            batch_norm=self.batch_norm,
-            dropout=self.dropout,
-            activation=self.activation,
-        )
+        nodes = GraphNodes(self.node_design(), encoder)
+        return GraphNetwork(design, nodes, adjacency, self.identity)
 
     @property
     def rows_are_independent(self) -> bool:
         return not (self.batch_norm or self.dropout)
 
-    def fast_forms(self, examples: Examples) -> Stacking:
+    def fast_forms(self, examples: Examples) -> Stacking | None:
+        if self._has_instances:
+            return None
         # The compiled form reads a GRU's three gates as whole vectors of one matrix.
         has_whole_gates = self.conv != "gated" or self.width % LANES == 0
         return Stacking(
@@ -131,13 +168,20 @@ class GNN(GraphConfig):
         )
 
     def size(self, examples: Examples) -> Size:
+        if isinstance(features := self.features(), InstanceFeatures):
+            nodes, edges = features.graph_size(examples)
+            activations = self.depth * self.width * (4 * nodes + 2 * edges)
+            cost = nodes * self._layer_weights + ELEMENTWISE_COST * activations + _STEP_OVERHEAD
+            weights = self._layer_weights + features.kinds(examples) * self.width
+            return Size(weights, activations, cost, inputs=8 * nodes + edges)
+
         # The memory stays that of the plain module, which a GPU trains and which takes measures.
         size = self._plain_size(examples)
         stacking = self.stacking(examples)
         if stacking is None or stacking.compiled is None:
             return size
 
-        nodes = self.features().nodes.shape(examples)[0]
+        nodes = super().features().nodes.shape(examples)[0]
         is_plain_sum = self.conv != "gat" and self.aggregation != "max"
         edge_cost = _COMPILED_EDGE_COST if is_plain_sum else _COMPILED_WEIGHED_EDGE_COST
         messages = self.depth * self._edges_per_node(nodes)
@@ -154,7 +198,7 @@ class GNN(GraphConfig):
         return matrices * self.width**2
 
     def _plain_size(self, examples: Examples) -> Size:
-        features = self.features()
+        features = super().features()
         nodes = features.nodes.shape(examples)[0]
         weights = self._layer_weights
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from privtune.dataset.assignments import TEST, TRAIN, VAL
-from privtune.dataset.dataset import Dataset, Photos, Tagging
+from privtune.dataset.dataset import Dataset, Detections, Photos, Relations, Tagging
 from privtune.dataset.dataset import Floats as Floats
 from privtune.dataset.target import Target
 
@@ -56,6 +57,10 @@ class Examples:
     """The networks that made the `vectors`, by the same names."""
     published: str | None
     """`privacyalert` or `ipd`, if the images are those."""
+    detections: Detections
+    """A row for each object, for the models that take them one by one."""
+    sizes: Floats | None = None
+    relations: Relations | None = None
     groups: NDArray[np.int32] | None = None
     """Images with the same number belong together. With None, each image stands alone."""
     words: Mapping[str, Tagging] = field(default_factory=dict)
@@ -97,12 +102,20 @@ class Examples:
             photos=dataset.photos,
             backbones=backbones or {},
             published=dataset.provenance.get("published"),
+            detections=found,
+            sizes=dataset.sizes,
+            relations=dataset.relations,
             groups=dataset.groups,
             words=dataset.words,
             fold_of=fold_of,
             sources=tuple(dataset.names),
             target=dataset.target,
         )
+
+    @cached_property
+    def most_objects(self) -> int:
+        """The most objects that any image has."""
+        return int(np.bincount(self.detections.image, minlength=1).max())
 
     def in_fold(self, fold: int) -> Self:
         """Return the examples with one fold as val. Without folds, the splits stay as they are."""

@@ -22,6 +22,8 @@ State = dict[str, Any]
 
 _SUPPLIED_BY = {
     "confidences": f"{extract_with()} or a confidence column in `data import --entities`",
+    "boxes": f"{extract_with()}, or an export or a table with boxes in `data import --entities`",
+    "relations": "`privtune data import --relations FILE`",
     "person category": extract_with("--detector yolov8x"),
     "region features": extract_with("--with regions"),
     "pixels": extract_with("--with pixels"),

@@ -1,6 +1,7 @@
 """Modules that bring another module's input or output into the form that is expected."""
 
 import inspect
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,8 @@ from privtune.models.inputs.examples import Floats
 from privtune.models.inputs.nodes import PRIVACY_NODES, NodeEncoder
 
 GRAPH_ARGUMENTS = ("x", "edge_index", "batch")
+EDGE_ARGUMENTS = ("edge_weight", "edge_type")
+"""A graph network gets these too, if its `forward` has them."""
 GRAPH_FORWARD = f"forward(self, {', '.join(GRAPH_ARGUMENTS)})"
 
 _IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -65,7 +68,6 @@ class GraphBatch(nn.Module):
         super().__init__()
         self.net = net
         self._shape = encoder.shape
-        self._takes_weights = "edge_weight" in inspect.signature(net.forward).parameters
         # The stored preprocessing has both, so the weights need not.
         self.register_buffer("adjacency", torch.tensor(adjacency), persistent=False)
         self.register_buffer("absent", torch.tensor(encoder.empty_image()[:, 0]), persistent=False)
@@ -91,18 +93,49 @@ class GraphBatch(nn.Module):
         pairs = _pairs_within_graphs(batch)
         weights = self.adjacency[node[pairs[0]], node[pairs[1]]]
         is_edge = weights > 0
-        graphs = {"x": x, "edge_index": pairs[:, is_edge], "batch": batch}
-        if self._takes_weights:
-            graphs["edge_weight"] = weights[is_edge]
+        edge_index = pairs[:, is_edge]
+        edge_type = torch.zeros_like(edge_index[0])
+        return _call_on_graphs(
+            self.net, len(rows), x, edge_index, batch, weights[is_edge], edge_type
+        )
 
-        logits = self.net(**graphs)
-        if isinstance(logits, Tensor) and logits.shape[:1] == (len(node),):
-            raise ValueError(
-                f"forward gave {list(logits.shape)}, which is a row for each node, and not "
-                "[images, 2] or [images, 1]. Pool the nodes of each graph, as in "
-                "global_mean_pool(x, batch)"
-            )
-        return _two_logits(logits, len(rows))
+
+class InstanceBatch(nn.Module):
+    """Gives a user's graph network a `Batch` of photos' own objects, and returns its logits.
+
+    A node's features are its values, and then a one-hot of its kind.
+    """
+
+    def __init__(self, net: nn.Module, kinds: int) -> None:
+        super().__init__()
+        self.net = net
+        self._kinds = kinds
+
+    def forward(self, *arguments: Tensor) -> Tensor:
+        kinds, values, edge_index, edge_weight, edge_type, batch, sizes = arguments
+        # The kind after the last is that of a blank node.
+        one_hot = values.new_zeros(len(kinds), self._kinds + 1).scatter_(1, kinds[:, None], 1)
+        x = torch.cat([values, one_hot[:, :-1]], dim=1)
+        return _call_on_graphs(self.net, len(sizes), x, edge_index, batch, edge_weight, edge_type)
+
+
+def takes(net: Any, argument: str) -> bool:
+    """Say whether the `forward` of a module or its class has an argument."""
+    return argument in inspect.signature(net.forward).parameters
+
+
+def _call_on_graphs(net: nn.Module, images: int, *graphs: Tensor) -> Tensor:
+    """Return the logits of a user's network, for `GRAPH_ARGUMENTS` and `EDGE_ARGUMENTS`."""
+    named = zip((*GRAPH_ARGUMENTS, *EDGE_ARGUMENTS), graphs, strict=True)
+    logits = net(**{name: tensor for name, tensor in named if takes(net, name)})
+    nodes = len(graphs[0])
+    if isinstance(logits, Tensor) and logits.shape[:1] == (nodes,) != (images,):
+        raise ValueError(
+            f"forward gave {list(logits.shape)}, which is a row for each node, and not "
+            "[images, 2] or [images, 1]. Pool the nodes of each graph, as in "
+            "global_mean_pool(x, batch)"
+        )
+    return _two_logits(logits, images)
 
 
 def _pairs_within_graphs(batch: Tensor) -> Tensor:

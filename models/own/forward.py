@@ -4,7 +4,7 @@ import inspect
 
 from torch import nn
 
-from privtune.models.networks.adapters import GRAPH_ARGUMENTS, GRAPH_FORWARD
+from privtune.models.networks.adapters import EDGE_ARGUMENTS, GRAPH_ARGUMENTS, GRAPH_FORWARD
 from privtune.models.own.errors import UnusableModuleError
 
 
@@ -16,7 +16,7 @@ def takes_graphs(net: type[nn.Module]) -> bool:
     """
     signature = inspect.signature(net.forward)
     names = list(signature.parameters)[1:]
-    graph_names = [name for name in (*GRAPH_ARGUMENTS, "edge_weight") if name in names]
+    graph_names = [name for name in (*GRAPH_ARGUMENTS, *EDGE_ARGUMENTS) if name in names]
     has_graph_names = set(GRAPH_ARGUMENTS) <= set(names)
 
     try:
@@ -27,7 +27,7 @@ def takes_graphs(net: type[nn.Module]) -> bool:
     except TypeError:
         raise UnusableModuleError(
             f"privtune cannot call its forward({', '.join(names)}). For a graph network, write "
-            f"{GRAPH_FORWARD}, with these names and optionally edge_weight. For one row an image, "
-            "write forward(self, x). Any other argument needs a default"
+            f"{GRAPH_FORWARD}, with these names and optionally edge_weight and edge_type. For one "
+            "row an image, write forward(self, x). Any other argument needs a default"
         ) from None
     return has_graph_names

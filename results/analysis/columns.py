@@ -47,7 +47,8 @@ def with_statistics(
     by_seed = _measures_by_seed(scored, manifest.folds).dropna(subset=objective)
 
     summary["n_seeds"] = by_seed.groupby(level=0).size().reindex(summary.index, fill_value=0)
-    summary = summary.join(_verdicts(summary, configurations, folder))
+    verdicts = _verdicts(summary, configurations, folder)
+    summary = summary.assign(**{str(name): verdicts[name] for name in verdicts})
     within_noise = summary["verdict"].map({"best": True, "level": True, "behind": False})
     summary["within_noise"] = within_noise.astype("boolean")
     sizes = summary["parameters"][summary["within_noise"].fillna(False)].dropna()

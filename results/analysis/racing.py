@@ -83,8 +83,9 @@ def _clearly_behind(scores: Floats, contenders: NDArray[np.intp]) -> NDArray[np.
         lows = np.array([gap.bounds(2 * RACE_LEVEL)[0] for gap in gaps]).round(9)
         return bool((lows >= 0).all() and (lows > 0).any())
 
-    leaders = np.flatnonzero(on_front(scores.mean(axis=1)))
-    return np.array([any(is_clearly_ahead(one, at) for one in leaders) for at in contenders], bool)
+    leaders = np.flatnonzero(on_front(scores.mean(axis=1))).tolist()
+    is_behind = [any(is_clearly_ahead(one, int(at)) for one in leaders) for at in contenders]
+    return np.array(is_behind, np.bool_)
 
 
 def _count_rivals_ahead(means: Floats) -> NDArray[np.int64]:

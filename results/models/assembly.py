@@ -24,6 +24,7 @@ from privtune.inference.model import FittedModel
 from privtune.models.config import Run
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Features, prepare
+from privtune.models.inputs.instances import InstanceFeatures
 from privtune.models.stored_keys import restore_config
 from privtune.models.training.checkpoint import to_bytes
 from privtune.models.training.numerics import repeatable
@@ -79,6 +80,8 @@ def assemble_model(
     for name, text in getattr(run.config, "code", ()):
         files[f"{CODE_FOLDER}/{name}"] = text.encode()
     inputs = _inputs(record, features, preprocessing.sources)
+    if isinstance(features, InstanceFeatures):
+        inputs = [ENTITIES, *(name for name in preprocessing.values["reads"] if name != "sizes")]
     card = _card(record, folder.manifest(), description, inputs, preprocessing.values)
     return FittedModel(card, files, str(folder.path))
 

@@ -119,7 +119,11 @@ class Plan:
             return []
         values = {record.config_id: record.config for record in self._folder.stored_records()}
         space = self._spec.space
-        return [self._study.adopt(space.config(values[id_])) for id_ in config_ids if id_ in values]
+        return [
+            self._study.adopt(space.stored_config(values[id_]))
+            for id_ in config_ids
+            if id_ in values
+        ]
 
     @property
     def _drawn(self) -> int:

@@ -16,7 +16,7 @@ def config_in(space: Space, values: Mapping[str, Any]) -> Config | None:
     if values["model"] not in space.families:
         return None
     try:
-        config = space.config(values)
+        config = space.stored_config(values)
     except (TypeError, ValueError):  # The model has lost a key, or no longer takes its value.
         return None
 

@@ -66,6 +66,10 @@ class Space:
         family = self.families[values["model"]]
         return family.of(**{key: value for key, value in values.items() if key != "model"})
 
+    def stored_config(self, values: Mapping[str, Any]) -> Config:
+        """Do the same with a stored run's values, which lack the keys that came later."""
+        return self.config({**self.families[values["model"]].first_defaults, **values})
+
     def choices_for(self, block: Block, model: str) -> Block:
         """Return a block's choices for those keys that one of its models has."""
         keys = keys_of(self.families[model])
@@ -169,7 +173,7 @@ def config_id(config: Config) -> str:
     """
     values = config.values()
     for field in dataclasses.fields(config):
-        if values[field.name] == field.default:
+        if values[field.name] == config.first_defaults.get(field.name, field.default):
             del values[field.name]
     values = {key: as_hashed(key, value) for key, value in values.items()}
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]

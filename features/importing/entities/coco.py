@@ -14,13 +14,14 @@ from privtune.features.importing.entities.found import (
     Detection,
     Found,
     ListedImage,
+    Place,
     Spellings,
     with_bare_name,
 )
 from privtune.features.importing.entities.options import EntityOptions
 from privtune.features.importing.entities.other_formats import refuse_other_format
 from privtune.features.importing.entities.result_ids import classes_of_results
-from privtune.features.importing.tabular.table_files import MAX_BYTES
+from privtune.features.importing.tabular.table_files import MAX_BYTES, as_number
 
 log = logging.getLogger("privtune")
 
@@ -28,6 +29,8 @@ log = logging.getLogger("privtune")
 class _Image(BaseModel):
     id: int | str
     file_name: str = ""
+    width: JsonValue = None
+    height: JsonValue = None
 
 
 class _Category(BaseModel):
@@ -82,6 +85,7 @@ def read_coco(path: Path, options: EntityOptions) -> Found:
     images = {id_: _spellings(name or id_, folder) for id_, name in file_names.items()}
     yield from map(ListedImage, images.values())
 
+    sizes = {str(image.id): (_number(image.width), _number(image.height)) for image in listed}
     for number, annotation in enumerate(coco.annotations, 1):
         where = f"{path}, annotation {number}"
         image_id = str(annotation.image_id)
@@ -89,7 +93,9 @@ def read_coco(path: Path, options: EntityOptions) -> Found:
             raise InputError(f"{where}: no image has the id {image_id}.")
         entity = classes.name_of(str(annotation.category_id), where)
         image = images.get(image_id, (annotation.file_name or image_id,))
-        yield Detection(where, image, entity, annotation.score, _box(annotation.bbox))
+        box = _box(annotation.bbox)
+        place = _place(box, sizes.get(image_id, (None, None)))
+        yield Detection(where, image, entity, annotation.score, box, place)
 
 
 def _spellings(file_name: str, folder: str) -> Spellings:
@@ -105,6 +111,19 @@ def _box(bbox: JsonValue) -> tuple[float | str, ...] | None:
         return None
     sides = tuple(side for side in bbox if isinstance(side, int | float | str))
     return sides if any(sides) else None
+
+
+def _place(box: tuple[float | str, ...] | None, photo: tuple[float | None, ...]) -> Place | None:
+    sides = [number for side in box or () if (number := _number(side)) is not None]
+    if len(sides) != 4:
+        return None
+    left, top, width, height = sides
+    return Place.between(left, top, left + width, top + height, photo)
+
+
+def _number(value: JsonValue) -> float | None:
+    """Some tools write numbers as text."""
+    return as_number(str(value)) if isinstance(value, int | float | str) else None
 
 
 def _parse(path: Path) -> _Coco:

@@ -1,9 +1,17 @@
 """A table of entities, with a row for each instance or a list of them in a cell."""
 
+import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from privtune.features.importing.entities.found import Detection, Found, ListedImage, Spellings
+from privtune.dataset.spelling import class_key
+from privtune.features.importing.entities.found import (
+    Detection,
+    Found,
+    ListedImage,
+    Place,
+    Spellings,
+)
 from privtune.features.importing.entities.options import EntityOptions
 from privtune.features.importing.tabular.cell_lists import BRACKETS, Separator
 from privtune.features.importing.tabular.columns import Columns
@@ -14,19 +22,20 @@ from privtune.features.importing.tabular.table_files import as_number
 from privtune.features.importing.tabular.tables import Table
 
 _PLURAL_HEADERS = {"entities", "objects", "labels", "classes", "names", "tags", "keywords"}
-_BOX_HEADERS = (
-    {"xmin", "ymin", "xmax", "ymax"},
-    {"x1", "y1", "x2", "y2"},
-    {"x", "y", "w", "h"},
-    {"x", "y", "width", "height"},
-    {"left", "top", "width", "height"},
-    {"left", "top", "right", "bottom"},
-    {"xcenter", "ycenter", "width", "height"},
-    {"bboxx", "bboxy", "bboxwidth", "bboxheight"},
-    {"bbox"},
-    {"box"},
-)
+_BOX_HEADERS = {
+    ("xmin", "ymin", "xmax", "ymax"): "corners",
+    ("x1", "y1", "x2", "y2"): "corners",
+    ("x", "y", "w", "h"): "corner and size",
+    ("x", "y", "width", "height"): "corner and size",
+    ("left", "top", "right", "bottom"): "corners",
+    ("left", "top", "width", "height"): "corner and size",
+    ("xcenter", "ycenter", "width", "height"): "centre and size",
+    ("bboxx", "bboxy", "bboxwidth", "bboxheight"): "corner and size",
+    ("bbox",): "corner and size",
+    ("box",): "unknown",
+}
 """The usual columns of a box, in lower case and without spaces and underscores."""
+_PHOTO_HEADERS = (("imagewidth", "imageheight"), ("imgwidth", "imgheight"), ("width", "height"))
 _LABEL_STUDIO_KEYS = ('"rectanglelabels"', '"polygonlabels"', '"brushlabels"')
 
 
@@ -36,6 +45,8 @@ class _Row(NamedTuple):
     cell: str
     confidence: str
     box: tuple[str, ...] | None
+    place: Place | None
+    instance: str | None
 
 
 def read_entity_table(
@@ -65,16 +76,21 @@ def read_entity_table(
             continue
 
         # Several names beside one box can repeat, and are then several instances.
-        box = row.box if len(items) == 1 else None
+        box, place = (row.box, row.place) if len(items) == 1 else (None, None)
+        if row.instance and len(items) > 1:
+            raise table.error(
+                f"the instance {row.instance!r} has several entities. Give each a row."
+            )
         confidences = _confidences(table, row, items, column.separator)
         for (entity, _), confidence in zip(items, confidences, strict=True):
-            yield Detection(table.place(), row.image, entity, confidence, box)
+            yield Detection(table.place(), row.image, entity, confidence, box, place, row.instance)
 
 
 def _read_rows(table: Table, entity_column: int) -> Iterator[_Row]:
     image_column = table.required_column("image")
     confidence_column = table.column("confidence", may_hold_lists=True)
-    box_columns = _box_columns(table.header)
+    instance_column = table.column("instance")
+    box_columns, meaning, photo_columns = _box_columns(table.header)
 
     images: dict[str, Spellings] = {}
     for cells in table:
@@ -91,13 +107,37 @@ def _read_rows(table: Table, entity_column: int) -> Iterator[_Row]:
             )
 
         box = tuple(cells[column] for column in box_columns)
-        yield _Row(table.line, images[name], cell, confidence, box if any(box) else None)
+        place = _place(box, meaning, [as_number(cells[column]) for column in photo_columns])
+        instance = None if instance_column is None else class_key(cells[instance_column]) or None
+        yield _Row(
+            table.line, images[name], cell, confidence, box if any(box) else None, place, instance
+        )
 
 
-def _box_columns(header: list[str]) -> list[int]:
+def _box_columns(header: list[str]) -> tuple[list[int], str, list[int]]:
+    """Return the columns of the box, what they mean, and those of the photo's size."""
     names = ["".join(filter(str.isalnum, name.casefold())) for name in header]
-    sides = next((sides for sides in _BOX_HEADERS if sides.issubset(names)), set())
-    return [column for column, name in enumerate(names) if name in sides]
+    sides = next((sides for sides in _BOX_HEADERS if set(sides) <= set(names)), ())
+    others = set(names) - set(sides)
+    photo = next((size for size in _PHOTO_HEADERS if set(size) <= others), ())
+    return (
+        [*map(names.index, sides)],
+        _BOX_HEADERS.get(sides, "unknown"),
+        [*map(names.index, photo)],
+    )
+
+
+def _place(box: tuple[str, ...], meaning: str, photo: list[float | None]) -> Place | None:
+    cells = re.split(r"[\s,;]+", box[0].strip("[]() ")) if len(box) == 1 else box
+    numbers = [number for cell in cells if (number := as_number(cell)) is not None]
+    if meaning == "unknown" or len(numbers) != 4 or not any(numbers):
+        return None
+
+    x, y, third, fourth = numbers
+    if meaning == "centre and size":
+        x, y = x - third / 2, y - fourth / 2
+    right, bottom = (third, fourth) if meaning == "corners" else (x + third, y + fourth)
+    return Place.between(x, y, right, bottom, photo or (None, None))
 
 
 def _confidences(

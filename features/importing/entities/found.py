@@ -1,8 +1,9 @@
 """What the reader of each format yields."""
 
-from collections.abc import Hashable, Iterator
+import math
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import PurePosixPath
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from privtune.core.files import MIB
 from privtune.dataset.spelling import SPLIT_SPELLINGS
@@ -15,6 +16,28 @@ Spellings = tuple[str, ...]
 """The names under which the labels may have one image, the likeliest first."""
 
 
+class Place(NamedTuple):
+    """Where an object is."""
+
+    left: float
+    top: float
+    width: float
+    height: float
+    photo: tuple[float, float] | None
+    """The width and height of its photo in the same units, if the file has them."""
+
+    @classmethod
+    def between(
+        cls, left: float, top: float, right: float, bottom: float, photo: Sequence[float | None]
+    ) -> Self | None:
+        """Return the box between two corners, or None if the numbers are not finite."""
+        if not all(map(math.isfinite, (left, top, right, bottom))):
+            return None
+        width, height = photo
+        size = (width, height) if width and height and 0 < width * height < math.inf else None
+        return cls(min(left, right), min(top, bottom), abs(right - left), abs(bottom - top), size)
+
+
 class Detection(NamedTuple):
     where: str
     """How an error message names the place in the file."""
@@ -23,6 +46,9 @@ class Detection(NamedTuple):
     confidence: float | None
     box: Hashable = None
     """The numbers of the box or polygon. They only serve to recognise one that is given twice."""
+    place: Place | None = None
+    instance: str | None = None
+    """What relations call it, within its image."""
 
 
 class ListedImage(NamedTuple):

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from privtune.core.errors import InputError
 from privtune.core.words import counted
-from privtune.dataset.dataset import Detections
+from privtune.dataset.dataset import Detections, Floats
 from privtune.dataset.spelling import clean_name
+from privtune.features.importing.entities.boxes import boxes_and_sizes
 from privtune.features.importing.entities.exports import Reading, read_source, takes_names
-from privtune.features.importing.entities.found import Detection, ListedImage, Spellings
+from privtune.features.importing.entities.found import Detection, ListedImage, Place, Spellings
 from privtune.features.importing.entities.options import EntityOptions
 from privtune.features.importing.tabular.columns import Columns
 from privtune.features.importing.tabular.frames import TableSource, source_key
@@ -29,6 +30,18 @@ class _Instance(NamedTuple):
     entity: str
     confidence: float | None
     box: Hashable
+    place: Place | None
+    instance: str | None
+
+
+class Entities(NamedTuple):
+    """What the sources hold. The first three are fields of a `Dataset`."""
+
+    names: list[str]
+    detections: Detections
+    sizes: Floats | None
+    instances: dict[tuple[str, str], int]
+    """The position among the detections, by an image and its value of the column `instance`."""
 
 
 class _Source:
@@ -47,6 +60,7 @@ class _Source:
         self.is_table = reading.is_table
         self.instances: list[_Instance] = []
         self.first_places: dict[bool, str] = {}
+        self.numbered: dict[tuple[str, str], _Instance] = {}
         self._keeps_confidences = options.keeps_confidences
         self._matcher = LabelledImageMatcher(dict.fromkeys(images))
         self._matches: dict[Spellings, str | None] = {}
@@ -70,7 +84,7 @@ class _Source:
         return Counter((instance.image, instance.entity) for instance in self.instances)
 
     def _checked(self, detection: Detection) -> _Instance:
-        where, spellings, entity, confidence, box = detection
+        where, spellings, entity, confidence, box, place, instance = detection
         if confidence != 0:
             self.first_places.setdefault(confidence is not None, where)
         if self._keeps_confidences and confidence is not None and not 0 <= confidence <= 1:
@@ -85,7 +99,10 @@ class _Source:
             raise InputError(f"{where}: image {shortest!r} is not in the labels.")
         if not (name := self._clean_name(entity)):
             raise InputError(f"{where}: the entity's name has no visible character.")
-        return _Instance(image, name, confidence, box)
+        checked = _Instance(image, name, confidence, box, place, instance)
+        if instance and self.numbered.setdefault((image, instance), checked) != checked:
+            raise InputError(f"{where}: {image!r} has another object with the instance {instance}.")
+        return checked
 
     def _match(self, spellings: Spellings, where: str) -> str | None:
         if spellings not in self._matches:
@@ -95,7 +112,7 @@ class _Source:
 
 def read_entities(
     given: Sequence[TableSource], images: Sequence[str], columns: Columns, options: EntityOptions
-) -> tuple[list[str], Detections]:
+) -> Entities:
     """Return the sorted names of the entities, and the detections that refer to them.
 
     Args:
@@ -122,13 +139,27 @@ def read_entities(
         _refuse_overlap(sources)
     vocabulary = sorted({instance.entity for instance in instances})
 
+    # The order of the rows must play no part, also among objects of one kind.
+    instances.sort(key=lambda one: (one.instance or "", one.place[:4] if one.place else ()))
     image_positions = {image: position for position, image in enumerate(images)}
     entity_positions = {entity: position for position, entity in enumerate(vocabulary)}
-    return vocabulary, Detections.ordered(
+    fields = (
         [image_positions[instance.image] for instance in instances],
         [entity_positions[instance.entity] for instance in instances],
         [instance.confidence for instance in instances] if has_confidences else None,
     )
+    places = [instance.place for instance in instances]
+    boxes, sizes = boxes_and_sizes(all_names, places, fields[0], len(images))
+
+    numbered = {}
+    for position, row in enumerate(Detections.order(*fields).tolist()):
+        if name := instances[row].instance:
+            image = instances[row].image
+            if (image, name) in numbered:
+                cause = f"{image!r} has two objects with the instance {name}"
+                raise InputError(f"{all_names}: {cause}.")
+            numbered[image, name] = position
+    return Entities(vocabulary, Detections.ordered(*fields, boxes), sizes, numbered)
 
 
 def _read(
@@ -173,7 +204,7 @@ def _drop_absent_and_repeated(sources: Sequence[_Source]) -> None:
         for instance in present:
             if instance not in boxed:
                 source.instances.append(instance)
-            if instance.box is not None:
+            if instance.box is not None or instance.instance:
                 boxed.add(instance)
         if repeats := len(present) - len(source.instances):
             log.info(

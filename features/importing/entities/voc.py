@@ -5,9 +5,15 @@ from xml.etree import ElementTree
 
 from privtune.core.errors import InputError
 from privtune.core.files import read_text
-from privtune.features.importing.entities.found import Detection, Found, ListedImage, with_bare_name
+from privtune.features.importing.entities.found import (
+    Detection,
+    Found,
+    ListedImage,
+    Place,
+    with_bare_name,
+)
 from privtune.features.importing.entities.other_formats import refuse_other_format
-from privtune.features.importing.tabular.table_files import MAX_BYTES
+from privtune.features.importing.tabular.table_files import MAX_BYTES, as_number
 
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
 
@@ -30,6 +36,8 @@ def read_voc(folder: Path, file: str) -> Found:
         image += (stated_name,)
     yield ListedImage(image)
 
+    photo = [as_number(_text(annotation, f"size/{side}")) for side in ("width", "height")]
+
     # The parts of an object, such as a person's hands, lie deeper and do not count.
     for number, element in enumerate(annotation.findall("object"), 1):
         where = f"{path}, object {number}"
@@ -41,7 +49,11 @@ def read_voc(folder: Path, file: str) -> Found:
         box = tuple(_number(element, f"bndbox/{side}", where) for side in _SIDES)
         confidence_tag = "confidence" if _text(element, "confidence") else "score"
         confidence = _number(element, confidence_tag, where)
-        yield Detection(where, image, entity, confidence, box if any(box) else None)
+        corners = [side for side in box if side is not None]
+        place = None
+        if any(corners) and len(corners) == len(_SIDES):
+            place = Place.between(corners[0], corners[1], corners[2], corners[3], photo)
+        yield Detection(where, image, entity, confidence, box if any(box) else None, place)
 
 
 def _parse(path: Path) -> ElementTree.Element:

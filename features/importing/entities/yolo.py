@@ -19,6 +19,7 @@ from privtune.features.importing.entities.found import (
     Detection,
     Found,
     ListedImage,
+    Place,
     Spellings,
     is_layout_folder,
     with_bare_name,
@@ -163,7 +164,20 @@ def _detection(line: _Line, options: EntityOptions) -> Detection:
         confidence, *shape = numbers
     else:
         *shape, confidence = numbers
-    return Detection(line.where, line.image, line.entity, confidence, tuple(shape))
+    place = _place(shape[:size], is_box=size == line.pose_size)
+    if confidence is None and len(numbers) > size:  # The odd number may be at either end.
+        place = place if _fits(numbers[-1], numbers[:_BOX]) or size > _BOX else None
+    return Detection(line.where, line.image, line.entity, confidence, tuple(shape), place)
+
+
+def _place(shape: Sequence[float], is_box: bool) -> Place | None:
+    """Take a box's centre and size, which any keypoints follow, or else a polygon's points."""
+    if is_box:
+        x, y, width, height = shape[:_BOX]
+        xs, ys = [x - width / 2, x + width / 2], [y - height / 2, y + height / 2]
+    else:
+        xs, ys = list(shape[::2]), list(shape[1::2])
+    return Place.between(min(xs), min(ys), max(xs), max(ys), (None, None))
 
 
 def _refuse_doubtful_confidences(lines: Sequence[_Line]) -> None:

@@ -18,6 +18,11 @@ _SPELLINGS = {
     "confidence": ("confidence", "conf", "score", "confidences", "scores"),
     "tag": ("user tags", "usertags", "user tag", "tags", "tag", "keywords", "keyword", "hashtags",
             "hashtag"),
+    "instance": ("instance", "instance id"),
+    "subject": ("subject", "subject id"),
+    "object": ("object", "object id"),
+    "relation": ("relation", "predicate"),
+    "weight": ("weight",),
 }  # fmt: skip
 """The usual headers of each column."""
 _ABOUT_THE_LABELS = ("label", "split", "group", "fold")

@@ -116,6 +116,7 @@ COMPILED_GNN = CompiledForm(
         "width": range(_MAX_GNN_WIDTH + 1),
         "pooling": {"sum", "mean", "max", "privacy"},
         "aggregation": {"default", "sum", "mean", "max"},
+        "identity": ANY,
         "residual": ANY,
         "skip": {"none", "sum", "concat"},
         "pre_layers": ANY,

@@ -21,7 +21,7 @@ from privtune.models.config import Config, Run, Weights
 from privtune.models.fast_forms import ANY, SHARED_KEYS, Supported
 from privtune.models.inputs.features import Inputs
 from privtune.models.inputs.tables import Table, flattened
-from privtune.models.networks.adapters import GraphBatch
+from privtune.models.networks.adapters import GraphBatch, InstanceBatch
 from privtune.models.training.module_pack import ModulePack, arguments
 from privtune.models.training.pack import Pack, PacksInTurn, initial_module
 
@@ -198,7 +198,7 @@ def _other_buffers(modules: Sequence[nn.Module]) -> list[str]:
 def _find_obstacle(modules: Sequence[nn.Module], inputs: Inputs, like: Tensor) -> str | None:
     """Say why the modules cannot train as one, if they cannot."""
     first = modules[0]
-    if isinstance(first, GraphBatch):
+    if isinstance(first, GraphBatch | InstanceBatch):
         return "each of its batches of graphs has another size"
     if any(isinstance(layer, nn.RNNBase) for layer in first.modules()):
         return "it has a recurrent layer"

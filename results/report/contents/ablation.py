@@ -135,7 +135,9 @@ def _finding(comparison: KeyComparison, p_values: _PValues, objective: str) -> s
 
     best = int(comparison.scores.mean(axis=0).argmax())
     margin = margin_for(measure_of(objective), comparison.scores[:, best].mean())
-    leads, level, undecided = [], [], []
+    leads = []
+    level: list[str] = []
+    undecided: list[str] = []
     for at, value in enumerate(comparison.values):
         if at == best:
             continue

@@ -131,6 +131,17 @@ def bias_backward(op: Operation, grads: Array, sums: Array) -> None:
 
 
 @kernel
+def add_scaled_rows(
+    op: Operation, values: Array, outs: Array, to: int, sources: Array, source: int
+) -> None:
+    """Add each row of a matrix, times the first number in that row of `x`, to another."""
+    for row in range(op.rows):
+        factor = values[op.x + row * op.x_size]
+        for at in range(row * op.size, (row + 1) * op.size, LANES):
+            add_to(outs, to + at, factor * load(sources, source + at, LANES))
+
+
+@kernel
 def project(op: Operation, values: Array, parameters: Array) -> None:
     for column in range(0, op.x_size, LANES):
         direction = load(parameters, op.parameter + column, LANES)

@@ -105,6 +105,8 @@ def _forward(program: Program, values: Array, parameters: Array, activation: int
             tiles.linear(op, values, parameters)
         elif op.kind == operations.PROJECT:
             dense.project(op, values, parameters)
+        elif op.kind == operations.IDENTIFY:
+            dense.add_scaled_rows(op, values, values, op.out, parameters, op.parameter)
         elif op.kind == operations.SCALE:
             dense.add_multiple(values, op.out, op.x, count, parameters[op.parameter])
         elif op.kind == operations.ADD:
@@ -142,6 +144,8 @@ def _backward(program: Program, workspace: Workspace, state: Array, activation: 
             tiles.linear_backward(op, values, grads, parameters, sums, workspace.scratch)
         elif op.kind == operations.PROJECT:
             dense.project_backward(op, values, grads, parameters, sums)
+        elif op.kind == operations.IDENTIFY:
+            dense.add_scaled_rows(op, values, sums, op.parameter, grads, op.out)
         elif op.kind == operations.SCALE:
             dense.scale_backward(op, values, grads, parameters[op.parameter], sums)
         elif op.kind == operations.ADD:

@@ -29,9 +29,15 @@ class GNNRecorder(Recorder):
 
     # The stages of the network.
 
-    def _embed(self, x: Value) -> Value:
+    def _embed(self, features: Value) -> Value:
+        x = features
         if isinstance(self._network.embedding, nn.Linear):
             x = self.linear(self._network.embedding, x)
+        if identities := self._network.identities:
+            if x is features:
+                x = self._concatenate(x, self.new(x.rows, identities.out_features - x.columns))
+            counts = features._replace(start=features.start + self._network.nodes.design.flag)
+            self.append(operations.IDENTIFY, x, counts, parameter=self.position(identities.weight))
         for layer in self._network.before:
             x = self.linear(layer, self.activate(x))
         return x
@@ -43,19 +49,19 @@ class GNNRecorder(Recorder):
             "sage": self._sage,
             "gin": self._gin,
             "gated": self._gated,
-        }[self._network.conv]
+        }[self._network.design.conv]
         for layer in self._network.convs:
             refined = self.activate(convolve(layer, x))
-            if self._network.skip == "concat":
+            if self._network.design.skip == "concat":
                 x = self._concatenate(x, refined)
-            elif self._network.skip == "sum":
+            elif self._network.design.skip == "sum":
                 x = self.add(self.add(self.like(x), x), refined)
             else:
                 x = refined
         return x
 
     def _pool(self, x: Value) -> Value:
-        pooling = self._network.pooling
+        pooling = self._network.design.pooling
         if pooling == "privacy":
             return self._concatenate(*(x.rows_from(node, 1) for node in range(PRIVACY_NODES)))
 
@@ -87,7 +93,7 @@ class GNNRecorder(Recorder):
             factor=layer.negative_slope,
         )
         received = self._aggregate(x, attention.start)
-        if self._network.aggregation == "mean":
+        if self._network.design.aggregation == "mean":
             received = self.gather(received, self._nodes, 1 / np.bincount(self._receivers))
         return self.add_bias(received, layer.bias)
 
@@ -125,7 +131,7 @@ class GNNRecorder(Recorder):
     # Single steps.
 
     def _aggregate(self, x: Value, attention: int = NOWHERE) -> Value:
-        is_max = self._network.aggregation == "max"
+        is_max = self._network.design.aggregation == "max"
         kind = operations.MAX_MESSAGES if is_max else operations.SUM_MESSAGES
         received = self.append(kind, self.like(x), x, other=attention, first_receiver=self._prior)
         # The backward pass compares the messages with their maximum, so the layer gets a copy.
@@ -149,7 +155,7 @@ def _weighted_edges(network: GraphNetwork) -> tuple[Array, Array, Array]:
 
     GAT has its attention instead.
     """
-    adjacency, conv = network.adjacency[0].numpy(), network.conv
+    adjacency, conv = network.adjacency[0].numpy(), network.design.conv
     has_loops = conv in ("gcn", "gat")
     is_edge = adjacency != 0
     if has_loops:
@@ -162,8 +168,8 @@ def _weighted_edges(network: GraphNetwork) -> tuple[Array, Array, Array]:
     degrees = np.bincount(receivers, weights)
     if conv == "gcn":
         weights /= np.sqrt(degrees[receivers] * degrees[senders])
-    elif conv == "sage" and network.aggregation == "default":
+    elif conv == "sage" and network.design.aggregation == "default":
         weights /= np.maximum(degrees[receivers], 1)
-    if network.aggregation == "mean":
+    if network.design.aggregation == "mean":
         weights /= np.bincount(receivers)[receivers]
     return receivers, senders, weights

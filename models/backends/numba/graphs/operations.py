@@ -51,6 +51,8 @@ MAX_MESSAGES = 12
 ATTEND = 13
 """`out[edge]` becomes GAT's attention, from the scores `x[sender]` and `other[receiver]`. The
 edges are those of the first graph."""
+IDENTIFY = 14
+"""`out[node] += x[node, 0] * parameter[node]`, for an `x` that needs no gradient."""
 
 
 class Operation(NamedTuple):
