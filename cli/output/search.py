@@ -3,85 +3,57 @@
 import shlex
 
 from privtune.cli.terminal import escape, print_stderr, print_stdout, stdout, table
+from privtune.core.words import counted
 from privtune.inference.card import CARD_FILE
-from privtune.results.report.findings import importance_findings, noise_findings, variance_shares
-from privtune.results.report.text import except_for, shown_measures, with_spread
-from privtune.results.store.folder import SearchFolder
+from privtune.results.report import text
 from privtune.results.tracking.settings import plain_cause, tracking_uri
 from privtune.search import SearchResult
 
 _TOP_ROWS = 5
-_TOP_MEASURES = 3
-_TOP_SHARES = 4
 _TOP_ERRORS = 6
 
 
 def print_search(result: SearchResult, register: str | None = None) -> None:
+    """End with the sentences that open the report."""
     _print_ranking(result)
-    _print_findings(result)
-    _print_source_gains(result)
+    for detail in result.findings.details:
+        print_stdout(detail)
     _print_errors(result)
+    print_stdout()
     _print_locations(result, register)
+    print_stdout()
+    if result.findings.progress:
+        print_stdout(f"The search is still running: {result.findings.progress}.")
+    for sentence in result.findings.answer:
+        stdout.print(escape(sentence), style="bold", soft_wrap=True)
 
 
 def _print_ranking(result: SearchResult) -> None:
     counts = result.runs["status"].value_counts()
     statuses = ", ".join(f"{count} {status}" for status, count in counts.items()) or "none yet"
-    synthetic = " on synthetic data" if result.synthetic else ""
-    headline = f"{len(result.runs)} runs{synthetic}: {statuses} ({result.trained} trained now)."
+    runs = counted(len(result.runs), "run") + (" on synthetic data" if result.synthetic else "")
+    headline = f"{runs}: {statuses} ({result.trained} trained now)."
     if "finished" not in counts:
         print_stdout(headline)
         return
-    exception = except_for([result.objective])
-    units = f"in %{exception}," if exception else "in %"
+    units = "in %" if text.is_percentage(result.objective) else "as the mean"
     print_stdout(f"{headline} The best on validation, {units} ± deviation over seeds:")
 
-    measures = shown_measures(result.objective)[:_TOP_MEASURES]
-    ranking = table("configuration", "n", *(measure.replace("_", " ") for measure in measures))
-    with_results = result.summary[result.summary["n"] > 0]
-    for row in with_results.head(_TOP_ROWS).to_dict("records"):
-        name = row["configuration"]
-        if row["collapsed"]:
-            name += " ×"
-        scores = [with_spread(row, measure) for measure in measures]
-        ranking.add_row(escape(name), str(row["n"]), *scores)
+    measures = [result.objective, text.on_test(result.objective)]
+    ranking = table("configuration", "n", *map(text.full_name, measures), "verdict")
+    leaders = result.summary[result.summary["n"] > 0].head(_TOP_ROWS)
+    for row in leaders.to_dict("records"):
+        name = row["configuration"] + (" ×" if row["collapsed"] else "")
+        scores = [text.with_spread(row, measure) for measure in measures]
+        ranking.add_row(escape(name), str(row["n"]), *scores, text.verdict(row))
     stdout.print(ranking)
 
-
-def _print_findings(result: SearchResult) -> None:
-    if result.ablation is not None:
-        # An ablation asks about values of keys, and not about single configurations.
-        for finding in result.ablation_findings:
-            print_stdout(finding)
-        return
-
-    for finding in noise_findings(result.summary, result.objective):
-        print_stdout(finding)
-
-    configurations_with_results = (result.summary["n"] > 0).sum()
-    if configurations_with_results > 1:
-        shares = [f"{key} {share:.0%}" for key, share in variance_shares(result.summary).items()]
-        if shares:
-            print_stdout(f"Shares of the variance: {', '.join(shares[:_TOP_SHARES])}.")
-        for finding in importance_findings(result.summary):
-            print_stdout(finding)
-
-    if collapsed := result.runs["collapsed"].sum():
+    if collapsed := int(result.runs["collapsed"].sum()):
+        mark = " (×)" if leaders["collapsed"].any() else ""
         print_stdout(
-            f"× {collapsed} of the runs collapsed to one class, which can swell the seed's share "
-            "of the variance. The report marks them."
+            f"{counted(collapsed, 'run')} collapsed to one class{mark}, which can hide what the "
+            "keys do."
         )
-
-
-def _print_source_gains(result: SearchResult) -> None:
-    # SciPy is slow to import, and the start of a command should not wait for it.
-    from privtune.results.report.contents.source_gains import source_findings, source_gains
-
-    if "input" in result.runs and result.runs["input"].nunique() > 1:
-        folder = SearchFolder(result.out)
-        gains = source_gains(folder, list(folder.records()))
-        for finding in source_findings(gains, result.objective):
-            print_stdout(finding)
 
 
 def _print_errors(result: SearchResult) -> None:

@@ -1,86 +1,96 @@
-"""What the statistics say, in the sentences that the report and the terminal share."""
+"""What a search has found, in the sentences that the report, the terminal and a notebook share."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
+from privtune.core.words import counted
+from privtune.dataset.measures import measure_of
+from privtune.dataset.paired import margin_for
 from privtune.results.analysis.importance import SEED_SHARE
-from privtune.results.report.text import listed, with_spread
+from privtune.results.report import text
+
+THE_SEED = "the seed"
+_LEAST_SHARE = 0.005
+"""A smaller share of the variance would be written as 0%."""
 
 
-def noise_findings(summary: pd.DataFrame, objective: str, named: int = 0) -> list[str]:
-    """Say which configurations cannot be told from the best, and which of them is smallest.
+@dataclass(frozen=True)
+class Findings:
+    answer: list[str]
+    """The sentences that open the report and end the terminal's output."""
+    details: list[str]
+    """A paragraph each on the best row's rivals, the ablated keys and the sources."""
+    progress: str | None
+    """How far the search is, if it is still running."""
 
-    Args:
-        named: how many of them to give by name.
-    """
+
+def margin_of(best: Mapping[Any, Any], objective: str) -> str:
+    """Return the gap under which a row is level with the best, such as "2.0 points"."""
+    margin = margin_for(measure_of(objective), best[f"{objective}_mean"])
+    return text.points(margin, objective)
+
+
+def rival_findings(summary: pd.DataFrame, objective: str) -> list[str]:
+    """Say how the other configurations stand to the best, and what would settle the open ones."""
     scored = summary[summary["n"] > 0]
-    if scored.empty:
+    if len(scored) < 2:
         return []
-    if scored["n_seeds"].iloc[0] < 2:
-        return ["With one seed, nothing can be told from noise. Run it again with --seeds 5."]
+    best, *others = scored.to_dict("records")
 
-    # `within_noise` is empty for a configuration that could not be tested.
-    others = scored["within_noise"].iloc[1:]
-    tested = others.count()
-    untested = len(others) - tested
-    within_noise = int(others.sum())
+    sentences = [_count_verdicts(others, margin_of(best, objective))]
+    remedies = Counter(row["to_settle"] for row in others if row["verdict"] == "undecided")
+    if len(remedies) == 1:
+        sentences.append(f"It takes {next(iter(remedies))} to settle that.")
+    elif remedies:
+        clauses = [f"{remedy} to settle {count:,}" for remedy, count in remedies.most_common()]
+        sentences.append(f"It takes {text.listed(clauses)}.")
 
-    findings = []
-    if within_noise:
-        finding = f"{within_noise} of the {tested} others tested cannot be told from the best"
-        if named:
-            names = scored["configuration"].iloc[1:][others.fillna(False)]
-            finding += f": {listed(names.tolist(), named)}"
-        finding += "."
-
-        (smallest,) = scored[scored["smallest_within_noise"]].to_dict("records")
-        if smallest["configuration"] != scored["configuration"].iloc[0]:
-            finding += (
-                f" The smallest steady one is {smallest['configuration']}, with "
-                f"{smallest['parameters']:,} parameters and {with_spread(smallest, objective)} on "
-                "validation."
+    for row in others:
+        if row["smallest_within_noise"] and row["parameters"] is not None:
+            sentences.append(
+                f"The smallest that is level with it is {row['configuration']}, with "
+                f"{counted(row['parameters'], 'parameter')}."
             )
-        else:
-            finding += " No steady one that comes close to the best is smaller than it."
-        findings.append(finding)
-    elif tested:
-        findings.append("The best is ahead of every configuration tested, by more than noise.")
-    if untested:
-        findings.append(
-            f"Configurations not tested: {untested}. They have one seed, or all their seeds "
-            "collapsed in a family where that can be bad luck."
-        )
     if not scored["image_noise"].all():
-        findings.append(
-            "Some runs have no stored score for each image, so the test misses most of the noise "
-            "from the choice of images. A new --out trains them again, and keeps their scores."
+        sentences.append(
+            "Some runs have no stored score for each image, so the comparison misses most of the "
+            "noise from the choice of images. A new --out trains them again, and keeps their "
+            "scores."
         )
-    return findings
+    return sentences
 
 
-def importance_findings(summary: pd.DataFrame) -> list[str]:
-    """Say which keys have no effect beyond chance, and which ones the runs cannot judge."""
-    shares = summary.filter(regex="^importance_").max().rename(_name_of_share)
-    within_chance = ", ".join(map(str, shares.index[shares == 0]))
-    unknown = ", ".join(map(str, shares.index[shares.isna()]))
+def _count_verdicts(others: list[dict[Any, Any]], margin: str) -> str:
+    states = {
+        "level": f"level with the best (within {margin})",
+        "behind": "behind",
+        "undecided": "undecided",
+    }
+    counts = Counter(row["verdict"] for row in others)
+    found = {state: counts[verdict] for verdict, state in states.items() if counts[verdict]}
 
-    findings = []
-    if within_chance:
-        findings.append(f"The runs cannot tell these keys' effect from chance: {within_chance}.")
-    if unknown:
-        findings.append(
-            f"The runs cannot tell whether these keys matter: {unknown}. There are too few "
-            "configurations, or the keys only change together with others."
-        )
-    return findings
+    if len(others) == 1:
+        return f"The other configuration, {others[0]['configuration']}, is {next(iter(found))}."
+    if len(found) == 1:
+        every = "Both" if len(others) == 2 else f"All {len(others):,}"
+        return f"{every} other configurations are {next(iter(found))}."
+    clauses = [f"{n:,} {'is' if n == 1 else 'are'} {state}" for state, n in found.items()]
+    return f"Of the {len(others):,} other configurations, {text.listed(clauses)}."
 
 
 def variance_shares(summary: pd.DataFrame) -> dict[str, float]:
-    """Return the shares of the variance above 0, by key or as "the seed", the largest first."""
+    """Return the shares of the variance worth naming, by key or `THE_SEED`, the largest first."""
+    if summary["n"].gt(0).sum() < 2:
+        return {}
     # Every row holds the same shares, so `max` only turns each column into its one value.
     shares = summary.filter(regex=f"^importance_|^{SEED_SHARE}$").max()
-    ranked = shares[shares > 0].sort_values(ascending=False, kind="stable")
+    ranked = shares[shares > _LEAST_SHARE].sort_values(ascending=False, kind="stable")
     return {_name_of_share(column): share for column, share in ranked.items()}
 
 
 def _name_of_share(column: object) -> str:
-    return "the seed" if column == SEED_SHARE else str(column).removeprefix("importance_")
+    return THE_SEED if column == SEED_SHARE else str(column).removeprefix("importance_")

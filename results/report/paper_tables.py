@@ -50,6 +50,8 @@ class FilledRow:
     """Why the row has no result."""
     note: int | None = None
     """The number of the row's footnote, counted from 1."""
+    paper_name: str | None = None
+    """What the paper calls the model, where that is not the name of its configuration."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,11 @@ def fill_paper_table(
         published = _published_figures(row, published_dataset)
 
         design = row.cells
+        paper_name = None
+        if best_name and table.design == ["method"]:
+            design = [best_name]
+            if row.cells[0].lower().replace(" ", "-") != best_name:
+                paper_name = row.cells[0]
         if "sources" in table.extras:
             record = finished.get(best_name or "")
             design = [*design, _inputs_of(record, manifest) if record else "–"]
@@ -119,7 +126,7 @@ def fill_paper_table(
         its_runs = runs[(runs["configuration"] == best_name) & (runs["repeat"] == 0)]
         filled = _fill_row(design, table, its_runs, published, note_number)
         cells = [replace(cell, is_comparable=not is_elsewhere) for cell in filled.cells]
-        filled_rows.append(replace(filled, cells=cells))
+        filled_rows.append(replace(filled, cells=cells, paper_name=paper_name))
 
     if "sources" in table.extras:
         table = replace(table, design=[*table.design, "reads"])

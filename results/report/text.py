@@ -8,6 +8,7 @@ from privtune.dataset.measures import measure_of
 from privtune.results.store.objectives import PARAMETERS
 
 SYNTHETIC_NOTE = "Synthetic data"
+UNKNOWN = "–"
 SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 
 
@@ -47,7 +48,7 @@ def listed(items: Sequence[str], most: int | None = None, joint: str = "and") ->
 
 def p_value(value: float) -> str:
     if math.isnan(value):
-        return "–"
+        return UNKNOWN
     if value < 0.001:
         return "<0.001"
     # Rounding down keeps a difference at 0.0497 from being shown as 0.050.
@@ -55,7 +56,11 @@ def p_value(value: float) -> str:
 
 
 def percent(value: float) -> str:
-    return "–" if math.isnan(value) else f"{100 * value:.1f}"
+    return UNKNOWN if math.isnan(value) else f"{100 * value:z.1f}"
+
+
+def parameters(count: int | None) -> str:
+    return UNKNOWN if count is None else f"{count:,}"
 
 
 def is_percentage(measure: str) -> bool:
@@ -82,12 +87,17 @@ def except_for(shown: Iterable[str]) -> str:
 
 def formatted(value: float, measure: str) -> str:
     """Write a share as a percentage without its sign, and any other with three decimals."""
-    return percent(value) if is_percentage(measure) or math.isnan(value) else f"{value:.3f}"
+    return percent(value) if is_percentage(measure) or math.isnan(value) else f"{value:z.3f}"
 
 
 def signed(value: float, measure: str) -> str:
     """Write a difference in a measure, such as "+2.3"."""
     return ("+" if value > 0 else "") + formatted(value, measure)
+
+
+def points(difference: float, measure: str) -> str:
+    """Write a difference for a sentence, such as "2.3 points" or "0.012"."""
+    return formatted(difference, measure) + (" points" if is_percentage(measure) else "")
 
 
 def with_unit(value: float, measure: str) -> str:
@@ -109,4 +119,15 @@ def interval(row: Mapping[Any, Any], measure: str, kind: str) -> str:
 
 
 def between(low: float, high: float, measure: str) -> str:
-    return "–" if math.isnan(low) else f"{formatted(low, measure)} to {formatted(high, measure)}"
+    """Write an interval, unless it is unknown or both ends would read the same."""
+    start, end = formatted(low, measure), formatted(high, measure)
+    return UNKNOWN if start == end else f"{start} to {end}"
+
+
+def verdict(row: Mapping[Any, Any]) -> str:
+    """Return a summary row's verdict or, if it has no score, what became of its runs."""
+    if isinstance(row["verdict"], str):
+        return row["verdict"]
+    if row["n"]:
+        return UNKNOWN
+    return next((status for status in ("failed", "pruned") if row[status]), "skipped")

@@ -9,6 +9,7 @@ import pandas as pd
 from filelock import FileLock
 
 from privtune.results.analysis.configurations import group_by_configuration
+from privtune.results.report.findings import Findings
 from privtune.results.report.tables import runs_table, summary_table, write_csv, write_tables
 from privtune.results.store.folder import SearchFolder
 from privtune.results.store.records import Record
@@ -27,6 +28,7 @@ class Views:
     tracebacks: dict[str, Path]
     """For each error that has a traceback, the file of one run that failed with it."""
     contents: "Contents"
+    findings: Findings
 
     def write_paper(self, directory: str | Path) -> None:
         """Write the LaTeX tables, the PDF figures and the paragraph of method into a folder."""
@@ -51,6 +53,7 @@ def write_views(folder: SearchFolder) -> Views:
 def _write_views(folder: SearchFolder) -> Views:
     # Matplotlib and SciPy are slow to import, and the start of a search should not wait for them.
     from privtune.results.analysis.columns import with_statistics
+    from privtune.results.report.contents.answer import findings_of
     from privtune.results.report.contents.gathering import gather
     from privtune.results.report.page import write_report
 
@@ -69,8 +72,9 @@ def _write_views(folder: SearchFolder) -> Views:
         write_csv(contents.ablation.table, folder.ablation_file)
     else:
         folder.delete(folder.ablation_file)
-    write_report(folder, contents)
-    return Views(runs, summary, best, _tracebacks(folder, records), contents)
+    findings = findings_of(contents)
+    write_report(folder, contents, findings)
+    return Views(runs, summary, best, _tracebacks(folder, records), contents, findings)
 
 
 def _tracebacks(folder: SearchFolder, records: list[Record]) -> dict[str, Path]:

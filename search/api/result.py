@@ -6,13 +6,14 @@ from pathlib import Path
 import pandas as pd
 
 from privtune.core.words import counted
+from privtune.results.report.findings import Findings
 from privtune.results.report.text import with_unit
 from privtune.results.store.folder import Manifest, SearchFolder
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SearchResult:
-    """A search as its folder holds it. A notebook shows it as its ranking and main figure."""
+    """A search as its folder holds it. A notebook shows its answer, a figure and its ranking."""
 
     out: Path
     address: str | None
@@ -31,12 +32,12 @@ class SearchResult:
     """The best model's address for `mlflow.pyfunc.load_model`. It is None for a model that was kept
     back from a shared store, which `register` sends."""
     tracking_error: str | None
+    findings: Findings
+    """The `answer` in a sentence or two, and its `details`, as the report words them."""
     tracebacks: dict[str, Path] = field(default_factory=dict)
     """For each error in `runs` that has a traceback, the file of one run that failed with it."""
     ablation: pd.DataFrame | None = None
     """With `ablate`, a row for each value of each ablated key, as in ablation.csv."""
-    ablation_findings: list[str] = field(default_factory=list)
-    """What that table comes to, in a sentence or two for each key."""
 
     _manifest: Manifest = field(init=False)
 
@@ -59,7 +60,7 @@ class SearchResult:
         # Matplotlib is slow to import, and the start of a search should not wait for it.
         from privtune.results.report.page.notebook import cell_html
 
-        return cell_html(self._manifest, self.runs, self.summary, self._location)
+        return cell_html(self._manifest, self.runs, self.summary, self.findings, self._location)
 
     @property
     def _location(self) -> str:

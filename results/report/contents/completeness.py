@@ -1,14 +1,49 @@
-"""Whether a search has done all that its spec asks for."""
+"""How much a search has done of what its spec asks for."""
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from privtune.core.words import counted
 from privtune.results.report.contents.settings import Settings, choices
 from privtune.results.store.folder import Manifest, SearchFolder
 from privtune.results.store.records import Record
+
+
+class Progress(NamedTuple):
+    text: str
+    fraction: float | None
+    """The share of the runs that have ended, unless a race or a time limit leaves that open."""
+
+
+def progress_of(
+    manifest: Manifest, settings: Settings | None, records: Sequence[Record]
+) -> Progress:
+    """Say how far a running search is."""
+    stage = manifest.history.stage
+    guests = set(manifest.history.scope.guests)
+    own = [record for record in records if record.config_id not in guests]
+    ended = f"{counted(len(own), 'run')} done"
+    if settings is None or stage is None:
+        return Progress(ended, None)
+
+    wanted = stage.listed or stage.trials
+    configurations = wanted + len(stage.adopted) if wanted else None
+    if configurations and not manifest.racing:
+        total = configurations * settings.runs_per_fold * manifest.folds
+        ended = f"{len(own):,} of {counted(total, 'run')} done"
+        if not settings.time:
+            return Progress(ended, len(own) / total)
+
+    clauses = [ended]
+    if configurations and manifest.racing:
+        tried = len({record.config_id for record in own})
+        clauses.append(f"{tried:,} of {counted(configurations, 'configuration')} tried")
+        clauses.append(f"the leaders get {counted(len(settings.seeds), 'seed')}")
+    if settings.time:
+        clauses.append(f"the time limit is {settings.time}")
+    return Progress("; ".join(clauses), None)
 
 
 def what_is_missing(
@@ -18,7 +53,7 @@ def what_is_missing(
     records: Sequence[Record],
     waiting: Collection[str],
 ) -> list[str]:
-    """Return a clause for each way in which a search is unfinished.
+    """Return a clause for each way in which a search that is not running is unfinished.
 
     Args:
         waiting: the configurations to which a race still owes seeds.
@@ -30,7 +65,7 @@ def what_is_missing(
     tried = len(run_counts.keys() - set(adopted))
     missing = _untried_configurations(folder, manifest, settings, records, tried)
 
-    seeds = 1 if manifest.racing else len(settings.seeds) + settings.repeats - 1
+    seeds = 1 if manifest.racing else settings.runs_per_fold
     lacking_runs = sum(run_counts[id_] < seeds * manifest.folds for id_ in {*run_counts, *adopted})
     if lacking_runs:
         missing.append(f"runs are missing for {counted(lacking_runs, 'configuration')}")
@@ -42,9 +77,6 @@ def what_is_missing(
         under_way = {file.stem for file in folder.checkpoints.glob("*.safetensors")}
         if under_way := under_way - {record.id for record in records}:
             missing.append(f"{counted(len(under_way), 'run')} began and did not end")
-
-    if folder.is_training():
-        missing.insert(0, "it was still running when this was written")
     return missing
 
 
@@ -71,8 +103,6 @@ def _untried_configurations(
         return []
 
     clause = f"it tried {tried:,} of {counted(settings.trials or 0, 'configuration')}"
-    if folder.is_training():
-        return [clause]
     # The folder does not say why a sampler drew no more.
     cause = "its time ran out" if settings.time else "its space has no more"
     return [f"{clause}, because it was stopped or {cause}"]

@@ -9,7 +9,7 @@ import pandas as pd
 from privtune.dataset.resampling import count_groups
 from privtune.dataset.target import Target
 from privtune.results.report.contents.ablation import Ablation
-from privtune.results.report.contents.completeness import what_is_missing
+from privtune.results.report.contents.completeness import Progress, progress_of, what_is_missing
 from privtune.results.report.contents.model_run import ImageScores
 from privtune.results.report.contents.pruning import RaceOutcome, race_outcome
 from privtune.results.report.contents.settings import Settings
@@ -42,7 +42,9 @@ class Contents:
     dropped: dict[str, str]
     """Why a race gave a configuration no more seeds, by the configuration's name."""
     missing: list[str]
-    """A clause for each way in which the search is unfinished."""
+    """A clause for each way in which a search that has stopped is unfinished."""
+    progress: Progress | None
+    """None unless the search is running."""
 
     @property
     def best(self) -> dict[Any, Any] | None:
@@ -87,8 +89,10 @@ def gather(
     settings = Settings.read(folder)
     race = RaceOutcome()
     missing = []
+    progress = progress_of(manifest, settings, records) if folder.is_training() else None
     if settings:
         race = race_outcome(manifest, settings.seeds, records, summary)
+    if settings and not progress:
         missing = what_is_missing(folder, manifest, settings, records, race.waiting)
 
     return Contents(
@@ -105,6 +109,7 @@ def gather(
         groups=_count_shared_groups(folder),
         dropped=race.dropped,
         missing=missing,
+        progress=progress,
     )
 
 

@@ -36,6 +36,11 @@ class Settings:
             return None
 
     @property
+    def runs_per_fold(self) -> int:
+        """Of a configuration that gets all the seeds."""
+        return len(self.seeds) + self.repeats - 1
+
+    @property
     def blocks(self) -> list[Block]:
         return self.space if isinstance(self.space, list) else [self.space]
 

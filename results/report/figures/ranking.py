@@ -19,9 +19,10 @@ from privtune.results.report.figures.style import (
     scale,
 )
 from privtune.results.report.paper_tables import Cell, FilledRow, FilledTable
-from privtune.results.report.text import on_test
+from privtune.results.report.text import formatted, on_test, verdict
 from privtune.results.store.objectives import PARAMETERS
 
+_VERDICT_COLOURS = {"best": BLUE, "level": "#067647", "undecided": "#a15c07", "behind": "#667085"}
 _MARKERS_WITHOUT_SIZE = "^sDvP"
 """These mark the models with no parameters, which the panel of sizes leaves out."""
 
@@ -43,6 +44,50 @@ def draw_leaders(axes: Axes, rows: pd.DataFrame, labels: Sequence[str], objectiv
     axes.set_yticks(positions, labels, size="small")
     axes.set(xlabel=axis_label(objective.removeprefix("val_")), ylim=(len(rows) - 0.5, -0.5))
     axes.grid(axis="x", alpha=0.25)
+
+
+def draw_verdicts(axes: Axes, rows: pd.DataFrame, objective: str) -> None:
+    """Draw some rows' objective with its deviation over seeds, and write each one's verdict."""
+    for position, row in enumerate(rows.to_dict("records")):
+        mean, std = (scale(objective) * row[f"{objective}_{part}"] for part in ("mean", "std"))
+        _draw_score(axes, position, row, mean, (mean - std, mean + std), verdict(row))
+    axes.set_title(axis_label(objective), loc="left", size="medium")
+
+
+def draw_test_scores(axes: Axes, rows: pd.DataFrame, measure: str) -> None:
+    """Draw and write some rows' test score, with its interval over the test images."""
+    for position, row in enumerate(rows.to_dict("records")):
+        mean, low, high = (
+            scale(measure) * row[f"{measure}_{part}"] for part in ("mean", "boot_low", "boot_high")
+        )
+        label = formatted(row[f"{measure}_mean"], measure)
+        _draw_score(axes, position, row, mean, (low, high), label)
+    axes.set_title(axis_label(measure), loc="left", size="medium")
+
+
+def _draw_score(
+    axes: Axes,
+    position: int,
+    row: Mapping[Any, Any],
+    mean: float,
+    ends: tuple[float, float],
+    label: str,
+) -> None:
+    """Draw a dot on a bar in the colour of the row's verdict, with a label beside the panel."""
+    ink = _VERDICT_COLOURS.get(verdict(row), GREY)
+    axes.plot(ends, [position, position], color=ink, alpha=0.35, linewidth=4)
+    axes.plot(mean, position, "o", color=ink)
+    axes.text(1.02, position, label, transform=axes.get_yaxis_transform(), va="center", color=ink)
+
+
+def draw_shares(axes: Axes, shares: Mapping[str, float]) -> None:
+    """Draw a bar for each share of the variance, with its name above it."""
+    axes.barh(range(len(shares)), list(shares.values()), height=0.25, color=BLUE)
+    for position, (name, share) in enumerate(shares.items()):
+        axes.text(0, position - 0.2, f"{share:.0%}  {name}", clip_on=True)
+    axes.set_title("share of the variance", loc="left", size="medium")
+    axes.set_xlim(0, 1)
+    axes.set_axis_off()
 
 
 def draw_models_by_recall(axes: Axes, table: FilledTable) -> None:

@@ -10,10 +10,11 @@ from privtune.models.config import Config
 from privtune.models.families.svm import CONCAT
 from privtune.models.stored_keys import upgrade_keys
 from privtune.models.training.protocol import progress_measure
+from privtune.results.report.contents.doubts import earlier_work
 from privtune.results.report.contents.gathering import Contents
 from privtune.results.report.contents.model_run import is_calibrated
 from privtune.results.report.contents.settings import Block, choices
-from privtune.results.report.contents.verdict import earlier_work
+from privtune.results.report.findings import margin_of
 from privtune.results.report.text import full_name, listed, measure_name
 from privtune.results.store.objectives import PARAMETERS, direction
 from privtune.results.store.records import Record
@@ -189,7 +190,10 @@ def _training(finished: Sequence[Record]) -> Iterator[str]:
     tuned = {bool(record.config.get("tune_threshold")) for record in finished}
     if True in tuned:
         where = "Where tune_threshold is true, the" if False in tuned else "The"
-        yield f"{where} decision threshold was the one with the best validation balanced accuracy."
+        yield (
+            f"{where} decision threshold was the one with the best validation balanced accuracy, "
+            "and its validation scores were cross-fitted in five folds."
+        )
 
 
 def _fusion(finished: Sequence[Record]) -> Iterator[str]:
@@ -309,13 +313,7 @@ def _selection(contents: Contents) -> Iterator[str]:
 def _statistics(contents: Contents, best: Mapping[Any, Any]) -> Iterator[str]:
     summary = contents.summary
     if best["n_seeds"] > 1:
-        widened = ""
-        if summary["collapsed"].any():
-            widened = ", widened if runs collapsed to one class all over a family of models"
-        yield f"The 95% intervals over seeds are Student's{widened}."
-    else:
-        yield "With one seed, no difference between configurations could be tested."
-
+        yield "The 95% intervals over seeds are Student's."
     drawn = "whole groups of test images" if "test" in contents.groups else "the test images"
     yield f"The 95% intervals over images come from a bootstrap that resamples {drawn}."
 
@@ -329,16 +327,21 @@ def _statistics(contents: Contents, best: Mapping[Any, Any]) -> Iterator[str]:
         else:
             pairing = "paired by seed, which misses most of the noise from the choice of images"
         yield (
-            f"Configurations with several seeds were compared with the best in a test {pairing}. "
-            "The p-values are corrected for having picked the best, by a step-down form of "
-            "Tukey's range, and one below 0.05 counts as a difference."
+            f"Each configuration was compared with the best in a test {pairing}. We used Student's "
+            "t with Satterthwaite's degrees of freedom, and took the seeds' variance from the pair "
+            "or, if larger, from the configurations ranked above. The test is at the 5% level, "
+            "with a step-down correction for every pair that could have been picked. A "
+            "configuration is level with the best if its gap is shown to be under "
+            f"{margin_of(best, contents.manifest.objective)}, and undecided if it is shown to be "
+            "neither level nor behind."
         )
+    elif contents.has_rivals:
+        yield "There were too few seeds to test any difference between configurations."
 
     if any(not math.isnan(one.gain.low) for one in contents.source_gains):
         yield (
             "A source's gain is the validation score of the best configuration with it against "
-            "that of the best without it. Its interval comes from a bootstrap, and allows for "
-            "having picked the best on each side."
+            "that of the best without it, and is judged by the same test."
         )
 
     if summary.filter(regex="^importance_").notna().any(axis=None):
@@ -361,5 +364,7 @@ def _losses(contents: Contents) -> Iterator[str]:
         yield f"The means leave out {counted(statuses['failed'], 'run')} that failed."
     if statuses["skipped"]:
         yield f"We skipped {counted(statuses['skipped'], 'run')} for lack of input features."
+    if contents.progress:
+        yield f"The search was still running: {contents.progress.text}."
     if contents.missing:
         yield f"The search was not completed: {'; '.join(contents.missing)}."

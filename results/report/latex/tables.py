@@ -10,7 +10,7 @@ from privtune.dataset.measures import MEASURES
 from privtune.results.report import text
 from privtune.results.report.contents.gathering import Contents
 from privtune.results.report.contents.model_run import gives_probabilities, run_name
-from privtune.results.report.findings import importance_findings, variance_shares
+from privtune.results.report.findings import margin_of, variance_shares
 from privtune.results.report.latex.floats import Table, cell_lines
 from privtune.results.report.paper_tables import Cell, FilledRow, FilledTable, measure_headings
 from privtune.results.store.objectives import PARAMETERS
@@ -39,7 +39,7 @@ def tables_of(contents: Contents, best: _Row) -> dict[str, Table]:
     tables["best"] = _measures_of_the_best(contents, best)
     if contents.model_run:
         tables["confusion"] = _confusion(contents, contents.model_run)
-    if contents.has_rivals and variance_shares(contents.summary):
+    if variance_shares(contents.summary):
         tables["importance"] = _importance(contents)
     return tables
 
@@ -67,26 +67,28 @@ def _ranking(contents: Contents, rows: pd.DataFrame, subject: str) -> Table:
         f". {_units(contents, measures)} Recall is that of the class {contents.target.positive}."
     )
     caption += " n counts the runs."
-    if shown["p_value"].iloc[1:].notna().any():
-        caption += " p is from the test against the best, and ≈ marks a p of 0.05 or more."
+    if contents.best and contents.has_rivals:
+        caption += (
+            " The verdict is from the test against the best: level means a gap that is shown to "
+            f"be under {margin_of(contents.best, manifest.objective)}."
+        )
     if shown["collapsed"].any():
         caption += _COLLAPSE_LEGEND
 
-    headings = ["#", "configuration", "n", PARAMETERS, *map(_heading, measures), "p"]
+    headings = ["#", "configuration", "n", PARAMETERS, *map(_heading, measures), "verdict"]
     ranked_rows = zip(shown.index + 1, shown.to_dict("records"), strict=True)
     cells = [_ranking_row(rank, row, measures) for rank, row in ranked_rows]
     return Table(caption, headings, cells, text_columns=2)
 
 
 def _ranking_row(rank: int, row: _Row, measures: list[str]) -> list[str]:
-    is_best = rank == 1
     return [
-        f"{rank}{' ≈' if row['within_noise'] and not is_best else ''}",
+        str(rank),
         row["configuration"] + (" ×" if row["collapsed"] else ""),
         str(row["n"]),
-        f"{row[PARAMETERS]:,}",
+        text.parameters(row[PARAMETERS]),
         *(text.with_spread(row, measure) for measure in measures),
-        "–" if is_best else text.p_value(row["p_value"]),
+        text.verdict(row),
     ]
 
 
@@ -127,6 +129,7 @@ def _sources(contents: Contents) -> Table:
             text.formatted(one.score_without, objective),
             text.signed(one.gain.difference, objective),
             text.between(one.gain.low, one.gain.high, objective),
+            one.verdict,
         ]
         for one in contents.source_gains
     ]
@@ -136,7 +139,7 @@ def _sources(contents: Contents) -> Table:
         "configuration with it and of the best without it. The 95% interval of the gain allows for "
         "having picked the best on each side."
     )
-    return Table(caption, ["source", "with", "without", "gain", "interval"], rows)
+    return Table(caption, ["source", "with", "without", "gain", "interval", "verdict"], rows)
 
 
 def _measures_of_the_best(contents: Contents, best: _Row) -> Table:
@@ -172,13 +175,10 @@ def _confusion(contents: Contents, record: Record) -> Table:
 
 def _importance(contents: Contents) -> Table:
     objective = text.full_name(contents.manifest.objective)
-    sentences = [
-        f"The share of the variance of the {objective} that each source explains by itself.",
-        *importance_findings(contents.summary),
-    ]
+    caption = f"The share of the variance of the {objective} that each source explains by itself."
     shares = variance_shares(contents.summary)
     rows = [[name, text.percent(share)] for name, share in shares.items()]
-    return Table(" ".join(sentences), ["source", "share (%)"], rows)
+    return Table(caption, ["source", "share (%)"], rows)
 
 
 def _comparison(contents: Contents, filled_table: FilledTable) -> Table:
@@ -191,10 +191,12 @@ def _comparison(contents: Contents, filled_table: FilledTable) -> Table:
     for row in filled_table.rows:
         if row.n is None:
             continue
-        size = "–" if row.parameters is None else f"{row.parameters:,}"
+        size = text.parameters(row.parameters)
         runs = f"{row.n}{' ×' if row.collapsed else ''}"
         figures = map(_figure, row.cells)
-        rows.append([*row.design, *figures, *([size] if shows_parameters else []), runs])
+        first, *others = row.design
+        name = f"{first} ({row.paper_name})" if row.paper_name else first
+        rows.append([name, *others, *figures, *([size] if shows_parameters else []), runs])
         if shows_published:
             rows.append(_published_row(row, len(rows[-1])))
             if row.problem:

@@ -8,8 +8,8 @@ from typing import Any
 from privtune.core.errors import InputError
 from privtune.core.files import write_bytes
 from privtune.core.storage import s3_address
+from privtune.results.report.contents.doubts import doubts
 from privtune.results.report.contents.gathering import Contents
-from privtune.results.report.contents.verdict import doubts
 from privtune.results.report.figures.style import note_for
 from privtune.results.report.latex.escaping import escape
 from privtune.results.report.latex.floats import figure_float, paragraph, table_float

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,11 @@ from privtune.core.files import write_text
 from privtune.core.words import counted
 from privtune.results.report import text
 from privtune.results.report.contents import model_run
+from privtune.results.report.contents.doubts import doubts, earlier_work
 from privtune.results.report.contents.gathering import Contents
-from privtune.results.report.contents.source_gains import source_findings
-from privtune.results.report.contents.verdict import (
-    doubts,
-    earlier_work,
-    scores_of_the_best,
-    what_matters,
-)
 from privtune.results.report.figures.grid import grids_of
 from privtune.results.report.figures.style import note_for
-from privtune.results.report.findings import noise_findings, variance_shares
+from privtune.results.report.findings import Findings, margin_of, variance_shares
 from privtune.results.report.page import pictures
 from privtune.results.report.page.model_names import meanings_of
 from privtune.results.report.paper import REFERENCE_TABLE
@@ -31,7 +26,7 @@ from privtune.results.store.folder import SearchFolder
 MAX_ROWS = 500
 MAX_GRIDS = 6
 MAX_MISTAKES = 10
-MAX_NAMED_RIVALS = 4
+RELOAD_SECONDS = 10
 MAX_REASONS = 5000
 """The most pruned runs, and the most dropped configurations, that the page lists."""
 
@@ -47,7 +42,7 @@ class _GridFigures:
     heat_maps: str
 
 
-def write_report(folder: SearchFolder, contents: Contents) -> None:
+def write_report(folder: SearchFolder, contents: Contents, findings: Findings) -> None:
     """Write report.html."""
     manifest = contents.manifest
     records = contents.records
@@ -68,22 +63,24 @@ def write_report(folder: SearchFolder, contents: Contents) -> None:
         spec=folder.spec_file.read_text(encoding="utf-8") if contents.settings else None,
         statuses=Counter(record.status for record in records),
         best=best,
-        scores=scores_of_the_best(best, manifest.objective) if best else [],
-        findings=noise_findings(contents.summary, manifest.objective, MAX_NAMED_RIVALS),
-        what_matters=what_matters(contents),
+        findings=findings,
+        answer_picture=_answer_picture(contents) if best else None,
+        margin=margin_of(best, manifest.objective) if best and contents.has_rivals else None,
+        progress=contents.progress,
+        now=datetime.now(UTC),
+        reload_seconds=RELOAD_SECONDS,
         source_gains=contents.source_gains,
-        source_findings=source_findings(contents.source_gains, manifest.objective),
         doubts=doubts(contents),
         earlier_work=earlier_work(contents),
         **overview,
         model_names=meanings_of([*contents.summary["configuration"].head(MAX_ROWS), *methods]),
         **_ablation(contents),
         **_model(contents),
-        **_statistics(contents),
+        **_front(contents),
         **_ranking(contents),
         pruned=[record for record in records if record.status == "pruned"],
         dropped=contents.dropped,
-        is_unfinished=bool(contents.missing),
+        is_unfinished=bool(contents.missing or contents.progress),
         max_reasons=MAX_REASONS,
         problems=Counter(problems),
         environments=sorted(environments),
@@ -103,38 +100,30 @@ def _template() -> jinja2.Template:
     return environment.get_template("report.html.j2")
 
 
+def _answer_picture(contents: Contents) -> tuple[str, str]:
+    manifest = contents.manifest
+    # An ablation has its own account of what mattered.
+    shares = {} if contents.ablation else variance_shares(contents.summary)
+    return pictures.answer(contents.summary, manifest.objective, shares, note_for(manifest))
+
+
 def _overview(contents: Contents) -> dict[str, Any]:
-    """Return one of the papers' tables, or else grids of depth and width, or else the leaders."""
+    """Return one of the papers' tables, or else grids of depth and width."""
     filled_table = contents.filled_table
     # An ablation draws depth and width at random, so they form no grid.
     grids = [] if filled_table or contents.ablation else _grid_figures(contents)
     shows_references = filled_table and REFERENCE_TABLE in filled_table.table.extras
+    comparison = None
+    if filled_table and filled_table.has_figures:
+        note = note_for(contents.manifest)
+        comparison = pictures.model_comparison(filled_table, contents.target.positive, note)
     return {
         "filled_table": filled_table,
         "measure_headings": measure_headings,
         "references": reference_table() if shows_references else None,
         "grids": grids,
-        "pictures": [] if grids else _captioned_figures(contents),
+        "comparison_picture": comparison,
     }
-
-
-def _captioned_figures(contents: Contents) -> list[tuple[str, str]]:
-    """Return the figures of a report that has no grids, each as a data URI and a caption."""
-    manifest = contents.manifest
-    note = note_for(manifest)
-    if filled_table := contents.filled_table:
-        if filled_table.has_figures:
-            uri = pictures.model_comparison(filled_table, manifest.target.positive, note)
-            caption = (
-                "Balanced accuracy against recall and against size, as in the paper's Figures 5 "
-                "and 6. Bars are one standard deviation over seeds. On the dotted line, both "
-                "classes have the same recall."
-            )
-            return [(uri, caption)]
-    elif contents.best:
-        uri = pictures.leading_configurations(contents.summary, manifest.objective, note)
-        return [(uri, "The leading configurations. Bars are one standard deviation over seeds.")]
-    return []
 
 
 def _grid_figures(contents: Contents) -> list[_GridFigures]:
@@ -180,7 +169,7 @@ def _model(contents: Contents) -> dict[str, Any]:
     return {"model": model}
 
 
-def _statistics(contents: Contents) -> dict[str, Any]:
+def _front(contents: Contents) -> dict[str, Any]:
     summary = contents.summary
     objectives = contents.manifest.objectives
 
@@ -189,12 +178,7 @@ def _statistics(contents: Contents) -> dict[str, Any]:
     if contents.has_front:
         front = summary[summary["pareto"]].head(MAX_ROWS).to_dict("index")
         front_picture = pictures.pareto_front(summary, objectives, note_for(contents.manifest))
-    return {
-        "shares": variance_shares(summary) if contents.has_rivals else {},
-        "tests_image_noise": contents.tests_image_noise,
-        "front": front,
-        "front_picture": front_picture,
-    }
+    return {"front": front, "front_picture": front_picture}
 
 
 def _ranking(contents: Contents) -> dict[str, Any]:

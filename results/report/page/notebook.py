@@ -1,4 +1,4 @@
-"""A search's result as the output of a notebook's cell: the top of the ranking, and a figure."""
+"""A search's result as the output of a notebook's cell: the answer, a figure, the leading rows."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from privtune.core.words import counted
 from privtune.results.report import text
 from privtune.results.report.figures.grid import grids_of
 from privtune.results.report.figures.style import note_for
-from privtune.results.report.findings import noise_findings
+from privtune.results.report.findings import Findings, variance_shares
 from privtune.results.report.page import pictures
 from privtune.results.store.folder import Manifest
 
@@ -17,7 +17,9 @@ TOP_ROWS = 10
 _TOP_ERRORS = 3
 
 
-def cell_html(manifest: Manifest, runs: pd.DataFrame, summary: pd.DataFrame, folder: str) -> str:
+def cell_html(
+    manifest: Manifest, runs: pd.DataFrame, summary: pd.DataFrame, findings: Findings, folder: str
+) -> str:
     """Return HTML that needs no other file, and takes its fonts and colours from the notebook."""
     scored = summary[summary["n"] > 0]
     source = Path(__file__).with_name("notebook.html.j2").read_text(encoding="utf-8")
@@ -30,7 +32,7 @@ def cell_html(manifest: Manifest, runs: pd.DataFrame, summary: pd.DataFrame, fol
         ranking=scored.head(TOP_ROWS).to_dict("records"),
         scored=len(scored),
         measures=text.shown_measures(manifest.objective),
-        findings=noise_findings(summary, manifest.objective),
+        findings=findings,
         figure=None if scored.empty else _main_figure(manifest, summary),
         errors=runs[["status", "error"]].value_counts().head(_TOP_ERRORS).to_dict(),
         folder=folder,
@@ -48,7 +50,4 @@ def _main_figure(manifest: Manifest, summary: pd.DataFrame) -> tuple[str, str]:
             f"Depth and width{setting}. A band is one standard deviation over seeds to each side. "
             "× marks where a run collapsed to one class.",
         )
-    return (
-        pictures.leading_configurations(summary.head(TOP_ROWS), manifest.objective, note),
-        "The leading configurations. Bars are one standard deviation over seeds.",
-    )
+    return pictures.answer(summary, manifest.objective, variance_shares(summary), note)

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import itertools
 import textwrap
 import warnings
 from collections.abc import Mapping, Sequence
@@ -13,14 +14,15 @@ from matplotlib.figure import Figure
 from privtune.core.glyphs import MISSING_GLYPH
 from privtune.results.report.contents.model_run import ImageScores
 from privtune.results.report.figures import ablation, curves, grid, ranking
-from privtune.results.report.figures.style import MAX_LABELS, STYLE, axis_label, new_figure
+from privtune.results.report.figures.style import BLUE, STYLE, axis_label, new_figure
 from privtune.results.report.paper_tables import FilledTable
 from privtune.results.report.text import on_test
 from privtune.results.store.records import Record
 
 _WIDTH = 11
 _MAX_LABELLED_COLUMNS = 10
-_LABEL_CHARACTERS = 75
+_LEADERS = 6
+_LABEL_CHARACTERS = 46
 _LABEL_LINES = 3
 
 
@@ -52,8 +54,12 @@ def heat_maps(rows: pd.DataFrame, objective: str, note: str) -> str:
 
 
 @mpl.rc_context(STYLE)
-def leading_configurations(summary: pd.DataFrame, objective: str, note: str) -> str:
-    rows = summary[summary["n"] > 0].head(MAX_LABELS)
+def answer(
+    summary: pd.DataFrame, objective: str, shares: Mapping[str, float], note: str
+) -> tuple[str, str]:
+    """Draw the leaders on validation and on test, and what mattered. Return its caption too."""
+    rows = summary[summary["n"] > 0].head(_LEADERS)
+    shares = dict(itertools.islice(shares.items(), _LEADERS))
     names = [
         textwrap.wrap(
             name,
@@ -64,11 +70,31 @@ def leading_configurations(summary: pd.DataFrame, objective: str, note: str) -> 
         )
         for name in rows["configuration"]
     ]
-    row_height = 0.1 + 0.16 * max(map(len, names))
-    figure = new_figure(_WIDTH, 1.2 + row_height * len(rows), note)
-    ranking.draw_leaders(figure.subplots(), rows, list(map("\n".join, names)), objective)
-    figure.legend(loc="outside upper right", ncols=2, frameon=False)
-    return _data_uri(figure)
+    row_count = max(len(rows), len(shares))
+    row_height = max(0.38, 0.04 + 0.15 * max(map(len, names)))
+    figure = new_figure(_WIDTH, (0.9 if note else 0.65) + row_height * row_count, note)
+    figure.get_layout_engine().set(wspace=0.06)  # type: ignore[union-attr, call-arg]
+    panels = figure.subplots(1, 3 if shares else 2, sharey=True)
+
+    ranking.draw_verdicts(panels[0], rows, objective)
+    ranking.draw_test_scores(panels[1], rows, on_test(objective))
+    if shares:
+        ranking.draw_shares(panels[2], shares)
+    panels[0].set_yticks(range(len(rows)), list(map("\n".join, names)), size=9)
+    panels[0].get_yticklabels()[0].set_color(BLUE)
+    panels[0].set_ylim(row_count - 0.5, -0.6)
+    for axes in panels[:2]:
+        axes.spines[:].set_visible(False)
+        axes.tick_params(length=0)
+        axes.locator_params("x", nbins=4)
+        axes.grid(alpha=0.25)
+    # Most measures are too slow to resample for every row.
+    whose = "the" if rows[f"{on_test(objective)}_boot_low"].notna().all() else "the best one's"
+    caption = (
+        "The leading configurations. Bars are one standard deviation over seeds on validation, "
+        f"and {whose} 95% interval over images on test."
+    )
+    return _data_uri(figure), caption
 
 
 @mpl.rc_context(STYLE)

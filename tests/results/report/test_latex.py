@@ -120,8 +120,8 @@ def test_one_of_the_papers_tables_compiles_with_one_seed_and_no_synthetic_note()
     views.write_paper("paper")
 
     assert "comparison-size.pdf" in compiled("paper").replace("\n", "")
-    assert "All private & " in prose("paper/comparison.tex")
-    assert "With one seed, no difference" in prose("paper/method.tex")
+    assert "all-private & " in prose("paper/comparison.tex")
+    assert "& undecided" in prose("paper/ranking.tex")
     assert not any("ynthetic" in file.read_text() for file in Path("paper").glob("*.tex"))
 
 

@@ -14,9 +14,9 @@ from privtune.dataset.target import Target
 from privtune.results.analysis.columns import with_statistics
 from privtune.results.analysis.configurations import group_by_configuration
 from privtune.results.report import text
+from privtune.results.report.contents.doubts import doubts
 from privtune.results.report.contents.gathering import gather
 from privtune.results.report.contents.model_run import ImageScores
-from privtune.results.report.contents.verdict import doubts
 from privtune.results.report.tables import runs_table, summary_table
 from privtune.results.store.images import read_margins
 
@@ -33,18 +33,20 @@ def svms(tmp_path_factory):
     return folder, *views_and_page(folder)
 
 
-def test_the_verdict_names_the_winner_its_interval_and_its_equals(svms):
+def test_the_page_opens_with_two_sentences_and_a_picture(svms):
     _, views, page = svms
-    best, twin, _ = views.summary.itertuples()
-    verdict = words(page, "verdict")
-    assert page.index('id="verdict"') < page.index("<h2>")
-    assert verdict.startswith(f"{best.configuration} is the best configuration")
-    assert (
-        f"is {best.test_balanced_accuracy_mean:.1%}, with a 95% interval of "
-        f"{best.test_balanced_accuracy_boot_low:.1%} to {best.test_balanced_accuracy_boot_high:.1%}"
-    ) in verdict
-    assert f"2 others tested cannot be told from the best: {twin.configuration}." in verdict
-    assert re.search(r"The runs cannot tell .*\bc\b", verdict)
+    best = next(views.summary.itertuples())
+    first, second = views.findings.answer
+    assert words(page, "answer") == f"{first} {second}"
+    assert first.startswith(f"{best.configuration} is the best of 3")
+    assert f"test balanced accuracy of {best.test_balanced_accuracy_mean:.1%}" in first
+    assert text.interval(best._asdict(), "test_balanced_accuracy", "boot") in first
+    assert re.search(r'id="answer">((?!<p).)*<img', page, re.DOTALL)
+    assert page.index("<img") < page.index("<h2>")
+    assert "is behind" in words(page, "verdict")
+    assert not re.search(r"\bc\b", second)
+    assert "href" not in page
+    assert "refresh" not in page
     assert words(page, "doubts").endswith("They say nothing about real photos.")
 
 
@@ -89,7 +91,7 @@ def test_a_winner_that_calls_everything_private_is_doubted():
 def test_a_loss_is_no_percentage_and_the_lowest_wins():
     views, page = views_and_page(trained_folder(RULES | {"objective": "val_loss"}))
     lowest = views.summary["val_loss_mean"].min()
-    assert f"validation loss of {lowest:.3f} (lower is better)" in words(page, "verdict")
+    assert re.search(r"test loss of \d\.\d{3} \(.*lower is better\)", words(page, "answer"))
     assert f"{lowest:.3f} ± 0.000" in words(page)
     assert f"{100 * lowest:.1f} ±" not in words(page)
 
@@ -122,6 +124,25 @@ def test_a_search_is_called_unfinished_until_it_is_resumed(method, max_runs, exp
     assert "unfinished" not in doubts_without_a_page(trained_folder(PEOPLE | method))
 
 
+@pytest.mark.parametrize(
+    ("method", "max_runs", "progress"),
+    [
+        ({}, 0, "0 of 10 runs done"),
+        ({}, 4, "4 of 10 runs done"),
+        ({"racing": True}, 3, "3 runs done; 3 of 5 configurations tried"),
+    ],
+)
+def test_a_running_search_says_how_far_it_is_and_reloads(method, max_runs, progress):
+    folder = trained_folder(PEOPLE | method, max_runs=max_runs)
+    with folder.training():
+        views, page = views_and_page(folder)
+    assert progress in words(page, "progress")
+    assert '<meta http-equiv="refresh"' in page
+    assert "did not run" not in page
+    if max_runs:
+        assert f"{views.summary['configuration'][0]} is the best so far" in words(page, "answer")
+
+
 def test_a_search_with_no_run_yet_has_a_page():
     _, page = views_and_page(trained_folder(RULES, max_runs=0))
     assert words(page, "verdict").startswith("No run has finished")
@@ -149,7 +170,6 @@ def test_a_folder_of_the_first_release_says_what_it_lacks():
     assert "no stored score for each image" in words(page, "verdict")
     assert "no ROC, precision-recall or calibration curve" in words(page)
     assert "called private" in words(page, "confusion")
-    assert "by image" not in words(page)
     assert "unfinished" not in page
 
 

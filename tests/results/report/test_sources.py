@@ -1,6 +1,7 @@
 """What a report says of the sources: what each adds, and Table 8."""
 
 import dataclasses
+import re
 from pathlib import Path
 
 import pytest
@@ -57,12 +58,20 @@ def test_table_8_has_our_rows_beside_the_published_ones():
     assert f"{ours}{100 * gmmf.test_balanced_accuracy_std:.2f} 82.70 published" in page
     for expected in ("cannot be compared", "entities, tags", "not built", "fine-tunes", "78.80"):
         assert expected in page
+    assert re.search(r"svm \d in the paper: Concat", page)
+    assert re.search(r"pcnh \d skipped", page)
 
     search.report(result.out, paper="paper")
     table, method = (
         " ".join(Path(f"paper/{name}.tex").read_text().split()) for name in ("comparison", "method")
     )
-    for expected in ("GMMF & entities, tags &", "& published & 77.90", "not built", "fine-tunes"):
+    for expected in (
+        "gmmf & entities, tags &",
+        "svm (Concat)",
+        "& published & 77.90",
+        "not built",
+        "fine-tunes",
+    ):
         assert expected in table
     for expected in ("Platt", "gating network", "competence", "all binary"):
         assert expected in method

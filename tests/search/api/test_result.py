@@ -24,6 +24,7 @@ def test_a_result_shows_its_ranking_and_its_figure_without_its_folder(no_trackin
 
     assert NAME not in page
     assert words(page).startswith(f"{NAME} on <b> : 4 runs finished. Synthetic data")
+    assert " ".join(result.findings.answer) in words(page)
     rows = [words(row) for row in re.findall(r"<tr>.*?</tr>", page, re.DOTALL)[1:]]
     for shown, row in zip(rows, result.summary.to_dict("records"), strict=True):
         assert row["configuration"] in shown
@@ -43,7 +44,7 @@ def test_a_search_with_no_finished_run_says_so(no_tracking):
     trained_folder(RULES, dataclasses.replace(DATA, synthetic=False), max_runs=0)
     result = search.report("out")
     page = result._repr_html_()
-    assert "No run has finished, so there is no ranking." in page
+    assert "No run has finished, so there is no best configuration." in page
     assert "<img" not in page
     assert "Synthetic" not in page
     assert repr(result).endswith(": 0 runs, none finished>")

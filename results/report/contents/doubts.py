@@ -1,71 +1,21 @@
-"""The sentences that open a report: how good the best configuration is, and why to doubt it."""
+"""Why to doubt the result of a search, and what earlier searches have added to it."""
 
-import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 from privtune.core.words import counted
 from privtune.results.report.contents.gathering import Contents
-from privtune.results.report.findings import importance_findings, variance_shares
-from privtune.results.report.text import (
-    SPLIT_NAMES,
-    SYNTHETIC_NOTE,
-    full_name,
-    listed,
-    on_test,
-    with_unit,
-)
+from privtune.results.report.text import SPLIT_NAMES, SYNTHETIC_NOTE, listed
 
 ENOUGH_SEEDS = 5
-"""With fewer, the test against the best can miss that a configuration is erratic."""
+"""With fewer, a configuration can be erratic without showing it."""
 ENOUGH_IMAGES = 100
 """With fewer images of a class, its recall is uncertain by up to 10 points or more."""
 ENOUGH_GROUPS = 30
 
 _CHANCE = 0.5
 _BALANCED_ACCURACY = "test_balanced_accuracy"
-
-
-def scores_of_the_best(best: Mapping[Any, Any], objective: str) -> list[str]:
-    """Give the best row's test score with its intervals, and also its balanced accuracy."""
-    sentences = []
-    for measure in dict.fromkeys([on_test(objective), _BALANCED_ACCURACY]):
-        intervals = []
-        for kind, source in (("boot", "test images"), ("ci", "seeds")):
-            low, high = (best.get(f"{measure}_{kind}_{end}", math.nan) for end in ("low", "high"))
-            # A model that does not depend on its seed has no interval over seeds to speak of.
-            if low < high:
-                ends = f"{with_unit(low, measure)} to {with_unit(high, measure)}"
-                intervals.append(f"{ends} over {source}")
-
-        sentence = f"Its {full_name(measure)} is {with_unit(best[f'{measure}_mean'], measure)}"
-        if intervals:
-            sentence += f", with a 95% interval of {' and of '.join(intervals)}"
-        sentences.append(sentence + ".")
-    return sentences
-
-
-def what_matters(contents: Contents) -> list[str]:
-    """Say which keys matter, and of which ones the runs cannot tell."""
-    if not contents.has_rivals:
-        return []
-    if contents.ablation:
-        return contents.ablation.findings
-
-    summary = contents.summary
-    shares = [f"{name} ({share:.0%})" for name, share in variance_shares(summary).items()]
-
-    sentences = []
-    if shares:
-        objective = full_name(contents.manifest.objective)
-        sentences.append(f"The variance of the {objective} comes from {listed(shares)}.")
-    sentences += importance_findings(summary)
-    if collapsed := int(summary["collapsed"].sum()):
-        sentences.append(
-            f"{counted(collapsed, 'run')} collapsed to one class, which can hide what the keys do."
-        )
-    return sentences
 
 
 def earlier_work(contents: Contents) -> list[str]:
@@ -93,7 +43,8 @@ def doubts(contents: Contents) -> list[str]:
             "real photos."
         )
     if best := contents.best:
-        found += _doubts_of_the_best(best)
+        if not contents.progress:
+            found += _doubts_of_the_best(best)
         found += _doubts_of_the_images(contents)
     found += _doubts_of_the_search(contents)
     return found
