@@ -67,12 +67,12 @@ def test_table_8_has_our_rows_beside_the_published_ones():
     )
     for expected in (
         "gmmf & entities, tags &",
-        "svm (Concat)",
         "& published & 77.90",
         "not built",
         "fine-tunes",
     ):
         assert expected in table
+    assert "svm (Concat)" in table
     for expected in ("Platt", "gating network", "competence", "all binary"):
         assert expected in method
 
