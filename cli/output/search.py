@@ -16,7 +16,7 @@ _TOP_ERRORS = 6
 def print_search(result: SearchResult, register: str | None = None) -> None:
     """End with the sentences that open the report."""
     _print_ranking(result)
-    for detail in result.findings.details:
+    for detail in [*result.findings.details, *result.findings.sources]:
         print_stdout(detail)
     _print_errors(result)
     print_stdout()
@@ -50,10 +50,7 @@ def _print_ranking(result: SearchResult) -> None:
 
     if collapsed := int(result.runs["collapsed"].sum()):
         mark = " (×)" if leaders["collapsed"].any() else ""
-        print_stdout(
-            f"{counted(collapsed, 'run')} collapsed to one class{mark}, which can hide what the "
-            "keys do."
-        )
+        print_stdout(f"{counted(collapsed, 'run')} collapsed to one class{mark}.")
 
 
 def _print_errors(result: SearchResult) -> None:

@@ -23,7 +23,9 @@ class Findings:
     answer: list[str]
     """The sentences that open the report and end the terminal's output."""
     details: list[str]
-    """A paragraph each on the best row's rivals, the ablated keys and the sources."""
+    """A paragraph on the best row's rivals, or one for each ablated key."""
+    sources: list[str]
+    """What each source adds, for where there is no room for the report's table of that."""
     progress: str | None
     """How far the search is, if it is still running."""
 

@@ -22,8 +22,12 @@ def findings_of(contents: Contents) -> Findings:
         details += contents.ablation.findings
     elif rivals := rival_findings(contents.summary, objective):
         details.append(" ".join(rivals))
-    details += source_findings(contents.source_gains, objective)
-    return Findings(_answer(contents), details, contents.progress and contents.progress.text)
+    return Findings(
+        answer=_answer(contents),
+        details=details,
+        sources=source_findings(contents.source_gains, objective),
+        progress=contents.progress.text if contents.progress else None,
+    )
 
 
 def _answer(contents: Contents) -> list[str]:
@@ -38,8 +42,11 @@ def _answer(contents: Contents) -> list[str]:
 def _the_best(contents: Contents, best: Mapping[Any, Any]) -> str:
     measure = text.on_test(contents.manifest.objective)
     remarks = []
-    if (ends := text.interval(best, measure, "boot")) != text.UNKNOWN:
-        remarks.append(f"95% interval over test images: {ends}")
+    if text.interval(best, measure, "boot") != text.UNKNOWN:
+        low, high = (
+            text.with_unit(best[f"{measure}_boot_{end}"], measure) for end in ("low", "high")
+        )
+        remarks.append(f"95% interval over test images: {low} to {high}")
     if text.lower_is_better(measure):
         remarks.append("lower is better")
     score = f"a {text.full_name(measure)} of {text.with_unit(best[f'{measure}_mean'], measure)}"
@@ -73,11 +80,14 @@ def _what_mattered(contents: Contents) -> str | None:
         sentence = "No single key stands out"
 
     gains = [
-        f"{one.source} gains {text.points(one.gain.difference, objective)}"
+        f"{one.source} (+{text.points(one.gain.difference, objective)})"
         for one in contents.source_gains
         if one.verdict == "helps"
     ]
-    return f"{sentence}; reading {text.listed(gains)}." if gains else f"{sentence}."
+    if gains:
+        sources = "the source that helps is" if len(gains) == 1 else "the sources that help are"
+        sentence += f"; {sources} {text.listed(gains)}"
+    return f"{sentence}."
 
 
 def _clearest_effect(ablation: pd.DataFrame, objective: str) -> str | None:

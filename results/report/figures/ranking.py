@@ -84,7 +84,7 @@ def draw_shares(axes: Axes, shares: Mapping[str, float]) -> None:
     """Draw a bar for each share of the variance, with its name above it."""
     axes.barh(range(len(shares)), list(shares.values()), height=0.25, color=BLUE)
     for position, (name, share) in enumerate(shares.items()):
-        axes.text(0, position - 0.2, f"{share:.0%}  {name}", clip_on=True)
+        axes.text(0, position - 0.25, f"{share:.0%}  {name}", clip_on=True)
     axes.set_title("share of the variance", loc="left", size="medium")
     axes.set_xlim(0, 1)
     axes.set_axis_off()

@@ -82,7 +82,7 @@ def answer(
         ranking.draw_shares(panels[2], shares)
     panels[0].set_yticks(range(len(rows)), list(map("\n".join, names)), size=9)
     panels[0].get_yticklabels()[0].set_color(BLUE)
-    panels[0].set_ylim(row_count - 0.5, -0.6)
+    panels[0].set_ylim(row_count - 0.5, -0.7)
     for axes in panels[:2]:
         axes.spines[:].set_visible(False)
         axes.tick_params(length=0)

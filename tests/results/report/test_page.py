@@ -40,7 +40,8 @@ def test_the_page_opens_with_two_sentences_and_a_picture(svms):
     assert words(page, "answer") == f"{first} {second}"
     assert first.startswith(f"{best.configuration} is the best of 3")
     assert f"test balanced accuracy of {best.test_balanced_accuracy_mean:.1%}" in first
-    assert text.interval(best._asdict(), "test_balanced_accuracy", "boot") in first
+    low, high = best.test_balanced_accuracy_boot_low, best.test_balanced_accuracy_boot_high
+    assert f"{low:.1%} to {high:.1%}" in first
     assert re.search(r'id="answer">((?!<p).)*<img', page, re.DOTALL)
     assert page.index("<img") < page.index("<h2>")
     assert "is behind" in words(page, "verdict")

@@ -33,7 +33,7 @@ def test_a_telling_source_helps_and_a_random_one_is_within_noise(objective, sign
     assert entities.best_without == "logistic input=tags"
 
     assert "entities logistic input=" in words(page, "sources")
-    assert "What each source gains" in words(page, "verdict")
+    assert "helps is entities (+" in words(page, "answer")
     assert "not probabilities" not in page
     if objective == "val_auc":
         print_search(search.report("out"))

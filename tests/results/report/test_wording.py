@@ -7,10 +7,10 @@ import pytest
 
 from privtune import search
 from privtune.cli.output.search import print_search
+from privtune.results.report.contents.gathering import gather
 from privtune.results.report.findings import rival_findings
 from privtune.results.report.latex.method import method
 from privtune.results.report.latex.tables import tables_of
-from privtune.results.report.views import write_views
 
 from report_support import RULES, trained_folder, words
 
@@ -56,7 +56,7 @@ def test_every_view_has_the_same_answer_and_order_and_no_raw_value(kind, capsys)
     assert rows == list(zip(scored["configuration"], scored["verdict"], strict=True))
 
     texts = [terminal, notebook, words(page.partition('id="provenance"')[0])]
-    contents = write_views(folder).contents
+    contents = gather(folder, list(folder.records()), result.runs, result.summary, None)
     if contents.best:
         texts += [method(contents, contents.best)]
         for table in tables_of(contents, contents.best).values():
