@@ -69,13 +69,13 @@ def _what_mattered(contents: Contents) -> str | None:
         return _clearest_effect(contents.ablation.table, objective)
 
     shares = variance_shares(contents.summary)
-    seed_share = shares.pop(THE_SEED, 0)
-    keys = list(shares)[:_MAX_NAMED_KEYS]
-    if keys:
-        amounts = text.listed([f"{shares[key]:.0%}" for key in keys])
-        sentence = f"What mattered most is {text.listed(keys)}, with {amounts} of the variance"
-    elif seed_share > 0.5:
-        sentence = f"No key stands out, and the seed makes {seed_share:.0%} of the variance"
+    if shares.keys() - {THE_SEED}:
+        first, *others = list(shares)[:_MAX_NAMED_KEYS]
+        sentence = f"What mattered most is {first} ({shares[first]:.0%} of the variance)"
+        if others:
+            sentence += f", then {text.listed([f'{name} ({shares[name]:.0%})' for name in others])}"
+    elif shares.get(THE_SEED, 0) > 0.5:
+        sentence = f"No key stands out, and the seed makes {shares[THE_SEED]:.0%} of the variance"
     else:
         sentence = "No single key stands out"
 

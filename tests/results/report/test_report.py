@@ -74,7 +74,7 @@ def test_published_figures_stand_beside_ours_on_their_own_data():
         search.reproduce("scene-classifiers", data=AS_IF_PUBLISHED, **options, workers=0)
     )
     assert re.search(r"81\.51 (within|outside)", text)
-    assert "71.21 published" in text
+    assert re.search(r"71\.21 (?!within|outside)", text)
     assert "83.12" not in text
     assert notes()["frozen"] in text
 

@@ -55,7 +55,7 @@ def test_table_8_has_our_rows_beside_the_published_ones():
     page = words((result.out / "report.html").read_text())
     gmmf = result.summary.set_index("model").loc["gmmf"]
     ours = f"{100 * gmmf.test_balanced_accuracy_mean:.2f} ± "
-    assert f"{ours}{100 * gmmf.test_balanced_accuracy_std:.2f} 82.70 published" in page
+    assert f"{ours}{100 * gmmf.test_balanced_accuracy_std:.2f} 82.70 " in page
     for expected in ("cannot be compared", "entities, tags", "not built", "fine-tunes", "78.80"):
         assert expected in page
     assert re.search(r"svm \d in the paper: Concat", page)

@@ -34,6 +34,7 @@ FAULT = re.compile(
 )
 
 
+@pytest.mark.system  # Each case draws the page and the notebook's figure.
 @pytest.mark.parametrize("kind", SEARCHES)
 def test_every_view_has_the_same_answer_and_order_and_no_raw_value(kind, capsys):
     folder = trained_folder(SEARCHES[kind])
