@@ -1,6 +1,7 @@
 """What a report says of the sources: what each adds, and Table 8."""
 
 import dataclasses
+import re
 from pathlib import Path
 
 import pytest
@@ -32,7 +33,7 @@ def test_a_telling_source_helps_and_a_random_one_is_within_noise(objective, sign
     assert entities.best_without == "logistic input=tags"
 
     assert "entities logistic input=" in words(page, "sources")
-    assert "What each source gains" in words(page, "verdict")
+    assert "helps is entities (+" in words(page, "answer")
     assert "not probabilities" not in page
     if objective == "val_auc":
         print_search(search.report("out"))
@@ -54,16 +55,24 @@ def test_table_8_has_our_rows_beside_the_published_ones():
     page = words((result.out / "report.html").read_text())
     gmmf = result.summary.set_index("model").loc["gmmf"]
     ours = f"{100 * gmmf.test_balanced_accuracy_mean:.2f} ± "
-    assert f"{ours}{100 * gmmf.test_balanced_accuracy_std:.2f} 82.70 published" in page
+    assert f"{ours}{100 * gmmf.test_balanced_accuracy_std:.2f} 82.70 " in page
     for expected in ("cannot be compared", "entities, tags", "not built", "fine-tunes", "78.80"):
         assert expected in page
+    assert re.search(r"svm \d in the paper: Concat", page)
+    assert re.search(r"pcnh \d skipped", page)
 
     search.report(result.out, paper="paper")
     table, method = (
         " ".join(Path(f"paper/{name}.tex").read_text().split()) for name in ("comparison", "method")
     )
-    for expected in ("GMMF & entities, tags &", "& published & 77.90", "not built", "fine-tunes"):
+    for expected in (
+        "gmmf & entities, tags &",
+        "& published & 77.90",
+        "not built",
+        "fine-tunes",
+    ):
         assert expected in table
+    assert "svm (Concat)" in table
     for expected in ("Platt", "gating network", "competence", "all binary"):
         assert expected in method
 
