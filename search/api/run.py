@@ -277,7 +277,7 @@ def _result(
         experiment=tracker.experiment,
         model_uri=tracker.model_uri,
         tracking_error=tracker.error,
+        findings=views.findings,
         tracebacks=views.tracebacks,
         ablation=ablation.table if ablation else None,
-        ablation_findings=ablation.findings if ablation else [],
     )

@@ -88,7 +88,7 @@ def test_the_statistics_are_in_the_summary_the_report_and_mlflow(result):
         assert low < best.test_balanced_accuracy_mean < high
     assert best.importance_lr > 0.8 > best.seed_variance_share > 0
     page = (result.out / "report.html").read_text()
-    assert "The best is ahead of every configuration" in page
+    assert f"{worst.configuration}, is behind" in page
     assert "The leading configurations" in page
     assert f"{100 * low:.1f} to {100 * high:.1f}" in page
     _, runs = mlflow_runs(result.experiment)

@@ -78,7 +78,7 @@ def test_the_report_shows_its_figures_and_asks_for_nothing(result, page):
     expect(page.locator("h1")).to_have_text(f"{NAME} on =1+1")
     expect(page.get_by_text("Synthetic data").first).to_be_visible()
     widths = page.locator("img").evaluate_all("images => images.map(i => i.naturalWidth)")
-    assert [width > 0 for width in widths] == [True, True, True]
+    assert [width > 0 for width in widths] == [True] * 4
     page.set_viewport_size({"width": 400, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
 
@@ -87,7 +87,7 @@ def test_no_label_of_a_figure_is_cut_or_covers_another(union, result, page):
     for search_result in (union, result):
         html = (search_result.out / "report.html").read_text()
         figures = re.findall(r'base64,([^"]+)', html)
-        assert len(figures) == 3
+        assert len(figures) >= 3
         for figure in figures:
             page.set_content(base64.b64decode(figure).decode().partition('.dtd">')[2])
             assert page.evaluate(FAULTY_LABELS) == []
