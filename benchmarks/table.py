@@ -2,8 +2,9 @@
 
     unshare --net sh -c 'ip link set lo up && python benchmarks/table.py --real-data DIR'
 
-DIR holds picalert-tags and coco-photos. Name groups to run only those. The scripts' own output goes
-to standard error, so that standard output is the table alone. Keep the machine otherwise idle.
+DIR holds picalert-tags, nci1 and coco-photos. Name groups to run only those. The scripts' own
+output goes to standard error, so that standard output is the table alone. Keep the machine
+otherwise idle.
 """
 
 import argparse
@@ -31,6 +32,7 @@ GROUPS = {
         "trainer.py mlp-grid --max-epochs 20 --plain-seeds 1",
         f"trainer.py tags-dropout --data {{picalert}} --max-epochs 20 {FEW_SEEDS}",
     ],
+    "graphs": ["graphs.py {nci1}"],
     "overheads": ["overheads.py"],
     "racing": ["racing.py"],
     "growth": ["growth.py images", "scale.py"],
@@ -59,11 +61,14 @@ def main():
         picalert = Path(scratch, "picalert-tags")
         files = {"entities": tables / "entities.csv", "tags": tables / "user-tags.csv"}
         import_tables(tables / "labels.csv", **files, out=picalert)
+        molecules, nci1 = args.real_data.resolve() / "nci1", Path(scratch, "nci1")
+        files = {name: molecules / f"{name}.csv" for name in ("entities", "relations")}
+        import_tables(molecules / "labels.csv", **files, positive="class1", out=nci1)
         photos = args.real_data.resolve() / "coco-photos/photos"
 
         rows = Path(scratch, "rows")
         for command in (command for group in args.groups for command in GROUPS[group]):
-            places = {"tables": tables, "picalert": picalert, "photos": photos}
+            places = {"tables": tables, "picalert": picalert, "nci1": nci1, "photos": photos}
             script, *words = (word.format(**places) for word in command.split())
             rows.write_text("")
             subprocess.run(

@@ -54,7 +54,9 @@ def both_ways(subject: Indices, object_: Indices, kind: Indices, weight: Floats 
     """
     source, target = np.concatenate([subject, object_]), np.concatenate([object_, subject])
     kinds = np.concatenate([2 * kind, 2 * kind + 1])
-    _, first = np.unique(np.column_stack([target, source, kinds // 2]), axis=0, return_index=True)
+    keys = np.stack([kinds // 2, source, target])
+    order = np.lexsort(keys)
+    first = order[np.diff(keys[:, order], prepend=-1).any(axis=0)]
     weights = None if weight is None else np.tile(weight, 2)[first]
     return Links(source[first], target[first], kinds[first], weights)
 

@@ -1,16 +1,21 @@
 """A graph network on each photo's own objects, of PyTorch Geometric's sparse layers."""
 
+import warnings
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch_geometric import nn as geometric
 
 from privtune.models.inputs.graphs import Batch
 from privtune.models.inputs.instances import InstanceEncoder
 from privtune.models.networks.gnn import Design, with_skip
 from privtune.models.networks.layers import make_activation, make_norm
 from privtune.models.networks.perceptron import Perceptron
+
+with warnings.catch_warnings():
+    # PyTorch Geometric calls `torch.jit.script`, about which a user can do nothing.
+    warnings.filterwarnings("ignore", ".*torch.jit.script", FutureWarning)
+    from torch_geometric import nn as geometric
 
 _WEIGHING_LAYERS = ("gcn", "gated")
 """PyTorch Geometric's other layers here take no weights of edges."""

@@ -63,16 +63,20 @@ class PairedScoresReader:
     Args:
         resamples_one_seed: whether a trained configuration with one seed gets `shifts` other than
             0. The ranking cannot test it, and most rows of a large race are such.
+        split: `val`, or `test` for two configurations that were chosen on validation.
     """
 
-    def __init__(self, folder: SearchFolder, resamples_one_seed: bool = False) -> None:
+    def __init__(
+        self, folder: SearchFolder, resamples_one_seed: bool = False, split: str = "val"
+    ) -> None:
+        self._split = split
         self._resamples_one_seed = resamples_one_seed
         manifest = folder.manifest()
         self._folder = folder
-        self._objective = manifest.objective
+        self._objective = manifest.objective.replace("val_", f"{split}_", 1)
         self._folds = manifest.folds
         self._measure = measure_of(manifest.objective)
-        stored_images = HeldOutImages.read(folder, "val")
+        stored_images = HeldOutImages.read(folder, split)
         self._has_images = stored_images is not None
         self._images = stored_images or nameless_images(folder)
 
@@ -107,12 +111,13 @@ class PairedScoresReader:
         for row, runs in enumerate(runs_by_seed):
             for run in runs:
                 labels, groups, weights = self._by_fold[run.fold]
-                margins = read_margins(self._folder, run, "val") if self._has_images else None
+                margins = read_margins(self._folder, run, self._split) if self._has_images else None
+                is_tuned_here = run.config.get("tune_threshold") and self._split == "val"
                 if margins is None:
                     assert run.val, "a finished run has been measured on the validation split"
                     answers = answers_with(run.val, labels)
                     has_image_scores = False
-                elif run.config.get("tune_threshold") and self._measure.count_function:
+                elif is_tuned_here and self._measure.count_function:
                     answers = Answers.cross_fitted(labels, margins, groups)
                 else:
                     answers = Answers.at(run.logit_threshold or 0, labels, margins)
@@ -125,7 +130,10 @@ class PairedScoresReader:
         """Each fold's labels and groups, and its images' weights in each resample."""
         labels, groups = self._images.labels, self._images.groups
         weights = np.concatenate(list(image_weights(Target.strata(labels), groups, RESAMPLES)))
-        in_folds = (self._images.folds == fold for fold in range(self._folds))
+        # Every fold's model is tested on all test images.
+        in_folds = (
+            (self._images.folds == fold) | (self._split == "test") for fold in range(self._folds)
+        )
         return [
             (labels[at], None if groups is None else groups[at], weights.compress(at, axis=1))
             for at in in_folds

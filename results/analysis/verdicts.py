@@ -31,7 +31,7 @@ def judge(rows: Sequence[PairedScores], images: Images, margin: float) -> list[J
     Args:
         rows: in the order of the ranking, and with every configuration that could have won.
     """
-    gaps = _gaps_to_first(rows, images)
+    gaps = gaps_to_first(rows, images)
     p_values = np.array([1 if gap.mean <= 0 and gap.error else gap.p_value for gap in gaps], float)
     p_values[[math.isnan(gap.freedom) for gap in gaps]] = np.nan
 
@@ -64,7 +64,8 @@ def _judgement(gap: Gap, level: float, p_value: float, margin: float) -> Judgeme
     return Judgement(verdict, gap.mean, low, high, p_value, to_settle)
 
 
-def _gaps_to_first(rows: Sequence[PairedScores], images: Images) -> list[Gap]:
+def gaps_to_first(rows: Sequence[PairedScores], images: Images) -> list[Gap]:
+    """Return by how much the first row leads each other one, with no correction for picking it."""
     best = rows[0]
     pools: dict[tuple[int, ...], tuple[SeedPool, int]] = {}
 

@@ -31,11 +31,13 @@ def findings_of(contents: Contents) -> Findings:
 
 
 def _answer(contents: Contents) -> list[str]:
-    """Return the opening sentences. A recipe with a question of its own answers that first."""
+    """Return the opening sentences. If the search asks whether edges help, that comes first."""
     best = contents.best
     if best is None:
         yet = " yet" if contents.progress else ""
         return [f"No run has finished{yet}, so there is no best configuration."]
+    if contents.edge_gain:
+        return [contents.edge_gain.sentence(), _the_best(contents, best)]
     return [_the_best(contents, best), *filter(None, [_what_mattered(contents)])]
 
 

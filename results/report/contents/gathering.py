@@ -10,6 +10,7 @@ from privtune.dataset.resampling import count_groups
 from privtune.dataset.target import Target
 from privtune.results.report.contents.ablation import Ablation
 from privtune.results.report.contents.completeness import Progress, progress_of, what_is_missing
+from privtune.results.report.contents.edge_gain import EdgeGain
 from privtune.results.report.contents.model_run import ImageScores
 from privtune.results.report.contents.pruning import RaceOutcome, race_outcome
 from privtune.results.report.contents.settings import Settings
@@ -33,6 +34,8 @@ class Contents:
     """None unless the spec has `ablate`."""
     source_gains: list[SourceGain]
     """Empty unless the configurations read different sources."""
+    edge_gain: EdgeGain | None
+    """None unless the search has graphs of instances both with edges and without."""
     model_run: Record | None
     """The run that is the search's model."""
     image_scores: ImageScores | None
@@ -104,6 +107,7 @@ def gather(
         filled_table=fill_paper_table(manifest, records, runs, summary),
         ablation=Ablation.read(folder, settings, records) if settings and settings.ablate else None,
         source_gains=source_gains(manifest, records, summary),
+        edge_gain=None if progress else EdgeGain.read(folder, records, summary),
         model_run=model_run,
         image_scores=ImageScores.read(folder, model_run) if model_run else None,
         groups=_count_shared_groups(folder),

@@ -64,11 +64,7 @@ def test_a_small_space_ends_before_its_budget_and_one_seed_tells_nothing():
     result = search.run(spec, data=DATA, workers=0)
     assert sorted(result.runs["max_epochs"]) == [1, 2, 3]
     assert result.summary["verdict"].tolist() == ["best", "undecided", "undecided"]
-<<<<<<< ours
-    assert "With one seed, nothing can be told" in (result.out / "report.html").read_text()
-=======
     assert "It takes more seeds" in (result.out / "report.html").read_text()
->>>>>>> theirs
 
 
 @pytest.mark.system
