@@ -52,7 +52,7 @@ def local(scratch, args):
 
     print(f"{args.runs:,} runs: {without:.1f} s with no MLflow, {with_mlflow:.1f} s with it")
     what = f"time of {args.runs:,} short runs with a local MLflow"
-    record(what, "synthetic", "no MLflow", with_mlflow / without, 2, at_most=True)
+    record(what, "synthetic", "no MLflow", with_mlflow / without, 1.25, at_most=True)
 
 
 def logging_rate(side, lab, cursor):

@@ -3,6 +3,7 @@ FROM python:3.11-slim
 # docs/cluster.md says how to upgrade.
 RUN pip install --no-cache-dir 'mlflow[auth]==3.19.0' psycopg2-binary boto3 \
     && useradd --create-home mlflow && install -d -o mlflow /artifacts
-COPY serve.sh /usr/local/bin/serve.sh
+COPY mlflow/serve.sh /privtune/mlflow/
+COPY results/tracking/ui/defaults.js /privtune/results/tracking/ui/
 USER mlflow
-CMD ["bash", "/usr/local/bin/serve.sh"]
+CMD ["bash", "/privtune/mlflow/serve.sh"]

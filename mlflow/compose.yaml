@@ -13,7 +13,7 @@ services:
       interval: 2s
       retries: 30
   mlflow:
-    build: .
+    build: {context: .., dockerfile: mlflow/Dockerfile}
     restart: unless-stopped
     depends_on:
       database: {condition: service_healthy}

@@ -24,6 +24,16 @@ authorization_function = mlflow.server.auth:authenticate_request_basic_auth
 auth_cache_ttl_seconds = 60
 END
 
+# MLflow has no setting that adds a script to its page. So the server runs from links to the
+# installed files, among which the page alone is a copy, with the script of `privtune ui` in it.
+installed=$(python -P -c 'import importlib.util as u; print(u.find_spec("mlflow").origin)')
+linked=$(mktemp -d)
+cp -rs "$(dirname "$installed")" "$linked"
+build=$linked/mlflow/server/js/build
+cp "$(dirname "$0")/../results/tracking/ui/defaults.js" "$build/static/privtune.js"
+sed -i 's|</head>|<script src="static-files/static/privtune.js"></script>&|' "$build/index.html"
+export PYTHONPATH=$linked${PYTHONPATH:+:$PYTHONPATH}
+
 export MLFLOW_DISABLE_TELEMETRY=true MLFLOW_MODEL_CATALOG_URI=
 export MLFLOW_ENABLE_AI_GATEWAY=false MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false
 # Several S3-compatible stores reject the checksums that boto3 adds by default.

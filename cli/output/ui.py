@@ -15,7 +15,7 @@ def print_links(served: ServedUI, out: Path | None) -> None:
         subject = "The latest search" if out is None else f"The search in {shown(out)}"
         print_stdout(f"{subject} is “{served.latest}”:")
     for view, link in served.links.items():
-        print_stdout(f"  {view + ':':9}{link}")
+        print_stdout(f"  {view + ':':10}{link}")
 
     if served.others:
         print_stdout("The other searches, the last to run first:")

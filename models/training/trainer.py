@@ -89,6 +89,10 @@ class Training:
             for member, run in enumerate(self._pack.runs):
                 self._pack.resume(member, resumed[run].optimiser)
 
+    def so_far(self, run: Run) -> Result:
+        """Return what an unfinished run has reached, which is its curves and its best epoch."""
+        return self._results[run]
+
     def checkpoints(self) -> Iterator[tuple[Run, Checkpoint]]:
         """Yield what each unfinished run needs to go on, in any pack, as if it never stopped."""
         if self._pack is None or not self.schedules:

@@ -124,7 +124,7 @@ def _note_use(client: MlflowClient, stored: StoredExperiment, manifest: Manifest
 def fit_views(
     client: MlflowClient, experiment: Experiment, manifest: Manifest, configurations: Configurations
 ) -> None:
-    """Fit the search's views to the names and the keys of the configurations that it has."""
+    """Fit the search's views to the keys of the configurations that it has."""
     _save_views(client, client.get_experiment(experiment.id), manifest, configurations)
 
 
@@ -134,18 +134,14 @@ def _save_views(
     manifest: Manifest,
     configurations: Configurations | None,
 ) -> None:
-    """Replace the views that no longer fit, and add the missing to an experiment that is named."""
-    views = view_tags(manifest, _is_made_for(stored, manifest), configurations or {})
+    """Replace the views that no longer fit, and add the missing, to which the description links."""
+    views = view_tags(manifest, _is_made_for(stored, manifest), configurations or set())
     # A managed server may limit the number or the size of tags. The runs matter more than their
     # views, and an outage fails the next request too.
     with suppress(MlflowException):
         for key, view in views.items():
             saved = stored.tags.get(key)
-            if saved is None:
-                is_needed = bool(experiment_name())
-            else:
-                is_needed = is_outdated(saved, manifest, view if configurations else None)
-            if is_needed:
+            if saved is None or is_outdated(saved, manifest, view if configurations else None):
                 client.set_experiment_tag(stored.experiment_id, key, view)
 
 
@@ -167,7 +163,7 @@ def _named_experiment(client: MlflowClient, name: str, search_id: str) -> Stored
 def _create_own(client: MlflowClient, manifest: Manifest) -> StoredExperiment:
     """Create the experiment. If another one has its name, it gets a number, as in `NAME #2`."""
     title = search_title(manifest)
-    tags = {SEARCH_TAG: manifest.id, **view_tags(manifest, is_own=True, configurations={})}
+    tags = {SEARCH_TAG: manifest.id, **view_tags(manifest, is_own=True, configurations=set())}
 
     number = 1
     while True:

@@ -1,8 +1,8 @@
 """The process that `Tracker` starts, which copies a search folder to MLflow.
 
-It logs the runs that the folder has, and then each run whose id arrives on standard input. When
-the input ends, it prints its outcome as one line of JSON. It never imports torch, so that it is
-quick to start and small.
+It logs the runs that the folder has, and then each run whose id arrives on standard input. A line
+of JSON there is a `LiveSearch`. When the input ends, it prints its outcome as one line of JSON. It
+never imports torch, so that it is quick to start and small.
 
     python -m privtune.results.tracking.follow FOLDER RUNS_PER_CONFIG REGISTERED_NAME
 """
@@ -13,16 +13,55 @@ import os
 import queue
 import sys
 import threading
+import time
 from collections.abc import Iterator
 
 from filelock import FileLock
+from pydantic import TypeAdapter
 
 from privtune.results.store.folder import SearchFolder
+from privtune.results.store.live import LiveSearch
 from privtune.results.tracking.settings import plain_cause
 
 _RETRY_SECONDS = 30
 _GATHER_SECONDS = 1
-_END_OF_INPUT = ""
+_PAUSE_FACTOR = 10
+"""Showing the runs in training is followed by a pause of this many times its length."""
+_LIVE_SEARCH = TypeAdapter(LiveSearch)
+
+
+class _Input:
+    """Reads standard input in a thread. Of the search's states it keeps only the latest."""
+
+    def __init__(self) -> None:
+        self.ended = threading.Event()
+        self._new_ids: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._live = ""
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def batches(self) -> Iterator[list[str]]:
+        """Yield the ids that have arrived, about once a second, until the input ends."""
+        while True:
+            has_ended = self.ended.is_set()
+            yield [self._new_ids.get() for _ in range(self._new_ids.qsize())]
+            if has_ended:
+                return
+            self.ended.wait(_GATHER_SECONDS)
+
+    def take_live(self) -> LiveSearch | None:
+        """Return the search's latest state, if that is new and the search goes on."""
+        line, self._live = self._live, ""
+        if not line or self.ended.is_set():
+            return None
+        return _LIVE_SEARCH.validate_python(json.loads(line))
+
+    def _read(self) -> None:
+        for line in sys.stdin:
+            if line.startswith("{"):
+                self._live = line
+            else:
+                self._new_ids.put(line.strip())
+        self.ended.set()
 
 
 def follow(
@@ -39,31 +78,25 @@ def follow(
     # MLflow is imported here, so that the import runs under the settings that `main` makes.
     from privtune.results.tracking.mirror import Mirror
 
-    new_ids: queue.SimpleQueue[str] = queue.SimpleQueue()
-    input_ended = threading.Event()
-
-    def read_input() -> None:
-        for line in sys.stdin:
-            new_ids.put(line.strip())
-        input_ended.set()
-        new_ids.put(_END_OF_INPUT)
-
-    threading.Thread(target=read_input, daemon=True).start()
+    news = _Input()
 
     # The process of an earlier search that was killed may still be logging this folder.
     with FileLock(folder.path / ".mlflow.lock"):
         while True:
-            is_last_attempt = input_ended.is_set()
+            is_last_attempt = news.ended.is_set()
             try:
                 mirror = Mirror(folder, runs_per_config)
                 for record in folder.all_records():
                     mirror.add(record)
                 if not is_last_attempt:
-                    mirror.flush()
-                    for ids in _batches(new_ids, input_ended):
+                    show_at = time.monotonic()
+                    for ids in news.batches():
                         for record in folder.stored_records(ids):
                             mirror.add(record)
                         mirror.flush()
+                        if (began := time.monotonic()) >= show_at and (live := news.take_live()):
+                            mirror.show(live)
+                            show_at = began + _PAUSE_FACTOR * (time.monotonic() - began)
                 model_uri = mirror.finish(registered_name)
                 return {
                     "experiment": mirror.experiment.name,
@@ -74,20 +107,7 @@ def follow(
             except Exception as error:  # The failures of MLflow's stores have no common base.
                 if is_last_attempt:
                     return {"error": plain_cause(error)}
-                input_ended.wait(_RETRY_SECONDS)
-
-
-def _batches(new_ids: queue.SimpleQueue[str], input_ended: threading.Event) -> Iterator[list[str]]:
-    """Yield the ids as they arrive, each with those that follow it within a moment."""
-    while (first := new_ids.get()) != _END_OF_INPUT:
-        input_ended.wait(_GATHER_SECONDS)
-        ids = [first]
-        while not new_ids.empty():
-            ids.append(new_ids.get())
-        if ids[-1] == _END_OF_INPUT:
-            yield ids[:-1]
-            return
-        yield ids
+                news.ended.wait(_RETRY_SECONDS)
 
 
 def main() -> None:

@@ -10,6 +10,8 @@ MAX_KEY = 250
 """Of a param, a metric or a tag."""
 MAX_PARAM_VALUE = 6000
 MAX_TAG_VALUE = 8000
+MAX_EXPERIMENT_TAG_VALUE = 5000
+MAX_MODEL_NAME = 250
 
 
 def fit(text: str, limit: int) -> str:

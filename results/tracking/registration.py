@@ -40,7 +40,7 @@ def register_folder(folder: Path, name: str) -> str:
 def _log_and_register(folder: Path, name: str) -> str:
     """Log the model under a run that holds its measures, and register it."""
     from privtune.results.tracking.experiments import experiment_for_exports, open_client
-    from privtune.results.tracking.logged_model import log_model, register
+    from privtune.results.tracking.logged_model import find_model, link_model, log_model, register
     from privtune.results.tracking.run_writer import as_metrics
 
     card = ModelCard.read(folder)
@@ -58,7 +58,10 @@ def _log_and_register(folder: Path, name: str) -> str:
         client.log_batch(run_id, as_metrics({"wanted_recall": card.wanted_recall}, time.time()))
     client.set_terminated(run_id)
 
-    return register(client, log_model(client, experiment, run_id, folder), run_id, name)
+    model_id = find_model(client, experiment, folder)
+    model_id = model_id or log_model(client, experiment, run_id, folder)
+    link_model(client, run_id, model_id, folder)
+    return register(client, model_id, run_id, name)
 
 
 def main() -> None:

@@ -21,7 +21,14 @@ from privtune.results.tracking import limits
 from privtune.results.tracking.experiments import Experiment, search_title
 from privtune.results.tracking.limits import fit, fit_values
 from privtune.results.tracking.settings import tracking_uri
-from privtune.results.tracking.tags import IN_SPACE_TAG, KIND_TAG, SEARCH_NAME_TAG, SEARCH_TAG
+from privtune.results.tracking.tags import (
+    IN_SPACE_TAG,
+    KIND_TAG,
+    SEARCH_NAME_TAG,
+    SEARCH_TAG,
+    STATUS_TAG,
+    TRAINING,
+)
 from privtune.results.tracking.writing.changes import BatchWriter, RunChange
 from privtune.results.tracking.writing.client import ClientWriter
 from privtune.results.tracking.writing.sqlite import SqliteWriter, has_known_schema
@@ -62,6 +69,9 @@ class RunWriter:
     if that is incomplete or out of date. The other runs of the experiment are left alone.
 
     Changes are held back and written in batches, so the caller must end with `flush`.
+
+    Attributes:
+        running: our ids of the runs that MLflow shows as RUNNING.
     """
 
     def __init__(self, client: MlflowClient, experiment: Experiment, manifest: Manifest) -> None:
@@ -83,15 +93,18 @@ class RunWriter:
         self._metric_names: dict[str, set[str]] = {}
         self._logged_parents: dict[str, str | None] = {}
         self._param_names: dict[str, set[str]] = {}
+        self._tags: dict[str, dict[str, str]] = {}
+        self.running: set[str] = set()
 
-        # A request that was sent twice leaves two runs with one id. The second is deleted only
-        # after the listing, because a deletion would shift the pages.
-        duplicates = []
+        # A request that was sent twice leaves two runs with one id. A run that an earlier process
+        # left in training has curves that may not be those of its next attempt. Both kinds are
+        # deleted only after the listing, because a deletion would shift the pages.
+        unwanted = []
         for run in self._existing_runs(ViewType.ACTIVE_ONLY):
             tags = run.data.tags
             our_id = tags.get(_ID_TAG)
-            if our_id in self._mlflow_ids:
-                duplicates.append(run.info.run_id)
+            if our_id in self._mlflow_ids or (our_id and tags.get(STATUS_TAG) == TRAINING):
+                unwanted.append(run.info.run_id)
             elif our_id:
                 self._mlflow_ids[our_id] = run.info.run_id
                 self._statistics_digests[our_id] = tags.get(_STATISTICS_DIGEST_TAG)
@@ -100,9 +113,12 @@ class RunWriter:
                 if tags.get(KIND_TAG) != "seed":
                     self._metric_names[our_id] = set(run.data.metrics)
                     self._param_names[our_id] = set(run.data.params)
-                if run.info.status != "RUNNING":
+                    self._tags[our_id] = tags
+                if run.info.status == "RUNNING":
+                    self.running.add(our_id)
+                else:
                     self._content_digests[our_id] = tags.get(_CONTENT_DIGEST_TAG)
-        for mlflow_id in duplicates:
+        for mlflow_id in unwanted:
             self._delete(mlflow_id)
 
         deleted = {run.data.tags.get(_ID_TAG) for run in self._existing_runs(ViewType.DELETED_ONLY)}
@@ -127,7 +143,7 @@ class RunWriter:
         return self._mlflow_ids[our_id]
 
     def logged_digest(self, our_id: str) -> str | None:
-        """Return the digest that a run was completed with, or None if it is not complete."""
+        """Return the digest of a run's content, or None if not all of that has been logged."""
         return self._content_digests.get(our_id)
 
     def start(
@@ -168,6 +184,17 @@ class RunWriter:
         change.last_tags |= label.tags
         self._label_digests[our_id] = label.digest
 
+    def set_tags(self, our_id: str, tags: Mapping[str, str]) -> None:
+        """Give a run that was started those of the tags that it lacks. An empty one is not made."""
+        logged = self._tags.setdefault(our_id, {})
+        for key, value in fit_values(tags, limits.MAX_TAG_VALUE).items():
+            if logged.get(key, "") != value:
+                self._change_of(our_id).last_tags[key] = logged[key] = value
+
+    def add_metrics(self, our_id: str, metrics: list[Metric]) -> None:
+        if metrics:
+            self._change_of(our_id).metrics += metrics
+
     def blanks(self, our_id: str, names: re.Pattern[str]) -> dict[str, float]:
         """Return NaN for each matching metric that an earlier call has logged.
 
@@ -176,16 +203,16 @@ class RunWriter:
         logged = sorted(self._metric_names.get(our_id, ()))
         return {name: math.nan for name in logged if names.fullmatch(name)}
 
-    def complete(
+    def update(
         self,
         our_id: str,
         digest: str,
         params: Mapping[str, Any],
         metrics: list[Metric],
         status: str,
-        finished_at: float,
+        since: float,
     ) -> None:
-        """Log the content of a run that was started, and end it."""
+        """Log the content of a run that was started, and give it a status."""
         change = self._change_of(our_id)
         params = {**params, "dataset_fingerprint": self._fingerprint}
         # MLflow refuses to change a param, which an earlier release may have spelled otherwise.
@@ -194,8 +221,13 @@ class RunWriter:
         change.params |= {name: value for name, value in fitted.items() if name not in logged}
         change.metrics += metrics
         change.last_tags[_CONTENT_DIGEST_TAG] = digest
-        change.end = (status, milliseconds(finished_at))
+        change.end = (status, milliseconds(since))
         self._content_digests[our_id] = digest
+        if status == "RUNNING":
+            self.running.add(our_id)
+            self._metric_names.setdefault(our_id, set()).update(metric.key for metric in metrics)
+        else:
+            self.running.discard(our_id)
 
     def add_statistics(
         self, our_id: str, statistics: Mapping[str, float], blanks: Mapping[str, float]
@@ -214,7 +246,15 @@ class RunWriter:
         """Delete a run, so that `start` creates it anew."""
         self.flush()
         self._delete(self._mlflow_ids.pop(our_id))
-        self._logged_parents.pop(our_id, None)
+        self.running.discard(our_id)
+        for known in (
+            self._logged_parents,
+            self._content_digests,
+            self._metric_names,
+            self._param_names,
+            self._tags,
+        ):
+            known.pop(our_id, None)
 
     def flush(self) -> None:
         """Write all that has been held back. After a failure, this object is of no more use."""
@@ -245,6 +285,8 @@ class RunWriter:
 
     def _delete(self, mlflow_id: str) -> None:
         self._client.set_terminated(mlflow_id, "KILLED")
+        # Without its id, the run is not taken for one that a user has deleted.
+        self._client.set_tag(mlflow_id, _ID_TAG, "")
         self._client.delete_run(mlflow_id)
 
     def _existing_runs(self, stage: int) -> Iterator[Run]:

@@ -14,6 +14,13 @@ KIND_TAG = "privtune.kind"
 """A run's tag for what it stands for: `seed`, `configuration`, `summary` or `export`."""
 IN_SPACE_TAG = "privtune.in_space"
 """A run's tag for whether it counts for the search's current spec: `true` or `false`."""
+STATUS_TAG = "status"
+"""A seed's tag for the status of its record, or `TRAINING` while it has none."""
+TRAINING = "training"
+ORDER_TAG = "privtune.order"
+"""A configuration's tag, which sorts in the order of summary.csv."""
+CURRENT_TAG = "privtune.current"
+"""A model's tag for whether it is the one in the search's folder: `true` or `false`."""
 NAMED_TAG = "privtune.named"
 """It marks a named experiment, because a filter cannot match the start of a `member_tag`."""
 
@@ -21,6 +28,11 @@ NAMED_TAG = "privtune.named"
 def member_tag(search_id: str) -> str:
     """Return an experiment's tag for one of its searches. It holds when that last came."""
     return f"{SEARCH_TAG}.{search_id}"
+
+
+def summary_tag(search_id: str) -> str:
+    """Return an experiment's tag for the id of the run that holds a search's report."""
+    return f"privtune.summary.{search_id}"
 
 
 def searches_in(tags: Mapping[str, str], created_at: int) -> dict[str, int]:

@@ -7,16 +7,19 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Self
 
 from privtune.results.store.folder import SearchFolder
+from privtune.results.store.live import LiveSearch
 from privtune.results.store.records import Record
 from privtune.results.tracking.settings import experiment_name, is_tracking, mlflow_environment
 
 _RESTART_SECONDS = 5
 """The least time from one start of the process to the next, while the search goes on."""
 _RESTARTS_AT_THE_END = 2
+_LIVE_EVERY_SECONDS = 2
 
 _log = logging.getLogger("privtune")
 
@@ -29,11 +32,12 @@ class Tracker:
     killed, as when memory runs out, it is started again and finds its place by the folder.
 
     Args:
-        runs_per_config: after how many runs a configuration's means are logged. With 0, they are
-            logged at the end.
+        runs_per_config: after how many runs all of a configuration's means are logged. With 0,
+            only those of the ranking are logged before the end.
         register: the model's name in MLflow's registry, if it is to go there.
 
     Attributes:
+        live: returns the running search's state. It is called every few seconds, in a thread.
         model_uri: the URI of the search's model, if it has one.
         kept_back: the private content for which the model was not sent, if any.
         experiment: the experiment's name, once the mirror is complete.
@@ -46,6 +50,7 @@ class Tracker:
         self._search_ended = threading.Event()
         self._lock = threading.Lock()
         self._is_abandoned = False
+        self.live: Callable[[], LiveSearch | None] = lambda: None
         self.experiment: str | None = None
         self.model_uri: str | None = None
         self.kept_back: str | None = None
@@ -114,7 +119,7 @@ class Tracker:
         )
         # A thread sends the ids, because a write to a full pipe would block the search.
         arguments = [self._new_ids, self._process.stdin]
-        threading.Thread(target=_send_ids, args=arguments, daemon=True).start()
+        threading.Thread(target=self._send, args=arguments, daemon=True).start()
 
     def _watch(self) -> None:
         """Read the process's output to its end, and replace a process that a signal has killed."""
@@ -134,10 +139,19 @@ class Tracker:
                     return
                 self._start_process()
 
+    def _send(self, new_ids: queue.SimpleQueue[str | None], pipe: IO[bytes]) -> None:
+        """Write each new id and the search's state to a process, until None closes its input."""
+        due_at = time.monotonic()
+        with suppress(BrokenPipeError), pipe:
+            while True:
+                with suppress(queue.Empty):
+                    record_id = new_ids.get(timeout=max(0, due_at - time.monotonic()))
+                    if record_id is None:
+                        return
+                    pipe.write(f"{record_id}\n".encode())
 
-def _send_ids(new_ids: queue.SimpleQueue[str | None], pipe: IO[bytes]) -> None:
-    """Write each new id to a process, and close its input when None arrives."""
-    with suppress(BrokenPipeError), pipe:
-        for record_id in iter(new_ids.get, None):
-            pipe.write(f"{record_id}\n".encode())
-            pipe.flush()
+                if time.monotonic() >= due_at:
+                    if live := self.live():
+                        pipe.write(json.dumps(live, default=vars).encode() + b"\n")
+                    due_at = time.monotonic() + _LIVE_EVERY_SECONDS
+                pipe.flush()

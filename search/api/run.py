@@ -119,6 +119,7 @@ def run(
         with Tracker(folder, checked.runs_per_config, register) as tracker:
             refresh = partial(write_views, folder)
             driver = Driver(checked, examples, folder, tracker.add, show, retry_failed, refresh)
+            tracker.live = driver.live
             was_stopped = True
             try:
                 driver.run(request, meanwhile=load_libraries)

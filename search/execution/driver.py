@@ -13,15 +13,17 @@ from privtune.cluster.worker_size import WorkerSize
 from privtune.core.interrupts import deferred_interrupt
 from privtune.models.inputs.examples import Examples
 from privtune.results.store.folder import SearchFolder
+from privtune.results.store.live import LiveSearch
 from privtune.results.store.records import Record
 from privtune.search.execution import in_process
 from privtune.search.execution.allocation import Allocation
 from privtune.search.execution.announcement import announce
 from privtune.search.execution.early_stop import FailureWatch
 from privtune.search.execution.executor import Executor
+from privtune.search.execution.in_training import RunsInTraining
 from privtune.search.execution.messages import PackReport, Workers
 from privtune.search.execution.preflight import Request, check_backend, largest_model
-from privtune.search.execution.progress import Progress, ProgressMeter
+from privtune.search.execution.progress import Progress, ProgressMeter, search_status
 from privtune.search.execution.refresh import Refresher
 from privtune.search.execution.run_store import RunStore
 from privtune.search.execution.shared_data import SharedData
@@ -64,6 +66,7 @@ class Driver:
         self._examples = examples
         self._on_record = on_record
         self._announced: set[str] = set()
+        self._in_training = RunsInTraining(spec)
         self._budget = TimeBudget(folder, spec.time)
         self.store = RunStore(spec, examples, folder, retry_failed)
         self.plan = Plan(spec, examples, folder, self.store.scores, self._budget)
@@ -100,7 +103,21 @@ class Driver:
             try:
                 self._start_and_train(first_round, rounds, request, meanwhile)
             finally:
+                self._in_training.clear()
                 self._refresher.wait()
+
+    def live(self) -> LiveSearch | None:
+        """Return the search as it is now, if it has anything to train. Any thread may ask."""
+        progress = self._progress.latest
+        if progress is None:
+            return None
+        figures: dict[str, float] = {
+            "runs_done": progress.runs_done,
+            "runs_total": progress.runs_total,
+        }
+        if progress.best_mean is not None:
+            figures["best"] = progress.best_mean
+        return LiveSearch(search_status(progress).lines, figures, self._in_training.longest())
 
     def write_study(self) -> None:
         """Store every configuration so far, with its final score, as an Optuna study."""
@@ -160,6 +177,7 @@ class Driver:
                     watch.add(record)
                 executor.is_urgent = watch.would_tell if watch.is_suspicious else None
                 self._announce_once(report)
+                self._in_training.advance(report)
                 self._progress.advance(report)
                 self._refresher.start_if_due(self.store.trained)
                 if trains_here:  # A user's model need not be safe beside another thread.

@@ -8,6 +8,7 @@ from privtune.cluster.worker_size import WorkerSize
 from privtune.models.config import Run
 from privtune.models.fast_forms import Backend
 from privtune.models.training.results import Result
+from privtune.results.store.live import Points
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -45,6 +46,8 @@ class PackReport:
     """The tracebacks of the runs in `ended` that failed with one."""
     running: dict[Run, tuple[int, int]] = field(default_factory=dict)
     """For each other run, the epochs done and the fewest still to come."""
+    curves: dict[Run, Points] = field(default_factory=dict)
+    """Some points of the first of those runs, every few seconds. The first report has no points."""
     checkpoints: dict[Run, bytes] = field(default_factory=dict)
     notice: str | None = None
     """A sentence for the user, if the pack trains more slowly than its device would allow."""

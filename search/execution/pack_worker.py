@@ -2,6 +2,7 @@
 
 import gc
 import importlib.metadata
+import itertools
 import time
 import traceback
 from bdb import BdbQuit
@@ -15,6 +16,7 @@ from privtune.models.inputs.examples import Examples
 from privtune.models.kernel_check import kernel_fault
 from privtune.models.training.checkpoint import Checkpoint, to_bytes
 from privtune.models.training.trainer import Training
+from privtune.results.store.live import LIVE_SECONDS, MAX_LIVE_RUNS, thinned
 from privtune.search.execution.devices import BACKEND_VARIABLE
 from privtune.search.execution.messages import PackReport, PackTask
 from privtune.search.execution.shared_data import SharedData
@@ -46,7 +48,7 @@ class PackWorker:
         self._kernel_notice: str | None = None
         self._has_reported = False
         self._started_at = time.time()
-        self._checkpointed_at = time.monotonic()
+        self._checkpointed_at = self._curves_sent_at = time.monotonic()
 
     def step(self) -> PackReport:
         report = PackReport(self._started_at, self._environment, self._node_id)
@@ -57,8 +59,10 @@ class PackWorker:
             if self._has_reported:
                 self._train(self.task, report)
                 report.is_last = not report.running
-            elif not self._environment:
-                self._environment = report.environment = _check_environment(self._device)
+            else:
+                self._environment = self._environment or _check_environment(self._device)
+                report.environment = self._environment
+                report.curves = {run: {} for run in self.task.runs[:MAX_LIVE_RUNS]}
         except BdbQuit:  # The user has quit the debugger, which is no fault of the run.
             raise KeyboardInterrupt from None
         except (Exception, SystemExit) as error:
@@ -107,6 +111,12 @@ class PackWorker:
         if time.monotonic() - self._checkpointed_at >= task.checkpoint_seconds:
             report.checkpoints = {run: state.to_bytes() for run, state in training.checkpoints()}
             self._checkpointed_at = time.monotonic()
+
+        if time.monotonic() - self._curves_sent_at >= LIVE_SECONDS:
+            for run in itertools.islice(training.schedules, MAX_LIVE_RUNS):
+                so_far = training.so_far(run)
+                report.curves[run] = thinned(so_far.curves, so_far.best_epoch)
+            self._curves_sent_at = time.monotonic()
 
         for run, schedule in training.schedules.items():
             report.running[run] = (schedule.epochs, schedule.epochs_left())

@@ -58,7 +58,11 @@ def search_status(progress: Progress, has_ended: bool = False) -> JobProgress:
 
 
 class ProgressMeter:
-    """Makes a `Progress` after each report. It only reads the plan, the store and the budget."""
+    """Makes a `Progress` after each report. It only reads the plan, the store and the budget.
+
+    Attributes:
+        latest: the last one that it has made, if any.
+    """
 
     def __init__(
         self,
@@ -81,6 +85,7 @@ class ProgressMeter:
         self._began = time.monotonic()
         self._forecast = Forecast({})
         self._runs_left_in_round = 0
+        self.latest: Progress | None = None
 
     @property
     def runs_left(self) -> int:
@@ -100,9 +105,6 @@ class ProgressMeter:
         self.show()
 
     def show(self) -> None:
-        if self._on_progress is None:
-            return
-
         runs_done = len(self._store.scores.statuses)
         runs_left = self.runs_left
         if self._plan.runs_to_come or self._spec.time:
@@ -111,19 +113,19 @@ class ProgressMeter:
             fraction, seconds_left = self._forecast.estimate()
 
         leader = self._store.scores.leader()
-        self._on_progress(
-            Progress(
-                runs_done=runs_done,
-                runs_total=runs_done + runs_left,
-                fraction=fraction,
-                seconds_left=seconds_left,
-                best=leader.name if leader else None,
-                best_mean=leader.mean if leader else None,
-                best_seeds=leader.seeds if leader else 0,
-                objective=self._spec.objective,
-                synthetic=self._synthetic,
-            )
+        self.latest = Progress(
+            runs_done=runs_done,
+            runs_total=runs_done + runs_left,
+            fraction=fraction,
+            seconds_left=seconds_left,
+            best=leader.name if leader else None,
+            best_mean=leader.mean if leader else None,
+            best_seeds=leader.seeds if leader else 0,
+            objective=self._spec.objective,
+            synthetic=self._synthetic,
         )
+        if self._on_progress is not None:
+            self._on_progress(self.latest)
 
     def _estimate_over_rounds(self, runs_left: int) -> tuple[float, float | None]:
         """Return the fraction done and the seconds left, if runs cost what they did so far."""

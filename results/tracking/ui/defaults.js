@@ -1,4 +1,4 @@
-// What MLflow's page keeps in the browser alone, so that no tag of an experiment can set it.
+// What no tag of an experiment can set in MLflow's page. `privtune ui` and mlflow/serve.sh add it.
 
 // Its other mode, GenAI, shows no runs. A visitor's own choice stays.
 const MODE_KEY = "mlflow.workflowType_v1";
@@ -9,19 +9,47 @@ if (localStorage.getItem(MODE_KEY) === null) {
 // The assistant would open by itself, over a quarter of the window.
 localStorage.setItem("mlflow.assistant.fab.autoOpenedOnFirstLoad_v1", "true");
 
+const FILTERS = [
+  "searchFilter", "orderByKey", "orderByAsc", "startTime", "lifecycleFilter", "modelVersionFilter",
+  "datasetsFilter",
+];
 const visitedExperiments = new Set();
-let currentView = null;
+let currentPage = null;
+let addressToRestore = null;
+
+function readAddress() {
+  const [path, query] = location.hash.split("?");
+  const parameters = new URLSearchParams(query);
+  const view = parameters.get("viewStateShareKey");
+  const hasFilters = FILTERS.some((name) => parameters.has(name));
+  return { path, parameters, view, hasFilters, page: `${path} ${view}` };
+}
+
+// The page adds a saved view's filters to the address, and opens no view at an address that has
+// some. So after a reload or Back they are taken out, and put back once the view is open.
+function reopenView() {
+  const { path, parameters, view, hasFilters, page } = readAddress();
+  if (!view || !hasFilters || page === currentPage) return;
+  addressToRestore = location.hash;
+  currentPage = page;
+  for (const name of FILTERS) parameters.delete(name);
+  history.replaceState(history.state, "", `${path}?${parameters}`);
+}
 
 async function applyDefaults() {
   const address = location.hash;
-  const [path, query] = address.split("?");
-  const parameters = new URLSearchParams(query);
-  const view = parameters.get("viewStateShareKey");
-  const isOtherView = view !== currentView;
-  currentView = view;
+  const { path, parameters, view, hasFilters, page } = readAddress();
+  const isOtherView = page !== currentPage;
+  currentPage = page;
+
+  if (isOtherView) addressToRestore = null;
+  if (addressToRestore && hasFilters) {
+    if (addressToRestore !== address) location.replace(addressToRestore);
+    addressToRestore = null;
+  }
 
   // A saved view holds its charts, but not that they are to be shown.
-  if (isOtherView && /^chart(-|$)/.test(view) && !parameters.has("compareRunsMode")) {
+  if (isOtherView && /^(chart|training)(-|$)/.test(view) && !parameters.has("compareRunsMode")) {
     location.replace(`${address}&compareRunsMode=CHART`);
   }
 
@@ -48,3 +76,30 @@ for (const method of ["pushState", "replaceState"]) {
   };
 }
 addEventListener("hashchange", applyDefaults);
+addEventListener("popstate", reopenView);
+reopenView();
+
+// The legends of a comparison show the start of each run's id, where its name would tell more.
+const runNames = new Map();
+
+async function fetchRunName(id) {
+  const response = await fetch(`ajax-api/2.0/mlflow/runs/get?run_id=${encodeURIComponent(id)}`);
+  return (await response.json()).run?.info.run_name;
+}
+
+async function nameComparedRuns() {
+  const { path, parameters } = readAddress();
+  if (path !== "#/compare-runs") return;
+  for (const id of JSON.parse(parameters.get("runs") ?? "[]")) {
+    if (!runNames.has(id)) runNames.set(id, fetchRunName(id));
+    const name = await runNames.get(id);
+    const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+    while (name && texts.nextNode()) {
+      const text = texts.currentNode;
+      if (!text.data.startsWith(`${id.slice(0, 8)} · `)) continue;
+      text.data = name;
+      text.parentElement.style.whiteSpace = "normal";
+    }
+  }
+}
+new MutationObserver(nameComparedRuns).observe(document, { childList: true, subtree: true });

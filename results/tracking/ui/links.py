@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from privtune.results.tracking.saved_views import search_in_view, view_path
-from privtune.results.tracking.tags import SEARCH_TAG, searches_in
+from privtune.results.tracking.saved_views import report_path, search_in_view, view_path
+from privtune.results.tracking.tags import SEARCH_TAG, searches_in, summary_tag
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class SearchLinks:
     title: str
     """The experiment's name and, if several searches can share that, the search's."""
     links: dict[str, str]
-    """The addresses of the saved views `ranking` and `chart`."""
+    """The addresses of the views `ranking`, `chart` and `training`, and of the `report`, if any."""
 
 
 def searches_by_last_use(
@@ -33,7 +33,9 @@ def searches_by_last_use(
             title = name if is_own else f"{search_in_view(tags, search_id)} in {name}"
             links = {
                 view: address + view_path(experiment_id, view, search_id, is_own)
-                for view in ("ranking", "chart")
+                for view in ("ranking", "chart", "training")
             }
+            if summary_id := tags.get(summary_tag(search_id)):
+                links["report"] = address + report_path(experiment_id, summary_id)
             found[used_at, experiment_id, search_id] = SearchLinks(search_id, name, title, links)
     return [found[key] for key in sorted(found, reverse=True)]

@@ -49,7 +49,7 @@ class ServedUI:
     latest: str | None
     """The name of the experiment of the search that was asked for, or else that ran last."""
     links: dict[str, str]
-    """The addresses of that search's saved views `ranking` and `chart`."""
+    """The addresses of that search's `ranking`, `chart`, `training` and, if any, `report`."""
     others: list[SearchLinks] = field(default_factory=list)
     """The store's other searches, the last to run first."""
 

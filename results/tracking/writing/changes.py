@@ -23,7 +23,7 @@ class RunChange:
     last_tags: dict[str, str] = field(default_factory=dict)
     """The tags that a run must not have before it has its params and metrics."""
     end: tuple[str, int] | None = None
-    """The status and the time with which the run ends. It then gets its dataset too."""
+    """The run's new status, and since when it has that. It then gets its dataset too."""
 
 
 class BatchWriter(Protocol):

@@ -93,11 +93,12 @@ class SqliteWriter:
             raise PrivtuneError("the search's experiment has been deleted.")
 
         # Most indexes are ordered by a run's id. With ids that begin alike, a batch changes a few
-        # neighbouring pages of each, however large the store has grown.
-        shared_start = secrets.token_hex(4)
+        # neighbouring pages of each, however large the store has grown. Only the first four digits
+        # are alike, because MLflow's legends show eight.
+        shared_start = secrets.token_hex(2)
         for change in changes:
             if change.mlflow_id is None:
-                run = change.mlflow_id = shared_start + secrets.token_hex(12)
+                run = change.mlflow_id = shared_start + secrets.token_hex(14)
                 artifacts = append_to_uri_path(found[0], run, "artifacts")
                 row = (run, change.name, change.started_at, artifacts, self._experiment_id)
                 connection.execute(_NEW_RUN, row)
