@@ -37,10 +37,10 @@ class LiveRun:
 
 @dataclass(frozen=True)
 class LiveSearch:
-    lines: list[str]
-    """How far the search is, and then its best so far, if any, in the words of the terminal."""
+    progress: str
+    """How far the search is, in the words of the terminal."""
     figures: dict[str, float]
-    """The same as numbers."""
+    """The same as numbers, with the best mean so far."""
     runs: list[LiveRun]
 
 

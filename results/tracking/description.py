@@ -20,12 +20,13 @@ _MAX_SENTENCE = 400
 
 def description(
     experiment: Experiment,
-    sentences: Sequence[str],
+    progress: str,
+    best: str | None,
     views: Sequence[str],
     summary_id: str | None,
     model_id: str | None = None,
 ) -> str:
-    """Return one line of Markdown. The links follow the first sentence, so they are always in view.
+    """Return one line of Markdown. MLflow cuts off its end, so the best one's name comes last.
 
     Args:
         summary_id: the run that holds the report, once there is one.
@@ -40,8 +41,10 @@ def description(
 
     # Without the slash, a link also works on a server that is served below a prefix.
     links = [f"[{title}]({path.removeprefix('/')})" for title, path in paths.items()]
-    first, *others = map(_as_text, sentences)
-    return " · ".join([first, *links, *others])
+    parts = [_as_text(progress.removesuffix(".")), *links]
+    if best:
+        parts.append(_as_text(best))
+    return " · ".join(parts)
 
 
 def describe(

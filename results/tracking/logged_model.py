@@ -25,7 +25,7 @@ from privtune.results.tracking.tags import CURRENT_TAG, SEARCH_TAG
 _DIGEST_TAG = "privtune.state"
 _NOTES = {
     True: "This is the search's current model.",
-    False: "This was the search's model earlier. The experiment's description links to the current.",
+    False: "This is an earlier model. The experiment's description links to the current one.",
 }
 _UPLOAD_SECONDS = 900
 """A server answers an upload only once it has passed the whole file on to its own storage."""

@@ -15,7 +15,6 @@ from collections.abc import Mapping
 
 from mlflow.entities import Metric
 
-from privtune.core.words import counted
 from privtune.inference.card import CARD_FILE, ModelCard
 from privtune.results.report.text import with_unit
 from privtune.results.store.folder import SearchFolder
@@ -32,7 +31,7 @@ from privtune.results.tracking.logged_model import (
     register,
 )
 from privtune.results.tracking.privacy import private_content, without_photo_paths
-from privtune.results.tracking.ranking import places_among_equals, sort_key
+from privtune.results.tracking.ranking import Ranking, Standing
 from privtune.results.tracking.run_writer import (
     Label,
     RunWriter,
@@ -83,13 +82,14 @@ class Mirror:
         self._records_by_config: dict[str, dict[str, Record]] = defaultdict(dict)
         self._left_out_by_config: dict[str, list[Record]] = defaultdict(list)
         self._changed_configs: set[str] = set()
-        self._sort_keys: dict[str, str] = {}
+        self._ranking = Ranking(self._manifest.objective)
         self._in_training: dict[str, LiveRun] = {}
         """One run of each configuration that is in training."""
         self._live_epochs: dict[str, set[int]] = {}
         """The epochs that have been logged of each run in training."""
         self._key_sets: set[frozenset[str]] = set()
         self._summary_written_at: int | None = None
+        self._summary_rows: dict[str, dict[str, str]] = {}
         if self.experiment.artifact_location.startswith("s3:"):
             _apply_checksum_defaults()
 
@@ -127,14 +127,15 @@ class Mirror:
         in_training = {run.config_id: run for run in runs}
         self._changed_configs |= in_training.keys() ^ self._in_training.keys()
         self._in_training = in_training
-        self._summary.show(live)
         self.flush()
 
         file = self._folder.summary_file
         if file.exists() and file.stat().st_mtime_ns != self._summary_written_at:
             self._summary_written_at = file.stat().st_mtime_ns
-            self._log_verdicts(self._read_summary())
-            self._writer.flush()
+            self._summary_rows = self._read_summary()
+        self._log_verdicts()
+        self._summary.show(live, self._best_in_words())
+        self._writer.flush()
         self._fit_views()
 
     def finish(self, registered_name: str) -> str | None:
@@ -153,7 +154,7 @@ class Mirror:
             if earlier := self._records.get(our_id):
                 self._log_seed_run(earlier)
 
-        rows = self._read_summary()
+        rows = self._summary_rows = self._read_summary()
         for config_id, records_by_id in self._records_by_config.items():
             self._log_configuration_run(list(records_by_id.values()), is_whole=True)
             self._log_statistics(config_id, rows.get(config_id, {}))
@@ -161,7 +162,7 @@ class Mirror:
             if config_id not in self._records_by_config:
                 self._log_configuration_run(records, is_whole=True)
                 self._log_statistics(config_id, {})
-        self._log_verdicts(rows)
+        self._log_verdicts()
 
         has_model = self._has_current_model()
         found = find_model(self._client, self.experiment, self._folder.model) if has_model else None
@@ -178,7 +179,7 @@ class Mirror:
         model_id = found or (self._send_model(bool(registered_name)) if has_model else None)
         mark_current(self._client, self.experiment, model_id)
         runs = sum(map(len, self._records_by_config.values()))
-        self._summary.describe_end(runs, self._best_in_words(rows), model_id)
+        self._summary.describe_end(runs, self._best_in_words(), model_id)
         self._writer.flush()
         if model_id is None:
             return None
@@ -208,14 +209,12 @@ class Mirror:
         record = self._records.get(ModelCard.read(self._folder.model).run)
         return record is None or not self._scope.is_outside(record)
 
-    def _best_in_words(self, rows: Mapping[str, Mapping[str, str]]) -> str | None:
-        objective = self._manifest.objective
-        best = next(iter(rows.values()), {})
-        if not best.get(f"{objective}_mean"):
+    def _best_in_words(self) -> str | None:
+        leader = self._ranking.leader(self._summary_rows)
+        if leader is None:
             return None
-        score = with_unit(float(best[f"{objective}_mean"]), objective)
-        runs = counted(int(best["n"]), "run")
-        return f"Best: {best['configuration']}, {objective} {score} over {runs}."
+        objective = self._manifest.objective
+        return f"Best {objective}: {with_unit(leader.mean, objective)}, {leader.name}"
 
     def _fit_views(self) -> None:
         firsts = [next(iter(records.values())) for records in self._records_by_config.values()]
@@ -238,11 +237,10 @@ class Mirror:
         if not row:
             self._writer.set_tags(config_id, {"verdict": ""})
 
-    def _log_verdicts(self, rows: Mapping[str, Mapping[str, str]]) -> None:
-        """Log each row's verdict, and put the rows that tie into the order that they have here."""
-        for config_id, place in places_among_equals(self._sort_keys, rows).items():
-            order = self._sort_keys[config_id] + (f"{place:07}" if place else "")
-            verdict = rows[config_id].get("verdict", "")
+    def _log_verdicts(self) -> None:
+        """Log the verdicts that still hold, and put the rows that tie into the summary's order."""
+        standings = self._ranking.orders_and_verdicts(self._summary_rows)
+        for config_id, (order, verdict) in standings.items():
             self._writer.set_tags(config_id, {ORDER_TAG: order, "verdict": verdict})
 
     def _has_ended(self, run: LiveRun) -> bool:
@@ -350,10 +348,8 @@ class Mirror:
         mean, deviation = float(results.mean([objective])[0]), float(results.std([objective])[0])
         sizes = (record.parameters for record in records if record.parameters is not None)
         parameters = next(sizes, None)
-        key = sort_key(results.finished, objective, mean, parameters)
-        if self._sort_keys.get(config_id) != key:
-            self._sort_keys[config_id] = key
-            self._writer.set_tags(config_id, {ORDER_TAG: key})
+        if self._scope.holds(first):
+            self._ranking.put(config_id, Standing(first.name, results.finished, mean, parameters))
 
         is_training = config_id in self._in_training
         content = [objective, *sorted((record.id, record.finished_at) for record in records)]
@@ -363,6 +359,7 @@ class Mirror:
         if logged_digest == digest or (logged_digest == whole_digest and not is_training):
             return
 
+        self._writer.set_tags(config_id, {ORDER_TAG: self._ranking.order_of(config_id)})
         moments = results.moments() | {DEVIATION: deviation}
         if not is_whole:
             shown = ranking_metrics(objective)

@@ -51,7 +51,7 @@ class SummaryRun:
         self._writer.start(SUMMARY, SUMMARY, Label(name), time.time(), {})
         return self._writer.mlflow_id(SUMMARY)
 
-    def show(self, live: LiveSearch) -> None:
+    def show(self, live: LiveSearch, best: str | None) -> None:
         """Log how far the running search is, and its report if that is new."""
         run_id = self.mlflow_id
         report = self._folder.report_file
@@ -63,11 +63,11 @@ class SummaryRun:
         metrics = [
             Metric(f"progress/{name}", value, milliseconds(now), 0)
             for name, value in live.figures.items()
-            if value != self._figures.get(name)
+            if live.figures != self._figures
         ]
         self._figures = live.figures
         self._writer.update(SUMMARY, "in training", {}, metrics, "RUNNING", now)
-        self._describe(live.lines, ["training", "ranking", "chart"])
+        self._describe(live.progress, best, ["training", "ranking", "chart"])
 
     def drop_other_models(self, model_id: str | None) -> None:
         """Begin the run anew if it has another model, because MLflow cannot take one off a run."""
@@ -90,16 +90,16 @@ class SummaryRun:
         self._writer.update(SUMMARY, digest, {}, metrics, "FINISHED", now)
 
     def describe_end(self, runs: int, best: str | None, model_id: str | None) -> None:
-        sentences = [f"{counted(runs, 'run')}, none in training.", *filter(None, [best])]
-        self._describe(sentences, ["ranking", "chart", "seeds"], model_id)
+        progress = f"{counted(runs, 'run')}, none in training."
+        self._describe(progress, best, ["ranking", "chart", "seeds"], model_id)
 
     def _describe(
-        self, sentences: Sequence[str], views: Sequence[str], model_id: str | None = None
+        self, progress: str, best: str | None, views: Sequence[str], model_id: str | None = None
     ) -> None:
         if not self._experiment.is_own:
-            sentences = [f"{self._title}: {sentences[0]}", *sentences[1:]]
+            progress = f"{self._title}: {progress}"
         run_id = self.mlflow_id if self._folder.report_file.exists() else None
-        line = description(self._experiment, sentences, views, run_id, model_id)
+        line = description(self._experiment, progress, best, views, run_id, model_id)
         self._writer.set_tags(SUMMARY, {MLFLOW_RUN_NOTE: line})
         describe(self._client, self._experiment, line, run_id)
 

@@ -117,7 +117,7 @@ class Driver:
         }
         if progress.best_mean is not None:
             figures["best"] = progress.best_mean
-        return LiveSearch(search_status(progress).lines, figures, self._in_training.longest())
+        return LiveSearch(search_status(progress).lines[0], figures, self._in_training.longest())
 
     def write_study(self) -> None:
         """Store every configuration so far, with its final score, as an Optuna study."""

@@ -25,6 +25,11 @@ function readAddress() {
   return { path, parameters, view, hasFilters, page: `${path} ${view}` };
 }
 
+async function fetchTags(experiment) {
+  const response = await fetch(`ajax-api/2.0/mlflow/experiments/get?experiment_id=${experiment}`);
+  return (await response.json()).experiment?.tags ?? [];
+}
+
 // The page adds a saved view's filters to the address, and opens no view at an address that has
 // some. So after a reload or Back they are taken out, and put back once the view is open.
 function reopenView() {
@@ -59,8 +64,7 @@ async function applyDefaults() {
   visitedExperiments.add(experiment);
   if (view || parameters.get("searchFilter")) return;
 
-  const response = await fetch(`ajax-api/2.0/mlflow/experiments/get?experiment_id=${experiment}`);
-  const tags = (await response.json()).experiment?.tags ?? [];
+  const tags = await fetchTags(experiment);
   const hasRanking = tags.some((tag) => tag.key === "mlflow.sharedViewState.ranking");
   if (hasRanking && location.hash.split("?")[0] === path) {
     location.replace(`${path}?viewStateShareKey=ranking`);
@@ -78,6 +82,24 @@ for (const method of ["pushState", "replaceState"]) {
 addEventListener("hashchange", applyDefaults);
 addEventListener("popstate", reopenView);
 reopenView();
+
+// MLflow's tables and charts refresh themselves, but not the description with a search's progress.
+async function refreshDescription() {
+  const experiment = readAddress().path.match(/^#\/experiments\/(\d+)\//)?.[1];
+  const link = document.querySelector('p > a[target][href*="viewStateShareKey=ranking"]');
+  if (!experiment || !link || document.hidden) return;
+
+  const note = (await fetchTags(experiment)).find((tag) => tag.key === "mlflow.note.content");
+  const line = note?.value.match(/^.*\[Ranking\]\(#\/experiments\/.*$/m)?.[0];
+  if (!line) return;
+  const parts = line.split(/(\[\w+\]\(#\/experiments\/[^)]*\))/).map((part, place) => {
+    if (place % 2 === 0) return part.replace(/&#(\d+);/g, (_, code) => String.fromCodePoint(code));
+    const [, textContent, href] = part.match(/\[(\w+)\]\((.*)\)/);
+    return Object.assign(document.createElement("a"), { textContent, href, target: "_blank" });
+  });
+  link.parentElement?.replaceChildren(...parts);
+}
+setInterval(refreshDescription, 5000);
 
 // The legends of a comparison show the start of each run's id, where its name would tell more.
 const runNames = new Map();

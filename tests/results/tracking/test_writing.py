@@ -67,6 +67,7 @@ def read_back(experiment_id, without_clock=False):
         )
         data = content["data"]
         data["metrics"] = {key: repr(value) for key, value in data["metrics"].items()}
+        data["tags"].pop("mlflow.note.content", None)  # Its links name the experiment.
         data["tags"] = {key: names.get(value, value) for key, value in data["tags"].items()}
         found[run.info.run_name] = content
     return found
