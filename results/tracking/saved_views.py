@@ -94,8 +94,9 @@ def view_tags(manifest: Manifest, is_own: bool, configurations: Configurations) 
     training = _table_view(
         f"attributes.status = 'RUNNING' and tags.`{KIND_TAG}` != 'configuration'",
         columns=_metrics("progress/runs_done", "progress/runs_total", "progress/best"),
-        order="attributes.start_time",
-        ascending=True,
+        # In the order of their start, MLflow would fold the runs away under their configurations.
+        order=f"tags.`{KIND_TAG}`",
+        ascending=False,
     )
     views = {
         "ranking": ranking,
