@@ -218,9 +218,9 @@ class Mirror:
 
     def _fit_views(self) -> None:
         firsts = [next(iter(records.values())) for records in self._records_by_config.values()]
+        runs: list[Record | LiveRun] = [*firsts, *self._in_training.values()]
         key_sets = {
-            frozenset([*run.config, *self._scope.added_keys.get(run.config_id, ())])
-            for run in (*firsts, *self._in_training.values())
+            frozenset([*run.config, *self._scope.added_keys.get(run.config_id, ())]) for run in runs
         }
         if not key_sets <= self._key_sets:
             self._key_sets |= key_sets

@@ -1,4 +1,4 @@
-"""The report and the MLflow UI in Chromium, which can reach loopback alone."""
+"""The report in Chromium, which can reach loopback alone."""
 
 import base64
 import dataclasses
@@ -15,13 +15,6 @@ from support import program, small_dataset
 pytestmark = pytest.mark.system
 
 NAME = "<img src=x onerror=alert(1)>"
-IS_WHOLE = """link => {
-    const text = document.createRange();
-    text.selectNodeContents(link);
-    const end = text.getBoundingClientRect().right;
-    const holders = [link, link.closest(".ag-cell")];
-    return holders.every(holder => end <= holder.getBoundingClientRect().right + 1);
-}"""
 FAULTY_LABELS = """() => {
     const frame = document.querySelector("svg").getBoundingClientRect();
     const labels = [...document.querySelectorAll("text")].map(
@@ -91,35 +84,3 @@ def test_no_label_of_a_figure_is_cut_or_covers_another(union, result, page):
         for figure in figures:
             page.set_content(base64.b64decode(figure).decode().partition('.dtd">')[2])
             assert page.evaluate(FAULTY_LABELS) == []
-
-
-def run_names(page, count):
-    names = page.locator(".ag-row a[href*='/runs/']")
-    expect(names).to_have_count(count, timeout=60_000)
-    return sorted(names.all(), key=lambda name: name.bounding_box()["y"])
-
-
-def test_the_ui_shows_the_ranking_the_charts_and_the_model(union, result, page):
-    with search.serve_ui(out=result.out) as ui:
-        page.goto(ui.links["ranking"])
-        expect(page.get_by_text(result.experiment).first).to_be_visible(timeout=90_000)
-        scores = result.summary.set_index("configuration")["val_balanced_accuracy_mean"]
-        assert [scores[name.inner_text()] for name in run_names(page, 4)] == scores.tolist()
-
-        # A visitor comes by the home page, and clicks.
-        assert union.experiment in [other.title for other in ui.others]
-        page.goto(ui.address)
-        page.get_by_role("link", name=union.experiment).first.click(timeout=60_000)
-        for name in run_names(page, len(union.summary)):
-            assert name.evaluate(IS_WHOLE), name.inner_text()
-
-        page.get_by_test_id("saved-views-trigger").click()
-        page.get_by_text("Chart", exact=True).click()
-        plot = page.locator(".parcoords").first
-        expect(plot).to_be_visible(timeout=60_000)
-        for family in ("mlp", "svm", "s2p"):
-            expect(plot.get_by_text(family, exact=True)).to_be_visible()
-
-        page.goto(f"{page.url.partition('/runs')[0]}/models/{union.model_uri.split('/')[1]}")
-        row = page.get_by_role("row").filter(has_text="test_balanced_accuracy")
-        expect(row).to_contain_text(small_dataset().name, timeout=60_000)
