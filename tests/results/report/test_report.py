@@ -100,7 +100,8 @@ def test_mlflow_has_the_counts_and_means_of_the_summary(repeated):
     _, runs = mlflow_runs(mirror.experiment.name)
     (logged,) = (run.data.metrics for run in runs["configuration"])
     assert logged["n"] == 3
-    assert "val_balanced_accuracy_std" in logged
+    assert logged.pop("average_objective") == logged["val_balanced_accuracy_mean"]
+    assert logged.pop("std") == logged["val_balanced_accuracy_std"]
     assert logged == repeated.summary.loc[0, list(logged)].to_dict()
 
 

@@ -101,7 +101,7 @@ def test_mlflow_nests_seeds_under_configurations(result):
         assert sorted(run.data.params["seed"] for run in seeds) == ["789", "790", "791"]
     for run in runs["seed"]:
         curve = client.get_metric_history(run.info.run_id, "curves/val_balanced_accuracy")
-        assert 15 <= len(curve) <= 16
+        assert len(curve) >= 15  # A run that trains for some seconds gets more than 16 points.
         assert max(point.step for point in curve) == run.data.metrics["epochs"]
         assert max(point.value for point in curve) == run.data.metrics["val_balanced_accuracy"]
         assert run.inputs.dataset_inputs[0].dataset.digest == DATA.fingerprint

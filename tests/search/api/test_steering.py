@@ -33,7 +33,8 @@ def assert_mlflow_follows(result, seed_runs):
         return run.data.tags["privtune.in_space"] == "true"
 
     inside = list(filter(is_inside, runs["configuration"]))
-    inside.sort(key=lambda run: run.data.metrics["rank"])
+    inside.sort(key=lambda run: run.data.tags["privtune.order"])
+    assert [run.data.metrics["rank"] for run in inside] == list(range(1, len(inside) + 1))
     assert [run.info.run_name for run in inside] == result.summary["configuration"].tolist()
     outside = [run for run in runs["configuration"] if not is_inside(run)]
     assert [math.isnan(run.data.metrics["rank"]) for run in outside] == [True]
@@ -50,7 +51,7 @@ def assert_mlflow_follows(result, seed_runs):
     assert (logged.tags["run"], card.configuration) == (card.run, inside[0].info.run_name)
     tags = client.get_experiment_by_name(result.experiment).tags
     view = json.loads(json.loads(tags["mlflow.sharedViewState.ranking"])["state"])
-    assert result.objective in view["orderByKey"]
+    assert result.objective in view["selectedColumns"][0]
 
 
 def test_the_tables_the_model_and_mlflow_follow_the_spec(caplog):
