@@ -24,7 +24,7 @@ check: install path
 
 # Compiles the GPU's kernel, which needs no GPU.
 kernels: install
-	TRITON_INTERPRET=0 $(BIN)/python benchmarks/kernels.py
+	TRITON_INTERPRET=0 $(BIN)/python benchmarks/compile_kernel.py
 
 # With a Python that has torch, PyG, Pillow and pillow-heif already, it installs nothing:
 # make gpu GPU_PYTHON=python

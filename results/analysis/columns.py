@@ -127,7 +127,11 @@ def _verdicts(
 
     types = dict.fromkeys(Judgement._fields, "float64")
     types |= {"verdict": "string", "to_settle": "string", "image_noise": "boolean"}
-    return pd.DataFrame(table, columns=["name", *types]).set_index("name").astype(types)
+    verdicts = pd.DataFrame(table, columns=["name", *types]).set_index("name").astype(types)
+    if measure_of(folder.manifest().objective).is_share:
+        # With two seeds, Student's t can reach far beyond any gap between two shares.
+        verdicts[["gap_low", "gap_high"]] = verdicts[["gap_low", "gap_high"]].clip(-1, 1)
+    return verdicts
 
 
 def _objective_scores(summary: pd.DataFrame, objectives: Sequence[str]) -> NDArray[np.float64]:

@@ -53,7 +53,9 @@ def rows_and_empty(model):
 def test_a_linear_models_attributions_are_exact(capsys):
     stored_model({"model": "svm", "input": "all", "c": 1}, DATA, "out")
     model = open_model("out")
-    exact = exact_attributions(model, *rows_and_empty(model), model.network.module.normal.numpy())
+    exact = exact_attributions(
+        model, *rows_and_empty(model), model.network.module.normal.detach().numpy()
+    )
     image = next(i for i in VAL if exact["tags", "person"][i] and exact["entities", "person"][i])
     explained = search.explain("out", data=DATA, image=DATA.images[image])
     assert explained.method == "integrated gradients"

@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 from privtune.dataset.dataset import Detections
+from privtune.dataset.partition import draw_inner_folds
 from privtune.dataset.target import Target
 from privtune.features import import_tables, open_dataset
 from privtune.models.catalog import families
@@ -18,7 +19,6 @@ from privtune.models.families import svm
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import prepare
 from privtune.models.solvers import fusion
-from privtune.models.solvers.regression import draw_folds
 from privtune.models.training.checkpoint import to_bytes
 from privtune.models.training.trainer import train
 
@@ -105,10 +105,10 @@ def test_a_source_that_only_overfits_earns_no_trust(model, trust, copies):
 
 def test_folds_keep_groups_whole_and_a_class_in_one_group_leaves_one_fold():
     labels = np.arange(60, dtype=np.int8) // 3 % 2
-    fold_of = draw_folds(labels, np.arange(60) // 3, seed=1)
+    fold_of = draw_inner_folds(labels, np.arange(60) // 3, seed=1)
     assert np.bincount(fold_of).tolist() == [12] * 5
     assert (fold_of.reshape(20, 3) == fold_of[::3, None]).all()
-    assert not draw_folds(labels, np.where(labels, 99, np.arange(60)), seed=1).any()
+    assert not draw_inner_folds(labels, np.where(labels, 99, np.arange(60)), seed=1).any()
 
 
 @pytest.mark.parametrize("model", CALIBRATED)

@@ -82,7 +82,7 @@ def test_progress_ends_on_the_winner(done):
 
 def test_the_report_is_one_page_in_which_names_stay_text(result):
     page = (result.out / "report.html").read_text()
-    assert page.count('src="data:image/svg+xml') == page.count("src=") == 3
+    assert page.count('src="data:image/svg+xml') == page.count("src=") == 4
     for expected in ("Synthetic data", "3 collapsed", DATA.fingerprint, "&lt;script&gt;small"):
         assert expected in page
     assert "<script>" not in page

@@ -27,6 +27,7 @@ CONFIGURATIONS = {
     "gnn-design": 23,
     "gnn-space": 288,
     "gpa-design": 9,
+    "graph-or-not": 24,
     "hybrid": 5,
     "mlp-grid": 36,
     "mlp-variants": 12,

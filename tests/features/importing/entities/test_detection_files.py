@@ -19,7 +19,7 @@ def clean():
     Path("labels.csv").write_text("image,label\n" + "".join(rows))
     rows = [f"{image},{CLASSES[kind]},{score}\n" for image, kind, score in FOUND]
     Path("found.csv").write_text("image,entity,confidence\n" + "".join(rows))
-    return import_tables("labels.csv", entities="found.csv", out="clean").fingerprint
+    return load("found.csv")
 
 
 def coco():
@@ -35,7 +35,21 @@ def coco():
 
 
 def load(entities, **options):
-    return import_tables("labels.csv", entities=entities, out="out", **options).fingerprint
+    """Return what was found, apart from the boxes."""
+    data = import_tables("labels.csv", entities=entities, **options)
+    found = data.detections
+    return data.entities, found.image.tolist(), found.entity.tolist(), found.confidence.tolist()
+
+
+def test_boxes_of_every_format_become_left_top_width_and_height():
+    write_label_files()
+    Path("run/classes.txt").write_text("\n".join(CLASSES))
+    Path("coco.json").write_text(json.dumps(coco()))
+    Path("corners.csv").write_text("image,entity,xmin,ymin,xmax,ymax\n7,cat,10,20,40,25\n")
+    expected = {"run": [0.45, 0.45, 0.1, 0.1], "coco.json": [0, 0, 1, 1]}
+    for entities, box in (expected | {"corners.csv": [10, 20, 30, 5]}).items():
+        found = import_tables("labels.csv", entities=entities).detections
+        assert found.box[0].tolist() == pytest.approx(box)
 
 
 def test_coco_json_whole_and_as_results(clean):

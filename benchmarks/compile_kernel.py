@@ -1,6 +1,6 @@
 """Compile the GPU's kernel for cards that need not be here, and print what it takes of them.
 
-    python benchmarks/kernels.py [CAPABILITY ...]
+    python benchmarks/compile_kernel.py [CAPABILITY ...]
 
 Depths, widths and every other key are data to the kernel, so it has just two variants. It exits
 with 1 if one spills registers, needs more shared memory than any card has, or would use TF32.
