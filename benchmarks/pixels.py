@@ -64,7 +64,7 @@ def synthetic_photos(folder):
         photos=Photos(folder, files, digests),
         backbones={"scenes": SmallBackbone()},
         published=None,
-        target=Target(("public", "private")),
+        target=Target.of(("public", "private")),
     )
 
 

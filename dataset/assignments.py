@@ -75,7 +75,8 @@ def draw_folds(
     # Searches of format 1 did not store their folds, and were trained on this order of draws.
     generator = np.random.default_rng(count)
     pool = generator.permutation(np.flatnonzero(splits != TEST))
-    strata = Target.strata(labels)
+    strata = np.zeros(len(labels), np.int64)
+    strata[pool] = np.unique(Target.split_strata(labels[pool]), return_inverse=True)[1]
     pool = pool[np.argsort(strata[pool], kind="stable")]
     numbers, group_of = np.unique(pool if groups is None else groups[pool], return_inverse=True)
     shuffled_groups = generator.permutation(len(numbers))[group_of]

@@ -184,10 +184,11 @@ class Dataset:
 
     name: str
     images: Sequence[str]
-    classes: tuple[str, str] | None
-    """The negative class, then the positive one. Without them, `labels` and `splits` are -1."""
+    classes: tuple[str, ...] | None
+    """The classes, of two the negative one first, or the labels of a multi-label dataset. Without
+    any, `labels` and `splits` are -1."""
     labels: NDArray[np.int8]
-    """Positions in `classes`."""
+    """Positions in `classes` or, in a multi-label dataset, `[images, labels]` of 0 and 1."""
     splits: NDArray[np.int8]
     """Positions in `SPLITS`."""
     entities: Sequence[str]
@@ -236,7 +237,7 @@ class Dataset:
     @property
     def target(self) -> Target | None:
         """What its labels ask a model to predict. It is None if there are no labels."""
-        return Target(self.classes) if self.classes else None
+        return Target.of(self.classes, multi_label=self.labels.ndim > 1) if self.classes else None
 
     @cached_property
     def fingerprint(self) -> str:

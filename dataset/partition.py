@@ -25,20 +25,23 @@ _MISSING_CLASS_COST = 10.0
 _UNEVEN_SHARE = 0.25
 
 
-def class_counts(labels: Integers, parts: Integers, part_count: int) -> NDArray[np.int64]:
-    """Return `[parts, 2]`: how many images of each class each part holds."""
-    cells = 2 * parts.astype(np.int64) + labels
-    return np.bincount(cells, minlength=2 * part_count).reshape(part_count, 2).astype(np.int64)
+def class_counts(
+    labels: Integers, parts: Integers, part_count: int, classes: int = 2
+) -> NDArray[np.int64]:
+    """Return `[parts, classes]`: how many images of each class each part holds."""
+    cells = classes * parts.astype(np.int64) + labels
+    counts = np.bincount(cells, minlength=classes * part_count)
+    return counts.reshape(part_count, classes).astype(np.int64)
 
 
 def equal_parts(labels: Integers, part_count: int) -> NDArray[np.float64]:
-    """Return `[parts, 2]`: the images of each class that equal parts would hold, unrounded."""
-    return np.tile(np.bincount(labels, minlength=2) / part_count, (part_count, 1))
+    """Return `[parts, classes]`: the images of each class that equal parts hold, unrounded."""
+    return np.tile(np.bincount(labels) / part_count, (part_count, 1))
 
 
-def groups_per_class(labels: Integers, groups: Integers) -> list[int]:
-    """Return how many groups hold an image of each class. No more parts can have both classes."""
-    return [len(np.unique(groups[labels == label])) for label in (0, 1)]
+def groups_per_class(labels: Integers, groups: Integers, classes: int = 2) -> list[int]:
+    """Return how many groups hold an image of each class. No more parts can have all classes."""
+    return [len(np.unique(groups[labels == label])) for label in range(classes)]
 
 
 def is_uneven(counts: Integers, wanted: Numbers) -> bool:
@@ -50,14 +53,14 @@ def is_uneven(counts: Integers, wanted: Numbers) -> bool:
 def divide_groups(labels: Integers, groups: Integers, wanted: Numbers) -> NDArray[np.int64]:
     """Return each image's part, so that a group stays whole and the parts come near `wanted`.
 
-    Every part gets both classes if `groups_per_class` allows that.
+    Every part gets all classes if `groups_per_class` allows that.
 
     Args:
         groups: each image's group, from 0 and without gaps. Low numbers go to the first parts,
             so the numbers should be in a random order.
-        wanted: `[parts, 2]`, the images of each class that each part should get.
+        wanted: `[parts, classes]`, the images of each class that each part should get.
     """
-    sizes = class_counts(labels, groups, int(groups.max()) + 1)
+    sizes = class_counts(labels, groups, int(groups.max()) + 1, wanted.shape[1])
     best = _Division(sizes, wanted, _first_draft(sizes, wanted))
     best.improve()
 
@@ -76,10 +79,13 @@ def divide_groups(labels: Integers, groups: Integers, wanted: Numbers) -> NDArra
 def draw_inner_folds(labels: Integers, groups: Integers | None, seed: int) -> NDArray[np.int64]:
     """Return each image's fold within one split. They are stratified, and no group is cut.
 
-    There are up to `INNER_FOLDS`. If a class lies in a single group, all images are in fold 0.
+    There are up to `INNER_FOLDS`. If one of two classes lies in a single group, all are in fold 0.
     """
     groups = np.arange(len(labels)) if groups is None else groups
-    count = min(INNER_FOLDS, *groups_per_class(labels, groups))
+    present, labels = np.unique(labels, return_inverse=True)
+    # Of many classes, a rare one may be missing from some folds, so that the others still get them.
+    groups_of_classes = sorted(groups_per_class(labels, groups, len(present)))
+    count = min(INNER_FOLDS, *groups_of_classes[-2:])
     if count < 2:
         return np.zeros(len(labels), np.int64)
 
@@ -95,11 +101,11 @@ def add_groups(labels: Integers, groups: Integers, parts: Integers, wanted: Numb
     group must be new as a whole.
     """
     is_new = parts < 0
-    room = (wanted - class_counts(labels[~is_new], parts[~is_new], len(wanted))).astype(float)
+    room = (wanted - class_counts(labels[~is_new], parts[~is_new], *wanted.shape)).astype(float)
     class_weights = 1 / wanted.sum(axis=0) ** 2
 
     new_groups, group_of = np.unique(groups[is_new], return_inverse=True)
-    sizes = class_counts(labels[is_new], group_of, len(new_groups))
+    sizes = class_counts(labels[is_new], group_of, len(new_groups), wanted.shape[1])
     part_of = np.empty(len(new_groups), np.int64)
     # All groups of one size are placed at once. They get their share of each part's room, and each
     # goes where most of that is left.
@@ -211,8 +217,9 @@ class _Division:
             return False
 
         # A swap for the empty size is a move.
-        given = [(0, 0), *self._groups_by_size[first]]
-        taken = [(0, 0), *self._groups_by_size[second]]
+        empty = (0,) * len(self._totals)
+        given = [empty, *self._groups_by_size[first]]
+        taken = [empty, *self._groups_by_size[second]]
         change = np.array(taken)[None] - np.array(given)[:, None]
         costs = self._part_cost(first, counts[0] + change)
         costs = costs + self._part_cost(second, counts[1] - change)

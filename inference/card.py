@@ -118,7 +118,7 @@ class ModelCard:
 
     @property
     def target(self) -> Target:
-        return Target(self.classes)
+        return Target.of(self.classes)
 
     @property
     def takes_photos(self) -> bool:

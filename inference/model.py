@@ -109,7 +109,7 @@ class FittedModel:
             state = card.encoder | safetensors.numpy.load(self.files[PREPROCESSING_FILE])
             encoder = features.restore(state, backbones)
             with seeded(card.seed):
-                module = config.build(encoder).eval()
+                module = config.build_for(encoder, card.target).eval()
             module.load_state_dict(safetensors.torch.load(self.files[WEIGHTS_FILE]))
         except InputError:
             raise
@@ -150,12 +150,12 @@ class FittedModel:
 
         # Rounding depends on which images share a batch. The search measured each split on its
         # own, so doing the same here gives the same bits.
-        margins = np.empty(len(row_of))
+        margins = np.empty((len(row_of), *self.card.target.shape))
         with repeatable(like.device):
             for split in np.unique(examples.splits):
                 images = examples.within(split)
                 margins[images] = image_margins(
-                    module, rows, row_of[images], config.eval_rows, like
+                    module, self.card.target, rows, row_of[images], config.eval_rows, like
                 )
         return margins
 

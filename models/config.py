@@ -4,11 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cache
-from typing import Any, ClassVar, Literal, NewType, Self, TypeVar
+from typing import Any, ClassVar, Literal, NewType, Self, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
+from privtune.dataset.target import Target, TwoClasses
 from privtune.models.fast_forms import Backend, FastForm, Stacking, Supported
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Features, Inputs, Normalization
@@ -73,6 +74,9 @@ class Config(ABC):
     """Where the defaults of the authors' code are not those of their text."""
     first_defaults: ClassVar[Mapping[str, Any]] = {}
     """What runs did before a key existed, where that is not the key's default now."""
+    last_layer: ClassVar[str | None] = None
+    """The name of the `nn.Linear` that gives the module's logits. With none, the family serves two
+    classes alone, unless it overrides `build_for` and `refusal`."""
     activation = "relu"
     """It is no key here. A family that offers a choice declares it as one."""
 
@@ -114,6 +118,25 @@ class Config(ABC):
         Args:
             encoder: what `features().fit` returned.
         """
+
+    def build_for(self, encoder: Any, target: Target) -> nn.Module:
+        """Return a new module with a logit for each of a target's outputs."""
+        module = self.build(encoder)
+        if self.last_layer and target.outputs != 2:
+            inputs = cast(nn.Linear, module.get_submodule(self.last_layer)).in_features
+            module.set_submodule(self.last_layer, nn.Linear(inputs, target.outputs))
+        return module
+
+    def refusal(self, target: Target) -> str | None:
+        """Say why the model cannot learn a target, if it cannot."""
+        if self.last_layer or isinstance(target, TwoClasses):
+            return None
+        return f"{self.model} tells two classes apart, and the dataset has {target.summary}"
+
+    def lacking(self, examples: Examples) -> str | None:
+        """Say why this configuration cannot train on a dataset, if it cannot."""
+        refusal = examples.target and self.refusal(examples.target)
+        return refusal or self.features().lacking(examples)
 
     @abstractmethod
     def size(self, examples: Examples) -> Size:

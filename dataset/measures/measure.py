@@ -3,16 +3,18 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from privtune.core.errors import InputError
 from privtune.core.registry import Registry
+from privtune.dataset.confusion import ClassConfusion, Confusion, Counts
 from privtune.dataset.measures import counts
 from privtune.dataset.partition import draw_inner_folds
-from privtune.dataset.target import Labels, Target
+from privtune.dataset.target import Labels, Target, Threshold
 
 Floats = NDArray[np.float64]
 ImageWeights = NDArray[np.floating[Any]]
@@ -25,58 +27,27 @@ UNBOUNDED = (-math.inf, math.inf)
 _CountFunction = Callable[[Any, Any, Any, Any], Any]
 
 
-class Confusion(NamedTuple):
-    """The numbers of images by their true and their predicted class."""
-
-    true_positive: int
-    false_negative: int
-    false_positive: int
-    true_negative: int
-
-    @classmethod
-    def of(cls, labels: Labels, predicted: NDArray[np.bool_]) -> Self:
-        tn, fp, fn, tp = np.bincount(2 * labels + predicted, minlength=4).tolist()
-        return cls(tp, fn, fp, tn)
-
-    @property
-    def balanced_accuracy(self) -> float:
-        return counts.balanced_accuracy(*self)
-
-    @property
-    def collapsed(self) -> bool:
-        """Whether every image got the same class."""
-        tp, fn, fp, tn = self
-        return tp + fp == 0 or fn + tn == 0
-
-    def measures(self) -> dict[str, float]:
-        """Return the measures that follow from these counts."""
-        return {
-            name: float(measure.count_function(*self))
-            for name, measure in MEASURES.items()
-            if measure.count_function
-        }
-
-
 @dataclass(frozen=True, eq=False)
 class Answers:
-    """What one model says of some labelled images."""
+    """What one model says of some labelled images. `target.py` gives the shapes."""
 
     labels: Labels
     margins: Floats
-    predicted: NDArray[np.bool_]
-    """Whether the model calls each image positive."""
+    predicted: NDArray[Any]
+    """The model's decisions, in the form of labels."""
     groups: NDArray[np.integer] | None = None
 
     @classmethod
     def at(
         cls,
-        logit_threshold: float,
+        logit_threshold: Threshold,
         labels: Labels,
         margins: Floats,
         groups: NDArray[np.integer] | None = None,
     ) -> Self:
         """Return the answers of a model that decides at a threshold."""
-        return cls(labels, margins, Target.decide(margins, logit_threshold), groups)
+        predicted = Target.unnamed(labels, margins).decide(margins, logit_threshold)
+        return cls(labels, margins, predicted, groups)
 
     @classmethod
     def cross_fitted(
@@ -87,26 +58,44 @@ class Answers:
         Each fold of them is decided by the threshold that is best for the other folds. The one that
         is best for all would be scored on what it was fitted to, and would win even on noise.
         """
-        fold_of = draw_inner_folds(labels, groups, seed=0)
-        predicted = np.empty(len(labels), bool)
+        target = Target.unnamed(labels, margins)
+        fold_of = draw_inner_folds(target.strata(labels), groups, seed=0)
+        predicted = target.decide(margins)
         for fold in np.unique(fold_of):
             others = fold_of != fold
-            threshold = Target.best_logit_threshold(labels[others], margins[others])
-            predicted[~others] = Target.decide(margins[~others], threshold)
+            threshold = target.best_logit_threshold(labels[others], margins[others])
+            predicted[~others] = target.decide(margins[~others], threshold)
         return cls(labels, margins, predicted, groups)
 
+    @cached_property
+    def target(self) -> Target:
+        """Their kind of target, with numbers for the names of its classes."""
+        return Target.unnamed(self.labels, self.margins)
+
     @property
-    def confusion(self) -> Confusion:
-        return Confusion.of(self.labels, self.predicted)
+    def confusion(self) -> Counts:
+        return self.target.count(self.labels, self.predicted)
 
     @property
     def correct(self) -> NDArray[np.bool_]:
+        """Whether each decision is right: `[images]` or, with many labels, `[images, labels]`."""
         return np.asarray(self.predicted == self.labels)
+
+    def of_column(self, column: int) -> "Answers":
+        """Return the answers for one class or label against the rest."""
+        labels, predicted = (
+            self.target.indicators(one)[:, column] for one in (self.labels, self.predicted)
+        )
+        margins = self.margins.reshape(len(labels), -1)[:, column]
+        return Answers(labels, margins, predicted.astype(bool), self.groups)
 
 
 @dataclass(frozen=True)
 class Measure:
     """A way to score a model on labelled images.
+
+    It is written for two classes. With more classes or with many labels, it is the mean over those
+    that some image has, each against the rest.
 
     Example:
         >>> def brier(labels, margins, weights):
@@ -126,6 +115,11 @@ class Measure:
     """The name in a sentence, if it is more than `name` with spaces."""
     count_function: _CountFunction | None = None
     """The same function of a `Confusion`'s counts, if it needs no more: see `of_counts`."""
+    among_classes: Callable[[Any, Any], Any] | None = None
+    """What a measure of counts is among many classes, if it is not that mean. It takes the true
+    positives and the numbers of images of each class, `[..., classes]`."""
+    of_all_columns: Callable[[Answers, ImageWeights], Floats] | None = None
+    """If it is given, it takes the place of `function` and of the mean, for any target."""
 
     @classmethod
     def of_counts(
@@ -165,8 +159,31 @@ class Measure:
 
     def resampled(self, answers: Answers, weights: ImageWeights) -> Floats:
         """Return `[resamples]`: the measure under each row of `weights`."""
-        scores = answers.predicted if self.count_function else answers.margins
-        return self.function(answers.labels, scores, weights)
+        if self.of_all_columns:
+            return self.of_all_columns(answers, weights)
+        target = answers.target
+        labels = target.indicators(answers.labels)
+        if self.count_function:
+            correct = target.indicators(answers.predicted) == labels
+            table = counts.weighted(labels, correct, weights)
+            return self._of_columns(table, target.is_exclusive and labels.shape[1] > 1)
+
+        columns = zip(labels.T, answers.margins.reshape(labels.shape).T, strict=True)
+        values = np.column_stack([self.function(*column, weights) for column in columns])
+        return counts.mean_over_present(values, weights @ labels.astype(weights.dtype))
+
+    def of(self, confusion: Counts) -> float:
+        """Return a measure of counts."""
+        table = np.array(confusion.by_column, float).T
+        return float(self._of_columns(table, isinstance(confusion, ClassConfusion)))
+
+    def _of_columns(self, table: Floats, are_classes: bool) -> Floats:
+        """Return a measure of counts from a table of `[4, ..., columns]`."""
+        assert self.count_function
+        tp, fn, fp, tn = table
+        if are_classes and self.among_classes:
+            return np.asarray(self.among_classes(tp, tp + fn))
+        return counts.mean_over_present(self.count_function(tp, fn, fp, tn), tp + fn)
 
 
 MEASURES: Registry[Measure] = Registry("measures")
@@ -189,3 +206,11 @@ def measure_of(name: str) -> Measure:
 def measure_names(*splits: str) -> list[str]:
     """Return every measure's name on each of some splits, such as `val_auc`."""
     return [f"{split}_{name}" for split in splits for name in MEASURES]
+
+
+def count_measures(confusion: Counts) -> dict[str, float]:
+    """Return the measures that follow from some counts."""
+    of_counts = {name: measure for name, measure in MEASURES.items() if measure.count_function}
+    if isinstance(confusion, Confusion):  # A large search asks this for every run.
+        return {name: float(one.count_function(*confusion)) for name, one in of_counts.items()}  # type: ignore[misc]
+    return {name: measure.of(confusion) for name, measure in of_counts.items()}

@@ -29,7 +29,7 @@ def average_precision(labels: Labels, margins: Floats, weights: ImageWeights) ->
 
 
 def loss(labels: Labels, margins: Floats, weights: ImageWeights) -> Floats:
-    losses = Target.image_losses(labels, margins)
+    losses = Target.unnamed(labels, margins).image_losses(labels, margins)
     return np.asarray(weights @ losses / weights.sum(axis=1, dtype=float))
 
 

@@ -14,7 +14,6 @@ from torch import Tensor
 from privtune.core.errors import InputError
 from privtune.dataset.dataset import ENTITIES, SCENES
 from privtune.dataset.sources import SOURCES
-from privtune.dataset.target import Target
 from privtune.inference.model import FittedModel
 from privtune.models.families.gip import DeepGraph
 from privtune.models.inputs.examples import Examples, Indices
@@ -71,7 +70,7 @@ class PartedInputs(ABC):
     def margins(self, rows: Tensor) -> Tensor:
         """Return `[rows]`: the positive logit minus the negative one."""
         logits = self.logits(rows)
-        return Target.margins(logits)
+        return logits[:, 1] - logits[:, 0]
 
     def columns_of(self, source: str) -> Tensor:
         """Return `[width]`, which is true for the columns of a source's parts."""

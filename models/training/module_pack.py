@@ -35,9 +35,8 @@ class ModulePack:
         self._like = like
         self._module = module.to(like)
         self._optimizer = make_optimizer(self._module.parameters(), self._config)
-        weights = inputs.target.class_weights(inputs.train.labels, self._config.weighted_loss)
-        smoothing = self._config.label_smoothing
-        self._loss = inputs.target.loss(like.new_tensor(weights), smoothing)
+        weighted, smoothing = self._config.weighted_loss, self._config.label_smoothing
+        self._loss = inputs.target.loss(inputs.train.labels, weighted, smoothing, like)
 
     def train_epoch(self, epoch: int, rates: Sequence[float]) -> Tensor:
         run = self.runs[0]
@@ -75,9 +74,9 @@ class ModulePack:
         return rows, np.arange(len(rows))
 
     def margins(self, rows: Indices) -> Tensor:
-        return module_margins(
-            self._module, self._inputs.rows, rows, self._config.eval_rows, self._like
-        )[None]
+        table, chunk = self._inputs.rows, self._config.eval_rows
+        margins = module_margins(self._module, self._inputs.target, table, rows, chunk, self._like)
+        return margins.movedim(0, -1)[None]
 
     def weights(self, member: int) -> Weights:
         return {name: tensor.clone() for name, tensor in self._module.state_dict().items()}
@@ -117,15 +116,15 @@ def _on_device(taken: Taken, like: Tensor) -> list[Tensor]:
 
 @torch.no_grad()
 def module_margins(
-    module: nn.Module, table: Rows, rows: Indices, chunk: int, like: Tensor
+    module: nn.Module, target: Target, table: Rows, rows: Indices, chunk: int, like: Tensor
 ) -> Tensor:
-    """Return the positive logit minus the negative one for `table[rows]`, outside training."""
+    """Return the margins of `table[rows]`, outside training."""
     module.eval()
     # Small results that outlive their batch would lie between the freed batches on the heap, and
     # keep the allocator from using that memory again. Wide inputs lose gigabytes in that way.
-    margins = like.new_empty(len(rows))
+    margins = like.new_empty(len(rows), *target.shape)
     with read_ahead(table, _in_batches(rows, chunk), like.device.type) as inputs:
         for step, taken in enumerate(inputs):
             logits = module(*_on_device(taken, like))
-            margins[step * chunk : (step + 1) * chunk] = Target.margins(logits)
+            margins[step * chunk : (step + 1) * chunk] = target.margins(logits)
     return margins

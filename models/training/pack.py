@@ -91,7 +91,7 @@ class PacksInTurn:
 def initial_module(run: Run, inputs: Inputs) -> nn.Module:
     """Build a run's module on the CPU, so that every device starts from the same weights."""
     with seeded(run.seed):
-        return run.config.build(inputs.encoder)
+        return run.config.build_for(inputs.encoder, inputs.target)
 
 
 def cross_entropy(margins: Tensor, loss_weights: Tensor, positive_weights: Tensor) -> Tensor:

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from privtune.dataset.measures import MEASURES, Answers, Confusion
+from privtune.dataset.measures import MEASURES, Answers, Counts
+from privtune.dataset.target import Target, Threshold
 from privtune.models.config import Run, Weights
 from privtune.models.fast_forms import Backend
 from privtune.models.inputs.examples import Indices
@@ -28,20 +29,19 @@ class Result:
     best_epoch: int | None = None
     parameters: int | None = None
     curves: dict[str, list[float]] = field(default_factory=lambda: {name: [] for name in CURVES})
-    val: Confusion | None = None
-    test: Confusion | None = None
+    val: Counts | None = None
+    test: Counts | None = None
     error: str | None = None
     chosen: dict[str, Any] = field(default_factory=dict)
     """What the run settled by itself, such as an SVM's C."""
     weights: Weights = field(default_factory=dict)
     """The weights of the best epoch."""
     pruned_because: str | None = None
-    logit_threshold: float = 0.0
-    """An image is positive if its margin is above this."""
+    logit_threshold: Threshold = 0.0
     correct: bytes = b""
-    """A bit for each test image, the positive ones first: whether it got its class."""
+    """A bit for each test image, the positive ones first: whether all its decisions were right."""
     margins: dict[str, NDArray[np.float64]] = field(default_factory=dict)
-    """For `val` and `test`, each image's positive logit minus its negative one."""
+    """For `val` and `test`, the images' margins."""
     score_measures: dict[str, float] = field(default_factory=dict)
     """The measures that the counts do not give, under names such as `val_auc`."""
     backend: Backend | None = None
@@ -58,8 +58,9 @@ class Result:
             return
 
         module.to(like).load_state_dict(self.weights)
+        chunk = self.run.config.eval_rows
         val, test = (
-            image_margins(module, inputs.rows, split.rows, self.run.config.eval_rows, like)
+            image_margins(module, inputs.target, inputs.rows, split.rows, chunk, like)
             for split in (inputs.val, inputs.test)
         )
         if self.run.config.tune_threshold:
@@ -79,14 +80,15 @@ class Result:
 
         self.val = on_val.confusion
         self.test = on_test.confusion
-        positives_first = np.argsort(-on_test.labels, kind="stable")
-        self.correct = np.packbits(on_test.correct[positives_first]).tobytes()
+        positives_first = np.argsort(-Target.in_two(on_test.labels), kind="stable")
+        is_correct = on_test.correct.reshape(len(test), -1).all(axis=1)
+        self.correct = np.packbits(is_correct[positives_first]).tobytes()
 
 
 def image_margins(
-    module: nn.Module, table: Rows, rows: Indices, chunk: int, like: Tensor
+    module: nn.Module, target: Target, table: Rows, rows: Indices, chunk: int, like: Tensor
 ) -> NDArray[np.float64]:
-    """Return a margin for each of `rows`. The same rows always give the same bits."""
+    """Return the margins of each of `rows`. The same rows always give the same bits."""
     distinct, row_of = np.unique(rows, return_inverse=True)
-    margins = module_margins(module, table, distinct, chunk, like)
+    margins = module_margins(module, target, table, distinct, chunk, like)
     return margins.double().cpu().numpy()[row_of]

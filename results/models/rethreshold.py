@@ -7,7 +7,7 @@ import numpy as np
 
 from privtune.core.errors import InputError
 from privtune.dataset.assignments import TEST, VAL
-from privtune.dataset.measures import Answers
+from privtune.dataset.measures import Answers, count_measures
 from privtune.features import Dataset
 from privtune.inference.card import ModelCard
 from privtune.inference.evaluation.labelled import finite_margins
@@ -59,7 +59,9 @@ def with_recall(
 
     metrics = dict(card.metrics)
     for split, answers in held_out.items():
-        measures = Answers.at(logit_threshold, answers.labels, answers.margins).confusion.measures()
+        measures = count_measures(
+            Answers.at(logit_threshold, answers.labels, answers.margins).confusion
+        )
         metrics |= {f"{split}_{name}": value for name, value in measures.items()}
     new_card = dataclasses.replace(
         card,
@@ -115,7 +117,7 @@ def _check_same_validation(reference: ModelReference, card: ModelCard, val: Answ
     """Refuse images that do not give the model's validation measures, and may have trained it."""
 
     def gap_of(answers: Answers) -> float:
-        measures = answers.confusion.measures()
+        measures = count_measures(answers.confusion)
         # The card lacks any measure that was installed after the model had been made.
         stored = [name for name in measures if f"val_{name}" in card.metrics]
         return max(abs(measures[name] - card.metrics[f"val_{name}"]) for name in stored)

@@ -57,7 +57,7 @@ class Manifest:
     def target(self) -> Target:
         # Each split lists the positive class first.
         positive, negative = self.dataset["splits"]["train"]
-        return Target((negative, positive))
+        return Target.of((negative, positive))
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from privtune.dataset.measures import Confusion, measure_names
-from privtune.dataset.target import Target
+from privtune.dataset.measures import Counts, count_measures, measure_names
+from privtune.dataset.target import Target, Threshold
 
 Status = Literal["finished", "pruned", "failed", "skipped"]
 
@@ -30,10 +30,10 @@ class Record:
     epochs: int = 0
     best_epoch: int | None = None
     parameters: int | None = None
-    val: Confusion | None = None
-    test: Confusion | None = None
-    logit_threshold: Annotated[float | None, Field(alias="cut")] = None
-    """An image is positive if the difference of its two logits is larger."""
+    val: Counts | None = None
+    test: Counts | None = None
+    logit_threshold: Annotated[Threshold | None, Field(alias="cut")] = None
+    """What `Target.decide` takes."""
     chosen: dict[str, Any] = field(default_factory=dict)
     """What the run settled by itself, such as an SVM's C."""
     environment: dict[str, str] = field(default_factory=dict)
@@ -64,8 +64,8 @@ class Record:
 
     @property
     def threshold(self) -> float | None:
-        """The logit threshold as a probability."""
-        if self.logit_threshold is None:
+        """The logit threshold as a probability, if there is a single one."""
+        if self.logit_threshold is None or isinstance(self.logit_threshold, tuple):
             return None
         return float(Target.probabilities(self.logit_threshold))
 
@@ -78,8 +78,8 @@ class Record:
         """Return those of `measure_columns` that the run has. An unfinished run has none."""
         if self.val is None or self.test is None:
             return {}
-        val = {f"val_{name}": value for name, value in self.val.measures().items()}
-        test = {f"test_{name}": value for name, value in self.test.measures().items()}
+        val = {f"val_{name}": value for name, value in count_measures(self.val).items()}
+        test = {f"test_{name}": value for name, value in count_measures(self.test).items()}
         return val | test | self.score_measures
 
 

@@ -84,7 +84,7 @@ class Allocation:
         return self.gpu_size if uses_gpu else self.cpu_size
 
     def _suits_a_gpu(self, config: Config) -> bool:
-        if config.features().lacking(self._examples):  # It has no size, and will be skipped.
+        if config.lacking(self._examples):  # It has no size, and will be skipped.
             return False
         return suits_a_gpu(config, self._examples, self._idle_cores, self.backend)
 

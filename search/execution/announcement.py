@@ -84,7 +84,7 @@ def _announce_reuse(
 def _missing_runs(
     configs: Iterable[Config], spec: Spec, examples: Examples, store: RunStore
 ) -> list[Run]:
-    trainable = (config for config in configs if not config.features().lacking(examples))
+    trainable = (config for config in configs if not config.lacking(examples))
     runs = (run for config in trainable for run in spec.runs(config))
     return [run for run in runs if store.status(run) in (None, "skipped")]
 

@@ -213,7 +213,7 @@ class Driver:
             missing = {}
             for run, prune_below in planned.items():
                 status = self.store.status(run)
-                lacking = run.config.features().lacking(self._examples)
+                lacking = run.config.lacking(self._examples)
                 if lacking and status is None:
                     self._on_record(self.store.add_skipped(run, lacking))
                 # What a run was once skipped for may be back, such as a folder of photos.

@@ -94,7 +94,7 @@ def examples_for(spec: Spec, dataset: Dataset, folder: SearchFolder | None = Non
         _check_leaks(dataset, fold_of, has_begun=folder.manifest_file.exists())
     examples = Examples.of(dataset, vectors, backbones, fold_of)
 
-    lacking = [features.lacking(examples) for features in all_features]
+    lacking = [config.lacking(examples) for config in spec.space.configs.values()]
     # A paper's table is of use even with no row of ours, since it says what each row needs.
     if all(lacking) and spec.table is None:
         raise InputError(f"{dataset.name}: nothing in this search can run, because {lacking[0]}.")
@@ -145,7 +145,7 @@ def largest_model(spec: Spec, examples: Examples) -> MemoryNeed:
     needs = (
         MemoryNeed(config.memory(examples), spec.space.name_of(config))
         for config in spec.space.configs.values()
-        if not config.features().lacking(examples)
+        if not config.lacking(examples)
     )
     return max(needs, default=MemoryNeed(0, ""))
 
@@ -158,7 +158,7 @@ def check_backend(spec: Spec, examples: Examples, backend: Backend | None, has_g
     """
     devices = ("cpu", "cuda") if has_gpu else ("cpu",)
     for config in spec.space.configs.values() if backend else ():
-        if config.features().lacking(examples):
+        if config.lacking(examples):
             continue
         able = {name: None for device in devices for name in backends_on(device, config, examples)}
         if backend not in able:

@@ -91,7 +91,7 @@ class OptunaSpace:
                     continue
                 firsts = {key: next(iter(values)) for key, values in choices.items()}
                 config = self._space.config(firsts | {"model": model, "input": input_})
-                if not config.features().lacking(self._examples):
+                if not config.lacking(self._examples):
                     yield config
 
     def draw(self, trial: optuna.Trial) -> Config | None:
@@ -110,7 +110,7 @@ class OptunaSpace:
             config = self._space.config(values)
         except ValueError:  # The values do not go together.
             return None
-        return None if config.features().lacking(self._examples) else config
+        return None if config.lacking(self._examples) else config
 
     def _suggest(self, trial: optuna.Trial, name: str, choices: list[Any] | Range) -> Any:
         if isinstance(choices, list):
@@ -213,7 +213,7 @@ def _unusable_choices(
     # A large block gives only a sample, in which some input could meet no usable configuration.
     parts = [{**block, "input": [value]} for value in block.get("input", ())] or [block]
     for config in (config for part in parts for config in space.configs_of(part)):
-        reason = config.features().lacking(examples)
+        reason = config.lacking(examples)
         if reason:
             reasons |= dict.fromkeys(config.values().items(), reason)
         else:

@@ -255,7 +255,7 @@ class Plan:
 
         A model is only pruned against rivals that are no larger by this number.
         """
-        if PARAMETERS not in self._spec.objectives or config.features().lacking(self._examples):
+        if PARAMETERS not in self._spec.objectives or config.lacking(self._examples):
             return 0
         return config.size(self._examples).weights
 

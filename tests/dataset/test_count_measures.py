@@ -4,12 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from privtune.dataset.measures import Confusion
+from privtune.dataset.measures import Confusion, count_measures
 from privtune.dataset.target import Target
 
 
 def test_the_s2p_row_of_table_5():
-    measures = Confusion(284, 166, 166, 1180).measures()
+    measures = count_measures(Confusion(284, 166, 166, 1180))
     shown = [round(100 * measures[name], 2) for name in ("recall", "balanced_accuracy", "accuracy")]
     assert shown == [63.11, 75.39, 81.51]
 
@@ -25,7 +25,7 @@ def test_the_measures_are_scikit_learns(predicted):
     for name, (negative, positive) in zip(("precision", "recall", "f1"), by_class[:3], strict=True):
         expected |= {name: positive, f"{name}_negative": negative}
     confusion = Confusion.of(labels, predicted)
-    assert confusion.measures() == pytest.approx(expected)
+    assert count_measures(confusion) == pytest.approx(expected)
     assert confusion.collapsed == (len(set(predicted)) == 1)
 
 
@@ -38,5 +38,5 @@ def test_the_tuned_threshold_is_the_best_point_of_scikit_learns_roc_curve(margin
     on_curve = ((recall + 1 - false_positive_rate) / 2)[1:-1]
     best = max([*on_curve, metrics.balanced_accuracy_score(labels, margins > 0)])
 
-    threshold = Target.best_logit_threshold(labels, margins)
+    threshold = Target.of("np").best_logit_threshold(labels, margins)
     assert metrics.balanced_accuracy_score(labels, margins > threshold) == pytest.approx(best)

@@ -15,7 +15,7 @@ from scipy.special import logit
 from privtune import search
 from privtune.core import InputError
 from privtune.dataset.dataset import Detections, Vectors
-from privtune.dataset.measures import Confusion
+from privtune.dataset.measures import Confusion, count_measures
 from privtune.features import open_dataset, save_dataset
 
 from applying_support import renamed
@@ -38,7 +38,7 @@ def result(tmp_path_factory):
 def measures_on_test(predictions, dataset=DATA):
     test = dataset.splits == 2
     private = (predictions["label"] == "private").to_numpy()
-    return Confusion.of(dataset.labels[test], private[test]).measures()
+    return count_measures(Confusion.of(dataset.labels[test], private[test]))
 
 
 def test_the_command_gives_the_measures_of_the_best_run(result):
@@ -181,7 +181,7 @@ def test_the_planted_entity_explains_the_output(result):
 )
 def test_every_family_is_stored_whole(keys):
     trained = stored_model(keys | {"max_epochs": 4, "lr": 0.01}, DEEP, "out")
-    assert measures_on_test(search.predict("out", DEEP)) == trained.test.measures()
+    assert measures_on_test(search.predict("out", DEEP)) == count_measures(trained.test)
     if keys["model"] in ("person-rule", "random"):
         with pytest.raises(InputError, match="learns nothing from entities"):
             search.explain("out", data=DEEP)

@@ -178,10 +178,10 @@ def test_explain_finds_the_two_objects_that_make_a_synthetic_photo_private():
 
 @pytest.mark.system
 def test_the_recipe_says_that_edges_help_where_they_do():
-    labels, objects, _ = overlap_tables(1200)
+    labels, objects, _ = overlap_tables(2400)
     data = import_tables(labels, entities=objects)
     result = search.reproduce(
-        "graph-or-not", data=data, workers=0, seeds=2, overrides={"max_epochs": 8}
+        "graph-or-not", data=data, workers=0, seeds=4, overrides={"max_epochs": 4}
     )
     assert result.findings.answer[0].startswith("Edges help")
     assert "edges=overlap" in result.findings.answer[0]

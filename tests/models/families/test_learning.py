@@ -9,7 +9,7 @@ from sklearn.svm import LinearSVC
 
 from privtune.dataset.assignments import TEST, TRAIN
 from privtune.dataset.dataset import Vectors
-from privtune.dataset.measures import Confusion
+from privtune.dataset.measures import Confusion, count_measures
 from privtune.models.catalog import families
 from privtune.models.config import Run
 from privtune.models.inputs.examples import Examples
@@ -95,7 +95,9 @@ def test_the_baselines():
     draws = [result_of("random", seed=seed).test for seed in (*range(20), 0)]
     assert draws[0] == draws[-1] != draws[1]
     for measure in ("recall", "recall_negative"):
-        assert np.mean([draw.measures()[measure] for draw in draws]) == pytest.approx(0.5, abs=0.04)
+        assert np.mean([count_measures(draw)[measure] for draw in draws]) == pytest.approx(
+            0.5, abs=0.04
+        )
 
 
 def test_the_svm_is_scikit_learns_and_chooses_within_the_training_split():

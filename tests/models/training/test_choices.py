@@ -8,7 +8,7 @@ import torch
 from plain import tensors, train_plain
 
 from privtune.core.errors import InputError
-from privtune.dataset.measures import MEASURES
+from privtune.dataset.measures import MEASURES, count_measures
 from privtune.models.catalog import family_of
 from privtune.models.config import Config, Run
 from privtune.models.families.mlp import MLP
@@ -58,7 +58,9 @@ def test_each_monitor_decides_the_rate_and_the_best_epoch():
     assert len({tuple(result.curves["lr"]) for result in results}) >= 3
 
     for measure, result in zip(MEASURES, results, strict=True):
-        reported = result.score_measures | {f"val_{k}": v for k, v in result.val.measures().items()}
+        reported = result.score_measures | {
+            f"val_{k}": v for k, v in count_measures(result.val).items()
+        }
         best = (min if measure == "loss" else max)(result.curves[f"val_{measure}"])
         assert reported[f"val_{measure}"] == pytest.approx(best)
 

@@ -9,6 +9,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from privtune import search
 from privtune.core import InputError
+from privtune.dataset.measures import count_measures
 from privtune.models.config import Run
 from privtune.models.families.mlp import MLP
 from privtune.models.inputs.examples import Examples
@@ -114,8 +115,8 @@ def test_folds_are_a_second_kind_of_repeat():
     (alone,) = train(
         [Run(MLP(max_epochs=9), 790)], Examples.of(DATA, fold_of=DATA.fold_of(3)).in_fold(2)
     )
-    assert runs.loc[790, 2][[f"val_{m}" for m in alone.val.measures()]].tolist() == [
-        *alone.val.measures().values()
+    assert runs.loc[790, 2][[f"val_{m}" for m in count_measures(alone.val)]].tolist() == [
+        *count_measures(alone.val).values()
     ]
     with pytest.raises(InputError, match="each of the 100 folds needs a 'private' image"):
         search.run({"folds": 100, "space": {}}, data=DATA, out="other", workers=0)
