@@ -278,10 +278,8 @@ class ManyClasses(Target):
             tuple((power * (log_sizes - log_sizes.mean())).tolist())
             for power in np.linspace(0, 1.5, 7)
         ]
-        return max(
-            candidates,
-            key=lambda one: self.count(labels, self.decide(margins, one)).balanced_accuracy,
-        )
+        counts = [self.count(labels, self.decide(margins, one)) for one in candidates]
+        return candidates[int(np.argmax([one.balanced_accuracy for one in counts]))]
 
     def count(self, labels: Labels, predicted: NDArray[Any]) -> ClassConfusion:
         return ClassConfusion.of(labels, predicted, self.outputs)

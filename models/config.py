@@ -74,7 +74,7 @@ class Config(ABC):
     """Where the defaults of the authors' code are not those of their text."""
     first_defaults: ClassVar[Mapping[str, Any]] = {}
     """What runs did before a key existed, where that is not the key's default now."""
-    last_layer: ClassVar[str | None] = None
+    logits_from: ClassVar[str | None] = None
     """The name of the `nn.Linear` that gives the module's logits. With none, the family serves two
     classes alone, unless it overrides `build_for` and `refusal`."""
     activation = "relu"
@@ -122,14 +122,14 @@ class Config(ABC):
     def build_for(self, encoder: Any, target: Target) -> nn.Module:
         """Return a new module with a logit for each of a target's outputs."""
         module = self.build(encoder)
-        if self.last_layer and target.outputs != 2:
-            inputs = cast(nn.Linear, module.get_submodule(self.last_layer)).in_features
-            module.set_submodule(self.last_layer, nn.Linear(inputs, target.outputs))
+        if self.logits_from and target.outputs != 2:
+            inputs = cast(nn.Linear, module.get_submodule(self.logits_from)).in_features
+            module.set_submodule(self.logits_from, nn.Linear(inputs, target.outputs))
         return module
 
     def refusal(self, target: Target) -> str | None:
         """Say why the model cannot learn a target, if it cannot."""
-        if self.last_layer or isinstance(target, TwoClasses):
+        if self.logits_from or isinstance(target, TwoClasses):
             return None
         return f"{self.model} tells two classes apart, and the dataset has {target.summary}"
 

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from privtune.dataset.target import Target
 from privtune.models import user_code
 from privtune.models.backends.stacked.vmapped import VMAPPED
 from privtune.models.config import ELEMENTWISE_COST, Config, Size
@@ -31,8 +32,13 @@ from privtune.models.inputs.instances import (
 )
 from privtune.models.inputs.joint import FlatEncoder, FlatFeatures, flat_features
 from privtune.models.inputs.nodes import PRIVACY_NODES, NodeFeatures
-from privtune.models.networks.adapters import GraphBatch, InstanceBatch, TwoLogits, takes
-from privtune.models.own.arguments import Argument, arguments_of, name_is_taken
+from privtune.models.networks.adapters import FlatRows, GraphBatch, InstanceBatch, takes
+from privtune.models.own.arguments import (
+    OUTPUTS,
+    Argument,
+    arguments_of,
+    name_is_taken,
+)
 from privtune.models.own.class_source import check_copy, source_of
 from privtune.models.own.errors import UnusableModuleError
 from privtune.models.own.forward import takes_graphs
@@ -72,6 +78,12 @@ class Custom(Config):
 
     confidence: bool = False
 
+    def refusal(self, target: Target) -> None:
+        return None
+
+    def build(self, encoder: Any) -> nn.Module:
+        return self.build_for(encoder, Target.of(("negative", "positive")))
+
     def fast_forms(self, examples: Examples) -> Stacking:
         size = self.size(examples)
         floats = _FLOATS_PER_WEIGHT * size.weights + self.batch_size * size.activations
@@ -84,11 +96,14 @@ class Custom(Config):
     def _node_features(self) -> NodeFeatures:
         return NodeFeatures(self.confidence, self.normalize, self.top_entities, self.released)
 
-    def _module(self, inputs: int) -> nn.Module:
+    def _module(self, inputs: int, target: Target | None = None) -> nn.Module:
         given = {
             argument.parameter.name: argument.for_constructor(getattr(self, key))
             for key, argument in self.arguments.items()
         }
+        # For two classes it is an ordinary key, because a module may give one logit or two.
+        if OUTPUTS in given and target and target.shape:
+            given[OUTPUTS] = target.outputs
         with user_code.in_use(self.code):
             return self.net(inputs, **given)
 
@@ -113,8 +128,8 @@ class CustomFlat(Custom):
     def features(self) -> FlatFeatures:
         return flat_features(self.input, self._node_features())
 
-    def build(self, encoder: FlatEncoder) -> nn.Module:
-        return TwoLogits(self._module(math.prod(encoder.shape)))
+    def build_for(self, encoder: FlatEncoder, target: Target) -> nn.Module:
+        return FlatRows(self._module(math.prod(encoder.shape), target), target)
 
     def size(self, examples: Examples) -> Size:
         inputs = self.features().width(examples)
@@ -155,17 +170,17 @@ class CustomGraph(Custom):
             return InstanceFeatures(edges, self.top_entities, takes(self.net, "edge_type"))
         return GraphFeatures(self._node_features(), None)
 
-    def build(self, encoder: GraphEncoder | InstanceEncoder) -> nn.Module:
+    def build_for(self, encoder: GraphEncoder | InstanceEncoder, target: Target) -> nn.Module:
         if isinstance(encoder, InstanceEncoder):
             kinds = len(encoder.entities)
-            return InstanceBatch(self._module(encoder.value_count + kinds), kinds)
+            return InstanceBatch(self._module(encoder.value_count + kinds, target), target, kinds)
 
         if self.prior == "none":
             adjacency = np.zeros_like(encoder.priors.bipartite)
         else:
             adjacency = getattr(encoder.priors, self.prior)
-        net = self._module(GraphBatch.node_width(encoder.nodes.shape))
-        return GraphBatch(net, encoder.nodes, adjacency)
+        net = self._module(GraphBatch.node_width(encoder.nodes.shape), target)
+        return GraphBatch(net, target, encoder.nodes, adjacency)
 
     def size(self, examples: Examples) -> Size:
         if isinstance(features := self.features(), InstanceFeatures):

@@ -26,6 +26,7 @@ _MEASURING_BYTES = 12
 @register("ga-mlp")
 @dataclass(frozen=True)
 class GAMLP(Config):
+    logits_from = "classifier.head"
     released_defaults: ClassVar = {"batch_size": 64, "pooling": "mean"}
 
     normalize: Normalization = "none"
@@ -80,5 +81,5 @@ class GAMLP(Config):
             key=(self.depth, self.width, self.transform, self.batch_norm),
             floats=floats,
             compiled=COMPILED_GA_MLP,
-            kernel=TRITON_GA_MLP.if_small(floats),
+            kernel=TRITON_GA_MLP.if_small(floats, examples),
         )

@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 import numpy as np
 from torch import nn
 
+from privtune.dataset.target import Target
 from privtune.models.backends.numba.forms import COMPILED_GNN
 from privtune.models.backends.stacked.stack import LANES
 from privtune.models.backends.stacked.vmapped import VMAPPED
@@ -38,6 +39,7 @@ _STEP_OVERHEAD = 100_000
 @register("gnn")
 @dataclass(frozen=True)
 class GNN(GraphConfig):
+    logits_from = "classifier.head"
     first_defaults: ClassVar = {"identity": False}
 
     flag: bool = True
@@ -129,6 +131,11 @@ class GNN(GraphConfig):
     def smallest_batch(self) -> int:
         # A single image may have a single node.
         return 2 if self._has_instances and self.batch_norm else 1
+
+    def refusal(self, target: Target) -> str | None:
+        if self.privacy_features == "pretrained" and target.shape:
+            return f"pretrained privacy_features need two classes, and there are {target.summary}"
+        return None
 
     def features(self) -> GraphFeatures | InstanceFeatures:  # type: ignore[override]
         if self._has_instances:

@@ -9,7 +9,8 @@ import torch
 from torch import nn
 
 from privtune.dataset.partition import INNER_FOLDS, draw_inner_folds
-from privtune.models.config import DirectConfig, Size, key
+from privtune.models.config import Size, key
+from privtune.models.families.one_against_rest import OneAgainstRest
 from privtune.models.inputs.examples import Examples, Indices
 from privtune.models.inputs.features import Inputs, Normalization
 from privtune.models.inputs.fused import GroupedEncoder, GroupedFeatures
@@ -53,7 +54,7 @@ class _TrainingSet:
 
 
 @dataclass(frozen=True)
-class CalibratedConfig(DirectConfig):
+class CalibratedConfig(OneAgainstRest):
     """A family of logistic regressions, whose probabilities are calibrated on held-out images."""
 
     fuses: ClassVar[bool] = True
@@ -75,10 +76,13 @@ class CalibratedConfig(DirectConfig):
         width = features.width(examples)
         stored = width * features.stored_share(examples)
         fits = 1 + INNER_FOLDS * (1 if self.c else _USUAL_CANDIDATES)
+        fits *= examples.columns
         # A solver has its own copies of the rows, in double precision.
-        return Size(width, activations=width, cost=10 * stored * fits, inputs=8 * stored)
+        return Size(
+            width * examples.columns, activations=width, cost=10 * stored * fits, inputs=8 * stored
+        )
 
-    def fit(self, module: nn.Module, inputs: Inputs, seed: int) -> dict[str, Any]:
+    def fit_two(self, module: nn.Module, inputs: Inputs, seed: int) -> dict[str, Any]:
         training = _TrainingSet.of(inputs, seed)
         with regression.solving():
             chosen = self._fit(module, training, seed)
@@ -169,7 +173,7 @@ class DMFP(CalibratedConfig):
     def size(self, examples: Examples) -> Size:
         size = super().size(examples)
         references = min(len(examples.labels), fusion.MAX_REFERENCES)
-        weights = (size.weights + references) * (1 + EMBEDDING_WIDTH)
+        weights = (size.weights + references * examples.columns) * (1 + EMBEDDING_WIDTH)
         return Size(weights, size.activations + 6 * references, size.cost + weights, size.inputs)
 
     def _fit(self, module: nn.Module, training: _TrainingSet, seed: int) -> dict[str, Any]:

@@ -36,6 +36,7 @@ _FLOATS_PER_ENTRY = 9
 @register("mlp")
 @dataclass(frozen=True)
 class MLP(Config):
+    logits_from = "head"
     released_defaults: ClassVar = {"batch_size": 64}
 
     depth: int = key(3, ge=1, le=100)
@@ -79,7 +80,7 @@ class MLP(Config):
             key=(pad(self.width), self.batch_norm, self.dropout > 0),
             floats=floats,
             compiled=COMPILED_WIDE_PERCEPTRON if is_wide else COMPILED_PERCEPTRON,
-            kernel=TRITON_PERCEPTRON.if_small(floats),
+            kernel=TRITON_PERCEPTRON.if_small(floats, examples),
         )
 
     @property

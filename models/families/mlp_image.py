@@ -22,6 +22,8 @@ from privtune.models.registry import register
 @register("mlp-image")
 @dataclass(frozen=True)
 class ImageMLP(Config):
+    logits_from = "1.head"
+
     normalize: Normalization = "none"
     image_size: int = key(64, ge=1, le=4096)
     depth: int = key(3, ge=0, le=20)

@@ -30,6 +30,8 @@ POOLING = 4
 @register("pcnh")
 @dataclass(frozen=True)
 class PCNH(Config):
+    logits_from = "head"
+
     normalize: Normalization = "none"
     input: Input = "all"
     image_size: int = key(64, ge=POOLING**2, le=1024)

@@ -16,6 +16,8 @@ from privtune.models.registry import register
 @register("resnet-ft")
 @dataclass(frozen=True)
 class FineTuned(Config):
+    logits_from = "1"
+
     released_defaults: ClassVar = {"batch_size": 30}
 
     normalize: Normalization = "none"

@@ -24,6 +24,8 @@ from privtune.models.registry import register
 @register("s2p")
 @dataclass(frozen=True)
 class S2P(Config):
+    logits_from = "head"
+
     normalize: Normalization = "none"
     depth: int = key(0, ge=0, le=8)
     activation: Activation = "relu"
@@ -50,5 +52,8 @@ class S2P(Config):
         # A weight comes with its gradient and Adam's two moments.
         floats = 4 * size.weights + self.batch_size * size.activations
         return Stacking(
-            StackedPerceptron, self.depth, floats, kernel=TRITON_PERCEPTRON.if_small(floats)
+            StackedPerceptron,
+            self.depth,
+            floats,
+            kernel=TRITON_PERCEPTRON.if_small(floats, examples),
         )

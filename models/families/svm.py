@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from privtune.models.config import DirectConfig, Size, key
+from privtune.models.config import Size, key
+from privtune.models.families.one_against_rest import OneAgainstRest
 from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Inputs, Normalization
 from privtune.models.inputs.fused import ConcatFeatures, ObjectTagFeatures
@@ -35,7 +36,7 @@ _MAX_CENTRED_FLOATS = 2**24
 
 @register("svm")
 @dataclass(frozen=True)
-class SVM(DirectConfig):
+class SVM(OneAgainstRest):
     normalize: Normalization = "none"
     input: Annotated[str, InputWords((*TOP_TAG_SOURCES, CONCAT))] = "scenes"
     top_k: int = key(10, ge=1, le=1_000_000)
@@ -60,7 +61,9 @@ class SVM(DirectConfig):
         stored = width * features.stored_share(examples)
         candidates = len(self._candidates())
         fits = candidates * FOLDS if candidates > 1 else 1
-        return Size(width, activations=0, cost=100 * stored * fits, inputs=8 * stored)
+        return Size(
+            width, activations=0, cost=100 * stored * fits * examples.columns, inputs=8 * stored
+        )
 
     def idle_keys(self) -> dict[str, str]:
         idle = super().idle_keys()
@@ -72,7 +75,7 @@ class SVM(DirectConfig):
             idle["weighted_loss"] = "`class_weights: balanced` always balances the classes"
         return idle
 
-    def fit(self, module: nn.Module, inputs: Inputs, seed: int) -> dict[str, Any]:
+    def fit_two(self, module: nn.Module, inputs: Inputs, seed: int) -> dict[str, Any]:
         """Choose what the keys leave open by cross-validation within the training split."""
         from sklearn.model_selection import GridSearchCV, StratifiedKFold
         from sklearn.svm import LinearSVC

@@ -40,7 +40,6 @@ class Examples:
     each image, by image and then entity."""
 
     labels: NDArray[np.int8]
-    """1 for the positive class."""
     splits: NDArray[np.int8]
     entities: Sequence[str]
     image: Indices
@@ -111,6 +110,11 @@ class Examples:
             sources=tuple(dataset.names),
             target=dataset.target,
         )
+
+    @property
+    def columns(self) -> int:
+        """How many margins an image has."""
+        return len(self.target.columns) if self.target else 1
 
     @cached_property
     def most_objects(self) -> int:

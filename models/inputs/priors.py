@@ -6,6 +6,7 @@ from typing import Literal, Self
 import numpy as np
 
 from privtune.dataset.assignments import TRAIN
+from privtune.dataset.target import Target
 from privtune.models.inputs.examples import Examples, Floats
 from privtune.models.inputs.features import State
 from privtune.models.inputs.nodes import PRIVACY_NODES, entries
@@ -15,7 +16,10 @@ Prior = Literal["bipartite", "cooccurrence", "misplaced"]
 
 @dataclass(frozen=True, eq=False)
 class Priors:
-    """Symmetric `[nodes, nodes]` matrices from the training split. Node 0 is the negative class."""
+    """Symmetric `[nodes, nodes]` matrices from the training split.
+
+    Node 0 is the first class, or the images with no label, and node 1 is all the others.
+    """
 
     bipartite: Floats
     """Equation 2: between a class and an entity, the share of the class's images that hold it."""
@@ -30,8 +34,10 @@ class Priors:
         image, node = image[training], node[training]
 
         bipartite, cooccurrence = np.zeros((2, nodes, nodes), np.float32)
-        np.add.at(bipartite, (examples.labels[image], node), 1)
-        bipartite[:PRIVACY_NODES] /= np.bincount(examples.labels[examples.within(TRAIN)])[:, None]
+        side = Target.in_two(examples.labels)
+        np.add.at(bipartite, (side[image], node), 1)
+        sizes = np.bincount(side[examples.within(TRAIN)], minlength=PRIVACY_NODES)
+        bipartite[:PRIVACY_NODES] /= sizes.clip(min=1)[:, None]
         # A sum with the transpose would take the memory of one more matrix.
         bipartite[PRIVACY_NODES:, :PRIVACY_NODES] = bipartite[:PRIVACY_NODES, PRIVACY_NODES:].T
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from privtune.dataset.target import Target
 from privtune.models.inputs.examples import Floats
 from privtune.models.inputs.nodes import PRIVACY_NODES, NodeEncoder
 
@@ -26,12 +27,13 @@ class ImageNetScale(nn.Module):
         return torch.div(x / 255 - mean, deviation)
 
 
-class TwoLogits(nn.Module):
-    """Gives a user's module flat rows, and returns `[images, 2]` even if it has only one logit."""
+class FlatRows(nn.Module):
+    """Gives a user's module flat rows, and returns its logits."""
 
-    def __init__(self, net: nn.Module) -> None:
+    def __init__(self, net: nn.Module, target: Target) -> None:
         super().__init__()
         self.net = net
+        self._target = target
 
     def forward(self, x: Tensor) -> Tensor:
         try:
@@ -43,7 +45,7 @@ class TwoLogits(nn.Module):
                 f"forward got a tensor, which has no .{error.name}. For a graph network, write "
                 f"{GRAPH_FORWARD} in place of one argument with the whole batch"
             ) from error
-        return _two_logits(logits, len(x))
+        return _checked_logits(logits, len(x), self._target)
 
 
 class GraphBatch(nn.Module):
@@ -64,8 +66,11 @@ class GraphBatch(nn.Module):
     adjacency: Tensor
     absent: Tensor
 
-    def __init__(self, net: nn.Module, encoder: NodeEncoder, adjacency: Floats) -> None:
+    def __init__(
+        self, net: nn.Module, target: Target, encoder: NodeEncoder, adjacency: Floats
+    ) -> None:
         super().__init__()
+        self._target = target
         self.net = net
         self._shape = encoder.shape
         # The stored preprocessing has both, so the weights need not.
@@ -96,7 +101,7 @@ class GraphBatch(nn.Module):
         edge_index = pairs[:, is_edge]
         edge_type = torch.zeros_like(edge_index[0])
         return _call_on_graphs(
-            self.net, len(rows), x, edge_index, batch, weights[is_edge], edge_type
+            self.net, self._target, len(rows), x, edge_index, batch, weights[is_edge], edge_type
         )
 
 
@@ -106,8 +111,9 @@ class InstanceBatch(nn.Module):
     A node's features are its values, and then a one-hot of its kind.
     """
 
-    def __init__(self, net: nn.Module, kinds: int) -> None:
+    def __init__(self, net: nn.Module, target: Target, kinds: int) -> None:
         super().__init__()
+        self._target = target
         self.net = net
         self._kinds = kinds
 
@@ -116,7 +122,9 @@ class InstanceBatch(nn.Module):
         # The kind after the last is that of a blank node.
         one_hot = values.new_zeros(len(kinds), self._kinds + 1).scatter_(1, kinds[:, None], 1)
         x = torch.cat([values, one_hot[:, :-1]], dim=1)
-        return _call_on_graphs(self.net, len(sizes), x, edge_index, batch, edge_weight, edge_type)
+        return _call_on_graphs(
+            self.net, self._target, len(sizes), x, edge_index, batch, edge_weight, edge_type
+        )
 
 
 def takes(net: Any, argument: str) -> bool:
@@ -124,18 +132,17 @@ def takes(net: Any, argument: str) -> bool:
     return argument in inspect.signature(net.forward).parameters
 
 
-def _call_on_graphs(net: nn.Module, images: int, *graphs: Tensor) -> Tensor:
+def _call_on_graphs(net: nn.Module, target: Target, images: int, *graphs: Tensor) -> Tensor:
     """Return the logits of a user's network, for `GRAPH_ARGUMENTS` and `EDGE_ARGUMENTS`."""
     named = zip((*GRAPH_ARGUMENTS, *EDGE_ARGUMENTS), graphs, strict=True)
     logits = net(**{name: tensor for name, tensor in named if takes(net, name)})
     nodes = len(graphs[0])
     if isinstance(logits, Tensor) and logits.shape[:1] == (nodes,) != (images,):
         raise ValueError(
-            f"forward gave {list(logits.shape)}, which is a row for each node, and not "
-            "[images, 2] or [images, 1]. Pool the nodes of each graph, as in "
-            "global_mean_pool(x, batch)"
+            f"forward gave {list(logits.shape)}, which is a row for each node, and not for each "
+            "image. Pool the nodes of each graph, as in global_mean_pool(x, batch)"
         )
-    return _two_logits(logits, images)
+    return _checked_logits(logits, images, target)
 
 
 def _pairs_within_graphs(batch: Tensor) -> Tensor:
@@ -150,15 +157,21 @@ def _pairs_within_graphs(batch: Tensor) -> Tensor:
     return torch.stack([source, first_node[source] + offset])
 
 
-def _two_logits(logits: object, images: int) -> Tensor:
+def _checked_logits(logits: object, images: int, target: Target) -> Tensor:
+    """Return `[images, outputs]`. For two classes, a module may give the positive logit alone."""
+    wanted = f"[images, {target.outputs}]" + ("" if target.shape else " or [images, 1]")
     if not isinstance(logits, Tensor):
         raise ValueError(
             f"forward gave a {type(logits).__name__}. Return only the logits, as a tensor of "
-            "[images, 2] or [images, 1]"
+            f"{wanted}"
         )
     # `squeeze()` leaves no axis at all for one logit of one image.
-    if logits.shape in ((images,), (images, 1)) or (images == 1 and logits.ndim == 0):
-        return nn.functional.pad(logits.reshape(-1, 1), (1, 0))
-    if logits.shape != (images, 2):
-        raise ValueError(f"forward gave {list(logits.shape)}, not [images, 2] or [images, 1]")
+    is_single = logits.shape in ((images,), (images, 1)) or (images == 1 and logits.ndim == 0)
+    if is_single and not target.shape:
+        return target.logits(logits.reshape(-1, 1))
+    if logits.shape != (images, target.outputs):
+        advice = ". Give its constructor an argument `outputs`, which gets that number"
+        raise ValueError(
+            f"forward gave {list(logits.shape)}, not {wanted}{advice * len(target.shape)}"
+        )
     return logits

@@ -21,6 +21,8 @@ from privtune.models.own.errors import UnusableModuleError
 _SCALARS = (bool, int, float, str)
 _SEQUENCES = (list, collections.abc.Sequence, collections.abc.Iterable, collections.abc.Collection)
 _EMPTY = inspect.Parameter.empty
+OUTPUTS = "outputs"
+"""The argument of a constructor that gets the number of logits."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,9 @@ def arguments_of(net: type[nn.Module], is_reserved: Callable[[str], bool]) -> di
         key = parameter.name.lower()
         argument = _read(parameter)
         is_required = parameter.default is _EMPTY
-        if argument is None:
+        if parameter.name == OUTPUTS and is_required:
+            arguments[key] = Argument(parameter, int, default=2)
+        elif argument is None:
             if is_required:
                 raise UnusableModuleError(
                     f"give {parameter.name} a default, or a type that a spec can write: int, "

@@ -30,7 +30,7 @@ class Pack(Protocol):
         """Train each member at its rate, and return its mean batch loss, `[members]`."""
 
     def margins(self, rows: Indices) -> Tensor:
-        """Return the positive logit minus the negative one, `[members, rows]`."""
+        """Return `[members, *Target.shape, rows]`."""
 
     def weights(self, member: int) -> Weights:
         """Return a copy of a member's weights, as its plain module names them."""
@@ -95,13 +95,12 @@ def initial_module(run: Run, inputs: Inputs) -> nn.Module:
 
 
 def cross_entropy(margins: Tensor, loss_weights: Tensor, positive_weights: Tensor) -> Tensor:
-    """Return each member's weighted cross-entropy, `[members]`, from tensors `[members, slots]`.
+    """Return each member's weighted cross-entropy, `[members]`, from `[members, ..., slots]`.
 
     Args:
-        margins: the positive logit minus the negative one.
         loss_weights: the weight in the loss of the images that a slot stands for.
-        positive_weights: the part of that weight which belongs to the positive class.
+        positive_weights: the part of that weight which is positive: see `LossTable`.
     """
     # torch's softplus rounds differently in the tail of a tensor; these three never do.
     softplus = margins.clamp(min=0) + torch.log1p(torch.exp(-margins.abs()))
-    return (loss_weights * softplus - positive_weights * margins).sum(-1)
+    return (loss_weights * softplus - positive_weights * margins).flatten(1).sum(-1)

@@ -94,4 +94,5 @@ def make_pack(
 
 def _step_floats(run: Run, examples: Examples) -> float:
     stacking = run.config.stacking(examples)
-    return stacking.floats if stacking else 0
+    # With many classes or labels, an epoch's margins and their weights take room too.
+    return stacking.floats + len(examples.labels) * (examples.columns - 1) if stacking else 0

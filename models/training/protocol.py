@@ -4,9 +4,6 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from privtune.dataset.measures import measure_of
 from privtune.models.config import Config, Run
 from privtune.models.inputs.examples import Indices
@@ -186,12 +183,3 @@ def epoch_length(config: Config, images: int) -> int:
 def epoch_order(run: Run, epoch: int, images: int) -> Indices:
     """Return the training images of an epoch, in its order."""
     return batch_order(run.seed, epoch, images)[: epoch_length(run.config, images)]
-
-
-def weighted_targets(weights: tuple[float, float], smoothing: float) -> NDArray[np.float64]:
-    """Return `[label, class]`: how much each class counts in the loss of an image with a label.
-
-    As in torch's `cross_entropy`, a batch's loss is then divided by the `weights` of its labels.
-    """
-    targets = (1 - smoothing) * np.eye(2) + smoothing / 2
-    return np.asarray(targets * np.array(weights))

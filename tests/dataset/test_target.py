@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from support import small_dataset
+from privtune.dataset.target import Target
+
+from support import small_dataset, with_classes, with_labels
 
 TARGET = small_dataset().target
 LOGITS = torch.tensor([[0.0, 2.0], [1.0, 1.0], [3.0, -1.0]], dtype=torch.float64)
@@ -16,10 +18,24 @@ def test_logits_become_probabilities_and_named_decisions():
     assert TARGET.decide(margins, logit_threshold=-1).tolist() == [True, True, False]
 
 
-def test_the_training_loss_is_the_weighted_mean_of_the_images_losses():
-    weights = np.array(TARGET.class_weights(LABELS, weighted=True))
-    assert weights == pytest.approx([2 / 3, 1 / 3])
+@pytest.mark.parametrize("relabel", [lambda data: data, with_classes, with_labels])
+@pytest.mark.parametrize(("weighted", "smoothing"), [(False, 0), (True, 0.1)])
+def test_the_table_of_the_fast_backends_gives_torchs_loss(relabel, weighted, smoothing):
+    data = relabel(small_dataset())
+    target, labels = data.target, data.labels
+    logits = torch.from_numpy(np.random.default_rng(0).normal(0, 9, (len(labels), target.outputs)))
+    loss = target.loss(labels, weighted, smoothing, logits)(logits, torch.from_numpy(labels).long())
 
-    loss = TARGET.loss(torch.from_numpy(weights), 0)(LOGITS, torch.from_numpy(LABELS).long())
-    by_image = TARGET.image_losses(LABELS, TARGET.margins(LOGITS).numpy())
-    assert loss.item() == pytest.approx(np.average(by_image, weights=weights[LABELS]))
+    margins = target.margins(logits).numpy()
+    negative, positive, weights = target.loss_table(labels, labels, weighted, smoothing)
+    total = (negative * np.logaddexp(0, margins) + positive * np.logaddexp(0, -margins)).sum()
+    assert total / weights.sum() == pytest.approx(loss.item())
+    if not weighted:
+        assert target.image_losses(labels, margins).mean() == pytest.approx(loss.item())
+
+
+def test_the_margins_of_classes_keep_their_precision_when_a_model_is_sure():
+    logits = torch.tensor([[100.0, 0, 0], [1, 1, 1]])
+    margins = Target.of("abc").margins(logits).numpy()
+    half = np.log(0.5)
+    assert margins == pytest.approx(np.array([[100 + half, -100, -100], [half] * 3]), rel=1e-6)

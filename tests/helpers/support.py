@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from itertools import islice
@@ -65,6 +66,26 @@ def small_dataset(train=161, held_out=60, entities=9, seed=0, people=1.8, scenes
         vectors={SCENES: Vectors.of(logits, [f"scene-{number}" for number in range(scenes)])},
         synthetic=True,
     )
+
+
+def _holds(dataset, entity):
+    found = dataset.detections
+    return np.isin(np.arange(len(dataset.images)), found.image[found.entity == entity])
+
+
+def with_classes(dataset):
+    """Make a third class of the public images that hold entity 1 or 2."""
+    is_third = (dataset.labels == 0) & (_holds(dataset, 1) | _holds(dataset, 2))
+    labels = np.where(is_third, 2, dataset.labels).astype(np.int8)
+    return replace(dataset, classes=("public", "private", "things"), labels=labels)
+
+
+def with_labels(dataset):
+    """Give the images four labels. Only two training images have `rare`, and none has `never`."""
+    rare = np.isin(np.arange(len(dataset.images)), np.flatnonzero(dataset.splits == 0)[:2])
+    columns = [dataset.labels, _holds(dataset, 1) | _holds(dataset, 2), rare, rare & False]
+    labels = np.column_stack(columns).astype(np.int8)
+    return replace(dataset, classes=("private", "things", "rare", "never"), labels=labels)
 
 
 def as_format_1(folder):

@@ -4,8 +4,6 @@
 `[inputs, outputs]`. Gradients add up in `state` until `optimizer_step` takes them.
 """
 
-import math
-
 from privtune.models.backends.numba import simd
 from privtune.models.backends.numba.algebra import Array, Int, add_product, kernel, transpose
 from privtune.models.backends.stacked.stack import GRAD, LANES, VALUE
@@ -88,38 +86,3 @@ def linear_backward(
     transpose(scratch, state[VALUE][layer[WEIGHT] :], inputs, size)
     clear(out, rows * inputs)
     add_product(out, grad, scratch, rows, size, inputs)
-
-
-@kernel
-def cross_entropy(
-    logits: Array,
-    grad: Array,
-    slot: Array,
-    labels: Array,
-    weights: Array,
-    targets: Array,
-    slots: int,
-) -> float:
-    """Return a batch's loss, and leave its gradient in `grad`. Image i is in row `slot[i]`.
-
-    `weights` are those of the classes, and `targets` is what `weighted_targets` returns.
-    """
-    # At first, `grad` adds up the weight of each class in each slot.
-    clear(grad, slots * LANES)
-    total = loss = 0.0
-    for image in range(len(labels)):
-        label = labels[image]
-        grad[slot[image] * LANES] += targets[label, 0]
-        grad[slot[image] * LANES + 1] += targets[label, 1]
-        total += weights[label]
-
-    for at in range(0, slots * LANES, LANES):
-        negative, positive = grad[at] / total, grad[at + 1] / total
-        margin = logits[at + 1] - logits[at]
-        odds = math.exp(-abs(margin))
-        loss += (negative + positive) * math.log1p(odds)
-        loss += margin * (negative if margin > 0 else -positive)
-        # `odds` is at most 1, so neither form of the sigmoid can overflow.
-        grad[at + 1] = (negative + positive) * (1 if margin > 0 else odds) / (1 + odds) - positive
-        grad[at] = -grad[at + 1]
-    return loss

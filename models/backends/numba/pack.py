@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from privtune.dataset.target import Target
+from privtune.models.backends.loss_sums import Loss
 from privtune.models.backends.numba.activations import RELU
 from privtune.models.backends.numba.algebra import Array
 from privtune.models.backends.numba.choices import COMPILED_ACTIVATIONS
@@ -23,22 +23,22 @@ from privtune.models.fast_forms import Backend
 from privtune.models.inputs.examples import Indices
 from privtune.models.inputs.features import Inputs
 from privtune.models.inputs.tables import SparseTable
-from privtune.models.training.protocol import epoch_order, weighted_targets
+from privtune.models.training.protocol import epoch_order
 
 _CPU = torch.device("cpu")
 
 
 class Job(NamedTuple):
-    """One member's pass over some images. With labels it trains, and else it fills `margins`."""
+    """One member's pass over some images. With labels it trains, and else it fills `logits`."""
 
     rows: Array
     labels: Array
-    margins: Array
+    """Each image's row in `loss`."""
+    logits: Array
+    """`[images, outputs]`"""
     batch_size: int
     activation: int
-    class_weights: Array
-    targets: Array
-    """What `weighted_targets` returns."""
+    loss: Loss
     optimizer: Optimizer
     dropout: Dropout = Dropout()
 
@@ -54,6 +54,8 @@ class CompiledPack(PackOnStack):
             modules, lambda members: Stack(members, _padded, _CPU, dtype, transposed=True)
         )
         self._train = inputs.train
+        self._target = inputs.target
+        self._distinct_labels, self._label_rows = _distinct(inputs.train.labels)
         self._dtype = self._stack.state.numpy().dtype
         self._table = self._sparse_rows(inputs.rows)
 
@@ -72,18 +74,18 @@ class CompiledPack(PackOnStack):
         for run in self.runs:
             if run.seed not in shuffled:
                 order = epoch_order(run, epoch, len(self._train.rows))
-                shuffled[run.seed] = self._train.rows[order], self._train.labels[order]
+                shuffled[run.seed] = self._train.rows[order], self._label_rows[order]
 
-        no_margins = np.empty(0, self._dtype)
+        no_logits = np.empty((0, self._target.outputs), self._dtype)
         losses = []
         for member, (run, rate) in enumerate(zip(self.runs, rates, strict=True)):
             rows, labels = shuffled[run.seed]
-            weights, targets = self._loss_tables[member]
             decay = float(run.config.weight_decay)
             optimizer = Optimizer(self._rule, steps, float(rate), self._momentum, decay)
+            loss, dropout = self._losses[member], self._dropout(member, epoch, len(rows))
             job = Job(
-                rows, labels, no_margins, batch_size, self._activation, weights, targets, optimizer
-            )._replace(dropout=self._dropout(member, epoch, len(rows)))
+                rows, labels, no_logits, batch_size, self._activation, loss, optimizer, dropout
+            )
             losses.append(self._run(member, job))
 
         batches = math.ceil(len(rows) / batch_size)
@@ -91,16 +93,13 @@ class CompiledPack(PackOnStack):
         return torch.tensor(losses, dtype=torch.float64) / batches
 
     def margins(self, rows: Indices) -> Tensor:
-        margins = np.empty((len(self.runs), len(rows)), self._dtype)
-        no_labels = np.empty(0, np.int8)
+        logits = np.empty((len(self.runs), len(rows), self._target.outputs), self._dtype)
+        no_labels = self._label_rows[:0]
         batch_size = self.runs[0].config.eval_rows
-        weights, targets = self._loss_tables[0]  # without labels, they are not read
-        for member, out in enumerate(margins):
-            job = Job(
-                rows, no_labels, out, batch_size, self._activation, weights, targets, Optimizer()
-            )
+        for member, (out, loss) in enumerate(zip(logits, self._losses, strict=True)):
+            job = Job(rows, no_labels, out, batch_size, self._activation, loss, Optimizer())
             self._run(member, job)
-        return torch.from_numpy(margins)
+        return self._target.margins(torch.from_numpy(logits).mT)
 
     def _sparse_rows(self, rows: SparseTable) -> SparseRows:
         return SparseRows.of(rows, self._dtype)
@@ -118,19 +117,18 @@ class CompiledPack(PackOnStack):
 
     def _bind(self) -> None:
         self._state = self._stack.state.numpy()
-        self._loss_tables = [self._loss_table(run) for run in self.runs]
+        keys = [(run.config.weighted_loss, run.config.label_smoothing) for run in self.runs]
+        losses = {
+            key: Loss.of(self._target, self._distinct_labels, self._train.labels, *key)
+            for key in set(keys)
+        }
+        self._losses = [losses[key] for key in keys]
         self._parameter_spans = [
             np.array(
                 [_span(self._stack.tensors[name][member]) for name in self._parameter_names(member)]
             )
             for member in range(len(self.runs))
         ]
-
-    def _loss_table(self, run: Run) -> tuple[Array, Array]:
-        """Return a member's `Job.class_weights` and `Job.targets`."""
-        weights = Target.class_weights(self._train.labels, run.config.weighted_loss)
-        smoothing = run.config.label_smoothing
-        return np.array(weights), weighted_targets(weights, smoothing)
 
     def _parameter_names(self, member: int) -> list[str]:
         return [name for name, grad in self._stack.grads.items() if member < len(grad)]
@@ -153,10 +151,19 @@ class CompiledPack(PackOnStack):
     def _buffers_for(self, arrays: int, rows: int, width: int) -> Array:
         """Return arrays that each hold `rows`, or a transposed layer. torch's are aligned."""
         # `add_product` reads past the end, and an odd length spreads the arrays over the cache.
+        width = max(width, 2 * self._target.outputs)  # for the logits, and the sums of the loss
         size = pad(max(rows, width)) * pad(width) + 80
         if self._activation != RELU:
             size *= 2  # room for the slopes
         return torch.zeros(arrays, size, dtype=self._stack.dtype).numpy()
+
+
+def _distinct(labels: Array) -> tuple[Array, Array]:
+    """Return the distinct labels, or sets of labels, and each image's position among them."""
+    as_bytes = np.ascontiguousarray(labels).reshape(len(labels), -1)
+    as_bytes = as_bytes.view(f"V{as_bytes.strides[0]}").ravel()
+    _, first, position = np.unique(as_bytes, return_index=True, return_inverse=True)
+    return labels[first], position.astype(np.int32)
 
 
 def _padded(name: str, shape: torch.Size) -> tuple[int, ...]:

@@ -18,10 +18,10 @@ from privtune.models.backends.numba.layers import (
     add_sparse_product,
     add_sum_of_rows,
     clear,
-    cross_entropy,
     linear,
     linear_backward,
 )
+from privtune.models.backends.numba.losses import add_image, batch_weight, cross_entropy
 from privtune.models.backends.numba.masked_product import MaskedProduct, add_masked_product
 from privtune.models.backends.numba.optimizers import optimizer_step
 from privtune.models.backends.numba.pack import CompiledPack, Job
@@ -34,7 +34,7 @@ from privtune.models.backends.numba.sparse_rows import (
     gather_batch,
     prefetch_rows,
 )
-from privtune.models.backends.stacked.stack import GRAD, LANES, VALUE
+from privtune.models.backends.stacked.stack import GRAD, VALUE
 from privtune.models.inputs.tables import SparseTable
 from privtune.models.networks.perceptron import Perceptron
 
@@ -60,7 +60,7 @@ def classify(
     job: Job,
     start: int,
 ) -> float:
-    """Take the batch at `start` from `work[0]` through the layers to its margins or its loss.
+    """Take the batch at `start` from `work[0]` through the layers to its logits or its loss.
 
     `work[0]` has the empty image first, and then each slot's difference from it. After training it
     has their gradients. It goes through `first_activation`, and each later input through the job's.
@@ -74,16 +74,26 @@ def classify(
         drop_hidden(job.dropout, at, work[at], start, slots)
         linear(state, layers[at], work[at], work[at + 1], slots)
 
-    logits = work[depth]
-    margins = job.margins[start : start + job.batch_size]
-    for image in range(len(margins)):
-        margins[image] = logits[slot[image] * LANES + 1] - logits[slot[image] * LANES]
-    if len(margins):
+    logits, size = work[depth], layers[-1, OUTPUTS]
+    out = job.logits[start : start + job.batch_size]
+    for image in range(len(out)):
+        for output in range(job.loss.outputs):
+            out[image, output] = logits[slot[image] * size + output]
+    if len(out):
         return 0.0
 
     labels = job.labels[start : start + job.batch_size]
     grad, below, scratch = work[-2], work[-3], work[-1]
-    loss = cross_entropy(logits, grad, slot, labels, job.class_weights, job.targets, slots)
+    sums = job.loss.sums.shape[1]
+    clear(scratch, slots * sums)
+    for image in range(len(labels)):
+        add_image(job.loss, labels[image], scratch[slot[image] * sums :])
+    clear(grad, slots * size)
+    loss, total = 0.0, batch_weight(job.loss, labels)
+    one = np.int64(1)
+    for at in range(slots):
+        loss += cross_entropy(job.loss, scratch[at * sums :], total, logits, grad, at * size, one)
+
     for at in range(depth - 1, -1, -1):
         linear_backward(state, layers[at], work[at], grad, below, scratch, slots)
         drop_hidden(job.dropout, at, below, start, slots)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from privtune.dataset.target import Target
 from privtune.models.backends.stacked.activations import STACKED_ACTIVATIONS
 from privtune.models.backends.stacked.batches import Batch
 from privtune.models.backends.stacked.pack import StackedNet
@@ -28,7 +29,8 @@ class AutogradNet(StackedNet):
     uses_autograd = True
     slot_multiple = _CACHE_LINE  # units are not padded here, so the slots alone align a member
 
-    def __init__(self, stack: Stack, runs: Sequence[Run]) -> None:
+    def __init__(self, stack: Stack, runs: Sequence[Run], target: Target) -> None:
+        self.target = target
         self.members = len(runs)
         self._activation = runs[0].config.activation
         self.weights = {
@@ -44,7 +46,8 @@ class AutogradNet(StackedNet):
 
     @abstractmethod
     def margins(self, x: Tensor, batch: Batch | None) -> Tensor:
-        """Map `[members, size, slots]` to margins `[members, slots]`. A `batch` means training."""
+        """Map `[members, size, slots]` to margins, as `target.margins` gives them for logits of
+        `[members, outputs, slots]`. A `batch` means training."""
 
     def linear(self, name: str, x: Tensor) -> Tensor:
         """Apply the `nn.Linear` of that name to `[members, inputs, slots]`."""

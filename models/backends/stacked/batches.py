@@ -19,7 +19,7 @@ from privtune.models import randomness
 from privtune.models.backends.stacked.stack import pad
 from privtune.models.config import Run
 from privtune.models.inputs.features import Split
-from privtune.models.training.protocol import epoch_order, weighted_targets
+from privtune.models.training.protocol import epoch_order
 
 _K = TypeVar("_K", bound=Hashable)
 
@@ -39,12 +39,12 @@ class Batch:
 
     @property
     def loss_weights(self) -> Tensor:
-        """`[members, slots]`: each slot's weight in the mean loss of the batch."""
+        """`[members, *Target.shape, slots]`: each slot's weight in the mean loss of the batch."""
         return self.part("loss_weights")
 
     @property
     def positive_weights(self) -> Tensor:
-        """`[members, slots]`: the part of `loss_weights` that belongs to the positive class."""
+        """The part of `loss_weights` that is positive: see `LossTable`."""
         return self.part("positive_weights")
 
     @property
@@ -70,7 +70,13 @@ class Epoch:
     """
 
     def __init__(
-        self, runs: Sequence[Run], epoch: int, split: Split, slot_multiple: int, like: Tensor
+        self,
+        runs: Sequence[Run],
+        epoch: int,
+        split: Split,
+        target: Target,
+        slot_multiple: int,
+        like: Tensor,
     ) -> None:
         self._like = like
         self._seeds = [run.seed for run in runs]
@@ -86,7 +92,7 @@ class Epoch:
         self._batch_images: list[int] = first.batch_images.tolist()
         losses = [(run.seed, run.config.weighted_loss, run.config.label_smoothing) for run in runs]
         self.loss_weights, self.positive_weights = self._stack_on_device(
-            losses, lambda key: self._by_seed[key[0]].loss_weights(*key[1:])
+            losses, lambda key: self._by_seed[key[0]].loss_weights(target, *key[1:])
         ).unbind(1)
 
     def __len__(self) -> int:
@@ -141,14 +147,11 @@ class _SeedBatches:
         rows = split.rows[order]
         self.rows = self._by_slot(rows, padding=rows[0])
 
-    def loss_weights(self, weighted: bool, smoothing: float) -> NDArray[np.float64]:
-        """Return `[2, slots]`: a slot's share of its batch's loss, and the positive part of it."""
-        weights = Target.class_weights(self._split.labels, weighted)
-        batch_weights = np.bincount(self._batch, np.take(weights, self._labels))
-        negative, positive = (
-            np.take(by_label, self._labels) / batch_weights[self._batch]
-            for by_label in weighted_targets(weights, smoothing).T
-        )
+    def loss_weights(self, target: Target, weighted: bool, smoothing: float) -> NDArray[np.float64]:
+        """Return `[2, ..., slots]`: a slot's share of its batch's loss, and its positive part."""
+        table = target.loss_table(self._labels, self._split.labels, weighted, smoothing)
+        batch_weights = np.bincount(self._batch, table.weights)[self._batch]
+        negative, positive = table.negative.T / batch_weights, table.positive.T / batch_weights
         return np.stack([self._by_slot(negative + positive), self._by_slot(positive)])
 
     def shares(self) -> NDArray[Any]:
@@ -158,6 +161,6 @@ class _SeedBatches:
         return self._by_slot(randomness.image_keys(self._seed, self._epoch, len(self._slot)))
 
     def _by_slot(self, values: NDArray[Any], padding: int = 0) -> NDArray[Any]:
-        slots = np.full(self.batch_slots.sum(), padding, values.dtype)
-        slots[self._slot] = values
+        slots = np.full((*values.shape[:-1], self.batch_slots.sum()), padding, values.dtype)
+        slots[..., self._slot] = values
         return slots

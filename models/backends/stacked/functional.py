@@ -28,8 +28,8 @@ class VmappedModule:
         self._members = torch.arange(len(seeds), device=device)
         self._unit_keys: dict[tuple[int, int], Tensor] = {}
 
-    def margins(self, tensors: Weights, x: Tensor, image_keys: Tensor | None) -> Tensor:
-        """Map `[members, images, ...]` to margins `[members, images]`.
+    def logits(self, tensors: Weights, x: Tensor, image_keys: Tensor | None) -> Tensor:
+        """Map `[members, images, ...]` to `[members, images, outputs]`.
 
         Args:
             tensors: the members' parameters and buffers. They share any others of the module.
@@ -38,8 +38,8 @@ class VmappedModule:
         self._module.train(image_keys is not None)
         axes = (0, 0, 0, None if image_keys is None else 0)
         with _without_loops():
-            margins: Tensor = torch.vmap(self._one, axes)(tensors, x, self._members, image_keys)
-        return margins
+            logits: Tensor = torch.vmap(self._one, axes)(tensors, x, self._members, image_keys)
+        return logits
 
     def _one(
         self, tensors: Weights, x: Tensor, member: Tensor, image_keys: Tensor | None
@@ -49,7 +49,7 @@ class VmappedModule:
 
         with _Substitutes(image_keys, unit_keys):
             logits: Tensor = torch.func.functional_call(self._module, tensors, (x,))
-        return logits[:, 1] - logits[:, 0]
+        return logits
 
     def _keys_of_all(self, layer: int, units: int) -> Tensor:
         """Return `[members, units]` for the dropout that a forward pass reaches as `layer`."""

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from privtune.dataset.target import Target
 from privtune.models.backends.stacked.activations import STACKED_ACTIVATIONS
 from privtune.models.backends.stacked.autograd_net import AutogradNet
 from privtune.models.backends.stacked.batches import Batch
@@ -42,8 +43,8 @@ class StackedGAMLP(AutogradNet):
         "activation": STACKED_ACTIVATIONS,
     }
 
-    def __init__(self, stack: Stack, runs: Sequence[Run], usual: Tensor) -> None:
-        super().__init__(stack, runs)
+    def __init__(self, stack: Stack, runs: Sequence[Run], target: Target, usual: Tensor) -> None:
+        super().__init__(stack, runs, target)
         modules = cast(list[GraphAgnostic], stack.modules)
         self._plain = modules[0]
         nodes, self._features = usual.shape
@@ -114,8 +115,7 @@ class StackedGAMLP(AutogradNet):
 
         for layer in range(len(plain.classifier.hidden)):
             x = self.activate(self.linear(f"classifier.hidden.{layer}", x))
-        negative, positive = self.linear("classifier.head", x).unbind(1)
-        return positive - negative
+        return self.target.margins(self.linear("classifier.head", x))
 
     def _find_columns(self, present: Tensor, exception_node: Tensor, slots: int) -> "_Columns":
         """Look each node up among each slot's exceptions, which are in the order of their nodes."""

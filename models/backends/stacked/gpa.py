@@ -6,6 +6,7 @@ from typing import ClassVar, cast
 import torch
 from torch import Tensor
 
+from privtune.dataset.target import Target
 from privtune.models.backends.stacked.activations import STACKED_ACTIVATIONS
 from privtune.models.backends.stacked.autograd_net import AutogradNet, add_product
 from privtune.models.backends.stacked.batches import Batch
@@ -41,8 +42,8 @@ class StackedGPA(AutogradNet):
         "activation": STACKED_ACTIVATIONS,
     }
 
-    def __init__(self, stack: Stack, runs: Sequence[Run]) -> None:
-        super().__init__(stack, runs)
+    def __init__(self, stack: Stack, runs: Sequence[Run], target: Target) -> None:
+        super().__init__(stack, runs, target)
         designs = [cast(GraphReasoning, module.reasoning).design for module in stack.modules]
         self._design = designs[0]
         self._node_design = cast(GraphNodes, stack.modules[0].nodes).design

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from privtune.dataset.target import Target
 from privtune.models import randomness
 from privtune.models.backends.stacked.batches import Batch
 from privtune.models.backends.stacked.stack import Stack
@@ -41,23 +42,51 @@ class Linear:
 
 
 class Head(Linear):
-    """Two logits. Only their difference counts, and that takes half the products."""
+    """The last layer. Its outputs, and their gradients, are margins."""
+
+    def __init__(self, stack: Stack, name: str, target: Target) -> None:
+        super().__init__(stack, name)
+        self._target = target
 
     def forward(self, x: Tensor) -> Tensor:
-        """Return the margins, `[members, 1, slots]`."""
+        self._margins = self._target.margins(super().forward(x))
+        return self._margins
+
+    def backward(self, grad: Tensor) -> None:
+        if self._target.is_exclusive:
+            # A class's margin falls with another's logit, by that one's share among the rest.
+            shares, rest = (1 / (1 + (sign * self._margins).exp()) for sign in (-1, 1))
+            by_rest = grad / rest.clamp(min=torch.finfo(rest.dtype).eps ** 2)
+            # The highest share's own term can be huge, so it is never added and taken away again.
+            is_highest = shares > 0.5
+            lower = by_rest.masked_fill(is_highest, 0)
+            highest = (by_rest - lower).sum(1, keepdim=True) * ~is_highest
+            grad = grad - shares * (lower.sum(1, keepdim=True) - lower + highest)
+        self._logit_grad = grad
+        super().backward(grad)
+
+    def input_grad(self, grad: Tensor, out: Tensor | None = None) -> Tensor:
+        return super().input_grad(self._logit_grad, out)
+
+
+class TwoClassHead(Head):
+    """Only the difference of two logits counts, and that takes half the products."""
+
+    def forward(self, x: Tensor) -> Tensor:
         self._x = x
         self._difference = self._weight.diff(dim=1)
-        return torch.baddbmm(self._bias.diff(dim=1), self._difference, x)
+        return torch.baddbmm(self._bias.diff(dim=1), self._difference, x).squeeze(1)
 
     def backward(self, grad: Tensor) -> None:
         # The negative logit's gradients are the opposite of the positive one's.
+        grad = grad.unsqueeze(1)
         weight_grad = torch.bmm(grad, self._x.mT)
         bias_grad = grad.sum(2)
         torch.cat([-weight_grad, weight_grad], 1, out=self._weight_grad)
         torch.cat([-bias_grad, bias_grad], 1, out=self._bias_grad)
 
     def input_grad(self, grad: Tensor, out: Tensor | None = None) -> Tensor:
-        return torch.mul(self._difference.mT, grad, out=out)
+        return torch.mul(self._difference.mT, grad.unsqueeze(1), out=out)
 
 
 def update_running(running: Tensor, value: Tensor) -> None:

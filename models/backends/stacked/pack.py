@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from privtune.dataset.target import Target
 from privtune.models.backends.stacked.batches import Batch, Epoch
 from privtune.models.backends.stacked.capture import TRIAL_STEPS, CapturedStep, uses_cuda_graphs
 from privtune.models.backends.stacked.stack import LANES, Stack, pad
@@ -45,7 +46,9 @@ class StackedNet(ABC):
     """Each batch is padded to a multiple of this many slots."""
 
     @abstractmethod
-    def __init__(self, stack: Stack, runs: Sequence[Run], *constants: Tensor) -> None: ...
+    def __init__(
+        self, stack: Stack, runs: Sequence[Run], target: Target, *constants: Tensor
+    ) -> None: ...
 
     @staticmethod
     def runs_on(device: torch.device, is_forced: bool = False) -> bool:
@@ -79,9 +82,9 @@ class StackedNet(ABC):
 
     @abstractmethod
     def forward(self, x: Tensor, batch: Batch | None) -> Tensor:
-        """Map `[members or 1, slots, size]` to margins `[members, slots]`.
+        """Map `[members or 1, slots, size]` to margins `[members, *Target.shape, slots]`.
 
-        A margin is the positive logit minus the negative one. A `batch` means training.
+        A `batch` means training.
         """
 
     @abstractmethod
@@ -152,6 +155,7 @@ class StackedPack(PackOnStack):
         self._stacked_runs = self.runs
         self._places = list(range(len(self.runs)))  # where each of `runs` is in the stack
         self._train = inputs.train
+        self._target = inputs.target
         table, *constants = inputs.laid_out(net.lay_out)
         self._table = DeviceTable(table, device, dtype)
         self._like = self._table.like
@@ -165,8 +169,10 @@ class StackedPack(PackOnStack):
         self._stack.configure([rate_of.get(run, 0.0) for run in runs], decays)
         step = self._captured or self._step
         with torch.inference_mode(not self._net.uses_autograd):
-            batches = Epoch(runs, epoch, self._train, self._net.slot_multiple, self._like)
-            margins = self._joined(map(step, batches), batches.loss_weights.shape[1])
+            batches = Epoch(
+                runs, epoch, self._train, self._target, self._net.slot_multiple, self._like
+            )
+            margins = self._joined(map(step, batches), batches.loss_weights.shape[-1])
             losses = cross_entropy(margins, batches.loss_weights, batches.positive_weights)
             return self._of_members(losses / len(batches))
 
@@ -177,7 +183,7 @@ class StackedPack(PackOnStack):
         chunks = (self._table.take(part) for part in parts)
         with torch.inference_mode(not self._net.uses_autograd), torch.no_grad():
             margins = self._joined((self._net.forward(x, None) for x in chunks), slots)
-        return self._of_members(margins)[:, : len(rows)]
+        return self._of_members(margins)[..., : len(rows)]
 
     def weights(self, member: int) -> Weights:
         return super().weights(self._places[member])
@@ -205,15 +211,15 @@ class StackedPack(PackOnStack):
 
     def _joined(self, parts: Iterable[Tensor], slots: int) -> Tensor:
         """Lay the batches' margins end to end as they come, for the reason in `module_margins`."""
-        margins = self._like.new_empty(len(self._stacked_runs), slots)
+        margins = self._like.new_empty(len(self._stacked_runs), *self._target.shape, slots)
         start = 0
         for part in parts:
-            margins.narrow(1, start, part.shape[1]).copy_(part)
-            start += part.shape[1]
+            margins.narrow(-1, start, part.shape[-1]).copy_(part)
+            start += part.shape[-1]
         return margins
 
     def _step(self, batch: Batch) -> Tensor:
-        """Take one training step, and return the margins `[members, slots]` from before it."""
+        """Take one training step, and return the margins from before it."""
         rows = batch.rows
         # New memory for each step would cost more in page faults than the copy does.
         x = self._table.take(rows, out=self._input_buffers.get(rows.shape))
@@ -228,7 +234,7 @@ class StackedPack(PackOnStack):
         return margin
 
     def _make_net(self) -> StackedNet:
-        return self._net_class(self._stack, self._stacked_runs, *self._constants)
+        return self._net_class(self._stack, self._stacked_runs, self._target, *self._constants)
 
     def _bind(self) -> None:
         self._net = self._make_net()

@@ -8,9 +8,10 @@ from typing import ClassVar, cast
 import torch
 from torch import Tensor
 
+from privtune.dataset.target import Target
 from privtune.models.backends.stacked.activations import STACKED_ACTIVATIONS, StackedActivation
 from privtune.models.backends.stacked.batches import Batch
-from privtune.models.backends.stacked.layers import BatchNorm, Dropout, Head, Linear
+from privtune.models.backends.stacked.layers import BatchNorm, Dropout, Head, Linear, TwoClassHead
 from privtune.models.backends.stacked.pack import StackedNet
 from privtune.models.backends.stacked.stack import LANES, Stack, pad
 from privtune.models.config import Run
@@ -65,7 +66,7 @@ class StackedPerceptron(StackedNet):
         "activation": STACKED_ACTIVATIONS,
     }
 
-    def __init__(self, stack: Stack, runs: Sequence[Run]) -> None:
+    def __init__(self, stack: Stack, runs: Sequence[Run], target: Target) -> None:
         modules = cast(list[Perceptron], stack.modules)
         activation = STACKED_ACTIVATIONS[runs[0].config.activation]
         seeds = [run.seed for run in runs]
@@ -83,13 +84,13 @@ class StackedPerceptron(StackedNet):
             norm = BatchNorm(stack, f"norms.{layer}") if has_norm else None
             dropout = make_dropout(layer + 1, linear.outputs, linear.members)
             self._hidden.append(_HiddenLayer(linear, norm, activation, dropout))
-        self._head = Head(stack, "head")
+        self._head = (Head if target.shape else TwoClassHead)(stack, "head", target)
         first = self._hidden[0].linear if self._hidden else self._head
         self._input_dropout = make_dropout(0, first.inputs, len(runs))
 
     @staticmethod
     def padded(name: str, shape: torch.Size) -> tuple[int, ...]:
-        if name.startswith("head."):  # the two logits are not padded
+        if name.startswith("head."):  # the logits are not padded
             return (shape[0], *(pad(size) for size in shape[1:]))
         return tuple(pad(size) for size in shape)
 
@@ -113,10 +114,9 @@ class StackedPerceptron(StackedNet):
             x = layer.forward(x, batch)
         if shallower:
             x = torch.cat([x, *reversed(shallower)])
-        return self._head.forward(x).squeeze(1)
+        return self._head.forward(x)
 
     def backward(self, grad: Tensor) -> None:
-        grad = grad.unsqueeze(1)
         self._head.backward(grad)
         if not self._hidden:
             return

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from privtune.dataset.target import Target
 from privtune.models.backends.stacked.batches import Batch
 from privtune.models.backends.stacked.functional import UnpackableError, VmappedModule
 from privtune.models.backends.stacked.pack import StackedNet, StackedPack, with_checked_graphs
@@ -58,8 +59,9 @@ class VmappedNet(StackedNet):
     slot_multiple = 1  # a plain module's batch norm would count the padding as images
 
     def __init__(
-        self, stack: Stack, runs: Sequence[Run], module: nn.Module, others: Weights
+        self, stack: Stack, runs: Sequence[Run], target: Target, module: nn.Module, others: Weights
     ) -> None:
+        self._target = target
         self._members = len(runs)
         self._module = VmappedModule(module, [run.seed for run in runs], stack.device)
         repeated = _repeated_names(module)
@@ -117,7 +119,7 @@ class VmappedNet(StackedNet):
         x = x.expand(self._members, -1, -1).contiguous().unflatten(2, self.row_shape)
         with torch.set_grad_enabled(batch is not None):
             keys = batch.dropout_keys[:, 0] if batch else None
-            self._margins = self._module.margins(self._tensors, x, keys)
+            self._margins = self._target.margins(self._module.logits(self._tensors, x, keys).mT)
         return self._margins.detach()
 
     def backward(self, grad: Tensor) -> None:
@@ -163,7 +165,7 @@ class VmappedPack(StackedPack):
             run: {name: tensor[place] for name, tensor in stacked.items()}
             for place, run in enumerate(runs)
         }
-        net = VmappedNet(self._stack, runs, self._module, stacked)
+        net = VmappedNet(self._stack, runs, self._target, self._module, stacked)
         net.row_shape = self._row_shape
         return net
 
@@ -258,13 +260,13 @@ def _try_steps(modules: Sequence[nn.Module], inputs: Inputs, like: Tensor) -> No
         (rows,) = arguments(inputs.rows, np.resize(inputs.train.rows, images), like)
         keys = like.new_zeros((2, images), dtype=torch.int32)
         with torch.enable_grad():
-            total = vmapped.margins(tensors, torch.stack([rows, rows]), keys).sum()
+            total = vmapped.logits(tensors, torch.stack([rows, rows]), keys).sum()
             grads = torch.autograd.grad(total, list(trained.values()), allow_unused=True)
         for name, grad in zip(trained, grads, strict=True):
             if grad is None:  # torch's optimisers skip it, while a pack's would let it decay
                 raise UnpackableError(f"its parameter {name} gets no gradient")
         with torch.no_grad():
-            vmapped.margins(tensors, torch.stack([rows, rows]), None)
+            vmapped.logits(tensors, torch.stack([rows, rows]), None)
         attributes = (value for layer in module.modules() for value in vars(layer).values())
         numbers.append(repr([value for value in attributes if isinstance(value, int | float)]))
 

@@ -71,6 +71,8 @@ class Member(NamedTuple):
     """Where the dropout keys of its inputs start in `Tables.unit_keys`."""
     loss_table: Number
     """Where its images' rows start in `Tables.targets` and `Tables.image_weights`."""
+    has_labels: Number
+    """1 if each logit is a label of its own, and 0 if they are classes."""
     node_layers: Number
     """How many layers work on nodes, before the pooling. The rest of the fields are GA-MLP's."""
     block: Number
@@ -128,7 +130,7 @@ class Tables(NamedTuple):
     layers: Pointer
     unit_keys: Pointer
     targets: Pointer
-    """`[images, classes]`: how much each class counts in an image's loss."""
+    """`[images, sums]`, which `loss_sums.py` describes."""
     image_weights: Pointer
     """A batch's loss is divided by the sum of these."""
 

@@ -10,11 +10,14 @@ from torch import nn
 from privtune.models.backends.triton.arguments import ACTIVATIONS
 from privtune.models.config import Run
 from privtune.models.fast_forms import ANY, SHARED_KEYS, Backend, Supported
+from privtune.models.inputs.examples import Examples
 from privtune.models.inputs.features import Inputs
 from privtune.models.training.pack import Pack
 
 MAX_STEP_FLOATS = 20_000_000
 """A run has one multiprocessor. If its step works on more, it is better off with the whole card."""
+_MAX_CLASSES = 32
+"""Their softmax is taken within one tile."""
 _MAX_POOLED_BATCH = 512
 """GA-MLP pools by a matrix that grows with the square of the batch."""
 
@@ -41,9 +44,11 @@ class TritonForm:
 
         return TritonPack(modules, inputs, torch.empty(0, device=device, dtype=dtype))
 
-    def if_small(self, step_floats: float) -> "TritonForm | None":
-        """Return this form, unless a run with so large a step should not take it."""
-        return self if step_floats <= MAX_STEP_FLOATS else None
+    def if_small(self, step_floats: float, examples: Examples) -> "TritonForm | None":
+        """Return this form, unless a run has too large a step, or too many classes, to take it."""
+        target = examples.target
+        has_too_many = target and target.is_exclusive and target.outputs > _MAX_CLASSES
+        return None if has_too_many or step_floats > MAX_STEP_FLOATS else self
 
 
 _OF_BOTH: Supported = {

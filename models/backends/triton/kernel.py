@@ -261,7 +261,7 @@ def _keep_features_apart(weight_grad: Pointer, layer: Layer, block: Number) -> N
 
 @jit
 def _loss(step: Step, head: Layer, tables: Tables) -> Number:
-    """Return the batch's cross-entropy, and store its gradient. The classes fit in one tile."""
+    """Return the batch's cross-entropy, and store its gradient."""
     dtype: tl.constexpr = step.memory.dtype.element_ty
     weights = tl.zeros((ROWS, 1), dtype)
     for first in range(0, step.images, ROWS):
@@ -270,9 +270,20 @@ def _loss(step: Step, head: Layer, tables: Tables) -> Number:
         weights += tl.load(tables.image_weights + at, image < step.images, 0)
     total_weight = tl.sum(weights)
 
+    if step.member.has_labels:
+        loss = _loss_of_labels(step, head, tables, total_weight)
+    else:
+        loss = _loss_of_classes(step, head, tables, total_weight)
+    tl.debug_barrier()
+    return loss
+
+
+@jit
+def _loss_of_classes(step: Step, head: Layer, tables: Tables, total_weight: Number) -> Number:
+    """The classes fit in one tile."""
     column = columns_from(0)
     is_class = column < head.units
-    losses = tl.zeros((ROWS, COLUMNS), dtype)
+    losses = tl.zeros((ROWS, COLUMNS), step.memory.dtype.element_ty)
     for first in range(0, step.images, ROWS):
         image = rows_from(first)
         is_image = image < step.images
@@ -288,18 +299,41 @@ def _loss(step: Step, head: Layer, tables: Tables) -> Number:
         losses += targets * (tl.log(total_odds) - logits)
         grad = tl.sum(targets, 1, keep_dims=True) * odds / total_odds - targets
         tl.store(step.memory + head.z_grad + places, grad, is_image & (column < head.outputs))
-    tl.debug_barrier()
+    return tl.sum(losses)
+
+
+@jit
+def _loss_of_labels(step: Step, head: Layer, tables: Tables, total_weight: Number) -> Number:
+    losses = tl.zeros((ROWS, COLUMNS), step.memory.dtype.element_ty)
+    for first in range(0, step.images, ROWS):
+        image = rows_from(first)
+        is_image = image < step.images
+        at = step.member.loss_table + tl.load(step.order + image, is_image, 0)
+        for first_label in range(0, head.outputs, COLUMNS):
+            label = columns_from(first_label)
+            is_label = is_image & (label < head.units)
+            sums = tables.targets + 2 * at.to(tl.int64) * head.units + label
+            positive = tl.load(sums, is_label, 0) / total_weight
+            weight = positive + tl.load(sums + head.units, is_label, 0) / total_weight
+
+            places = image * head.outputs + label
+            logits = tl.load(step.memory + head.z + places, is_label, 0)
+            odds = tl.exp(-tl.abs(logits))
+            losses += weight * (tl.maximum(logits, 0) + tl.log(1 + odds)) - positive * logits
+            grad = weight * tl.where(logits > 0, 1, odds) / (1 + odds) - positive
+            tl.store(step.memory + head.z_grad + places, grad, is_image & (label < head.outputs))
     return tl.sum(losses)
 
 
 @jit
 def _store_logits(out: Pointer, step: Step, head: Layer) -> None:
-    column = columns_from(0)
     for first in range(0, step.images, ROWS):
         image = rows_from(first)
-        is_inside = (image < step.images) & (column < head.units)
-        logits = tl.load(step.memory + head.z + image * head.outputs + column, is_inside)
-        tl.store(out + image * head.units + column, logits, is_inside)
+        for first_column in range(0, head.units, COLUMNS):
+            column = columns_from(first_column)
+            is_inside = (image < step.images) & (column < head.units)
+            logits = tl.load(step.memory + head.z + image * head.outputs + column, is_inside)
+            tl.store(out + image * head.units + column, logits, is_inside)
     tl.debug_barrier()
 
 

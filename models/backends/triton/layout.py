@@ -114,6 +114,7 @@ class Layout:
             dropout_threshold=randomness.dropout_threshold(dropout),
             input_keys=0,
             loss_table=0,
+            has_labels=0,
             node_layers=sum(stage.on_nodes for stage in self._stages),
             block=module.width if has_transforms else 0,
             most_rows=most_rows,

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from privtune.dataset.target import Target
 from privtune.models import randomness
+from privtune.models.backends.loss_sums import Loss
 from privtune.models.backends.stacked.table import upload
 from privtune.models.backends.triton import kernel
 from privtune.models.backends.triton.arguments import (
@@ -32,7 +32,7 @@ from privtune.models.inputs.tables import SparseTable, Table, as_sparse
 from privtune.models.networks.ga_mlp import GraphAgnostic
 from privtune.models.randomness import batch_order
 from privtune.models.training.optimizers import as_stacked_state
-from privtune.models.training.protocol import epoch_length, weighted_targets
+from privtune.models.training.protocol import epoch_length
 from privtune.models.update_rules import UPDATE_RULES, coefficients
 
 _FIRST_MOMENT, _SECOND_MOMENT = 2, 3
@@ -67,6 +67,7 @@ class TritonPack:
         assert isinstance(inputs.rows, np.ndarray | SparseTable)
         self._like = like
         self._train = inputs.train
+        self._target = inputs.target
         self._train_rows = upload(inputs.train.rows, like)
         self._has_nodes = isinstance(next(iter(modules.values())), GraphAgnostic)
         self._table, shape = self._upload_rows(inputs.rows)
@@ -94,7 +95,6 @@ class TritonPack:
             copies[0].copy_(state)
             self._members.append(_Member(run, modules[run], layout, number, copies, weights))
         self.runs = list(layouts)
-        self._classes = layouts[self.runs[0]].layers[-1].units
 
     def train_epoch(self, epoch: int, rates: Sequence[float]) -> Tensor:
         images = len(self._train.rows)
@@ -126,7 +126,7 @@ class TritonPack:
     def margins(self, rows: Indices) -> Tensor:
         job = self.scoring_job(rows)
         self._launch(job)
-        return Target.margins(job.results.flatten(0, 1)).view(len(self.runs), len(rows))
+        return self._target.margins(job.results.mT)
 
     def scoring_job(self, rows: Indices) -> Job:
         order = torch.arange(len(rows), dtype=torch.int32, device=self._like.device)
@@ -136,7 +136,7 @@ class TritonPack:
             rows=upload(rows, self._like),
             image_keys=order,  # Scoring reads neither these nor the coefficients.
             coefficients=self._tables.factors,
-            results=self._like.new_empty(len(self.runs), len(rows), self._classes),
+            results=self._like.new_empty(len(self.runs), len(rows), self._target.outputs),
         )
 
     def arguments(self, job: Job) -> tuple[Any, ...]:
@@ -204,11 +204,7 @@ class TritonPack:
     def _upload_tables(self, layouts: Mapping[Run, Layout], nodes: int) -> Tables:
         labels = self._train.labels
         losses = list({_loss_of(run): None for run in layouts})
-        targets, image_weights = [], []
-        for weighted, smoothing in losses:
-            class_weights = Target.class_weights(labels, weighted)
-            targets.append(weighted_targets(class_weights, smoothing)[labels])
-            image_weights.append(np.take(class_weights, labels))
+        tables = [Loss.of(self._target, labels, labels, *loss) for loss in losses]
 
         members: list[Member] = []
         layers: list[Layer] = []
@@ -219,6 +215,7 @@ class TritonPack:
                 first_layer=len(layers),
                 input_keys=keys,
                 loss_table=losses.index(_loss_of(run)) * len(labels),
+                has_labels=int(not self._target.is_exclusive),
             )
             members.append(member)
             layers += [layer._replace(unit_keys=keys + layer.unit_keys) for layer in layout.layers]
@@ -229,8 +226,8 @@ class TritonPack:
             factors=self._floats([layout.factors(nodes) for layout in layouts.values()]),
             layers=self._integers(layers),
             unit_keys=self._integers(np.concatenate([one.unit_keys for one in layouts.values()])),
-            targets=self._floats(targets),
-            image_weights=self._floats(image_weights),
+            targets=self._floats([table.sums for table in tables]),
+            image_weights=self._floats([table.weights for table in tables]),
         )
 
     def _integers(self, values: Any) -> Tensor:

@@ -1,6 +1,5 @@
 """A member's pass over some images, which plays its `Program` for a few of them at a time."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from privtune.models.backends.numba.dropout import keeps
 from privtune.models.backends.numba.graphs import dense, messages, operations, tiles
 from privtune.models.backends.numba.graphs.operations import NOWHERE, Program
 from privtune.models.backends.numba.layers import clear
+from privtune.models.backends.numba.losses import add_image, batch_weight, cross_entropy
 from privtune.models.backends.numba.optimizers import optimizer_step
 from privtune.models.backends.numba.pack import Job
 from privtune.models.backends.numba.sparse_rows import SparseRows
@@ -26,7 +26,7 @@ class Workspace(NamedTuple):
     images: Array
     """The images of a batch that are computed, as positions in the job."""
     targets: Array
-    """`[images, 2]`: the weight of each class in the batch's loss."""
+    """`[images, sums]`, for `cross_entropy`."""
     image_keys: Array
     """The dropout keys of the images of a pass."""
 
@@ -44,12 +44,11 @@ def _choose_images(job: Job, start: int, end: int, slots: Array, workspace: Work
         row = job.rows[image]
         if not slots[row] or not is_training or len(job.dropout.image_keys):
             images[count] = image
-            targets[count, 0] = targets[count, 1] = 0
+            clear(targets[count], targets.shape[1])
             count += 1
             slots[row] = count
         if is_training:
-            targets[slots[row] - 1, 0] += job.targets[job.labels[image], 0]
-            targets[slots[row] - 1, 1] += job.targets[job.labels[image], 1]
+            add_image(job.loss, job.labels[image], targets[slots[row] - 1])
 
     for image in range(start, end):
         slots[job.rows[image]] = 0
@@ -170,17 +169,6 @@ def _backward(program: Program, workspace: Workspace, state: Array, activation: 
             messages.attend_backward(op, edges, values, grads)
 
 
-@kernel
-def _cross_entropy(margin: float, negative: float, positive: float) -> tuple[float, float]:
-    """Return the loss and its slope at a margin, given the weights of the two classes."""
-    odds = math.exp(-abs(margin))
-    loss = (negative + positive) * math.log1p(odds)
-    loss += margin * (negative if margin > 0 else -positive)
-    # `odds` is at most 1, so neither form of the sigmoid can overflow.
-    sigmoid = (1 if margin > 0 else odds) / (1 + odds)
-    return loss, (negative + positive) * sigmoid - positive
-
-
 @entry_point
 def run_job(
     job: Job,
@@ -196,15 +184,12 @@ def run_job(
     `privacy` is `[rows, inputs]`: what each row has for `Program.privacy`.
     """
     values, grads = workspace.values, workspace.grads
-    negatives, positives = program.logits, program.logits + program.images
     loss = 0.0
     step = job.optimizer.steps
     for start in range(0, len(job.rows), job.batch_size):
         end = min(start + job.batch_size, len(job.rows))
         count = _choose_images(job, start, end, table.slots, workspace)
-        batch_weight = 0.0
-        for label in job.labels[start:end]:
-            batch_weight += job.class_weights[label]
+        total = batch_weight(job.loss, job.labels[start:end])
 
         for first in range(0, count, program.images):
             images = workspace.images[first : min(first + program.images, count)]
@@ -213,19 +198,16 @@ def run_job(
             _forward(program, values, state[VALUE], job.activation)
             if not len(job.labels):
                 for lane in range(len(images)):
-                    job.margins[images[lane]] = values[positives + lane] - values[negatives + lane]
+                    for output in range(job.loss.outputs):
+                        at = program.logits + output * program.images + lane
+                        job.logits[images[lane], output] = values[at]
                 continue
 
             # Any spare images keep a gradient of 0, so they add nothing to that of a weight.
             clear(grads, program.length)
             for lane in range(len(images)):
-                part, slope = _cross_entropy(
-                    values[positives + lane] - values[negatives + lane],
-                    workspace.targets[first + lane, 0] / batch_weight,
-                    workspace.targets[first + lane, 1] / batch_weight,
-                )
-                loss += part
-                grads[negatives + lane], grads[positives + lane] = -slope, slope
+                sums, at = workspace.targets[first + lane], program.logits + lane
+                loss += cross_entropy(job.loss, sums, total, values, grads, at, program.images)
             _backward(program, workspace, state, job.activation)
 
         if len(job.labels):

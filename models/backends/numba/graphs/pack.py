@@ -71,7 +71,7 @@ class _GraphPack(CompiledPack):
             grads=self._zeros(length),
             scratch=self._zeros(2 * max(tensor.numel() for tensor in stacked.values())),
             images=np.zeros(self._max_slots, np.int64),
-            targets=np.zeros((self._max_slots, 2)),
+            targets=np.zeros((self._max_slots, self._losses[0].sums.shape[1])),
             image_keys=np.zeros(TILE, np.int32),
         )
 
