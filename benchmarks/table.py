@@ -2,9 +2,9 @@
 
     unshare --net sh -c 'ip link set lo up && python benchmarks/table.py --real-data DIR'
 
-DIR holds picalert-tags, nci1 and coco-photos. Name groups to run only those. The scripts' own
-output goes to standard error, so that standard output is the table alone. Keep the machine
-otherwise idle.
+DIR holds picalert-tags, finevip-tags, nci1 and coco-photos. Name groups to run only those. The
+scripts' own output goes to standard error, so that standard output is the table alone. Keep the
+machine otherwise idle.
 """
 
 import argparse
@@ -33,6 +33,7 @@ GROUPS = {
         f"trainer.py tags-dropout --data {{picalert}} --max-epochs 20 {FEW_SEEDS}",
     ],
     "graphs": ["graphs.py {nci1}"],
+    "labels": ["labels.py {finevip}"],
     "overheads": ["overheads.py"],
     "racing": ["racing.py"],
     "growth": ["growth.py images", "scale.py"],
@@ -69,6 +70,7 @@ def main():
         rows = Path(scratch, "rows")
         for command in (command for group in args.groups for command in GROUPS[group]):
             places = {"tables": tables, "picalert": picalert, "nci1": nci1, "photos": photos}
+            places["finevip"] = args.real_data.resolve() / "finevip-tags"
             script, *words = (word.format(**places) for word in command.split())
             rows.write_text("")
             subprocess.run(

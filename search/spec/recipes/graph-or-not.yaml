@@ -6,14 +6,14 @@ objective: val_auc
 space:
   - &tuning
     model: mlp
-    depth: 2
-    width: [16, 64]
-    lr: [0.001, 0.005]
+    depth: 3
+    width: [16, 32]
+    lr: [0.002, 0.005]
     weighted_loss: true
     tune_threshold: true
     max_epochs: 40
     schedule: constant
-    patience: 6
+    patience: 10
     monitor: val_auc
   - <<: *tuning
     model: gnn
@@ -21,5 +21,6 @@ space:
     edges: [none, relations, overlap, nearest, full]
     # This layer keeps a node apart from its neighbours, so useless edges cost it little.
     conv: sage
+    aggregation: sum
     pooling: sum
     batch_norm: true
