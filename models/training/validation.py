@@ -36,8 +36,10 @@ class Validation:
             for negative, positive in self._loss_weights
         ]
         # This is the one time in an epoch that the host waits for the device.
-        all_margins = margins.movedim(-1, 1).cpu().numpy()
-        all_losses = torch.column_stack([one.double() for one in (train_losses, *losses)]).tolist()
+        columns = (train_losses, *losses, margins.movedim(-1, 1).flatten(1))
+        table = torch.column_stack([column.double() for column in columns]).cpu().numpy()
+        all_losses = table[:, :3].tolist()
+        all_margins = table[:, 3:].reshape(len(table), len(self._rows), *self._target.shape)
 
         all_scores: list[Scores] = []
         for run, by_row, (train_loss, *val_losses) in zip(
@@ -50,7 +52,7 @@ class Validation:
                 BALANCED_ACCURACY: self._target.count(self._labels, predicted).balanced_accuracy,
             }
             if run.config.monitor not in scores:
-                answers = Answers(self._labels, by_row[self._row_of].astype(float), predicted)
+                answers = Answers(self._labels, by_row[self._row_of], predicted)
                 scores[run.config.monitor] = measure_of(run.config.monitor).value(answers)
             all_scores.append(scores)
         return all_scores

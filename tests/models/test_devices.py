@@ -186,7 +186,9 @@ def test_the_plain_module_of_each_family(name):
             inputs = prepare(config.features(), EXAMPLES)
             module = initial_module(Run(config, 1), inputs).to(LIKE)
             with OnTheGpu():
-                assert module_margins(module, inputs.rows, inputs.val.rows, 4, LIKE).is_meta
+                assert module_margins(
+                    module, inputs.target, inputs.rows, inputs.val.rows, 4, LIKE
+                ).is_meta
         else:
             assert_stays_on_the_gpu(*plain_pack(config))
 
