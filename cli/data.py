@@ -17,6 +17,17 @@ Positive = Annotated[
     str | None,
     typer.Option(metavar="LABEL", help="The class whose recall matters, unless it is 'private'."),
 ]
+Classes = Annotated[
+    str | None,
+    typer.Option(metavar="A,B,C", help="The classes in their order, if there are more than two."),
+]
+MultiLabel = Annotated[
+    bool,
+    typer.Option(
+        "--multi-label",
+        help="An image has any number of labels: a column of 0 and 1 for each, or a list in a cell.",
+    ),
+]
 Header = Annotated[
     str | None,
     typer.Option(metavar="HEADER", help="If it is not a usual one.", rich_help_panel="Columns"),
@@ -73,6 +84,8 @@ def import_(
         ),
     ] = None,
     positive: Positive = None,
+    classes: Classes = None,
+    multi_label: MultiLabel = False,
     names: Annotated[
         str | None,
         typer.Option(metavar="FILE", help="The class names, if --entities lacks them, or coco."),
@@ -143,6 +156,8 @@ def import_(
         tag_separator=tag_separator,
         sources=_tables_by_source(source or []),
         positive=positive,
+        classes=classes,
+        multi_label=multi_label,
         names=names,
         class_ids=class_ids,
         confidences=confidences,

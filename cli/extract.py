@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from privtune.cli.data import Header, Out, Positive, TagSeparator
+from privtune.cli.data import Classes, Header, MultiLabel, Out, Positive, TagSeparator
 
 
 def extract(
@@ -16,6 +16,8 @@ def extract(
         Option(metavar="FILE", help="A table, a dataset or none.  [default: class folders]"),
     ] = None,
     positive: Positive = None,
+    classes: Classes = None,
+    multi_label: MultiLabel = False,
     image_column: Header = None,
     label_column: Header = None,
     split_column: Header = None,
@@ -81,6 +83,8 @@ def extract(
             out=out,
             labels=labels,
             positive=positive,
+            classes=classes,
+            multi_label=multi_label,
             columns={
                 "image": image_column,
                 "label": label_column,

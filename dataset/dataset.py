@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from privtune.core.errors import InputError
 from privtune.dataset.assignments import TEST, Assignments, draw_folds
-from privtune.dataset.target import Target
+from privtune.dataset.target import LABEL_SEPARATOR, Target
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -178,8 +178,8 @@ class Vectors:
 class Dataset:
     """Images described by what is in them. Get one from `open_dataset` or `import_tables`.
 
-    The public attributes are `name`, `images`, `classes`, `entities`, `scenes`, `tags`,
-    `concepts`, `synthetic`, `provenance` and `fingerprint`.
+    The public attributes are `name`, `images`, `classes`, `multi_label`, `entities`, `scenes`,
+    `tags`, `concepts`, `synthetic`, `provenance` and `fingerprint`.
     """
 
     name: str
@@ -235,9 +235,14 @@ class Dataset:
         return words | {name: one.names for name, one in sorted(self.vectors.items()) if one.names}
 
     @property
+    def multi_label(self) -> bool:
+        """Whether an image can have any number of the `classes`."""
+        return self.labels.ndim > 1
+
+    @property
     def target(self) -> Target | None:
         """What its labels ask a model to predict. It is None if there are no labels."""
-        return Target.of(self.classes, multi_label=self.labels.ndim > 1) if self.classes else None
+        return Target.of(self.classes, self.multi_label) if self.classes else None
 
     @cached_property
     def fingerprint(self) -> str:
@@ -303,6 +308,19 @@ class Dataset:
         named = {"images": self.images, ENTITIES: self.entities, SCENES: (), **self.names}
         counts = ", ".join(f"{len(names):,} {what}" for what, names in named.items())
         return f"<Dataset {self.name!r}{note}: {counts}>"
+
+
+def labels_from_names(
+    names: Sequence[str], classes: Sequence[str], multi_label: bool
+) -> NDArray[np.int8]:
+    """Return `Dataset.labels` from a table's column of texts, as `Target.names_of` gives them."""
+    position_of = {name: position for position, name in enumerate(classes)}
+    if not multi_label:
+        return np.array([position_of.get(name, -1) for name in names], np.int8)
+    labels = np.zeros((len(names), len(classes)), np.int8)
+    for row, text in zip(labels, names, strict=True):
+        row[[position_of[name] for name in text.split(LABEL_SEPARATOR) if name]] = 1
+    return labels
 
 
 def distinct_names(names: Sequence[str]) -> list[str]:

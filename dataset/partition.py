@@ -23,6 +23,8 @@ _RESTART_BUDGET = 120
 _MISSING_CLASS_COST = 10.0
 """This is more than any uneven shares can cost."""
 _UNEVEN_SHARE = 0.25
+_FEW_CLASSES = 4
+"""With more, nearly every group has a size of its own, and comparing all sizes takes too long."""
 
 
 def class_counts(
@@ -44,6 +46,20 @@ def groups_per_class(labels: Integers, groups: Integers, classes: int = 2) -> li
     return [len(np.unique(groups[labels == label])) for label in range(classes)]
 
 
+def most_parts(labels: Integers, groups: Integers) -> int:
+    """Return how many parts can have both of the two classes that lie in the most groups.
+
+    Of many classes, a rare one may be missing from some parts, so that the others still get them.
+    """
+    classes = int(labels.max(initial=1)) + 1
+    return sorted(groups_per_class(labels, groups, classes))[-2]
+
+
+def are_alike(labels: Integers) -> bool:
+    """Return whether no two of these images differ in their labels, so no measure has a value."""
+    return bool((labels == labels[:1]).all())
+
+
 def is_uneven(counts: Integers, wanted: Numbers) -> bool:
     """Return whether a part misses its size by over one image and a quarter of the smallest."""
     tolerance = np.maximum(1, _UNEVEN_SHARE * wanted.min(axis=0))
@@ -53,7 +69,7 @@ def is_uneven(counts: Integers, wanted: Numbers) -> bool:
 def divide_groups(labels: Integers, groups: Integers, wanted: Numbers) -> NDArray[np.int64]:
     """Return each image's part, so that a group stays whole and the parts come near `wanted`.
 
-    Every part gets all classes if `groups_per_class` allows that.
+    With a few classes, every part gets all of them if `groups_per_class` allows that.
 
     Args:
         groups: each image's group, from 0 and without gaps. Low numbers go to the first parts,
@@ -61,6 +77,9 @@ def divide_groups(labels: Integers, groups: Integers, wanted: Numbers) -> NDArra
         wanted: `[parts, classes]`, the images of each class that each part should get.
     """
     sizes = class_counts(labels, groups, int(groups.max()) + 1, wanted.shape[1])
+    if wanted.shape[1] > _FEW_CLASSES:
+        return _place_in_turn(sizes, wanted, wanted.sum(axis=0))[groups]
+
     best = _Division(sizes, wanted, _first_draft(sizes, wanted))
     best.improve()
 
@@ -106,6 +125,11 @@ def add_groups(labels: Integers, groups: Integers, parts: Integers, wanted: Numb
 
     new_groups, group_of = np.unique(groups[is_new], return_inverse=True)
     sizes = class_counts(labels[is_new], group_of, len(new_groups), wanted.shape[1])
+    filled = parts.copy()
+    if wanted.shape[1] > _FEW_CLASSES:
+        filled[is_new] = _place_in_turn(sizes, room, wanted.sum(axis=0))[group_of]
+        return filled
+
     part_of = np.empty(len(new_groups), np.int64)
     # All groups of one size are placed at once. They get their share of each part's room, and each
     # goes where most of that is left.
@@ -118,7 +142,6 @@ def add_groups(labels: Integers, groups: Integers, parts: Integers, wanted: Numb
         part_of[members] = best_places // len(members)
         np.subtract.at(room, part_of[members], size)
 
-    filled = parts.copy()
     filled[is_new] = part_of[group_of]
     return filled
 
@@ -130,6 +153,18 @@ def lowest_part_of_group(groups: Integers, parts: Integers) -> Integers:
     np.minimum.at(lowest, groups[parts >= 0], parts[parts >= 0])
     lowest[lowest == unknown] = -1
     return lowest[groups]
+
+
+def _place_in_turn(sizes: Integers, room: Numbers, totals: Numbers) -> NDArray[np.int64]:
+    """Put each group where its classes have most room, those with most of a class first."""
+    left = room.astype(float)
+    shares = sizes / totals
+    part_of = np.empty(len(sizes), np.int64)
+    for group in np.argsort(-shares.sum(axis=1), kind="stable"):
+        # The small addition gives a tie to the part that has most room for all classes together.
+        part_of[group] = (left @ (shares[group] + 1e-12)).argmax()
+        left[part_of[group]] -= sizes[group]
+    return part_of
 
 
 def _first_draft(sizes: Integers, wanted: Numbers) -> NDArray[np.int64]:

@@ -29,8 +29,10 @@ from privtune.dataset.dataset import (
     Relations,
     Tagging,
     Vectors,
+    labels_from_names,
 )
-from privtune.dataset.partition import groups_per_class
+from privtune.dataset.partition import most_parts
+from privtune.dataset.target import Target
 
 FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
@@ -50,7 +52,7 @@ class _Manifest:
     name: str
     fingerprint: str
     synthetic: bool
-    classes: tuple[str, str] | None
+    classes: tuple[str, ...] | None
     provenance: dict[str, Any]
     photos: str | None
     vectors: dict[str, int]
@@ -59,6 +61,7 @@ class _Manifest:
     names: dict[str, list[str]]
     has_assignments: bool
     has_relations: bool = False
+    multi_label: bool = False
 
 
 def save_dataset(dataset: Dataset, out: str | Path) -> Path:
@@ -181,9 +184,8 @@ def extended(earlier: Assignments | None, dataset: Dataset) -> Assignments | Non
 
     in_folds = dataset.splits != TEST
     groups = np.arange(len(in_folds)) if dataset.groups is None else dataset.groups
-    most_folds = min(
-        *groups_per_class(dataset.labels[in_folds], groups[in_folds]), _MOST_STORED_FOLDS
-    )
+    strata = Target.split_strata(dataset.labels[in_folds])
+    most_folds = min(most_parts(strata, groups[in_folds]), _MOST_STORED_FOLDS)
 
     folds = {}
     for count in sorted({*range(2, most_folds + 1), *earlier.folds}):
@@ -249,6 +251,7 @@ def _write(dataset: Dataset, folder: Path) -> None:
         "fingerprint": dataset.fingerprint,
         "synthetic": dataset.synthetic,
         "classes": dataset.classes,
+        "multi_label": dataset.multi_label,
         "provenance": dataset.provenance,
         "photos": dataset.photos.root if dataset.photos else None,
         "vectors": {name: vectors.width for name, vectors in dataset.vectors.items()},
@@ -261,9 +264,11 @@ def _write(dataset: Dataset, folder: Path) -> None:
 
 
 def _images_table(dataset: Dataset) -> Any:
+    target = dataset.target
+    labels = target.names_of(dataset.labels).tolist() if target else [None] * len(dataset.images)
     columns = {
         "image": pa.array(dataset.images, pa.string()),
-        "label": _to_names(dataset.labels, dataset.classes or ()),
+        "label": pa.array(labels, pa.string()),
         "split": _to_names(dataset.splits, SPLITS),
     }
     if dataset.photos:
@@ -344,7 +349,7 @@ def _read(folder: Path, manifest: _Manifest) -> Dataset:
         name=manifest.name,
         images=images,
         classes=classes,
-        labels=_to_positions(table["label"], classes or (), np.int8),
+        labels=labels_from_names(table["label"].to_pylist(), classes or (), manifest.multi_label),
         splits=_to_positions(table["split"], SPLITS, np.int8),
         entities=manifest.entities,
         detections=_read_detections(folder / "entities.parquet", images, manifest.entities),

@@ -16,6 +16,10 @@ from privtune.features.stats import dataset_stats
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_CLASS_COLOURS = (
+    "#d55e00", "#56b4e9", "#009e73", "#e69f00", "#cc79a7", "#0072b2", "#f0e442", "#bbbbbb",
+)  # fmt: skip
+
 
 @dataclass(frozen=True)
 class StackedBars:
@@ -31,11 +35,13 @@ def charts(stats: Mapping[str, Any]) -> list[StackedBars]:
     """Return the figures that the dataset has the data for."""
     if not stats["entities"]:
         return []
+    # An image's labels are no parts of a whole, and many classes could not be told apart.
+    stacks_classes = not stats["multi_label"] and len(stats["classes"] or ()) <= len(_CLASS_COLOURS)
     candidates = [
         StackedBars(
             "Classes of the training images, by kinds of entity in them",
-            stats["classes_by_kinds"],
-            ("#d55e00", "#56b4e9"),
+            stats["classes_by_kinds"] if stacks_classes else {},
+            _CLASS_COLOURS,
         ),
         StackedBars(
             "Images with no, one or several kinds of entity",

@@ -21,11 +21,12 @@ def dataset_stats(data: str | Path | Dataset) -> dict[str, Any]:
     dataset = open_dataset(data)
     kinds = kinds_per_image(dataset)
     tagging = dataset.words.get(TAGS)
-    positive_class_first = list(enumerate(dataset.classes or ()))[::-1]
+    target = dataset.target
 
     def count_by_class(mask: NDArray[np.bool_]) -> dict[str, int]:
-        labels = dataset.labels[mask]
-        return {name: int(np.sum(labels == label)) for label, name in positive_class_first}
+        assert target, "only a dataset with labels has splits"
+        # Of two classes, the positive one comes first.
+        return dict.fromkeys(target.columns, 0) | target.sizes(dataset.labels[mask])
 
     def count_by_kinds(mask: NDArray[np.bool_]) -> dict[str, int]:
         counts = np.bincount(np.minimum(kinds[mask], 2), minlength=3).tolist()
@@ -60,7 +61,10 @@ def dataset_stats(data: str | Path | Dataset) -> dict[str, Any]:
         "words": {name: len(words.names) for name, words in dataset.words.items()},
         "pixels": dataset.photos is not None,
         **_group_counts(dataset),
-        "positive": dataset.classes[1] if dataset.classes else None,
+        "classes": list(target.classes) if target else None,
+        "multi_label": dataset.multi_label,
+        "positive": target.columns[0] if target and len(target.columns) == 1 else None,
+        "split_sizes": {name: int(mask.sum()) for name, mask in split_masks.items()},
         "splits": {name: count_by_class(mask) for name, mask in split_masks.items()},
         "entity_kinds": entity_kinds,
         "classes_by_kinds": {

@@ -11,13 +11,14 @@ from rich.text import Text
 
 from privtune.cli.terminal import escape, print_stdout, stdout, table
 from privtune.core.storage import shown
+from privtune.dataset.target import Target
 from privtune.features import Extraction, dataset_stats
 from privtune.features.extraction.api import SKIPPED_FILE
 from privtune.features.extraction.stages import EXTRAS
 from privtune.features.figures import StackedBars, charts
 
 _BAR_WIDTH = 24
-_SHADES = "█▒░"
+_SHADES = "█▒░▓▚▌▞▐"
 _TOP_REASONS = 10
 
 
@@ -29,15 +30,9 @@ def print_dataset(stats: Mapping[str, Any], written_to: Path | None = None) -> N
         if source not in EXTRAS:
             sizes_by_kind[source] = size
     counts = ", ".join(f"{size:,} {kind}" for kind, size in sizes_by_kind.items())
-    positive = stats["positive"]
-    labels = f"The positive class is {positive}." if positive else "It has no labels."
-    print_stdout(f"{name}: {counts}. {labels}")
-
+    print_stdout(f"{name}: {counts}. {_describe_labels(stats)}")
     if stats["splits"]:
-        sizes = table("split", *stats["splits"]["train"])
-        for split, classes in stats["splits"].items():
-            sizes.add_row(split, *(f"{count:,}" for count in classes.values()))
-        stdout.print(sizes)
+        stdout.print(_sizes_table(stats))
 
     if stats["tags"]:
         print_stdout(
@@ -59,6 +54,30 @@ def print_dataset(stats: Mapping[str, Any], written_to: Path | None = None) -> N
     print_stdout(f"Fingerprint: {stats['fingerprint']}")
     if written_to:
         print_stdout(f"Written to:  {written_to}")
+
+
+def _describe_labels(stats: Mapping[str, Any]) -> str:
+    if not stats["classes"]:
+        return "It has no labels."
+    if stats["positive"]:
+        return f"The positive class is {stats['positive']}."
+    return f"It has {Target.of(stats['classes'], stats['multi_label']).summary}."
+
+
+def _sizes_table(stats: Mapping[str, Any]) -> Table:
+    """Two classes get a column each. More would not fit, and get a row each."""
+    splits = stats["splits"]
+    if stats["positive"]:
+        sizes = table("split", *splits["train"])
+        for split, classes in splits.items():
+            sizes.add_row(split, *(f"{count:,}" for count in classes.values()))
+        return sizes
+
+    sizes = table("", *splits)
+    for name in stats["classes"]:
+        sizes.add_row(escape(name), *(f"{classes[name]:,}" for classes in splits.values()))
+    sizes.add_row("all images", *(f"{count:,}" for count in stats["split_sizes"].values()))
+    return sizes
 
 
 def print_charts(stats: Mapping[str, Any]) -> None:

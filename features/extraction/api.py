@@ -41,8 +41,9 @@ from privtune.features.extraction.stages import (
     concept_stage,
     plan_stages,
 )
+from privtune.features.importing.class_choice import ClassChoice, ClassNames
 from privtune.features.importing.tabular.columns import Columns
-from privtune.features.importing.tabular.frames import Frame, TableSource, table_source, value_text
+from privtune.features.importing.tabular.frames import Frame, TableSource, table_source
 from privtune.features.photos.discovery import Skipped
 
 if TYPE_CHECKING:
@@ -71,6 +72,8 @@ def extract(
     out: str | Path,
     labels: "str | Path | Dataset | pd.DataFrame | None" = None,
     positive: str | float | None = None,
+    classes: ClassNames | None = None,
+    multi_label: bool = False,
     columns: Mapping[str, str | None] | None = None,
     tags: "str | TableSource | pd.DataFrame | None" = None,
     tag_separator: str | None = None,
@@ -99,7 +102,7 @@ def extract(
         out: the dataset's folder.
         labels: a table or a dataset with the photos' labels, or `none`. By default, the names of
             the photos' folders are their classes.
-        positive, columns, tag_separator: as in `import_tables`.
+        positive, classes, multi_label, columns, tag_separator: as in `import_tables`.
         tags: a table of the photos' tags, or `none`. By default a dataset in `out` keeps its own.
         detector: Ultralytics weights by name or file, `hf:NAME`, or `none`.
         detector_size: the side of the detector's input, in pixels.
@@ -133,10 +136,10 @@ def extract(
 
     extras = {word.strip().lower() for extra in extras for word in extra.split(",")}
     source = labels if isinstance(labels, str | Dataset | None) else table_source(labels, "labels")
-    positive = None if positive is None else value_text(positive)
+    choice = ClassChoice.of(positive, classes, multi_label)
     tag_source = tags if isinstance(tags, str | Frame | None) else table_source(tags, "tags")
     selection = select_photos(
-        readable(photos), source, positive, out, Columns(columns), tag_source, tag_separator
+        readable(photos), source, choice, out, Columns(columns), tag_source, tag_separator
     )
     phrases = [] if concepts is None else read_phrases(concepts)
     precision = precision.lower()

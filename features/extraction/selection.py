@@ -10,8 +10,9 @@ from privtune.core.storage import s3_address
 from privtune.core.words import counted
 from privtune.dataset.assignments import Assignments
 from privtune.dataset.dataset import TAGS, Dataset
-from privtune.dataset.spelling import SPLIT_SPELLINGS
+from privtune.dataset.spelling import SPLIT_SPELLINGS, class_key
 from privtune.features.extraction.photo_tags import NO_TAGS, TagsByImage, tags_by_image
+from privtune.features.importing.class_choice import ClassChoice
 from privtune.features.importing.labels import (
     Labelling,
     encode_labels,
@@ -41,7 +42,6 @@ class Selection:
     skipped: list[Skipped]
     labelling: Labelling
     """It is empty if the photos have no labels."""
-    positive: str | None = None
     label_dataset: Dataset | None = None
     """The dataset that the labels come from, if they come from one."""
     tags: TagsByImage | None = None
@@ -55,13 +55,13 @@ class Selection:
             return Division.unlabelled(sorted(digests))
         labels = {image: self.labelling.labels[image] for image in digests}
         labelling = replace(self.labelling, labels=labels)
-        return divide_images(labelling, self.positive, digests, earlier)
+        return divide_images(labelling, digests, earlier)
 
 
 def select_photos(
     root: Path,
     labels: str | TableSource | Dataset | None,
-    positive: str | None,
+    choice: ClassChoice,
     out: Path,
     columns: Columns,
     tags: str | TableSource | None = None,
@@ -88,11 +88,11 @@ def select_photos(
     if labels == UNLABELLED:
         selection = unlabelled
     elif labels is None:
-        selection = _label_by_folders(unlabelled, positive)
+        selection = _label_by_folders(unlabelled, choice)
     elif isinstance(labels, Dataset):
-        selection = _label_by_dataset(unlabelled, labels, positive, columns)
+        selection = _label_by_dataset(unlabelled, labels, choice, columns)
     else:
-        selection = _label_by_table(unlabelled, labels, positive, columns)
+        selection = _label_by_table(unlabelled, labels, choice, columns)
 
     images = list(selection.photos)
     if has_tag_table:
@@ -113,25 +113,26 @@ def _names_a_dataset(labels: str | Path) -> bool:
 
 
 def _label_by_table(
-    unlabelled: Selection, table: str | TableSource, positive: str | None, columns: Columns
+    unlabelled: Selection, table: str | TableSource, choice: ClassChoice, columns: Columns
 ) -> Selection:
     source = Path(table) if isinstance(table, str) else table
-    labelling = read_labels(source, columns)
+    labelling = read_labels(source, columns, choice)
     # The classes are checked first, so that a fault in them is not put down to missing photos.
-    encode_labels(source, labelling.labels, labelling.splits, positive)
+    encode_labels(labelling)
     photos, skipped = _match_photos(unlabelled, labelling.labels, source=str(table))
-    return Selection(unlabelled.root, photos, skipped, labelling, positive)
+    return Selection(unlabelled.root, photos, skipped, labelling)
 
 
 def _label_by_dataset(
-    unlabelled: Selection, dataset: Dataset, positive: str | None, columns: Columns
+    unlabelled: Selection, dataset: Dataset, choice: ClassChoice, columns: Columns
 ) -> Selection:
-    if dataset.classes is None:
+    if dataset.target is None:
         raise InputError(f"{dataset.name}: has no labels.")
-    class_names = [dataset.classes[label] for label in dataset.labels]
-    labels = dict(zip(dataset.images, class_names, strict=True))
+    labels = dict(
+        zip(dataset.images, dataset.target.names_of(dataset.labels).tolist(), strict=True)
+    )
     splits = dict(zip(dataset.images, dataset.splits.tolist(), strict=True))
-    positive = positive or dataset.classes[1]
+    choice = _choice_for(dataset, choice)
 
     groups = {}
     if dataset.group_names and "group" not in columns.named:
@@ -141,9 +142,25 @@ def _label_by_dataset(
     if dataset.given_folds is not None and "fold" not in columns.named:
         folds = dict(zip(dataset.images, dataset.given_folds.tolist(), strict=True))
 
-    labelling = Labelling(Path(dataset.name), labels, splits, groups, folds)
+    labelling = Labelling(Path(dataset.name), labels, splits, groups, folds, choice)
     photos, skipped = _match_photos(unlabelled, labels, source=dataset.name)
-    return Selection(unlabelled.root, photos, skipped, labelling, positive, dataset)
+    return Selection(unlabelled.root, photos, skipped, labelling, dataset)
+
+
+def _choice_for(dataset: Dataset, given: ClassChoice) -> ClassChoice:
+    """Return the dataset's own classes or labels, unless the user puts its classes in new order."""
+    classes = dataset.classes or ()
+    has_two = len(classes) == 2 and not dataset.multi_label
+    if given in (ClassChoice(), ClassChoice(multi_label=dataset.multi_label)):
+        if has_two:
+            return ClassChoice(positive=classes[1])
+        return ClassChoice(classes=classes, multi_label=dataset.multi_label)
+    if given.multi_label or dataset.multi_label or not (has_two or given.classes):
+        raise InputError(
+            f"{dataset.name}: its labels are of another kind, and come as they are. Leave out "
+            "--positive, --classes and --multi-label."
+        )
+    return given
 
 
 def _match_photos(
@@ -172,14 +189,16 @@ def _match_photos(
     return photos, skipped
 
 
-def _label_by_folders(unlabelled: Selection, positive: str | None) -> Selection:
+def _label_by_folders(unlabelled: Selection, choice: ClassChoice) -> Selection:
     """Take labels and splits from the folders on a photo's path, as in `train/private/1.jpg`.
 
-    Unless both classes have photos, the photos stay unlabelled.
+    Unless two classes have photos or the user has listed the classes, the photos stay unlabelled.
     """
     root = unlabelled.root
+    if choice.multi_label:
+        raise InputError(f"{root}: a folder gives a photo one class. --multi-label needs --labels.")
     folders_by_photo = {name: name.casefold().split("/")[:-1] for name in unlabelled.photos}
-    classes = _class_folders(root, folders_by_photo.values(), positive)
+    classes = _class_folders(root, folders_by_photo.values(), choice)
 
     labels: dict[str, str] = {}
     splits: dict[str, int] = {}
@@ -193,7 +212,7 @@ def _label_by_folders(unlabelled: Selection, positive: str | None) -> Selection:
         for folder in folders:
             if folder in SPLIT_SPELLINGS:
                 splits[name] = SPLIT_SPELLINGS[folder]
-    if len(set(labels.values())) < 2:
+    if len(set(labels.values())) < 2 and not choice.classes:
         return unlabelled
 
     without_split = labels.keys() - splits.keys()
@@ -203,11 +222,18 @@ def _label_by_folders(unlabelled: Selection, positive: str | None) -> Selection:
             "is not."
         )
     photos = {name: unlabelled.photos[name] for name in labels}
-    return Selection(root, photos, skipped, Labelling(root, labels, splits), positive)
+    labelling = Labelling(root, labels, splits, choice=choice)
+    encode_labels(labelling)  # This refuses a listed class that has no folder.
+    return Selection(root, photos, skipped, labelling)
 
 
-def _class_folders(root: Path, paths: Collection[list[str]], positive: str | None) -> set[str]:
-    """Return `public` and `private`, or else the `positive` folder and the one beside it."""
+def _class_folders(root: Path, paths: Collection[list[str]], choice: ClassChoice) -> set[str]:
+    """Return the listed classes, `public` and `private`, or the positive one and its neighbour."""
+    if listed := set(map(class_key, choice.classes)):
+        folders = {folder for path in paths for folder in path}
+        return {folder for folder in folders if class_key(folder) in listed}
+
+    positive = choice.positive
     if positive is None:
         return {"public", "private"}
 
@@ -221,6 +247,6 @@ def _class_folders(root: Path, paths: Collection[list[str]], positive: str | Non
     if len(classes) != 2:
         raise InputError(
             f"{root}: --positive {positive} needs --labels, or a folder of that name with "
-            "exactly one other beside it."
+            "exactly one other beside it. Name more classes with --classes."
         )
     return classes

@@ -16,8 +16,8 @@ from privtune.features.extraction.concepts.phrases import (
 from privtune.features.extraction.photo_tags import NO_TAGS
 from privtune.features.extraction.selection import UNLABELLED, select_photos
 from privtune.features.extraction.stages import DEFAULT_IMAGE_MODEL, DEFAULT_REGION_MODEL
+from privtune.features.importing.class_choice import ClassChoice, ClassNames, classes_as_text
 from privtune.features.importing.tabular.columns import Columns
-from privtune.features.importing.tabular.frames import value_text
 from privtune.features.opening import DATASET_FILES, is_built_in
 
 if TYPE_CHECKING:
@@ -33,6 +33,8 @@ def submit_extraction(
     out: str | Path,
     labels: str | Path | None = None,
     positive: str | float | None = None,
+    classes: ClassNames | None = None,
+    multi_label: bool = False,
     columns: Mapping[str, str | None] | None = None,
     tags: str | Path | None = None,
     tag_separator: str | None = None,
@@ -58,10 +60,10 @@ def submit_extraction(
     Args:
         address: that of the cluster's dashboard, such as `http://HEAD:8265`.
         out: the dataset's folder. A relative one is on the cluster's head.
-        photos, labels, positive, columns, tags, tag_separator, detector, detector_size, confidence,
-        nms, max_objects, scene_model, scene_size, extras, image_model, concepts, concept_model,
-        region_model, precision, workers, gpus_per_worker, batch_size: as in `extract`, but a table
-        must be a file.
+        photos, labels, positive, classes, multi_label, columns, tags, tag_separator, detector,
+        detector_size, confidence, nms, max_objects, scene_model, scene_size, extras, image_model,
+        concepts, concept_model, region_model, precision, workers, gpus_per_worker, batch_size: as
+        in `extract`, but a table must be a file.
     """
     # At this point the local variables are exactly the arguments.
     options = dict(locals())
@@ -71,14 +73,16 @@ def submit_extraction(
     from privtune.cluster.submission import Submission
 
     # What can be checked on this machine is checked here, before a job starts and fails.
-    positive = options["positive"] = None if positive is None else value_text(positive)
+    choice = ClassChoice.of(positive, classes, multi_label)
+    options["positive"] = None if positive is None else choice.positive
+    options["classes"] = classes_as_text(choice.classes) or None
     tags_are_a_path = tags not in (None, NO_TAGS)
     extras = list(extras or ())
     table_columns = Columns(columns)
     options |= {f"{name}_column": header for name, header in table_columns.named.items()}
     tags_are_here = not tags_are_a_path or Path(str(tags)).exists()
     if Path(photos).is_dir() and (labels is None or Path(labels).exists()) and tags_are_here:
-        select_photos(Path(photos), labels, positive, Path(out), table_columns, tags, tag_separator)
+        select_photos(Path(photos), labels, choice, Path(out), table_columns, tags, tag_separator)
 
     # A list that can be read here is sent as its phrases. Any other file must be on the head.
     is_list = concepts is not None and not isinstance(concepts, str | os.PathLike)

@@ -26,7 +26,8 @@ from privtune.dataset.store import (
 from privtune.features.downloads import DownloadError
 from privtune.features.importing import zenodo
 from privtune.features.importing.archives import Archives, Member, files_below
-from privtune.features.importing.labels import EncodedLabels, encode_labels
+from privtune.features.importing.class_choice import ClassChoice
+from privtune.features.importing.labels import EncodedLabels, Labelling, encode_labels
 from privtune.features.importing.published_features import (
     Instance,
     read_detections,
@@ -181,7 +182,9 @@ class _ReleaseReader:
         left_out = self._images_without_scenes(labels, scene_files)
         for image in left_out:
             del labels[image]
-        encoded = encode_labels(Path(self._where), labels, splits, "private")
+        encoded = encode_labels(
+            Labelling(Path(self._where), labels, splits, choice=ClassChoice("private"))
+        )
 
         detections, counting = self._read_detections(encoded.images, min_confidence)
         vectors = {}

@@ -20,6 +20,7 @@ from privtune.dataset.store import (
     replace_dataset,
     write_once,
 )
+from privtune.features.importing.class_choice import ClassChoice, ClassNames
 from privtune.features.importing.entities.options import EntityOptions
 from privtune.features.importing.label_copies import refuse_label_copies
 from privtune.features.importing.labels import Labelling, encode_labels, read_labels
@@ -32,7 +33,6 @@ from privtune.features.importing.tabular.frames import (
     TableSource,
     separator_option,
     table_source,
-    value_text,
 )
 from privtune.features.importing.tags import read_tags
 
@@ -56,6 +56,8 @@ def import_tables(
     tag_separator: str | None = None,
     sources: "Mapping[str, str | Path | pd.DataFrame] | None" = None,
     positive: str | float | None = None,
+    classes: ClassNames | None = None,
+    multi_label: bool = False,
     names: str | Path | None = None,
     class_ids: str | None = None,
     confidences: str | None = None,
@@ -83,6 +85,10 @@ def import_tables(
         sources: a table for each further source, by its name. That of a `VectorSource` is like
             `scenes`, and that of a `WordSource` is like `tags`, with the same `tag_separator`.
         positive: the class whose recall matters. The default is `private`.
+        classes: the classes in their order, if there are more than two. Of two, the second is the
+            positive one.
+        multi_label: whether an image can have any number of labels. `labels` then has a column of
+            0 and 1 for each label, or a list of them in a cell.
         names: the file with the class names for `entities`, or `coco`.
         class_ids: how a detector's JSON results count the classes in `names`: `from-0`, `from-1`
             or `coco`. It is needed only if the results do not tell.
@@ -100,11 +106,11 @@ def import_tables(
     if tag_separator and not any(SOURCES[name].holds_text for name in tables):
         option = separator_option(label_source, "tag")
         raise InputError(f"{option}: there is no table of tags to split.")
-    positive = None if positive is None else value_text(positive)
+    choice = ClassChoice.of(positive, classes, multi_label)
 
     headers = Columns(columns)
-    labelling = read_labels(label_source, headers)
-    encoded = encode_labels(label_source, labelling.labels, labelling.splits, positive)
+    labelling = read_labels(label_source, headers, choice)
+    encoded = encode_labels(labelling)
     positions = {image: position for position, image in enumerate(encoded.images)}
 
     # The readers of COCO need pydantic, which is slow to load.
@@ -183,8 +189,7 @@ def _optional_source(given: object, argument: str) -> TableSource | None:
 
 
 def _divided(plain: Dataset, labelling: Labelling, earlier: Assignments | None) -> Dataset:
-    assert plain.classes, "an import has labels"
-    division = divide_images(labelling, plain.classes[1], {}, earlier)
+    division = divide_images(labelling, {}, earlier)
     return with_assignments(replace(plain, **vars(division)), earlier)
 
 

@@ -24,11 +24,12 @@ from privtune.dataset.groups import (
 from privtune.dataset.partition import (
     Integers,
     add_groups,
+    are_alike,
     divide_groups,
-    groups_per_class,
     lowest_part_of_group,
 )
 from privtune.dataset.store import extended
+from privtune.dataset.target import Target
 from privtune.features.importing.labels import EncodedLabels, Labelling, encode_labels
 from privtune.features.importing.tabular.frames import column_option
 
@@ -57,7 +58,6 @@ class Division(EncodedLabels):
 
 def divide_images(
     labelling: Labelling,
-    positive: str | None,
     digests: Mapping[str, str | None],
     earlier: Assignments | None,
 ) -> Division:
@@ -69,9 +69,9 @@ def divide_images(
         digests: the hash of each image's photo, where that is known.
 
     Raises:
-        InputError: an image would move, a group would be cut, or a split would lack a class.
+        InputError: an image would move, a group would be cut, or a split could not be scored.
     """
-    encoded = encode_labels(labelling.source, labelling.labels, labelling.splits, positive)
+    encoded = encode_labels(labelling)
     photo_keys = [digests.get(image) for image in encoded.images]
     group_names = [labelling.groups.get(image) for image in encoded.images]
 
@@ -159,12 +159,12 @@ def _drawn_splits(labelling: Labelling, division: Division, groups: Integers) ->
     shares = _VAL_SHARE_OF_TRAIN if labelling.splits else _HELD_OUT_SHARES
     split_of_part = np.array([*shares, TRAIN], np.int8)
     pool = np.flatnonzero(np.isin(splits, [-1, *split_of_part]))
-    labels = division.labels[pool]
+    labels = np.unique(Target.split_strata(division.labels[pool]), return_inverse=True)[1]
 
-    class_sizes = np.bincount(labels, minlength=2)
-    if class_sizes.min() < len(split_of_part):
-        return splits
+    class_sizes = np.bincount(labels)
     held_out = np.maximum(1, np.outer(list(shares.values()), class_sizes).round())
+    # What is too rare for every split to have it is needed most in train.
+    held_out[:, class_sizes < len(split_of_part)] = 0
     wanted = np.vstack([held_out, class_sizes - held_out.sum(axis=0)])
 
     # A group takes the place of its first image in the order of the names' hashes.
@@ -213,7 +213,7 @@ def _check_groups_are_whole(labelling: Labelling, division: Division, groups: In
 def _check_classes(
     labelling: Labelling, division: Division, groups: Integers, copies_left_out: int
 ) -> None:
-    """Refuse splits of which one lacks a class, with the likeliest cause."""
+    """Refuse a split whose images all have the same labels, with the likeliest cause."""
     source = labelling.source
     if labelling.splits and TEST not in labelling.splits.values():
         raise InputError(
@@ -221,10 +221,19 @@ def _check_classes(
             "them test, and val is cut from train. Without splits, all three are drawn."
         )
 
-    class_groups = groups_per_class(division.labels, groups)
-    for label, name in enumerate(division.classes or ()):
-        of_class = division.splits[division.labels == label]
-        lacking = [SPLITS[split] for split in (TEST, TRAIN, VAL) if split not in of_class]
+    alike = [
+        split
+        for split in (TEST, TRAIN, VAL)
+        if are_alike(division.labels[division.splits == split])
+    ]
+    if not alike:
+        return
+
+    target = Target.of(division.classes or (), labelling.choice.multi_label)
+    for name, members in zip(target.classes, target.members(division.labels).T, strict=True):
+        of_class = division.splits[members]
+        class_groups = len(np.unique(groups[members]))
+        lacking = [SPLITS[split] for split in alike if split not in of_class]
         if not lacking:
             continue
         if copies_left_out:
@@ -233,22 +242,26 @@ def _check_classes(
                 "has an identical copy. Add other photos to it."
             )
         elif labelling.splits:
-            cause = "Each split needs both classes. Without splits, they are drawn for you."
+            cause = (
+                "A split needs images that differ in their labels. Without splits, they are drawn."
+            )
         elif len(of_class) < len(SPLITS):
-            cause = "Each class needs at least three images."
-        elif class_groups[label] >= len(SPLITS):
+            cause = f"Each {target.noun} needs at least three images to be in every split."
+        elif class_groups >= len(SPLITS):
             cause = "The images keep the splits that they had. For new ones, choose a new --out."
         else:
-            cause = f"Those images lie in only {counted(class_groups[label], 'group')}"
+            cause = f"Those images lie in only {counted(class_groups, 'group')}"
             if labelling.groups:
                 cause += f". To ignore the groups, say {column_option(source, 'group', 'none')}."
             else:
                 cause += " of identical photos. Add other photos."
         raise InputError(f"{source}: the {lacking[0]} split has no {name!r} image. {cause}")
+    raise InputError(f"{source}: every image of the {SPLITS[alike[0]]} split has every label.")
 
 
 def _report_conflicting_labels(dataset: Dataset) -> None:
-    if pairs := divided_groups(identical_photos(dataset), dataset.labels):
+    _, labels = np.unique(dataset.labels, axis=0, return_inverse=True)
+    if pairs := divided_groups(identical_photos(dataset), labels.ravel()):
         first, second = (dataset.images[at] for at in pairs[0])
         log.warning(
             "%s: the copies of %s have different labels, such as %r and %r. Each keeps its own.",

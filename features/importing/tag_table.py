@@ -14,8 +14,8 @@ from privtune.features.importing.tabular.tables import MissingColumnError, Table
 
 log = logging.getLogger("privtune")
 
-_YES = {"1", "1.0", "1,0", "true", "yes", "x"}
-_NO = {"0", "0.0", "0,0", "false", "no", ""}
+YES = {"1", "1.0", "1,0", "true", "yes", "x"}
+NO = {"0", "0.0", "0,0", "false", "no", ""}
 _SINGULAR_HEADERS = {"tag", "keyword", "hashtag"}
 
 TagsByImage = dict[str, list[str]]
@@ -37,7 +37,7 @@ def read_tag_table(
 
     # Among columns of 0 and 1, one may happen to be called `tag` or `tag1`.
     positions = table.positions("tag")
-    if "tag" not in columns.named and _holds_flags(table, positions):
+    if "tag" not in columns.named and holds_flags(table, positions):
         flag_columns = table.feature_columns()
         if len(flag_columns) > 1:
             return _read_flags(table, flag_columns)
@@ -50,9 +50,9 @@ def _read_without_tag_header(table: Table, separator: str | None) -> TagsByImage
 
     # `str.split(expand=True)` in pandas calls its columns 0, 1, 2 and so on.
     is_numbered = len(headers) > 1 and headers == [str(number) for number in range(len(headers))]
-    if is_numbered and not _holds_flags(table, positions):
+    if is_numbered and not holds_flags(table, positions):
         return _read_names(table, positions, separator)
-    if not positions or (len(positions) == 1 and not _holds_flags(table, positions)):
+    if not positions or (len(positions) == 1 and not holds_flags(table, positions)):
         raise _no_tag_column(table)
     return _read_flags(table, positions)
 
@@ -102,9 +102,9 @@ def _read_flags(table: Table, positions: Sequence[int]) -> TagsByImage:
         tags = tags_by_image.setdefault(image, [])
         for position in positions:
             flag = row[position].casefold()
-            if flag in _YES:
+            if flag in YES:
                 tags.append(table.header[position])
-            elif flag not in _NO:
+            elif flag not in NO:
                 raise _no_tag_column(
                     table,
                     f" Nor is there a column of 0 and 1 for each tag: {table.unit} {table.line} "
@@ -114,11 +114,11 @@ def _read_flags(table: Table, positions: Sequence[int]) -> TagsByImage:
     return tags_by_image
 
 
-def _holds_flags(table: Table, positions: Sequence[int]) -> bool:
+def holds_flags(table: Table, positions: Sequence[int]) -> bool:
     rows = table.rows(keeps_extra_cells=True)
     cells = (row[position] for row in rows for position in positions if row[position])
     # An `x` alone is as likely to be a tag.
-    flags = (_YES | _NO) - {"x"}
+    flags = (YES | NO) - {"x"}
     return next(cells, "x").casefold() in flags and all(cell.casefold() in flags for cell in cells)
 
 

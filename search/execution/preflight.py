@@ -14,7 +14,7 @@ from privtune.cluster.machine.limits import allowed_memory
 from privtune.core.errors import InputError
 from privtune.core.words import counted
 from privtune.dataset.groups import describe_largest_group, describe_leak
-from privtune.dataset.partition import Integers, class_counts, equal_parts, is_uneven
+from privtune.dataset.partition import Integers, are_alike, is_uneven
 from privtune.features import Dataset
 from privtune.features.extraction.networks.backbones import Backbone
 from privtune.models.fast_forms import Backend
@@ -114,23 +114,29 @@ def _check_leaks(dataset: Dataset, fold_of: Integers | None, has_begun: bool) ->
 
 
 def _check_folds(folds: int, dataset: Dataset, fold_of: Integers) -> None:
-    """Refuse folds of which one lacks a class, and say so if groups make them uneven."""
-    labels = dataset.labels[fold_of >= 0]
-    counts = class_counts(labels, fold_of[fold_of >= 0], folds)
-    for name, of_class in zip(dataset.classes or (), counts.T, strict=True):
-        if not of_class.all():
-            way_out = "Use fewer folds."
-            if dataset.given_folds is not None:
-                way_out = "To have the folds drawn, make the dataset with --fold-column none."
-            raise InputError(
-                f"{dataset.name}: each of the {folds} folds needs a {name!r} image, and these "
-                f"lie in only {counted(int(np.count_nonzero(of_class)), 'fold')}. {way_out}"
-            )
+    """Refuse a fold whose images all have the same labels, and say if groups make folds uneven."""
+    target = dataset.target
+    assert target, "a dataset without labels has no folds"
+    labels = [dataset.labels[fold_of == fold] for fold in range(folds)]
+    counts = np.array([list(target.sizes(of_fold).values()) for of_fold in labels])
+    if alike := [fold for fold in range(folds) if are_alike(labels[fold])]:
+        lacking = counts[alike].min(axis=0).argmin()
+        way_out = "Use fewer folds."
+        if dataset.given_folds is not None:
+            way_out = "To have the folds drawn, make the dataset with --fold-column none."
+        raise InputError(
+            f"{dataset.name}: each of the {folds} folds needs images that differ in their labels, "
+            f"and the {target.classes[lacking]!r} images lie in only "
+            f"{counted(int(np.count_nonzero(counts[:, lacking])), 'fold')}. {way_out}"
+        )
 
-    if dataset.groups is not None and is_uneven(counts, equal_parts(labels, folds)):
+    # Rare classes and labels are uneven in any folds, so the two largest stand for all.
+    largest = np.sort(np.argsort(counts.sum(axis=0))[-2:])
+    counts = counts[:, largest]
+    if dataset.groups is not None and is_uneven(counts, counts.mean(axis=0, keepdims=True)):
         ranges = [
-            f"{column.min():,} to {column.max():,} {name!r}"
-            for name, column in zip(dataset.classes or (), counts.T, strict=True)
+            f"{column.min():,} to {column.max():,} {target.classes[position]!r}"
+            for position, column in zip(largest, counts.T, strict=True)
         ]
         log.warning(
             "%s: with each group kept together, the folds are uneven: they have %s images. %s",

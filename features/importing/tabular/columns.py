@@ -38,6 +38,7 @@ class Columns:
     Attributes:
         named: by column, the header that the user gave with a flag such as `--label-column`.
         label_table: identifies the table of labels, once it has been opened.
+        label_positions: the columns of that table that hold labels, whatever their headers are.
     """
 
     def __init__(self, named: Mapping[str, str | None] | None = None) -> None:
@@ -47,6 +48,7 @@ class Columns:
             if header not in (None, "")
         }
         self.label_table: Hashable = None
+        self.label_positions: set[int] = set()
         for column in self.named:
             if column not in _SPELLINGS:
                 raise InputError(f"columns: {column!r} is unknown. {suggest(column, _SPELLINGS)}")
@@ -77,7 +79,7 @@ class Columns:
     def about_the_labels(self, header: Sequence[str]) -> set[int]:
         """Return the columns that the table of labels is read from, other than the image."""
         found = {at for column in _ABOUT_THE_LABELS for at in self.positions(header, column)}
-        return found | set(self.numbered_folds(header).values())
+        return found | self.label_positions | set(self.numbered_folds(header).values())
 
     def never_features(self, header: Sequence[str]) -> set[int]:
         """Return the columns of the image, the label, the split, the group and the folds.

@@ -40,6 +40,8 @@ _RECURRING_ITEMS = 0.3
 """From this share of items that another cell has too, commas look like separators."""
 _RECURRING_WORDS = 0.7
 """The same for spaces. It is higher, because names share words, as the kinds of terrier do."""
+_LABEL_ADVICE = "a semicolon after each label"
+"""Labels have no option for their separator."""
 _HASHTAGS = re.compile(r"[#＃]\S*(\s+[#＃]\S*)*")  # noqa: RUF001
 
 
@@ -52,7 +54,7 @@ class ListColumn:
     """
 
     def __init__(self, table: Table, column: str, header_says_list: bool) -> None:
-        """`column` is `entity` or `tag`. A header such as `tags` says that a cell is a list."""
+        """`column` is `entity`, `tag` or `label`. A header such as `tags` says it holds lists."""
         self._table = table
         self._column = column
         self._header_says_list = header_says_list
@@ -78,6 +80,8 @@ class ListColumn:
         """
         option = separator_option(self._table.source, self._column)
         chosen = named_separator(separator, option) if separator else None
+        if self._column == "label":
+            option = _LABEL_ADVICE
         self.has_scores = chosen is not NONE and holds_scores(self._uses)
         self.separator = chosen or (NONE if self.has_scores else self._only_reading())
 
@@ -97,7 +101,7 @@ class ListColumn:
                 return split_scored(cell)
             return [(name, "") for name in self.separator.split(cell)]
         except ValueError as error:
-            what = "entities" if self._column == "entity" else "tags"
+            what = "entities" if self._column == "entity" else f"{self._column}s"
             cause = f"cannot read the {what} {_shortened(cell)!r}: {error}."
             raise self._table.error(cause, self._first_lines[cell]) from None
 
@@ -126,6 +130,12 @@ class ListColumn:
         return first
 
     def _two_readings(self, cell: str, *separators: Separator) -> InputError:
+        if self._column == "label":
+            first, second = (_shortened(str(separator.split(cell))) for separator in separators)
+            return self._table.error(
+                f"{_shortened(cell)!r} can be {first} or {second}. Write {_LABEL_ADVICE}.",
+                self._first_lines[cell],
+            )
         first, second = (
             f"{_shortened(str(separator.split(cell)))} with "
             f"{separator_option(self._table.source, self._column, separator.name)}"

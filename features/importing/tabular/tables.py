@@ -53,6 +53,7 @@ class Table:
         columns: Columns,
         has_lists: bool = False,
         images: Collection[str] = (),
+        holds_labels: bool = False,
     ) -> None:
         """Find the header.
 
@@ -76,7 +77,7 @@ class Table:
         self.unit = header.unit
 
         identity = (source_key(source), header.sheet, header.line)
-        if "label" in required:
+        if holds_labels:
             columns.label_table = identity
         self._is_label_table = identity == columns.label_table
         if self._lacks_header:
@@ -166,6 +167,8 @@ class Table:
         # A column with no header is a row index, or comes from a separator at the end of each line.
         named = [position for position, header in enumerate(self.header) if header]
         taken = self._columns.never_features(self.header)
+        if self._is_label_table:
+            taken |= self._columns.label_positions
         if others := sorted(taken - {self.required_column("image")}):
             log.info(
                 "%s: left out %s. No model may read an image's name, label, split, group or fold.",

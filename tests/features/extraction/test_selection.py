@@ -6,6 +6,7 @@ import pytest
 from privtune.core import InputError
 from privtune.features import save_dataset
 from privtune.features.extraction.selection import select_photos
+from privtune.features.importing.class_choice import ClassChoice
 from privtune.features.importing.tabular.columns import Columns
 
 from support import picture, small_dataset
@@ -21,7 +22,7 @@ def choose(files, labelled=None, positive=None, labels=None):
         labels = "labels.csv"
         rows = (f"{n},{('public', 'private')[at % 2]}\n" for at, n in enumerate(FILLER + labelled))
         Path(labels).write_text("image,label\n" + "".join(rows), encoding="utf-8")
-    return select_photos(Path("photos"), labels, positive, Path("out"), Columns())
+    return select_photos(Path("photos"), labels, ClassChoice(positive), Path("out"), Columns())
 
 
 def test_labels_name_photos_in_all_the_usual_ways():

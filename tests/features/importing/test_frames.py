@@ -8,6 +8,7 @@ import pytest
 from privtune.core import InputError
 from privtune.features import import_tables, open_dataset
 from privtune.features.extraction.selection import select_photos
+from privtune.features.importing.class_choice import ClassChoice
 from privtune.features.importing.tabular.columns import Columns
 from privtune.features.importing.tabular.frames import table_source
 
@@ -157,5 +158,5 @@ def test_a_frame_labels_photos():
     names = [f"{image}.jpg" for image in IDS]
     write_photos("photos", names)
     labels = table_source(pd.DataFrame({"label": ["public", "private"] * 6}, names), "labels")
-    selection = select_photos(Path("photos"), labels, None, Path("out"), Columns())
+    selection = select_photos(Path("photos"), labels, ClassChoice(), Path("out"), Columns())
     assert sorted(selection.photos) == sorted(names)

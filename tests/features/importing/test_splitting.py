@@ -41,7 +41,7 @@ def extraction(photos, earlier=None, splits=None, groups=None):
     digests = {name: str(content) for name, content in photos.items()}
     labelling = Labelling(Path("photos"), labels, splits or {}, groups or {})
     assignments = earlier and earlier.assignments
-    division = divide_images(labelling, None, digests, assignments)
+    division = divide_images(labelling, digests, assignments)
     fields = vars(division) | {"digests": [digests[image] for image in division.images]}
     fields |= {"name": "photos", "entities": [], "detections": Detections.ordered([], [])}
     return Dataset(**fields, assignments=extended(assignments, Dataset(**fields)))
