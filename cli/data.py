@@ -25,7 +25,7 @@ MultiLabel = Annotated[
     bool,
     typer.Option(
         "--multi-label",
-        help="An image has any number of labels: a column of 0 and 1 for each, or a list in a cell.",
+        help="An image has any number of labels: a column of 0 and 1 for each, or a list.",
     ),
 ]
 Header = Annotated[

@@ -78,7 +78,7 @@ def divide_groups(labels: Integers, groups: Integers, wanted: Numbers) -> NDArra
     """
     sizes = class_counts(labels, groups, int(groups.max()) + 1, wanted.shape[1])
     if wanted.shape[1] > _FEW_CLASSES:
-        return _place_in_turn(sizes, wanted, wanted.sum(axis=0))[groups]
+        return _place_in_turn(sizes, wanted, wanted)[groups]
 
     best = _Division(sizes, wanted, _first_draft(sizes, wanted))
     best.improve()
@@ -127,7 +127,7 @@ def add_groups(labels: Integers, groups: Integers, parts: Integers, wanted: Numb
     sizes = class_counts(labels[is_new], group_of, len(new_groups), wanted.shape[1])
     filled = parts.copy()
     if wanted.shape[1] > _FEW_CLASSES:
-        filled[is_new] = _place_in_turn(sizes, room, wanted.sum(axis=0))[group_of]
+        filled[is_new] = _place_in_turn(sizes, room, wanted)[group_of]
         return filled
 
     part_of = np.empty(len(new_groups), np.int64)
@@ -155,14 +155,16 @@ def lowest_part_of_group(groups: Integers, parts: Integers) -> Integers:
     return lowest[groups]
 
 
-def _place_in_turn(sizes: Integers, room: Numbers, totals: Numbers) -> NDArray[np.int64]:
-    """Put each group where its classes have most room, those with most of a class first."""
+def _place_in_turn(sizes: Integers, room: Numbers, wanted: Numbers) -> NDArray[np.int64]:
+    """Put each group where its classes are furthest from full, those with most of a class first."""
     left = room.astype(float)
-    shares = sizes / totals
+    capacity = np.maximum(wanted, 1e-3)
+    shares = sizes / wanted.sum(axis=0)
     part_of = np.empty(len(sizes), np.int64)
     for group in np.argsort(-shares.sum(axis=1), kind="stable"):
-        # The small addition gives a tie to the part that has most room for all classes together.
-        part_of[group] = (left @ (shares[group] + 1e-12)).argmax()
+        emptiness = (left - sizes[group] / 2) / capacity
+        # The small addition gives a tie to the part that is emptiest in all classes together.
+        part_of[group] = (emptiness @ (shares[group] + 1e-12)).argmax()
         left[part_of[group]] -= sizes[group]
     return part_of
 

@@ -132,7 +132,7 @@ class LabelFlags:
         if not self.positions:
             raise InputError(
                 f"{table.source}: has no column of 0 and 1 for each label, and no column 'labels'. "
-                f"If a column lists the labels, name it with {column_option(table.source, 'label')}."
+                f"If a column lists them, name it with {column_option(table.source, 'label')}."
             )
         name, uses = Counter(self._names.values()).most_common(1)[0]
         if uses > 1:

@@ -140,7 +140,7 @@ def _check_listed_classes(labelling: Labelling) -> None:
     found = set(map(class_key, set(labelling.labels.values())))
     if listed and found - listed:
         raise InputError(
-            f"{labelling.source}: the label {min(found - listed)!r} is not among those of --classes."
+            f"{labelling.source}: the label {min(found - listed)!r} is not in --classes."
         )
     if listed - found:
         raise InputError(

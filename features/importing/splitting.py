@@ -109,6 +109,8 @@ def divide_images(
 
 def with_assignments(dataset: Dataset, earlier: Assignments | None) -> Dataset:
     """Return a new dataset with its folds, and tell the user what to know of its splits."""
+    if target := dataset.target:
+        _report_rare_classes(dataset, target)
     if dataset.classes is not None and dataset.groups is not None:
         _report_conflicting_labels(dataset)
         _report_few_groups(dataset, dataset.groups)
@@ -242,9 +244,7 @@ def _check_classes(
                 "has an identical copy. Add other photos to it."
             )
         elif labelling.splits:
-            cause = (
-                "A split needs images that differ in their labels. Without splits, they are drawn."
-            )
+            cause = "A split needs images whose labels differ. Without splits, they are drawn."
         elif len(of_class) < len(SPLITS):
             cause = f"Each {target.noun} needs at least three images to be in every split."
         elif class_groups >= len(SPLITS):
@@ -257,6 +257,19 @@ def _check_classes(
                 cause += " of identical photos. Add other photos."
         raise InputError(f"{source}: the {lacking[0]} split has no {name!r} image. {cause}")
     raise InputError(f"{source}: every image of the {SPLITS[alike[0]]} split has every label.")
+
+
+def _report_rare_classes(dataset: Dataset, target: Target) -> None:
+    for split, split_name in enumerate(SPLITS):
+        sizes = target.sizes(dataset.labels[dataset.splits == split])
+        if lacking := [repr(name) for name, size in sizes.items() if not size]:
+            names = ", ".join(lacking[:3]) + (", …" if len(lacking) > 3 else "")
+            outcome = "No model can learn" if split == TRAIN else "Its measures leave out"
+            log.log(
+                logging.WARNING if split == TRAIN else logging.INFO,
+                "%s: the %s split has no image of %s. %s such a %s.",
+                *(dataset.name, split_name, names, outcome, target.noun),
+            )
 
 
 def _report_conflicting_labels(dataset: Dataset) -> None:

@@ -120,13 +120,13 @@ def _check_folds(folds: int, dataset: Dataset, fold_of: Integers) -> None:
     labels = [dataset.labels[fold_of == fold] for fold in range(folds)]
     counts = np.array([list(target.sizes(of_fold).values()) for of_fold in labels])
     if alike := [fold for fold in range(folds) if are_alike(labels[fold])]:
-        lacking = counts[alike].min(axis=0).argmin()
+        lacking = counts[alike[0]].argmin()
         way_out = "Use fewer folds."
         if dataset.given_folds is not None:
             way_out = "To have the folds drawn, make the dataset with --fold-column none."
         raise InputError(
-            f"{dataset.name}: each of the {folds} folds needs images that differ in their labels, "
-            f"and the {target.classes[lacking]!r} images lie in only "
+            f"{dataset.name}: each of the {folds} folds needs a {target.classes[lacking]!r} image "
+            "to be scored, and these lie in only "
             f"{counted(int(np.count_nonzero(counts[:, lacking])), 'fold')}. {way_out}"
         )
 
