@@ -4,6 +4,7 @@ import logging
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 
 from privtune.core.errors import InputError, suggest
 from privtune.dataset.spelling import class_key
@@ -12,6 +13,7 @@ from privtune.features.importing.class_choice import ClassChoice, classes_as_tex
 from privtune.features.importing.tabular.columns import Columns
 from privtune.features.importing.tabular.frames import column_option
 from privtune.features.importing.tabular.list_columns import ListColumn
+from privtune.features.importing.tabular.table_files import as_number
 from privtune.features.importing.tabular.tables import Table
 from privtune.features.importing.tag_table import NO, YES, holds_flags
 
@@ -122,7 +124,7 @@ class LabelFlags:
         values: dict[int, Counter[str]] = {position: Counter() for position in candidates}
         for cells in table:
             for position, counts in values.items():
-                counts[cells[position].casefold()] += 1
+                counts[_flag(cells[position])] += 1
 
         self.positions = [at for at in candidates if _may_be_flags(values[at])]
         self._names = {position: class_key(table.header[position]) for position in self.positions}
@@ -147,7 +149,7 @@ class LabelFlags:
         table = self._table
         labels = set()
         for position, name in self._names.items():
-            flag = cells[position].casefold()
+            flag = _flag(cells[position])
             if flag in YES:
                 labels.add(name)
             elif flag not in NO:
@@ -184,6 +186,13 @@ def multi_label_columns(table: Table, columns: Columns) -> LabelLists | LabelFla
 
     taken = columns.never_features(table.header) - {position}
     return LabelFlags(table, [at for at, name in enumerate(headers) if name and at not in taken])
+
+
+@lru_cache
+def _flag(cell: str) -> str:
+    """Return a cell in lower case, and any spelling of 0 or 1, such as `1.00E+00`, as the digit."""
+    number = as_number(cell)
+    return str(int(number == 1)) if number in (0, 1) else cell.casefold()
 
 
 def _may_be_flags(values: Counter[str]) -> bool:

@@ -72,6 +72,7 @@ def test_faulty_labels_are_refused(table, options, cause):
         FLAGS,
         FLAGS.astype({"Face": bool, "bank card": float}),
         FLAGS.assign(Face=["yes", "Yes", "", ""] * 15, id=range(60), note="checked"),
+        FLAGS.assign(Face=FLAGS["Face"].map("{:.2E}".format)),
         FLAGS[["image"]].assign(labels=LISTS),
         FLAGS[["image"]].assign(labels=[", ".join(names) for names in LISTS]),
         FLAGS[["image"]].assign(label=[";".join(names) for names in LISTS]),
