@@ -15,7 +15,7 @@ from privtune.dataset.dataset import ENTITIES
 from privtune.dataset.sources import SOURCES, Source
 from privtune.dataset.sources.base import Trained
 from privtune.dataset.store import stored_names
-from privtune.dataset.target import Target
+from privtune.dataset.target import Target, Threshold
 from privtune.models.user_files import is_data
 
 FORMAT_VERSION = 3
@@ -43,13 +43,13 @@ class ModelCard:
     """The id of the run's record."""
     seed: int
     fold: int
-    cut: float
-    """The logit threshold: an image is positive if its margin is above this."""
-    threshold: float
-    """The same threshold as a probability."""
+    cut: Threshold
+    """The logit threshold, which `Target.decide` takes."""
+    threshold: Threshold | None
+    """The same as a probability, or one for each label. Many classes have none."""
     metrics: dict[str, float]
-    classes: tuple[str, str]
-    """The negative class and the positive class."""
+    classes: tuple[str, ...]
+    """The classes, of two the negative one first, or the labels."""
     inputs: list[str]
     """What the model reads: sources by name, and such things as `confidences` or `pixels`."""
     encoder: dict[str, Any]
@@ -69,6 +69,9 @@ class ModelCard:
     """Into how many folds the search divided its images. Format version 1 does not say."""
     wanted_recall: float | None = None
     """The recall that the threshold was moved for, if it is not the run's own."""
+    multi_label: bool = False
+    val_confusion: tuple[tuple[int, ...], ...] | None = None
+    """Among many classes, the validation images by their true and their predicted class."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -84,6 +87,9 @@ class ModelCard:
         checksums = {name: hashlib.sha256(files[name]).hexdigest() for name in sorted(files)}
         # The checksum is of what a reader will get, in which every key is text.
         fields = {name: value for name, value in vars(self).items() if name != "names"}
+        for name in ("multi_label", "val_confusion"):
+            if not fields[name]:
+                del fields[name]
         content = json.loads(json.dumps(header | fields | self.names | {"files": checksums}))
         return json.dumps(content | {"checksum": _checksum_of(content)}, indent=1) + "\n"
 
@@ -118,7 +124,12 @@ class ModelCard:
 
     @property
     def target(self) -> Target:
-        return Target.of(self.classes)
+        return Target.of(self.classes, self.multi_label)
+
+    @property
+    def positive(self) -> str | None:
+        """The positive class, which only a model of two classes has."""
+        return None if self.target.shape else self.classes[1]
 
     @property
     def takes_photos(self) -> bool:

@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -36,6 +36,7 @@ from privtune.inference.card import (
 from privtune.inference.matching import MAX_UNKNOWN_SHARE, matching_examples
 from privtune.inference.seen import SeenImages
 from privtune.models.config import Config
+from privtune.models.inputs.examples import Examples
 from privtune.models.randomness import seeded
 from privtune.models.stored_keys import restore_config
 from privtune.models.training.checkpoint import is_whole
@@ -124,27 +125,32 @@ class FittedModel:
         return self
 
     def predict(self, dataset: Dataset) -> pd.DataFrame:
-        """Return each `image`, its predicted `label` and the positive class's `probability`."""
+        """Return each `image`, its predicted `label` and the target's `probability_columns`."""
         margins = self.margins(dataset)
         warn_about_blank_images(self.card, dataset)
-        target = self.card.target
-        labels = target.names_of(target.decide(margins, self.card.cut))
-        predictions = pd.DataFrame(
-            {"image": dataset.images, "label": labels, "probability": target.probabilities(margins)}
-        )
+        predictions = self.predictions(dataset.images, margins)
         predictions.attrs["synthetic"] = self.card.synthetic
         return predictions
+
+    def predictions(self, images: Sequence[str], margins: NDArray[np.float64]) -> pd.DataFrame:
+        """Return the table of `predict` for images with these margins."""
+        target = self.card.target
+        labels = target.names_of(target.decide(margins, self.card.cut))
+        probabilities = target.probabilities(margins).reshape(len(images), len(target.columns))
+        by_column = dict(zip(target.probability_columns, probabilities.T, strict=True))
+        return pd.DataFrame({"image": images, "label": labels, **by_column})
 
     def margins(
         self, dataset: Dataset, *, max_unknown_share: float = MAX_UNKNOWN_SHARE
     ) -> NDArray[np.float64]:
-        """Return each image's positive logit minus its negative one, in the dataset's order.
-
-        An image is positive if its margin is above `card.cut`. The dataset is refused as in
-        `matching_examples`.
-        """
-        config, encoder, module = self.network
+        """Return the images' margins in the dataset's order, or refuse it as `matching` does."""
+        self.check()
         examples = matching_examples(self.card, dataset, max_unknown_share=max_unknown_share)
+        return self.margins_of(examples)
+
+    def margins_of(self, examples: Examples) -> NDArray[np.float64]:
+        """Return the margins of examples that match the model."""
+        config, encoder, module = self.network
         rows, row_of = encoder.encode(examples)
         like = torch.empty(0)  # The inputs take this tensor's device and dtype.
 

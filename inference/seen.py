@@ -24,7 +24,7 @@ class SeenImages:
 
     Attributes:
         columns: each has a value for each image, and is stored under its name. `name` and `photo`
-            are digests of 64 bits, and `label` is 1 for the positive class. A source has 16 bits,
+            are digests of 64 bits, and `label` is as in the dataset. A source has 16 bits,
             which are too few to tell its words, and 0 if the image has nothing of it.
     """
 
@@ -47,7 +47,7 @@ class SeenImages:
         """Return whether each image of a dataset is one of these.
 
         Args:
-            labels: the dataset's, with 1 for the class that is positive here.
+            labels: the dataset's, with the classes in the order that they have here.
         """
         columns = _columns(dataset)
         is_seen = np.zeros(len(labels), bool)
@@ -63,7 +63,8 @@ class SeenImages:
             # Any two photos called `private/1.jpg` have the same label, so that shows nothing.
             telling = namesakes[~_names_its_class(dataset, namesakes)]
 
-        same_labels = labels[telling] == self.columns["label"][rows[telling]]
+        is_equal = labels[telling] == self.columns["label"][rows[telling]]
+        same_labels = is_equal.all(axis=tuple(range(1, is_equal.ndim)))
         agree = [_is_share(same_labels, _SAME_LABELS_SHARE)]
         for source in (columns.keys() & self.columns.keys()) - {"name", "photo"}:
             holders = namesakes[columns[source][namesakes] != 0]

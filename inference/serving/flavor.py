@@ -17,7 +17,12 @@ from privtune.inference.card import ModelCard
 from privtune.inference.serving import loader
 from privtune.inference.serving.networks import carry_networks
 from privtune.inference.serving.requirements import requirements_of
-from privtune.inference.serving.signature import THRESHOLD, input_example, signature
+from privtune.inference.serving.signature import (
+    THRESHOLD,
+    default_threshold,
+    input_example,
+    signature,
+)
 from privtune.models import user_code
 
 VERSION = 3
@@ -61,7 +66,7 @@ def save_model(
             data_path=str(folder),
             code_paths=[str(entry) for entry in code.iterdir()],
             signature=signature(card),
-            input_example=(input_example(card), {THRESHOLD: card.threshold}),
+            input_example=(input_example(card), {THRESHOLD: default_threshold(card)}),
             pip_requirements=requirements.pins,
         )
     carry_networks(card, Path(path))

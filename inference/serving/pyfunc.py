@@ -1,13 +1,14 @@
 """The model as MLflow loads it."""
 
 import dataclasses
-import math
 import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from privtune.dataset.dataset import Tagging
 from privtune.dataset.decoding import UnreadableError
@@ -21,10 +22,11 @@ from privtune.inference.serving.rows import RequestError, Row, checked_rows, che
 from privtune.inference.serving.signature import (
     PHOTO,
     THRESHOLD,
+    default_threshold,
     input_columns,
     output_columns,
 )
-from privtune.inference.serving.single_image import examples_of_row, margin_of
+from privtune.inference.serving.single_image import examples_of_row, margins_of
 from privtune.inference.serving.vocabulary import Vocabulary
 from privtune.models.inputs.examples import Examples
 
@@ -36,7 +38,7 @@ _one_image_at_a_time = threading.Lock()
 
 
 class _ServedModel:
-    """Takes a table with a row per image, and returns each image's `label` and `probability`.
+    """Takes a table with a row per image, and returns each image's `label` and probabilities.
 
     A row's answer depends on that row and the threshold, and on nothing else.
     """
@@ -53,7 +55,7 @@ class _ServedModel:
         self, model_input: pd.DataFrame, params: Mapping[str, Any] | None = None
     ) -> pd.DataFrame:
         card = self._card
-        threshold = checked_threshold((params or {}).get(THRESHOLD, card.threshold))
+        threshold = self._other_threshold(params or {})
         rows = checked_rows(model_input.to_dict("records"), input_columns(card), card.widths)
 
         answers = []
@@ -65,43 +67,61 @@ class _ServedModel:
             answers.append(answer | self._vocabulary.unknown_counts(row))
         return self._as_table(answers).set_axis(model_input.index)
 
-    def _answer_features(self, row: Row, number: int, threshold: float) -> _Answer:
+    def _other_threshold(self, params: Mapping[str, Any]) -> float | None:
+        """Return the threshold that a request wants in place of the model's own, if any."""
+        default = default_threshold(self._card)
+        given = params.get(THRESHOLD, default)
+        if given == default:
+            return None
+        if self._card.threshold is None:
+            raise RequestError(
+                f"The model gives each image one of {self._card.target.summary}, so it has no "
+                "threshold. Leave the parameter out."
+            )
+        return checked_threshold(given)
+
+    def _answer_features(self, row: Row, number: int, threshold: float | None) -> _Answer:
         image = _with_words(examples_of_row(self._vocabulary.without_unknown_entities(row)), row)
         with _one_image_at_a_time:
-            margin = margin_of(self._model, image)
-        if math.isnan(margin):
+            margins = margins_of(self._model, image)
+        if np.isnan(margins).any():
             raise RequestError(f"Row {number}: its values are too large for the model.")
-        return self._answer(margin, threshold) | {"warning": self._vocabulary.warning(row)}
+        return self._answer(margins, threshold) | {"warning": self._vocabulary.warning(row)}
 
-    def _answer_photo(self, extractor: PhotoExtractor, row: Row, threshold: float) -> _Answer:
+    def _answer_photo(
+        self, extractor: PhotoExtractor, row: Row, threshold: float | None
+    ) -> _Answer:
         """A photo that cannot be read gets an `error`, and the others still get their answers."""
         try:
             with _one_image_at_a_time:
                 photo = read_photo(row[PHOTO], self._photo_folder)
-                margin = margin_of(self._model, _with_words(extractor.examples(photo), row))
-            if math.isnan(margin):
+                margins = margins_of(self._model, _with_words(extractor.examples(photo), row))
+            if np.isnan(margins).any():
                 raise UnreadableError("the model's output for it is not a number")
         except UnreadableError as error:
-            return {"label": None, "probability": None, "error": f"{error}."}
-        return self._answer(margin, threshold) | {"error": None}
+            unanswered = dict.fromkeys(["label", *self._card.target.probability_columns])
+            return unanswered | {"error": f"{error}."}
+        return self._answer(margins, threshold) | {"error": None}
 
-    def _answer(self, margin: float, threshold: float) -> _Answer:
-        """Return the label and the probability."""
-        card = self._card
-        positive_share = float(card.target.probabilities(margin))
+    def _answer(self, margins: NDArray[np.float64], threshold: float | None) -> _Answer:
+        """Return the label and the probabilities."""
+        target = self._card.target
+        probabilities = target.probabilities(margins)
         # The stored threshold is rounded from a margin. Comparing the margins repeats the search's
         # decision even where their probabilities round to the same number, such as 1.
-        is_stored = threshold == card.threshold
-        is_positive = (
-            card.target.decide(margin, card.cut) if is_stored else positive_share > threshold
-        )
-        return {"label": card.target.names_of(is_positive).item(), "probability": positive_share}
+        if threshold is None:
+            decision = target.decide(margins, self._card.cut)
+        else:
+            decision = probabilities > threshold
+        by_column = zip(target.probability_columns, probabilities.ravel().tolist(), strict=True)
+        return {"label": target.names_of(decision).item(), **dict(by_column)}
 
     def _as_table(self, answers: list[_Answer]) -> pd.DataFrame:
         # With pandas' default types a missing value would be NaN, which JSON does not have.
         columns = output_columns(self._card)
         table = pd.DataFrame(answers, columns=[column.name for column in columns], dtype=object)
-        table = table.astype({"probability": "Float64" if self._extractor else "float64"})
+        number_type = "Float64" if self._extractor else "float64"
+        table = table.astype(dict.fromkeys(self._card.target.probability_columns, number_type))
         filled = [str(column.name) for column in columns if column.required]
         table[filled] = table[filled].infer_objects()
         return table

@@ -50,16 +50,24 @@ def output_columns(card: ModelCard) -> list[ColSpec]:
     always_answers = not card.takes_photos
     return [
         ColSpec("string", "label", required=always_answers),
-        ColSpec("double", "probability", required=always_answers),
+        *(
+            ColSpec("double", name, required=always_answers)
+            for name in card.target.probability_columns
+        ),
         *(ColSpec("long", unknown_count(name)) for name in name_columns(card)),
         ColSpec("string", "warning" if always_answers else "error", required=False),
     ]
 
 
+def default_threshold(card: ModelCard) -> float | None:
+    """Return the parameter's value that leaves a model to decide as it did in its search."""
+    return card.threshold if isinstance(card.threshold, float) else None
+
+
 def signature(card: ModelCard) -> ModelSignature:
     inputs = [ColSpec(_column_type(name), name) for name in input_columns(card)]
     outputs = output_columns(card)
-    params = [ParamSpec(THRESHOLD, DataType.double, card.threshold)]
+    params = [ParamSpec(THRESHOLD, DataType.double, default_threshold(card))]
     return ModelSignature(Schema(list(inputs)), Schema(list(outputs)), ParamSchema(params))
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from privtune.dataset.dataset import Dataset, Detections, Floats, Relations, Vectors
 from privtune.dataset.sources import SOURCES, VectorSource
@@ -59,8 +60,8 @@ def examples_of_one_image(
 
 
 @torch.no_grad()
-def margin_of(model: FittedModel, image: Examples) -> float:
-    """Return one image's positive logit minus its negative one.
+def margins_of(model: FittedModel, image: Examples) -> NDArray[np.float64]:
+    """Return the margins of one image, whose axis is kept.
 
     In a batch, the rounding would depend on the number of rows and on the image's place among them.
     """
@@ -75,8 +76,8 @@ def margin_of(model: FittedModel, image: Examples) -> float:
     with repeatable(like.device), seeded(model.card.seed):
         # A copy is always aligned in memory in the same way, which a matrix product can notice.
         inputs = [tensor.clone() for tensor in arguments(rows, row_of, like)]
-        negative, positive = model.network.module(*inputs)[0]
-    return float(positive - negative)
+        logits = model.network.module(*inputs)
+    return model.card.target.margins(logits).double().numpy()
 
 
 def _content_key(image: Examples) -> int:

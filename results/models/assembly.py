@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 
 from privtune.cluster.machine.limits import allowed_memory
 from privtune.core.errors import InputError
+from privtune.dataset.confusion import ClassConfusion
 from privtune.dataset.dataset import ENTITIES
 from privtune.dataset.measures import Answers
 from privtune.inference.card import (
@@ -169,7 +170,6 @@ def _card(
     encoder: dict[str, object],
 ) -> ModelCard:
     assert record.logit_threshold is not None
-    assert record.threshold is not None
     return ModelCard(
         configuration=record.name,
         config=record.config,
@@ -180,6 +180,8 @@ def _card(
         threshold=record.threshold,
         metrics=record.measures(),
         classes=dataset.classes,
+        multi_label=dataset.multi_label,
+        val_confusion=record.val.matrix if isinstance(record.val, ClassConfusion) else None,
         inputs=inputs,
         encoder=encoder,
         entities=dataset.entities,

@@ -33,7 +33,7 @@ class Description:
 
     data: str | None
     """What `--data` named, if it can be found again."""
-    classes: tuple[str, str]
+    classes: tuple[str, ...]
     entities: list[str]
     names: dict[str, list[str]]
     """The names of the vectors' columns. Each list is stored as a field, such as `scenes`."""
@@ -41,14 +41,17 @@ class Description:
     provenance: dict[str, Any]
     seen: str
     """The SHA-256 of seen.safetensors."""
+    multi_label: bool = False
 
     @classmethod
     def of(cls, found: FoundData, seen: bytes) -> Self:
         dataset = found.dataset
-        assert dataset.classes, "a search has labels"
+        target = dataset.target
+        assert target, "a search has labels"
         return cls(
             data=found.name,
-            classes=dataset.classes,
+            classes=target.classes,
+            multi_label=not target.is_exclusive,
             entities=list(dataset.entities),
             names={name: list(one.names) for name, one in dataset.vectors.items() if one.names},
             widths={name: vectors.width for name, vectors in dataset.vectors.items()},
