@@ -50,7 +50,7 @@ def _print_ranking(result: SearchResult) -> None:
 
     if collapsed := int(result.runs["collapsed"].sum()):
         mark = " (×)" if leaders["collapsed"].any() else ""
-        print_stdout(f"{counted(collapsed, 'run')} collapsed to one class{mark}.")
+        print_stdout(f"{counted(collapsed, 'run')} collapsed to one answer{mark}.")
 
 
 def _print_errors(result: SearchResult) -> None:

@@ -20,10 +20,9 @@ from privtune.results.analysis.paired_scores import PairedScoresReader
 from privtune.results.analysis.pareto import on_front
 from privtune.results.analysis.verdicts import Judgement, judge
 from privtune.results.store.folder import SearchFolder
-from privtune.results.store.images import HeldOutImages, read_margins
+from privtune.results.store.images import HeldOutImages, answers_on_test
 from privtune.results.store.objectives import PARAMETERS, direction
-from privtune.results.store.records import measure_columns
-from privtune.results.store.stand_ins import labels_with
+from privtune.results.store.records import Record, measure_columns
 
 _MOST_RESAMPLED_RUNS = 10
 """More runs would hardly narrow the interval of their mean over the images."""
@@ -164,25 +163,46 @@ def _image_intervals(
     configurations: Mapping[str, Configuration], folder: SearchFolder
 ) -> pd.DataFrame:
     """Return each configuration's intervals over the test images."""
-    if not configurations:
-        return pd.DataFrame(columns=BOOTSTRAP_COLUMNS, dtype=float)
+    images = HeldOutImages.read(folder, "test")
+    target = folder.manifest().target
+    rows = {}
+    if configurations and len(target.columns) == 1:
+        rows = _intervals_from_bits(configurations, folder, images)
+    elif images:
+        intervals = ImageIntervals(target, images.labels, images.groups)
+        labels = target.indicators(images.labels)
+        for name, configuration in configurations.items():
+            if answers := _stored_answers(folder, configuration.finished, images):
+                correct = [target.indicators(one.predicted) == labels for one in answers]
+                rows[name] = intervals.of(np.mean(correct, axis=0))
+    return pd.DataFrame.from_dict(rows, orient="index", columns=BOOTSTRAP_COLUMNS, dtype=float)
 
-    # A record's bits have the positive images first.
+
+def _intervals_from_bits(
+    configurations: Mapping[str, Configuration], folder: SearchFolder, images: HeldOutImages | None
+) -> dict[str, dict[str, float]]:
+    """With one decision for each image, a record's bits suffice, and every format has those."""
+    # The bits have the positive images first.
     confusion = next(iter(configurations.values())).finished[0].test
     assert confusion is not None, "a finished run has been measured on the test split"
-    labels = labels_with(confusion)
-    images = HeldOutImages.read(folder, "test")
+    labels = confusion.as_labels()
     groups = None
     if images is not None and images.groups is not None:
         groups = images.groups[np.argsort(-images.labels, kind="stable")]
 
-    intervals = ImageIntervals(labels, groups)
+    intervals = ImageIntervals(folder.manifest().target, labels, groups)
     rows = {}
     for name, configuration in configurations.items():
         bits = [np.frombuffer(folder.correct(run), np.uint8) for run in configuration.finished]
         correct = np.unpackbits(np.array(bits), axis=1, count=len(labels))  # [runs, images]
         rows[name] = intervals.of(correct.mean(axis=0))
-    return pd.DataFrame.from_dict(rows, orient="index")
+    return rows
+
+
+def _stored_answers(
+    folder: SearchFolder, runs: Sequence[Record], images: HeldOutImages
+) -> list[Answers]:
+    return list(filter(None, (answers_on_test(folder, run, images) for run in runs)))
 
 
 def _intervals_of_scores(
@@ -193,13 +213,7 @@ def _intervals_of_scores(
     rows = {}
     for name, configuration in configurations.items():
         runs = configuration.finished[:_MOST_RESAMPLED_RUNS]
-        margins = [read_margins(folder, run, "test") for run in runs]
-        answers = [
-            Answers.at(run.logit_threshold or 0, images.labels, its_margins, images.groups)
-            for run, its_margins in zip(runs, margins, strict=True)
-            if images and its_margins is not None
-        ]
-        if answers:
+        if images and (answers := _stored_answers(folder, runs, images)):
             (mean,) = configuration.results.mean([measure])
             rows[name] = interval_over_images(measure_of(measure), answers, mean)
     columns = [f"{measure}_boot_low", f"{measure}_boot_high"]

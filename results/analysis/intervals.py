@@ -11,11 +11,7 @@ from privtune.dataset.measures import Answers, Measure, counts, measure_of
 from privtune.dataset.resampling import image_weights, pooled_image_weights
 from privtune.dataset.target import Labels, Target
 
-_BOOTSTRAPPED = {
-    "test_balanced_accuracy": counts.balanced_accuracy,
-    "test_recall": counts.recall,
-    "test_accuracy": counts.accuracy,
-}
+_BOOTSTRAPPED = ("test_balanced_accuracy", "test_recall", "test_accuracy")
 BOOTSTRAP_COLUMNS = [f"{name}_boot_{end}" for name in _BOOTSTRAPPED for end in ("low", "high")]
 _LOW_QUANTILE = 0.025
 _HIGH_QUANTILE = 0.975
@@ -96,21 +92,27 @@ def interval_over_images(
 class ImageIntervals:
     """Resamples the test images within each class. A group of them is drawn as a whole."""
 
-    def __init__(self, labels: Labels, groups: NDArray[np.int64] | None) -> None:
-        self._labels = labels
+    def __init__(self, target: Target, labels: Labels, groups: NDArray[np.int64] | None) -> None:
+        self._target = target
+        self._indicators = target.indicators(labels)
         self._strata = Target.strata(labels)
         self._weights = None
-        if groups is not None:
+        if groups is not None or len(target.columns) > 1:
             self._weights = np.concatenate(list(image_weights(self._strata, groups, _RESAMPLES)))
 
     def of(self, correct: NDArray[np.float64]) -> dict[str, float]:
-        """Return `BOOTSTRAP_COLUMNS`, given each image's share of runs with a correct answer."""
+        """Return `BOOTSTRAP_COLUMNS`, given each image's share of runs with a correct answer.
+
+        Args:
+            correct: in the shape of margins.
+        """
+        by_column = correct.reshape(self._indicators.shape)
         if self._weights is None:
             images, weights = pooled_image_weights(self._strata, correct, _RESAMPLES)
-            confusions = counts.weighted(self._labels[images], correct[images], weights)
+            table = counts.weighted(self._indicators[images], by_column[images], weights)
         else:
-            confusions = counts.weighted(self._labels, correct, self._weights)
+            table = counts.weighted(self._indicators, by_column, self._weights)
 
-        resampled = [count_function(*confusions) for count_function in _BOOTSTRAPPED.values()]
+        resampled = [measure_of(name).of_table(table, self._target) for name in _BOOTSTRAPPED]
         ends = np.quantile(resampled, [_LOW_QUANTILE, _HIGH_QUANTILE], axis=1)  # [2, measures]
         return dict(zip(BOOTSTRAP_COLUMNS, ends.T.ravel().tolist(), strict=True))

@@ -53,8 +53,9 @@ class Images(NamedTuple):
     @classmethod
     def of(cls, labels: Labels, groups: NDArray[np.integer] | None, measure: Measure) -> Self:
         freedom = max(1, min(degrees_of_freedom(len(labels), groups), RESAMPLES - 1))
-        _, sizes = np.unique(Target.strata(labels), return_counts=True)
-        return cls(freedom, 1 / (len(sizes) * sizes.min()) if measure.is_share else 0)
+        sizes = Target.present_sizes(labels)
+        is_bounded = measure.is_share and len(sizes) > 0
+        return cls(freedom, 1 / (len(sizes) * sizes.min()) if is_bounded else 0)
 
 
 class PairedScoresReader:
@@ -75,6 +76,7 @@ class PairedScoresReader:
         self._folder = folder
         self._objective = manifest.objective.replace("val_", f"{split}_", 1)
         self._folds = manifest.folds
+        self._target = manifest.target
         self._measure = measure_of(manifest.objective)
         stored_images = HeldOutImages.read(folder, split)
         self._has_images = stored_images is not None
@@ -115,7 +117,7 @@ class PairedScoresReader:
                 is_tuned_here = run.config.get("tune_threshold") and self._split == "val"
                 if margins is None:
                     assert run.val, "a finished run has been measured on the validation split"
-                    answers = answers_with(run.val, labels)
+                    answers = answers_with(run.val, labels, self._target)
                     has_image_scores = False
                 elif is_tuned_here and self._measure.count_function:
                     answers = Answers.cross_fitted(labels, margins, groups)

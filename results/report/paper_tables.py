@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
+from privtune.dataset.target import TwoClasses
 from privtune.results.report.paper import REFERENCE_TABLE, PaperTable, Row, notes, paper_table
 from privtune.results.report.run_inputs import sources_read
 from privtune.results.store.folder import Manifest
@@ -73,9 +74,10 @@ def fill_paper_table(
 ) -> FilledTable | None:
     """Return the table that the spec asks for, if any, with the search's test results.
 
-    A row that fits several configurations shows the one that is best on validation.
+    A row that fits several configurations shows the one that is best on validation. The papers'
+    tables are for two classes, so a search on any other target gets none.
     """
-    if manifest.table is None or not records:
+    if manifest.table is None or not records or not isinstance(manifest.target, TwoClasses):
         return None
     table = paper_table(manifest.table)
     published_dataset = manifest.dataset["provenance"].get("published")

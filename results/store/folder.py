@@ -55,9 +55,7 @@ class Manifest:
 
     @property
     def target(self) -> Target:
-        # Each split lists the positive class first.
-        positive, negative = self.dataset["splits"]["train"]
-        return Target.of((negative, positive))
+        return Target.of(self.dataset["classes"], self.dataset["multi_label"])
 
 
 @dataclass(frozen=True)
@@ -71,7 +69,8 @@ class _DatasetFacts:
     entities: int
     scenes: int
     vectors: dict[str, int]
-    positive: str
+    classes: list[str]
+    multi_label: bool
     splits: dict[str, dict[str, int]]
     provenance: dict[str, Any]
 
@@ -214,7 +213,7 @@ class SearchFolder:
         return self._details(record).curves
 
     def correct(self, record: Record) -> bytes:
-        """Return a bit per test image, the positive ones first: whether it got its class."""
+        """Return a bit per test image, the positive ones first: whether its decision is right."""
         return bytes.fromhex(self._details(record).correct)
 
     def scores_file(self, record: Record) -> Path:

@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 
 from privtune.core.errors import DamagedFileError
 from privtune.dataset.assignments import TEST, VAL
+from privtune.dataset.measures import Answers
 from privtune.features import Dataset
 from privtune.models.inputs.examples import Examples
 from privtune.results.store.folder import SearchFolder
@@ -40,8 +41,16 @@ class HeldOutImages:
             return None
         rows = table[table["split"] == split]
         groups = rows["group"].to_numpy(np.int64) if "group" in rows else None
-        labels = rows["label"].to_numpy(np.int8)
+        labels = np.array(rows["label"].tolist(), np.int8)
         return cls(rows["image"].tolist(), labels, groups, rows["fold"].to_numpy(np.int64))
+
+
+def answers_on_test(folder: SearchFolder, record: Record, images: HeldOutImages) -> Answers | None:
+    """Return what a run says of the test images, or None if its scores are not stored."""
+    margins = read_margins(folder, record, "test")
+    if margins is None or len(margins) != len(images.labels):
+        return None
+    return Answers.at(record.logit_threshold or 0, images.labels, margins, images.groups)
 
 
 def folds_of_search(
@@ -77,7 +86,7 @@ def write_images(folder: SearchFolder, dataset: Dataset, examples: Examples) -> 
     folds = fold_of.clip(min=0).astype(np.int16)
 
     table = pd.DataFrame(
-        {"image": dataset.images, "label": examples.labels, "split": splits, "fold": folds}
+        {"image": dataset.images, "label": list(examples.labels), "split": splits, "fold": folds}
     )
     if examples.groups is not None:
         table["group"] = examples.groups
@@ -91,7 +100,7 @@ def write_margins(
 ) -> None:
     """Store a run's margins by split, in two bytes each.
 
-    They are stored less the threshold, so that rounding changes no image's class.
+    They are stored less the threshold, so that rounding moves none across it.
     """
     halves = {}
     for split, values in margins.items():

@@ -6,30 +6,22 @@ allow, which gives a gap between two runs the least noise that it can have.
 
 import numpy as np
 
-from privtune.dataset.measures import Answers, Confusion
-from privtune.dataset.target import Labels
+from privtune.dataset.measures import Answers, Counts
+from privtune.dataset.target import Labels, Target
 from privtune.results.store.folder import SearchFolder
 from privtune.results.store.images import HeldOutImages
-
-
-def labels_with(counts: Confusion) -> Labels:
-    """Return labels for so many images of each class, with the positive ones first."""
-    tp, fn, fp, tn = counts
-    return np.repeat(np.array([1, 0], np.int8), [tp + fn, fp + tn])
 
 
 def nameless_images(folder: SearchFolder) -> HeldOutImages:
     """Return as many validation images of each class and fold as the records count."""
     counts = {record.fold: record.val for record in folder.records() if record.val}
-    by_fold = {fold: labels_with(counts[fold]) for fold in sorted(counts)}
-    labels = np.concatenate([np.empty(0, np.int8), *by_fold.values()])
+    by_fold = {fold: counts[fold].as_labels() for fold in sorted(counts)}
+    labels = np.concatenate(list(by_fold.values()) or [np.empty(0, np.int8)])
     folds = np.repeat(list(by_fold), [len(of_fold) for of_fold in by_fold.values()])
     return HeldOutImages([""] * len(labels), labels, None, folds)
 
 
-def answers_with(counts: Confusion, labels: Labels) -> Answers:
+def answers_with(counts: Counts, labels: Labels, target: Target) -> Answers:
     """Return answers that have these counts, and are wrong on the first images of each class."""
-    margins = 2.0 * labels - 1
-    margins[np.flatnonzero(labels == 1)[: counts.false_negative]] = -1
-    margins[np.flatnonzero(labels == 0)[: counts.false_positive]] = 1
-    return Answers.at(0, labels, margins)
+    margins = 2.0 * target.indicators(counts.as_decisions(labels)) - 1
+    return Answers.at(0, labels, margins.reshape(-1, *target.shape))

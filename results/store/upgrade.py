@@ -15,7 +15,12 @@ def upgraded(kind: Literal["manifest", "record"], stored: dict[str, Any]) -> dic
     """
     if kind == "manifest":
         # In format 1 a search could not change.
-        return {"history": {}} | dict(with_current_inputs(stored))
+        manifest = {"history": {}} | dict(with_current_inputs(stored))
+        match manifest.get("dataset"):
+            # Formats 1 and 2 have two classes, of which each split lists the positive one first.
+            case {"splits": {"train": dict(sizes)}} as dataset if "classes" not in dataset:
+                manifest["dataset"] = {**dataset, "classes": [*sizes][::-1], "multi_label": False}
+        return manifest
 
     # Format 1 has only the measures that follow from the counts, and no reason for pruning.
     reason = None

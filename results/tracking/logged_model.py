@@ -110,10 +110,13 @@ def link_model(client: MlflowClient, run_id: str, model_id: str, folder: Path) -
     has_scores = any(
         score.dataset_name for score in client.get_logged_model(model_id).metrics or ()
     )
-    if has_scores and "threshold" in run.data.metrics:
+    card = ModelCard.read(folder)
+    scores = dict(card.metrics)
+    if isinstance(card.threshold, int | float):  # A metric cannot hold one for each label.
+        scores["threshold"] = card.threshold
+    if has_scores and scores.keys() <= run.data.metrics.keys():
         return
 
-    card = ModelCard.read(folder)
     dataset = as_dataset(card.dataset, card.fingerprint)
     client.log_inputs(run_id, [DatasetInput(dataset)])
 
@@ -121,7 +124,6 @@ def link_model(client: MlflowClient, run_id: str, model_id: str, folder: Path) -
     links = {"model_id": model_id, "dataset_name": dataset.name, "dataset_digest": dataset.digest}
     if has_scores:
         links = {}
-    scores = card.metrics | {"threshold": card.threshold}
     client.log_batch(run_id, [Metric(key, value, now, 0, **links) for key, value in scores.items()])
 
 

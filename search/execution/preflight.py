@@ -77,7 +77,7 @@ def examples_for(spec: Spec, dataset: Dataset, folder: SearchFolder | None = Non
     Raises:
         InputError: the search cannot run on this dataset.
     """
-    if dataset.classes is None:
+    if dataset.target is None:
         raise InputError(f"{dataset.name}: has no labels, so nothing can be trained on it.")
 
     all_features = list(dict.fromkeys(config.features() for config in spec.space.configs.values()))
@@ -88,7 +88,8 @@ def examples_for(spec: Spec, dataset: Dataset, folder: SearchFolder | None = Non
         if backbone is not None:
             backbones[name] = backbone
     fold_of = folds_of_search(folder, dataset, spec.folds)
-    if fold_of is not None:
+    # A fold may lack some of many labels, which its means then leave out.
+    if fold_of is not None and dataset.target.is_exclusive:
         _check_folds(spec.folds, dataset, fold_of)
     if folder:
         _check_leaks(dataset, fold_of, has_begun=folder.manifest_file.exists())
@@ -96,7 +97,8 @@ def examples_for(spec: Spec, dataset: Dataset, folder: SearchFolder | None = Non
 
     lacking = [config.lacking(examples) for config in spec.space.configs.values()]
     # A paper's table is of use even with no row of ours, since it says what each row needs.
-    if all(lacking) and spec.table is None:
+    has_table = spec.table is not None and len(examples.target.columns) == 1
+    if all(lacking) and not has_table:
         raise InputError(f"{dataset.name}: nothing in this search can run, because {lacking[0]}.")
     return examples
 
@@ -116,7 +118,7 @@ def _check_leaks(dataset: Dataset, fold_of: Integers | None, has_begun: bool) ->
 def _check_folds(folds: int, dataset: Dataset, fold_of: Integers) -> None:
     """Refuse folds of which one lacks a class, and say so if groups make them uneven."""
     labels = dataset.labels[fold_of >= 0]
-    counts = class_counts(labels, fold_of[fold_of >= 0], folds)
+    counts = class_counts(labels, fold_of[fold_of >= 0], folds, len(dataset.classes or ()))
     for name, of_class in zip(dataset.classes or (), counts.T, strict=True):
         if not of_class.all():
             way_out = "Use fewer folds."

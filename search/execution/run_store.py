@@ -119,7 +119,7 @@ class RunStore:
         return record
 
     def add_skipped(self, run: Run, reason: str) -> Record:
-        """Store a run that cannot be trained, because the dataset lacks what its model reads."""
+        """Store a run that cannot be trained, because its model does not suit the dataset."""
         record = self._record(run, "skipped", started_at=time.time(), error=reason)
         self._folder.add(record, curves={}, correct=b"")
         self._remember(record)

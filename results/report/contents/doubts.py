@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from privtune.core.words import counted
+from privtune.dataset.measures import Counts
 from privtune.results.report.contents.gathering import Contents
 from privtune.results.report.text import SPLIT_NAMES, SYNTHETIC_NOTE, listed
 
@@ -14,7 +15,7 @@ ENOUGH_IMAGES = 100
 """With fewer images of a class, its recall is uncertain by up to 10 points or more."""
 ENOUGH_GROUPS = 30
 
-_CHANCE = 0.5
+_MAX_NAMED = 30
 _BALANCED_ACCURACY = "test_balanced_accuracy"
 
 
@@ -44,23 +45,44 @@ def doubts(contents: Contents) -> list[str]:
         )
     if best := contents.best:
         if not contents.progress:
-            found += _doubts_of_the_best(best)
+            found += _doubts_of_the_best(best, contents.target.chance)
         found += _doubts_of_the_images(contents)
+        found += left_out(contents)
     found += _doubts_of_the_search(contents)
     return found
 
 
-def _doubts_of_the_best(best: Mapping[Any, Any]) -> list[str]:
+def left_out(contents: Contents) -> list[str]:
+    """Name the classes or labels that a split's means leave out, since no image there has them."""
+    folds = contents.manifest.folds
+    counts_by_part: dict[str, Counts] = {}
+    for record in sorted(contents.records, key=lambda record: record.fold):
+        if record.val and record.test:
+            part = f"validation image of fold {record.fold}" if folds > 1 else "validation image"
+            counts_by_part |= {part: record.val, "test image": record.test}
+
+    sentences = []
+    for part, counts in sorted(counts_by_part.items()):
+        columns = zip(contents.target.columns, counts.by_column, strict=True)
+        if absent := [name for name, column in columns if not column.positives]:
+            sentences.append(
+                f"No {part} has the {contents.target.noun} {listed(absent, _MAX_NAMED, 'or')}, so "
+                f"the means over those images leave {'it' if len(absent) == 1 else 'them'} out."
+            )
+    return sentences
+
+
+def _doubts_of_the_best(best: Mapping[Any, Any], chance: float) -> list[str]:
     found = []
     if best["collapsed"]:
         found.append(
             f"The best configuration collapsed in {best['collapsed']} of its "
-            f"{counted(best['n'], 'run')}: it gave every validation image the same class."
+            f"{counted(best['n'], 'run')}: it gave every validation image the same answer."
         )
-    if best[f"{_BALANCED_ACCURACY}_boot_low"] <= _CHANCE:
+    if best[f"{_BALANCED_ACCURACY}_boot_low"] <= chance:
         found.append(
             "The best configuration may be no better than guessing: the interval of its test "
-            "balanced accuracy reaches down to 50%."
+            f"balanced accuracy reaches down to {chance:.0%}."
         )
     if best["n_seeds"] < ENOUGH_SEEDS:
         found.append(
@@ -80,10 +102,12 @@ def _doubts_of_the_images(contents: Contents) -> list[str]:
     few = []
     for split, by_class in images.items():
         split_name = SPLIT_NAMES[split]
-        rarer_class, count = by_class.most_common()[-1]
+        # The plus drops those without images, which `left_out` names.
+        rarest, count = ((+by_class) or by_class).most_common()[-1]
         groups = contents.groups.get(split, ENOUGH_GROUPS)
         if count < ENOUGH_IMAGES:
-            few.append(f"{counted(count, f'{split_name} image')} of the class {rarer_class}")
+            images_of = counted(count, f"{split_name} image")
+            few.append(f"{images_of} of the {contents.target.noun} {rarest}")
         elif groups < ENOUGH_GROUPS:
             few.append(f"{counted(groups, 'group')} of {split_name} images")
 
@@ -113,7 +137,7 @@ def _doubts_of_the_search(contents: Contents) -> list[str]:
         found.append(f"The means leave out {counted(statuses['failed'], 'run')} that failed.")
     if statuses["skipped"]:
         found.append(
-            f"The search skipped {counted(statuses['skipped'], 'run')}, for features that the "
-            "dataset lacks."
+            f"The search skipped {counted(statuses['skipped'], 'run')}, for models that do not "
+            "suit this dataset."
         )
     return found

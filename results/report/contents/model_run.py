@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from privtune.dataset.measures import Answers, Floats
 from privtune.dataset.measures.scores import weights_by_margin
-from privtune.dataset.target import Target
+from privtune.dataset.target import Target, Threshold
 from privtune.models.catalog import families
 from privtune.models.config import DirectConfig
 from privtune.models.families.logistic import CalibratedConfig
 from privtune.results.store.folder import SearchFolder
-from privtune.results.store.images import HeldOutImages, read_margins
+from privtune.results.store.images import HeldOutImages, answers_on_test
 from privtune.results.store.records import Record
 
 CALIBRATION_BINS = 10
@@ -25,28 +25,36 @@ class Mistake(NamedTuple):
     probability: float
 
 
+class Mixup(NamedTuple):
+    """A mistake among many classes, which are given by their positions."""
+
+    image: str
+    label: int
+    called: int
+    margin: float
+    probability: float
+    """That of the class that it was called, as is `margin`."""
+
+
 @dataclass(frozen=True, eq=False)
 class ImageScores:
     """One run's margin for each test image.
 
-    scikit-learn has these curves, but importing it would take longer than the whole report does.
-    Tests hold them to its values.
+    The curves are for two classes. scikit-learn has them, but importing it would take longer than
+    the whole report does. Tests hold them to its values.
     """
 
     names: list[str]
     answers: Answers
-    logit_threshold: float
+    logit_threshold: Threshold
 
     @classmethod
     def read(cls, folder: SearchFolder, record: Record) -> Self | None:
         """Return None if the folder does not have the run's scores, or the images' names."""
         images = HeldOutImages.read(folder, "test")
-        margins = read_margins(folder, record, "test")
-        if images is None or margins is None or len(margins) != len(images.labels):
+        if images is None or (answers := answers_on_test(folder, record, images)) is None:
             return None
-        logit_threshold = record.logit_threshold or 0
-        answers = Answers.at(logit_threshold, images.labels, margins)
-        return cls(images.names, answers, logit_threshold)
+        return cls(images.names, answers, record.logit_threshold or 0)
 
     def roc(self) -> tuple[Floats, Floats]:
         """Return the false positive rate and the recall, as the threshold falls."""
@@ -79,6 +87,18 @@ class ImageScores:
         worst = wrong[np.argsort(-distances, kind="stable")[:count]]
         return [
             Mistake(self.names[at], float(margins[at]), float(Target.probabilities(margins[at])))
+            for at in worst
+        ]
+
+    def worst_mixups(self, count: int) -> list[Mixup]:
+        """Return the images that got a wrong one of many classes, the surest mistake first."""
+        labels, called = self.answers.labels, self.answers.predicted
+        margins = self.answers.margins[np.arange(len(labels)), called]
+        probabilities = Target.probabilities(margins)
+        wrong = np.flatnonzero(~self.answers.correct)
+        worst = wrong[np.argsort(-margins[wrong], kind="stable")[:count]]
+        return [
+            Mixup(self.names[at], int(labels[at]), int(called[at]), margins[at], probabilities[at])
             for at in worst
         ]
 

@@ -6,15 +6,17 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from privtune.core.words import counted
+from privtune.dataset.target import Target, TwoClasses
 from privtune.models.config import Config
 from privtune.models.families.svm import CONCAT
 from privtune.models.stored_keys import upgrade_keys
 from privtune.models.training.protocol import progress_measure
-from privtune.results.report.contents.doubts import earlier_work
+from privtune.results.report.contents.doubts import earlier_work, left_out
 from privtune.results.report.contents.gathering import Contents
 from privtune.results.report.contents.model_run import is_calibrated
 from privtune.results.report.contents.settings import Block, choices
 from privtune.results.report.findings import margin_of
+from privtune.results.report.target_text import measures_note
 from privtune.results.report.text import full_name, listed, measure_name
 from privtune.results.store.objectives import PARAMETERS, direction
 from privtune.results.store.records import Record
@@ -57,7 +59,7 @@ def method(contents: Contents, best: Mapping[Any, Any]) -> str:
         *_data(contents),
         *_search(contents, finished),
         *_seeds(contents),
-        *_training(finished),
+        *_training(finished, contents.target),
         *_selection(contents),
         *_statistics(contents, best),
         *_losses(contents),
@@ -67,21 +69,35 @@ def method(contents: Contents, best: Mapping[Any, Any]) -> str:
 
 def _data(contents: Contents) -> Iterator[str]:
     dataset = contents.manifest.dataset
-    positive, negative = contents.target.positive, contents.target.negative
-    splits = [dataset["splits"][split] for split in ("train", "val", "test")]
-    train, val, test = (sum(split.values()) for split in splits)
-    share = sum(split[positive] for split in splits) / (train + val + test)
-
+    train, val, test = (contents.split_sizes[split] for split in ("train", "val", "test"))
     kind = "synthetic dataset" if dataset["synthetic"] else "dataset"
     yield (
         f"We used the {kind} {dataset['name']}, with {train:,} training, {val:,} validation and "
-        f"{test:,} test images, of which {share:.0%} are of the class {positive} and the others "
-        f"of the class {negative}."
+        f"{test:,} test images, {_classes(contents)}."
     )
+    if not isinstance(contents.target, TwoClasses):
+        yield measures_note(contents.target)
+    yield from left_out(contents)
     if dataset["synthetic"]:
         yield "Results on synthetic data say nothing about real photos."
     if contents.has_leaks:
         yield "Some identical photos, or images of one group, lie in more than one split."
+
+
+def _classes(contents: Contents) -> str:
+    target = contents.target
+    images = sum(contents.split_sizes.values())
+    splits = contents.manifest.dataset["splits"].values()
+    shares = {name: sum(split[name] for split in splits) / images for name in target.classes}
+    if isinstance(target, TwoClasses):
+        return (
+            f"of which {shares[target.positive]:.0%} are of the class {target.positive} and the "
+            f"others of the class {target.negative}"
+        )
+    return (
+        f"and {target.summary}, of which the rarest has {min(shares.values()):.1%} of the images "
+        f"and the most common {max(shares.values()):.1%}"
+    )
 
 
 def _search(contents: Contents, finished: Sequence[Record]) -> Iterator[str]:
@@ -174,7 +190,7 @@ def _seeds(contents: Contents) -> Iterator[str]:
         )
 
 
-def _training(finished: Sequence[Record]) -> Iterator[str]:
+def _training(finished: Sequence[Record], target: Target) -> Iterator[str]:
     if networks := [record for record in finished if record.epochs]:
         yield from _protocol(networks)
 
@@ -191,9 +207,17 @@ def _training(finished: Sequence[Record]) -> Iterator[str]:
     if True in tuned:
         where = "Where tune_threshold is true, the" if False in tuned else "The"
         yield (
-            f"{where} decision threshold was the one with the best validation balanced accuracy, "
+            f"{where} {_tuned_rule(target)} the one with the best validation balanced accuracy, "
             "and its validation scores were cross-fitted in five folds."
         )
+
+
+def _tuned_rule(target: Target) -> str:
+    if isinstance(target, TwoClasses):
+        return "decision threshold was"
+    if target.is_exclusive:
+        return "probabilities were divided by a power of the classes' sizes, which was"
+    return "decision threshold of each label was"
 
 
 def _fusion(finished: Sequence[Record]) -> Iterator[str]:
@@ -357,13 +381,13 @@ def _losses(contents: Contents) -> Iterator[str]:
     if collapsed := int(contents.summary["collapsed"].sum()):
         yield (
             f"The means include {counted(collapsed, 'run')} that gave every validation image the "
-            "same class."
+            "same answer."
         )
     statuses = Counter(record.status for record in contents.records)
     if statuses["failed"]:
         yield f"The means leave out {counted(statuses['failed'], 'run')} that failed."
     if statuses["skipped"]:
-        yield f"We skipped {counted(statuses['skipped'], 'run')} for lack of input features."
+        yield f"We skipped {counted(statuses['skipped'], 'run')} of models that the data does not suit."
     if contents.progress:
         yield f"The search was still running: {contents.progress.text}."
     if contents.missing:

@@ -9,6 +9,7 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib.axes import Axes
 
+from privtune.dataset.target import TwoClasses
 from privtune.results.report.contents.ablation import Ablation
 from privtune.results.report.contents.gathering import Contents
 from privtune.results.report.contents.model_run import calibration_caveat, run_name
@@ -17,6 +18,7 @@ from privtune.results.report.figures.style import STYLE, axis_label, new_figure
 from privtune.results.report.latex.escaping import printable
 from privtune.results.report.latex.tables import leading_rows
 from privtune.results.report.paper_tables import FilledTable
+from privtune.results.report.target_text import recall_note, recall_title
 from privtune.results.report.text import full_name, on_test
 
 _WIDTH = 3.1
@@ -107,7 +109,7 @@ def _ablated_keys(result: Ablation, objective: str) -> Iterator[PaperFigure]:
 def _depth_and_width(contents: Contents, best_grid: grid.Grid) -> Iterator[PaperFigure]:
     rows = best_grid.rows
     setting = f", with {best_grid.setting}" if best_grid.setting else ""
-    collapses = " × marks where a run collapsed to one class." if rows["collapsed"].any() else ""
+    collapses = " × marks where a run collapsed to one answer." if rows["collapsed"].any() else ""
     objective = contents.manifest.objective
 
     def draw_curves(measure: str, axes: Axes) -> None:
@@ -126,9 +128,8 @@ def _depth_and_width(contents: Contents, best_grid: grid.Grid) -> Iterator[Paper
             Panel(_file_name("depth", measure), partial(draw_curves, measure), 2.4 + legend_height)
             for measure in measures
         ],
-        f"Test scores against depth{setting}. Recall is that of the class "
-        f"{contents.target.positive}. A band is one standard deviation over seeds to each side of "
-        f"the mean.{collapses}",
+        f"Test scores against depth{setting}. {recall_note(contents.target)} A band is one "
+        f"standard deviation over seeds to each side of the mean.{collapses}",
     )
 
     height = min(4, 1 + 0.3 * rows["depth"].nunique())
@@ -153,7 +154,7 @@ def _comparison(contents: Contents, table: FilledTable) -> PaperFigure:
         Panel("comparison-size", partial(ranking.draw_models_by_size, table=table)),
     ]
     caption = (
-        f"Balanced accuracy against the recall of the class {contents.target.positive}, and "
+        f"Balanced accuracy against the {recall_title(contents.target)}, and "
         f"against the size of the model. {_BARS}"
     )
     return PaperFigure(panels, caption)
@@ -171,7 +172,8 @@ def _front(contents: Contents) -> PaperFigure:
 def _model_curves(contents: Contents) -> Iterator[PaperFigure]:
     record = contents.model_run
     scores = contents.image_scores
-    if record is None or scores is None:
+    target = contents.target
+    if record is None or scores is None or not isinstance(target, TwoClasses):
         return
 
     def panel(name: str, draw: Callable[..., None]) -> Panel:
@@ -179,7 +181,7 @@ def _model_curves(contents: Contents) -> Iterator[PaperFigure]:
 
     subject = (
         f"on the test split, for one run: {run_name(record, contents.manifest.folds)}. The "
-        f"positive class is {contents.target.positive}."
+        f"positive class is {target.positive}."
     )
     yield PaperFigure(
         [panel("roc", curves.draw_roc), panel("precision-recall", curves.draw_precision_recall)],

@@ -8,18 +8,20 @@ import pandas as pd
 
 from privtune.dataset.measures import MEASURES
 from privtune.results.report import text
+from privtune.results.report.contents.breakdown import ConfusionMatrix, label_scores
 from privtune.results.report.contents.gathering import Contents
 from privtune.results.report.contents.model_run import gives_probabilities, run_name
 from privtune.results.report.findings import margin_of, variance_shares
 from privtune.results.report.latex.floats import Table, cell_lines
 from privtune.results.report.paper_tables import Cell, FilledRow, FilledTable, measure_headings
+from privtune.results.report.target_text import measures_note, recall_note
 from privtune.results.store.objectives import PARAMETERS
 from privtune.results.store.records import Record
 
 MAX_LINES = 40
 """A table with more lines of configurations would not fit on a page."""
 
-_COLLAPSE_LEGEND = " × marks a row with a run that gave every validation image the same class."
+_COLLAPSE_LEGEND = " × marks a row with a run that gave every validation image the same answer."
 
 _Row = Mapping[Any, Any]
 
@@ -37,8 +39,11 @@ def tables_of(contents: Contents, best: _Row) -> dict[str, Table]:
     if contents.source_gains:
         tables["sources"] = _sources(contents)
     tables["best"] = _measures_of_the_best(contents, best)
-    if contents.model_run:
-        tables["confusion"] = _confusion(contents, contents.model_run)
+    if record := contents.model_run:
+        if matrix := ConfusionMatrix.of(contents.target, record):
+            tables["confusion"] = _confusion(contents, record, matrix)
+        else:
+            tables["labels"] = _labels(contents, record)
     if variance_shares(contents.summary):
         tables["importance"] = _importance(contents)
     return tables
@@ -63,9 +68,7 @@ def _ranking(contents: Contents, rows: pd.DataFrame, subject: str) -> Table:
         caption += " among those with equally many runs"
     if len(shown) < len(rows):
         caption += f": {len(shown)} of {len(rows):,}"
-    caption += (
-        f". {_units(contents, measures)} Recall is that of the class {contents.target.positive}."
-    )
+    caption += f". {_units(contents, measures)} {recall_note(contents.target)}"
     caption += " n counts the runs."
     if contents.best and contents.has_rivals:
         caption += (
@@ -153,24 +156,44 @@ def _measures_of_the_best(contents: Contents, best: _Row) -> Table:
     caption = (
         f"The best configuration, {best['configuration']}. "
         f"{_units(contents, measures)} The intervals are 95% intervals of the "
-        f"test score. The positive class is {contents.target.positive}."
+        f"test score. {measures_note(contents.target)}"
     )
     headings = ["measure", "validation", "test", "interval over\nseeds", "interval over\nimages"]
     return Table(caption, headings, rows)
 
 
-def _confusion(contents: Contents, record: Record) -> Table:
-    assert record.test is not None, "a finished run has been measured on the test split"
-    positive, negative = contents.target.positive, contents.target.negative
-    true_positive, false_negative, false_positive, true_negative = (f"{n:,}" for n in record.test)
-
+def _confusion(contents: Contents, record: Record, matrix: ConfusionMatrix) -> Table:
     name = run_name(record, contents.manifest.folds)
     caption = f"The test images by their true and their predicted class, for one run: {name}"
-    if gives_probabilities(record):
+    if gives_probabilities(record) and len(matrix.classes) == 2:
         caption += f", at a probability of {record.threshold:.3g}"
-    called = ["\n".join(["called", *cell_lines(one)]) for one in (positive, negative)]
-    rows = [[positive, true_positive, false_negative], [negative, false_positive, true_negative]]
+    called = ["\n".join(["called", *cell_lines(one)]) for one in matrix.classes]
+    rows = [
+        [one, *(f"{count:,}" for count in row)]
+        for one, row in zip(matrix.classes, matrix.rows, strict=True)
+    ]
     return Table(caption + ".", ["true class", *called], rows)
+
+
+def _labels(contents: Contents, record: Record) -> Table:
+    scores = label_scores(contents.target, record, contents.image_scores)
+    rows = [
+        [
+            one.label,
+            f"{one.images:,}",
+            *map(text.percent, (one.average_precision, one.chance, one.recall, one.precision)),
+        ]
+        for one in scores[:MAX_LINES]
+    ]
+    shown = f"{len(rows)} of the {len(scores)}" if len(rows) < len(scores) else "The"
+    order = ", the worst first" if contents.image_scores else ""
+    caption = (
+        f"{shown} labels that some test image has{order}, for one run: "
+        f"{run_name(record, contents.manifest.folds)}. Scores are in %. Chance is the label's "
+        "share of the images, which is about the average precision of guessing."
+    )
+    headings = ["label", "images", "average\nprecision", "chance", "recall", "precision"]
+    return Table(caption, headings, rows)
 
 
 def _importance(contents: Contents) -> Table:
@@ -216,7 +239,8 @@ def _comparison(contents: Contents, filled_table: FilledTable) -> Table:
         caption += " That is other data than ours, so the two cannot be compared."
     if any(row.collapsed for row in filled_table.rows):
         caption += _COLLAPSE_LEGEND
-    names = measure_headings(contents.target.positive, contents.target.negative)
+    negative, positive = contents.target.classes
+    names = measure_headings(positive, negative)
     measures = ["\n".join(cell_lines(names[measure])) for measure in table.measures]
     headings = [*table.design, *measures, *([PARAMETERS] if shows_parameters else []), "n"]
     return Table(caption, headings, rows, len(table.design), notes)

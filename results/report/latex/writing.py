@@ -97,8 +97,8 @@ def _refuse_to_replace_the_users(files: Iterable[Path]) -> None:
 def _warn_of_gaps(contents: Contents, directory: str | Path, files: Mapping[str, bytes]) -> None:
     if contents.image_scores is None:
         _log.warning(
-            "%s gets no ROC, precision-recall or calibration curve: the search folder has no score "
-            "for each image from the best run.",
+            "%s gets no ROC or other result that needs the best run's score for each image: the "
+            "search folder does not have those.",
             directory,
         )
 

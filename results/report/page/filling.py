@@ -10,8 +10,10 @@ import jinja2
 
 from privtune.core.files import write_text
 from privtune.core.words import counted
+from privtune.dataset.target import TwoClasses
 from privtune.results.report import text
 from privtune.results.report.contents import model_run
+from privtune.results.report.contents.breakdown import ConfusionMatrix, label_scores
 from privtune.results.report.contents.doubts import doubts, earlier_work
 from privtune.results.report.contents.gathering import Contents
 from privtune.results.report.figures.grid import grids_of
@@ -21,6 +23,7 @@ from privtune.results.report.page import pictures
 from privtune.results.report.page.model_names import meanings_of
 from privtune.results.report.paper import REFERENCE_TABLE
 from privtune.results.report.paper_tables import measure_headings, reference_table
+from privtune.results.report.target_text import measures_note
 from privtune.results.store.folder import SearchFolder
 
 MAX_ROWS = 500
@@ -58,8 +61,10 @@ def write_report(folder: SearchFolder, contents: Contents, findings: Findings) -
         counted=counted,
         search=manifest,
         dataset=manifest.dataset,
-        positive=contents.target.positive,
-        negative=contents.target.negative,
+        target=contents.target,
+        has_two_classes=isinstance(contents.target, TwoClasses),
+        measures_note=measures_note(contents.target),
+        split_sizes=contents.split_sizes,
         spec=folder.spec_file.read_text(encoding="utf-8") if contents.settings else None,
         statuses=Counter(record.status for record in records),
         best=best,
@@ -116,7 +121,7 @@ def _overview(contents: Contents) -> dict[str, Any]:
     comparison = None
     if filled_table and filled_table.has_figures:
         note = note_for(contents.manifest)
-        comparison = pictures.model_comparison(filled_table, contents.target.positive, note)
+        comparison = pictures.model_comparison(filled_table, contents.target, note)
     return {
         "filled_table": filled_table,
         "measure_headings": measure_headings,
@@ -134,7 +139,7 @@ def _grid_figures(contents: Contents) -> list[_GridFigures]:
         _GridFigures(
             setting=grid.setting,
             setting_count=len(grids),
-            curves=pictures.depth_curves(grid.rows, manifest.target.positive, note),
+            curves=pictures.depth_curves(grid.rows, manifest.target, note),
             heat_maps=pictures.heat_maps(grid.rows, manifest.objective, note),
         )
         for grid in grids[:MAX_GRIDS]
@@ -160,12 +165,17 @@ def _model(contents: Contents) -> dict[str, Any]:
         "name": model_run.run_name(record, contents.manifest.folds),
         "gives_probabilities": model_run.gives_probabilities(record),
         "caveat": model_run.calibration_caveat(record),
-        "curves": None,
+        "has_scores": scores is not None,
+        "matrix": ConfusionMatrix.of(contents.target, record),
     }
-    if scores:
+    if not contents.target.is_exclusive:
+        model["labels"] = label_scores(contents.target, record, scores)
+    elif scores and isinstance(contents.target, TwoClasses):
         model["curves"] = pictures.model_curves(scores, record, note_for(contents.manifest))
         model["missed"] = scores.worst_mistakes(1, MAX_MISTAKES)
         model["false_alarms"] = scores.worst_mistakes(0, MAX_MISTAKES)
+    elif scores:
+        model["mixups"] = scores.worst_mixups(2 * MAX_MISTAKES)
     return {"model": model}
 
 

@@ -11,6 +11,7 @@ from privtune.results.report.figures.grid import grids_of
 from privtune.results.report.figures.style import note_for
 from privtune.results.report.findings import Findings, variance_shares
 from privtune.results.report.page import pictures
+from privtune.results.report.target_text import measures_note
 from privtune.results.store.folder import Manifest
 
 TOP_ROWS = 10
@@ -32,6 +33,7 @@ def cell_html(
         ranking=scored.head(TOP_ROWS).to_dict("records"),
         scored=len(scored),
         measures=text.shown_measures(manifest.objective),
+        measures_note=measures_note(manifest.target),
         findings=findings,
         figure=None if scored.empty else _main_figure(manifest, summary),
         errors=runs[["status", "error"]].value_counts().head(_TOP_ERRORS).to_dict(),
@@ -46,8 +48,8 @@ def _main_figure(manifest: Manifest, summary: pd.DataFrame) -> tuple[str, str]:
         best = grids[0]
         setting = f", at {best.setting}" if best.setting else ""
         return (
-            pictures.depth_curves(best.rows, manifest.dataset["positive"], note),
+            pictures.depth_curves(best.rows, manifest.target, note),
             f"Depth and width{setting}. A band is one standard deviation over seeds to each side. "
-            "× marks where a run collapsed to one class.",
+            "× marks where a run collapsed to one answer.",
         )
     return pictures.answer(summary, manifest.objective, variance_shares(summary), note)

@@ -12,10 +12,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from privtune.core.glyphs import MISSING_GLYPH
+from privtune.dataset.target import Target
 from privtune.results.report.contents.model_run import ImageScores
 from privtune.results.report.figures import ablation, curves, grid, ranking
 from privtune.results.report.figures.style import BLUE, STYLE, axis_label, new_figure
 from privtune.results.report.paper_tables import FilledTable
+from privtune.results.report.target_text import recall_title
 from privtune.results.report.text import on_test
 from privtune.results.store.records import Record
 
@@ -27,10 +29,11 @@ _LABEL_LINES = 3
 
 
 @mpl.rc_context(STYLE)
-def depth_curves(rows: pd.DataFrame, positive: str, note: str) -> str:
+def depth_curves(rows: pd.DataFrame, target: Target, note: str) -> str:
     """Draw Figure 9 of the paper: three test measures against depth, with a line per width."""
+    recall = recall_title(target)
     titles = {
-        "test_recall": f"Recall on {positive}",
+        "test_recall": recall[0].upper() + recall[1:],
         "test_balanced_accuracy": "Balanced accuracy",
         "test_accuracy": "Accuracy",
     }
@@ -112,12 +115,12 @@ def ablated_keys(by_key: Mapping[str, pd.DataFrame], objective: str, note: str) 
 
 
 @mpl.rc_context(STYLE)
-def model_comparison(filled_table: FilledTable, positive: str, note: str) -> str:
+def model_comparison(filled_table: FilledTable, target: Target, note: str) -> str:
     figure = new_figure(_WIDTH, 4.2, note)
     by_recall, by_size = figure.subplots(1, 2, sharey=True)
     ranking.draw_models_by_recall(by_recall, filled_table)
     ranking.draw_models_by_size(by_size, filled_table)
-    by_recall.set_xlabel(f"test recall on {positive} (%)")
+    by_recall.set_xlabel(f"test {recall_title(target)} (%)")
     by_size.label_outer()
     figure.legend(loc="outside right center", frameon=False)
     return _data_uri(figure)

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from privtune.dataset.target import Target
 from privtune.results.analysis.intervals import ImageIntervals, interval_over_seeds
 
 from plan_support import raced
@@ -59,7 +60,7 @@ def test_collapses_that_keep_to_some_rows_leave_the_others_intervals_alone():
 
 
 def balanced_accuracy_ends(labels, groups, correct):
-    ends = ImageIntervals(labels, groups).of(correct)
+    ends = ImageIntervals(Target.of("ab"), labels, groups).of(correct)
     return [ends[f"test_balanced_accuracy_boot_{end}"] for end in ("low", "high")]
 
 
@@ -80,7 +81,7 @@ def test_intervals_over_images_cover_the_truth_when_groups_err_together(group_si
     rng = np.random.default_rng(0)
     labels = np.repeat(np.int8([1, 0]), [240, 400])
     groups = np.arange(len(labels)) // group_size
-    bootstrap = ImageIntervals(labels, groups if group_size > 1 else None)
+    bootstrap = ImageIntervals(Target.of("ab"), labels, groups if group_size > 1 else None)
     covered = []
     for _ in range(400):
         correct = rng.random(len(labels)) < rng.beta(1.5, 0.5, groups.max() + 1)[groups]
