@@ -35,6 +35,7 @@ def predict(
     from privtune import search
     from privtune.cli.live import live_progress
     from privtune.cli.terminal import print_stdout
+    from privtune.dataset.target import LABEL_SEPARATOR
     from privtune.features.extraction.driver import extraction_status
 
     with live_progress(extraction_status) as show:
@@ -42,7 +43,10 @@ def predict(
             out, source, to=to, tags=tags, tag_separator=tag_separator, on_progress=show
         )
 
-    label_counts = predictions["label"].value_counts()
+    labels = predictions["label"]
+    if predictions.attrs["multi_label"]:
+        labels = labels.str.split(LABEL_SEPARATOR).explode().replace("", "without a label")
+    label_counts = labels.value_counts()
     counts = ", ".join(f"{count:,} {label}" for label, count in label_counts.items())
     synthetic = " of synthetic data" if predictions.attrs["synthetic"] else ""
     print_stdout(f"{len(predictions):,} images{synthetic}, predicted as {counts}: {to}")
@@ -57,16 +61,21 @@ def explain(
     image: Annotated[
         str | None, Option(metavar="NAME", help="One image.  [default: the one pushed furthest]")
     ] = None,
+    towards: Annotated[
+        str | None,
+        Option(metavar="NAME", help="One of many classes or labels.  [default: chosen and named]"),
+    ] = None,
     tags: Tags = None,
     tag_separator: TagSeparator = None,
 ) -> None:
-    """Show which entities, tags or concepts push a model towards the positive class."""
+    """Show which entities, tags or concepts push a model towards a class or a label."""
     from privtune import search
     from privtune.cli.output.model import print_explanation
 
-    print_explanation(
-        search.explain(out, data=data, image=image, tags=tags, tag_separator=tag_separator)
+    result = search.explain(
+        out, data=data, image=image, towards=towards, tags=tags, tag_separator=tag_separator
     )
+    print_explanation(result)
 
 
 def evaluate(

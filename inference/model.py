@@ -130,6 +130,7 @@ class FittedModel:
         warn_about_blank_images(self.card, dataset)
         predictions = self.predictions(dataset.images, margins)
         predictions.attrs["synthetic"] = self.card.synthetic
+        predictions.attrs["multi_label"] = self.card.multi_label
         return predictions
 
     def predictions(self, images: Sequence[str], margins: NDArray[np.float64]) -> pd.DataFrame:

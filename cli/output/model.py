@@ -3,12 +3,13 @@
 import dataclasses
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from privtune.cli.terminal import escape, print_stdout, stdout, table
 from privtune.core.words import counted
+from privtune.dataset.confusion import ClassConfusion, Confusion
 from privtune.results.report.text import (
     SPLIT_NAMES,
     except_for,
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 _TOP_OVERALL = 8
 _TOP_OF_IMAGE = 20
+_MAX_CLASSES_IN_MATRIX = 12
 
 
 def print_explanation(result: "Explanation") -> None:
@@ -62,11 +64,21 @@ def print_explanation(result: "Explanation") -> None:
 
 
 def evaluation_json(result: "Evaluation") -> str:
-    nested = ("measures", "confusion", "predictions")
+    nested = ("measures", "confusion", "by_class", "predictions")
     content = {name: value for name, value in vars(result).items() if name not in nested}
     for name, (value, low, high) in result.measures.items():
         content |= {name: value, f"{name}_low": low, f"{name}_high": high}
-    content |= dict(zip(("tp", "fn", "fp", "tn"), result.confusion, strict=True))
+    cells = ("tp", "fn", "fp", "tn")
+    if isinstance(result.confusion, Confusion):
+        return _as_json(content | dict(zip(cells, result.confusion, strict=True)))
+
+    rows = json.loads(result.by_class.to_json(orient="records", double_precision=15))
+    content["by_class"] = [
+        row | dict(zip(cells, counts, strict=True))
+        for row, counts in zip(rows, result.confusion.by_column, strict=True)
+    ]
+    if isinstance(result.confusion, ClassConfusion):
+        content["confusion"] = result.confusion.matrix
     return _as_json(content)
 
 
@@ -75,28 +87,57 @@ def comparison_json(result: "Comparison") -> str:
 
 
 def print_evaluation(result: "Evaluation", to: Path | None) -> None:
-    negative, positive = result.classes
+    confusion = result.confusion
     print_stdout(f"{result.configuration}, seed {result.seed}, on {_images(result)}.")
     _print_seen(result.seen, "the model")
-    print_stdout(f"The positive class is {positive}. In %{except_for(result.measures)}:")
+    if isinstance(confusion, Confusion):
+        subject = f"The positive class is {result.classes[1]}."
+    else:
+        plural = "classes" if isinstance(confusion, ClassConfusion) else "labels"
+        present = (result.by_class["images"] > 0).sum()
+        subject = f"The means are over {present:,} of the {len(result.classes):,} {plural}."
+    print_stdout(f"{subject} In %{except_for(result.measures)}:")
     measures = table("measure", "value", "95% from", "to")
     for name, estimate in result.measures.items():
         measures.add_row(measure_name(name), *(formatted(value, name) for value in estimate))
     stdout.print(measures)
 
-    tp, fn, fp, tn = (f"{count:,}" for count in result.confusion)
-    matrix = table("confusion matrix", f"called {positive}", f"called {negative}")
-    matrix.add_row(escape(f"truly {positive}"), tp, fn)
-    matrix.add_row(escape(f"truly {negative}"), fp, tn)
-    stdout.print(matrix)
+    if isinstance(confusion, Confusion):
+        tp, fn, fp, tn = confusion
+        _print_matrix(result.classes[::-1], [[tp, fn], [fp, tn]])
+    else:
+        _print_by_class(result)
+    if isinstance(confusion, ClassConfusion):
+        if len(result.classes) <= _MAX_CLASSES_IN_MATRIX:
+            _print_matrix(result.classes, confusion.matrix)
+        else:
+            print_stdout("The confusion matrix is too wide to print. --json gives it.")
     if to is not None:
         print_stdout(f"Predictions:  {to}")
+
+
+def _print_matrix(classes: Sequence[str], counts: Sequence[Sequence[int]]) -> None:
+    matrix = table("confusion matrix", *(f"called {name}" for name in classes))
+    for name, row in zip(classes, counts, strict=True):
+        matrix.add_row(escape(f"truly {name}"), *(f"{count:,}" for count in row))
+    stdout.print(matrix)
+
+
+def _print_by_class(result: "Evaluation") -> None:
+    print_stdout("Each against the rest, in %, with the worst average precision (AP) first:")
+    rows = table("name", "images", "AP", "chance", "precision", "recall")
+    for row in result.by_class.sort_values("average_precision").to_dict("records"):
+        chance = row["images"] / result.images
+        shares = (row["average_precision"], chance, row["precision"], row["recall"])
+        rows.add_row(escape(row["name"]), f"{row['images']:,}", *map(percent, shares))
+    stdout.print(rows)
 
 
 def print_comparison(result: "Comparison", first: str, second: str) -> None:
     name = result.measure
     _print_seen(result.seen, "one of the models")
-    print_stdout(f"On {_images(result)}, with {result.positive} as the positive class:")
+    positive = f", with {result.positive} as the positive class" if result.positive else ""
+    print_stdout(f"On {_images(result)}{positive}:")
     header = f"{measure_name(name)} in %" if is_percentage(name) else measure_name(name)
     models = table("model", header, "right alone")
     for label, value, correct_alone in (
@@ -137,18 +178,33 @@ def print_export(result: "ExportResult") -> None:
     print_stdout(f"{result.configuration}, seed {result.seed}{synthetic}.")
     if result.assured_recall is not None:
         _print_new_threshold(result, result.assured_recall)
+        _print_changed_measures(result)
 
     in_mlflow = f", in MLflow {result.model_uri}" if result.model_uri else ""
     print_stdout(f"Model:   {result.address or result.folder}{in_mlflow}")
 
 
 def _print_new_threshold(result: "ExportResult", assured_recall: float) -> None:
+    if isinstance(result.threshold, tuple) and isinstance(result.threshold_before, tuple):
+        print_stdout("Each label's threshold, and the recall that it has with 95% confidence:")
+        labels = table("label", "before", "now", "recall in %")
+        thresholds = zip(result.classes, result.threshold_before, result.threshold, strict=True)
+        for name, before, now in thresholds:
+            recall = percent(result.assured_recalls.get(name, math.nan))
+            labels.add_row(escape(name), f"{before:.4g}", f"{now:.4g}", recall)
+        stdout.print(labels)
+        print_stdout("The means over the labels, in %:")
+        return
+
     old, new = f"{result.threshold_before:.4g}", f"{result.threshold:.4g}"
     change = f"stays at {new}" if new == old else f"moves from {old} to {new}"
     print_stdout(
         f"The threshold {change}. With 95% confidence, the model then finds {assured_recall:.1%} "
         f"or more of new {result.positive} images like the validation images. In %:"
     )
+
+
+def _print_changed_measures(result: "ExportResult") -> None:
     before, after = result.metrics_before, result.metrics
     changes = table("measure", "val before", "val now", "test before", "test now")
     for name in ("recall", "precision", "balanced_accuracy"):

@@ -6,6 +6,7 @@ because the share of positive images varies too, and the precision with it.
 A plain bootstrap never draws an error that the sample does not have, so 10 correct answers of 10
 would give a recall of exactly 1. Each resample therefore gets a few imagined images, the *prior*.
 On average they add half an image to each cell of the confusion matrix, as Jeffreys' prior does.
+Many classes or labels share one such prior, or it would pull their mean towards guessing.
 """
 
 import math
@@ -28,8 +29,7 @@ _MAX_DRAWS = 50_000_000
 
 _PRIOR_STEPS = 8
 """The prior has so many images of each class, whose weights sum to 1 on average."""
-_PRIOR_LABELS = np.repeat(np.array([0, 1], np.int8), _PRIOR_STEPS)
-_PRIOR_QUANTILES = np.tile(np.linspace(0, 1, _PRIOR_STEPS), 2)
+_PRIOR_QUANTILES = np.linspace(0, 1, _PRIOR_STEPS)
 """Their margins spread evenly over the real ones, so they are what guessing would give."""
 
 
@@ -51,7 +51,7 @@ def estimate_measures(answers: Answers, resamples: int | None = None) -> dict[st
     smoothed = _with_prior(answers, _PRIOR_QUANTILES)
     blocks = [
         {name: measure.resampled(smoothed, weights) for name, measure in MEASURES.items()}
-        for weights in _resample(answers, ~answers.correct, resamples)
+        for weights in _resample(answers, smoothed, ~answers.correct, resamples)
     ]
 
     # Few groups say little about the spread itself. The quantiles move out as far as Student's t
@@ -61,6 +61,12 @@ def estimate_measures(answers: Answers, resamples: int | None = None) -> dict[st
     for name, value in values.items():
         resampled = np.concatenate([block[name] for block in blocks])
         low, high = np.quantile(resampled, [1 - upper, upper]).tolist()
+        if len(answers.target.columns) > 1 and not MEASURES[name].count_function:
+            # A few positive images overstate an average precision, and resamples do so once more.
+            # A mean over columns keeps both biases while its spread shrinks, so it must allow them.
+            bias = 2 * (float(resampled.mean()) - value)
+            widened = min(low, low - bias), max(high, high - bias)
+            low, high = np.clip(widened, *MEASURES[name].bounds).tolist()
         # The prior keeps every resample off 0 and 1, where the value itself may be.
         estimates[name] = Estimate(value, min(low, value), max(high, value))
     return estimates
@@ -84,9 +90,10 @@ def estimate_difference(
 
     def estimate(uses_prior: bool) -> Gap:
         gaps = []
-        for weights in _resample(first, first.predicted != second.predicted, resamples):
+        disagree = first.predicted != second.predicted
+        for weights in _resample(first, smoothed_first, disagree, resamples):
             if not uses_prior:
-                weights[:, -len(_PRIOR_LABELS) :] = 0
+                weights[:, len(first.labels) :] = 0
             of_first = measure.resampled(smoothed_first, weights)
             of_second = measure.resampled(smoothed_second, weights)
             gaps.append(of_first - of_second)
@@ -104,29 +111,32 @@ def estimate_difference(
 
 
 def _with_prior(answers: Answers, quantiles: Floats) -> Answers:
+    labels, margins, predicted = answers.target.guesses(answers.labels, answers.margins, quantiles)
     return Answers(
-        np.append(answers.labels, _PRIOR_LABELS),
-        np.append(answers.margins, np.quantile(answers.margins, quantiles)),
-        np.append(answers.predicted, quantiles > 0.5),
+        np.concatenate([answers.labels, labels]),
+        np.concatenate([answers.margins, margins]),
+        np.concatenate([answers.predicted, predicted]),
     )
 
 
 def _resample(
-    answers: Answers, is_event: NDArray[np.bool_], resamples: int | None
+    answers: Answers, smoothed: Answers, is_event: NDArray[np.bool_], resamples: int | None
 ) -> Iterator[ImageWeights]:
     """Yield blocks of `[resamples, images + prior]`.
 
     Args:
-        is_event: the images of the kind that the prior stands in for, such as the errors.
+        smoothed: the answers with their prior.
+        is_event: the decisions of the kind that the prior stands in for, such as the errors.
     """
-    images = len(answers.labels)
-    resamples = resamples or max(_MIN_RESAMPLES, min(_RESAMPLES, _MAX_DRAWS // images))
-    scale = _events_at_a_time(is_event, answers.groups)
+    images, columns = len(answers.labels), len(answers.target.columns)
+    imagined = len(smoothed.labels) - images
+    resamples = resamples or max(_MIN_RESAMPLES, min(_RESAMPLES, _MAX_DRAWS // (images * columns)))
+    scale = _events_at_a_time(is_event.reshape(images, -1).any(axis=1), answers.groups)
 
     generator = np.random.default_rng(1)
     one_stratum = np.zeros(images, np.int8)
     for weights in image_weights(one_stratum, answers.groups, resamples):
-        prior = generator.gamma(1 / _PRIOR_STEPS, scale, (len(weights), len(_PRIOR_LABELS)))
+        prior = generator.gamma(1 / (_PRIOR_STEPS * columns), scale, (len(weights), imagined))
         yield np.hstack([weights, prior.astype(weights.dtype)])
 
 

@@ -1,6 +1,7 @@
 """A model's answers for one split of a labelled dataset, which need not be its own."""
 
 import logging
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from privtune.dataset.assignments import SPLITS
 from privtune.dataset.measures import Answers
 from privtune.dataset.resampling import count_groups
 from privtune.dataset.spelling import SPLIT_SPELLINGS, class_key
+from privtune.dataset.target import Labels, Target
 from privtune.features import Dataset
 from privtune.inference.card import ModelCard
 from privtune.inference.model import FittedModel
@@ -33,8 +35,8 @@ def checked_split(split: str) -> str:
     return SPLITS[SPLIT_SPELLINGS[spelling]]
 
 
-def labels_for(card: ModelCard, dataset: Dataset, positive: str | None) -> NDArray[np.int8]:
-    """Return a dataset's labels with 1 for the model's positive class, and -1 where there is none.
+def labels_for(card: ModelCard, dataset: Dataset, positive: str | None) -> Labels:
+    """Return a dataset's labels with the classes in the model's order, and -1 where there is none.
 
     Args:
         positive: the dataset's class that the user says is the model's positive one.
@@ -42,8 +44,35 @@ def labels_for(card: ModelCard, dataset: Dataset, positive: str | None) -> NDArr
     Raises:
         InputError: neither the user nor the names say which class is which.
     """
-    if dataset.classes is None:
+    target, given = card.target, dataset.target
+    if given is None:
         raise InputError(f"{dataset.name}: has no labels. `privtune predict` works without them.")
+    if given.is_exclusive != target.is_exclusive or (given.shape and not target.shape):
+        raise InputError(f"{dataset.name}: has {given.summary}, and the model {target.summary}.")
+    if card.positive is not None:
+        return _positive_or_not(card, dataset, positive)
+
+    if positive is not None:
+        raise InputError(
+            f"--positive: the model has {target.summary}, which are matched by name. Leave it out."
+        )
+    try:
+        return target.translated(dataset.labels, _spelled_as(target, given.classes))
+    except KeyError as error:
+        raise InputError(
+            f"{dataset.name}: only one of the dataset and the model has the {target.noun} {error}. "
+            f"They are matched by name, and the model has {', '.join(target.classes)}."
+        ) from None
+
+
+def _spelled_as(target: Target, names: Sequence[str]) -> list[str]:
+    spelling = {class_key(name): name for name in target.classes}
+    return [spelling.get(class_key(name), name) for name in names]
+
+
+def _positive_or_not(card: ModelCard, dataset: Dataset, positive: str | None) -> Labels:
+    """Match two classes, for which one shared name is enough."""
+    assert dataset.classes
     names = [class_key(name) for name in dataset.classes]
     listed = f"{dataset.name}: its classes are {dataset.classes[0]!r} and {dataset.classes[1]!r}"
 
@@ -56,10 +85,10 @@ def labels_for(card: ModelCard, dataset: Dataset, positive: str | None) -> NDArr
         is_same = names[0] == known[0] or names[1] == known[1]
         is_reversed = names[0] == known[1] or names[1] == known[0]
         # One dataset writes private as 1 and the next as 0, so such a name alone settles nothing.
-        if not (is_same or is_reversed) or (is_reversed and _is_code(card.target.positive)):
+        if not (is_same or is_reversed) or (is_reversed and _is_code(card.classes[1])):
             raise InputError(
                 f"{listed}, of which the second is positive. The model's positive class is "
-                f"{card.target.positive!r}. Say with --positive which of the two means the same."
+                f"{card.classes[1]!r}. Say with --positive which of the two means the same."
             )
         positive_label = int(is_same)
     return np.where(dataset.labels < 0, -1, dataset.labels == positive_label).astype(np.int8)
@@ -81,16 +110,22 @@ def seen_among(model: FittedModel, dataset: Dataset, labels: NDArray[np.int8]) -
     return np.zeros(len(labels), bool)
 
 
-def unseen_images(dataset: Dataset, split: str, is_seen: NDArray[np.bool_]) -> tuple[Indices, int]:
-    """Return the images of a split that can be measured on, and how many seen ones are left out."""
-    assert dataset.classes
-    in_split = dataset.labels >= 0 if split == ALL else dataset.splits == SPLITS.index(split)
+def unseen_images(
+    target: Target, dataset: Dataset, labels: Labels, split: str, is_seen: NDArray[np.bool_]
+) -> tuple[Indices, int]:
+    """Return the images of a split that can be measured on, and how many seen ones are left out.
+
+    Args:
+        labels: from `labels_for`, for a model of this `target`.
+    """
+    assert dataset.target
+    in_split = dataset.splits >= 0 if split == ALL else dataset.splits == SPLITS.index(split)
     images = np.flatnonzero(in_split & ~is_seen)
     left_out = int(np.sum(in_split & is_seen))
 
-    for label, name in enumerate(dataset.classes):
-        if label in dataset.labels[images]:
-            continue
+    absent = _absent(target, labels[images])
+    if len(target.classes) - len(absent) < (2 if target.is_exclusive else 1):
+        name = (_absent(dataset.target, dataset.labels[images]) or absent)[0]
         cause = f"{dataset.name}: --split {split} has no {name!r} image"
         if left_out:
             example = dataset.images[np.flatnonzero(in_split & is_seen)[0]]
@@ -100,9 +135,39 @@ def unseen_images(dataset: Dataset, split: str, is_seen: NDArray[np.bool_]) -> t
                 "split, or on other images"
             )
         raise InputError(f"{cause}.")
+    if absent:
+        _log.warning(
+            "%s: none of these %s images has %s, so the means leave %s out.",
+            *(dataset.name, f"{len(images):,}", " or ".join(map(repr, absent))),
+            "it" if len(absent) == 1 else "them",
+        )
     if dataset.groups is not None and count_groups(len(images), dataset.groups[images]) == 1:
         _log.warning("%s: these images are all one group, so there is no interval.", dataset.name)
     return images, left_out
+
+
+def _absent(target: Target, labels: Labels) -> list[str]:
+    return [name for name, size in target.sizes(labels).items() if not size]
+
+
+def check_same_target(first: ModelCard, second: ModelCard) -> None:
+    """Refuse two models that do not answer the same question."""
+    if first.positive is not None and second.positive is not None:
+        return  # Each is matched to the dataset's two classes.
+    names = _spelled_as(first.target, second.classes)
+    if first.multi_label != second.multi_label or set(names) != set(first.classes):
+        has = [f"{one.target.summary} ({', '.join(one.classes)})" for one in (first, second)]
+        raise InputError(f"The models cannot be compared: one has {has[0]}, the other {has[1]}.")
+
+
+def in_order_of(first: ModelCard, labels: Labels, second: ModelCard, answers: Answers) -> Answers:
+    """Return the second model's answers with the classes in the order of the first's `labels`."""
+    if first.positive is not None:
+        is_opposite = (labels != answers.labels).all()
+        return Answers(labels, -answers.margins, ~answers.predicted) if is_opposite else answers
+    names = _spelled_as(first.target, second.classes)
+    margins = answers.margins[:, [names.index(name) for name in first.classes]]
+    return Answers(labels, margins, first.target.translated(answers.predicted, names))
 
 
 def answers_of(
@@ -115,7 +180,7 @@ def answers_of(
 
 
 def finite_margins(model: FittedModel, dataset: Dataset) -> NDArray[np.float64]:
-    """Return a margin for each image, as long as the model knows some of the entities."""
+    """Return each image's margins, as long as the model knows some of the entities."""
     margins = model.margins(dataset, max_unknown_share=1)
     # An image far outside the training data can overflow. The search treats it in the same way.
     return np.nan_to_num(margins, posinf=_HUGE, neginf=-_HUGE)

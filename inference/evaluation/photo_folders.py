@@ -44,14 +44,19 @@ def labelled_dataset(
         return
 
     # This is checked first, because an extraction may take hours.
+    if not card.target.is_exclusive:
+        raise InputError(
+            f"{source}: not a dataset, and folders cannot give a photo several labels. Use "
+            "`privtune extract --labels FILE --multi-label` first."
+        )
     photos = find_photos(source, ignored=source).photos
     found = _labels([photo.name for photo in photos], card.classes)
-    for label, name in enumerate(card.classes):
-        if label not in found:
-            raise InputError(
-                f"{source}: not a dataset, and no photo is in a folder called {name!r}. Put the "
-                "photos in a folder for each class, or use `privtune extract --labels` first."
-            )
+    absent = [name for label, name in enumerate(card.classes) if label not in found]
+    if len(card.classes) - len(absent) < 2:
+        raise InputError(
+            f"{source}: not a dataset, and no photo is in a folder called {absent[0]!r}. Put the "
+            "photos in a folder for each class, or use `privtune extract --labels` first."
+        )
 
     with dataset_for(card, source, on_progress, tags, tag_separator) as dataset:
         labels = _labels(dataset.images, card.classes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -50,19 +51,20 @@ class Attributions:
 class Attributor:
     """Splits among an image's parts the change that they make to the model's margin.
 
-    The margin is the positive logit minus the negative one. The baseline is the image with no
-    entity or tag, and with neutral vectors.
+    The baseline is the image with no entity or tag, and with neutral vectors.
 
     Args:
         trial: some images, which show whether the model has gradients that are of any use.
+        column: which of the target's columns the margin is of.
 
     Attributes:
         parts: the `source` and the `name` of each part.
         scene_stays: whether the baseline keeps the image's scene, as it does beside entities.
     """
 
-    def __init__(self, model: FittedModel, examples: Examples, trial: Indices) -> None:
+    def __init__(self, model: FittedModel, examples: Examples, trial: Indices, column: int) -> None:
         self._inputs = parted_inputs(model, examples)
+        self._margins = partial(self._inputs.margins, column=column)
         self._generator = torch.Generator().manual_seed(0)
         self.parts = self._inputs.parts
 
@@ -99,7 +101,7 @@ class Attributor:
         for start in range(0, len(images), batch_size):
             empty, baselines, rows = self._path(images[start : start + batch_size])
             with torch.no_grad():
-                margins.append(torch.stack([*map(self._inputs.margins, (empty, baselines, rows))]))
+                margins.append(torch.stack([*map(self._margins, (empty, baselines, rows))]))
 
             values = rows.new_zeros(len(rows), len(self.parts))
             jumps = torch.ones(len(rows), dtype=torch.bool)
@@ -146,11 +148,11 @@ class Attributor:
     ) -> tuple[Tensor, Tensor]:
         """Return the integrated gradients `[images, parts]`, and by how much each sum is wrong."""
         with torch.no_grad():
-            change = self._inputs.margins(rows) - self._inputs.margins(baselines)
+            change = self._margins(rows) - self._margins(baselines)
 
         # Every image takes the first pass. One whose margin does not change may still have
         # parts whose effects cancel.
-        method = IntegratedGradients(self._inputs.margins)
+        method = IntegratedGradients(self._margins)
         attributions = torch.zeros_like(rows)
         pending = torch.ones(len(rows), dtype=torch.bool)
         for step_count in step_counts:
@@ -190,7 +192,7 @@ class Attributor:
             is_added = ranks[order][:, part_of] < count[:, None]  # [steps, columns]
             rows = baseline.repeat(len(batch), 1)
             rows[:, columns] = torch.where(is_added, row[columns], baseline[columns])
-            margins.append(self._inputs.margins(rows))
+            margins.append(self._margins(rows))
 
         changes = torch.cat(margins).double().view(len(ranks), -1).diff()
         values[parts] = changes.gather(1, ranks).mean(0).to(values.dtype)

@@ -65,12 +65,12 @@ class PartedInputs(ABC):
 
     @abstractmethod
     def logits(self, rows: Tensor) -> Tensor:
-        """Return `[rows, 2]`."""
+        """Return `[rows, outputs]`."""
 
-    def margins(self, rows: Tensor) -> Tensor:
-        """Return `[rows]`: the positive logit minus the negative one."""
-        logits = self.logits(rows)
-        return logits[:, 1] - logits[:, 0]
+    def margins(self, rows: Tensor, column: int) -> Tensor:
+        """Return `[rows]`: the margins in one of the target's columns."""
+        margins = self._model.card.target.margins(self.logits(rows))
+        return margins.reshape(len(rows), -1)[:, column]
 
     def columns_of(self, source: str) -> Tensor:
         """Return `[width]`, which is true for the columns of a source's parts."""

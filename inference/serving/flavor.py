@@ -48,6 +48,7 @@ def save_model(
     """
     card = ModelCard.read(folder)
     requirements = requirements_of(card, folder)
+    example, threshold = input_example(card), default_threshold(card)
 
     with (
         tempfile.TemporaryDirectory(prefix="privtune-") as scratch,
@@ -66,7 +67,7 @@ def save_model(
             data_path=str(folder),
             code_paths=[str(entry) for entry in code.iterdir()],
             signature=signature(card),
-            input_example=(input_example(card), {THRESHOLD: default_threshold(card)}),
+            input_example=example if threshold is None else (example, {THRESHOLD: threshold}),
             pip_requirements=requirements.pins,
         )
     carry_networks(card, Path(path))

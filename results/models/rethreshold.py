@@ -8,6 +8,7 @@ import numpy as np
 from privtune.core.errors import InputError
 from privtune.dataset.assignments import TEST, VAL
 from privtune.dataset.measures import Answers, count_measures
+from privtune.dataset.target import Threshold
 from privtune.features import Dataset
 from privtune.inference.card import ModelCard
 from privtune.inference.evaluation.labelled import finite_margins
@@ -27,12 +28,18 @@ _log = logging.getLogger("privtune")
 
 def with_recall(
     model: FittedModel, wanted: float, reference: ModelReference, data: Dataset | None
-) -> tuple[ModelCard, float]:
-    """Return the card with the new threshold and measures, and the recall that is assured.
+) -> tuple[ModelCard, dict[str, float]]:
+    """Return the card with new thresholds and measures, and the recall that each of them assures.
 
     Only the validation images decide the threshold.
     """
     card = model.card
+    if card.threshold is None:
+        raise InputError(
+            f"{reference}: gives each image one of {card.target.summary}, so it has no threshold "
+            "for --recall to move: one class's recall could only rise at the cost of the others'. "
+            "Leave out --recall."
+        )
     from_search = _from_search(card, reference.search)
     # The dataset gives exact scores, but only the search is sure to have the run's own folds.
     has_folds = card.folds is not None and card.folds > 1
@@ -46,16 +53,8 @@ def with_recall(
     if held_out is not from_search and card.folds != 1:
         _check_same_validation(reference, card, val)
 
-    logit_threshold, assured = threshold_for_recall(val.labels, val.margins, val.groups, wanted)
-    if assured < wanted:
-        # A higher threshold could only lose recall, of which too little is assured as it is.
-        logit_threshold = min(logit_threshold, card.cut)
-        _log.warning(
-            "%s",
-            f"The {val.labels.sum():,} {card.target.positive} validation images are too few to be "
-            f"sure of a recall of {wanted:.1%}. The threshold finds them all, which shows "
-            f"{assured:.1%} with {CONFIDENCE:.0%} confidence.",
-        )
+    choose = _for_each_label if card.positive is None else _for_the_positive_class
+    logit_threshold, assured = choose(card, val, wanted)
 
     metrics = dict(card.metrics)
     for split, answers in held_out.items():
@@ -66,11 +65,56 @@ def with_recall(
     new_card = dataclasses.replace(
         card,
         cut=logit_threshold,
-        threshold=float(card.target.probabilities(logit_threshold)),
+        threshold=card.target.threshold(logit_threshold),
         metrics=metrics,
         wanted_recall=wanted,
     )
     return new_card, assured
+
+
+def _for_the_positive_class(
+    card: ModelCard, val: Answers, wanted: float
+) -> tuple[Threshold, dict[str, float]]:
+    logit_threshold, assured = threshold_for_recall(val.labels, val.margins, val.groups, wanted)
+    if assured < wanted:
+        # A higher threshold could only lose recall, of which too little is assured as it is.
+        logit_threshold = float(np.minimum(logit_threshold, card.cut))
+        _log.warning(
+            "%s",
+            f"The {val.labels.sum():,} {card.positive} validation images are too few to be "
+            f"sure of a recall of {wanted:.1%}. The threshold finds them all, which shows "
+            f"{assured:.1%} with {CONFIDENCE:.0%} confidence.",
+        )
+    return logit_threshold, {card.classes[1]: assured}
+
+
+def _for_each_label(
+    card: ModelCard, val: Answers, wanted: float
+) -> tuple[Threshold, dict[str, float]]:
+    """A label with too few images keeps its threshold, which a handful should not decide."""
+    logit_thresholds = np.full(card.target.shape, card.cut, float)
+    sizes = card.target.sizes(val.labels)
+    assured = {}
+    for column, name in enumerate(card.classes):
+        if not sizes[name]:
+            continue
+        one = val.of_column(column)
+        found = threshold_for_recall(one.labels, one.margins, one.groups, wanted)
+        if found.assured_recall >= wanted:
+            logit_thresholds[column], assured[name] = found
+
+    too_few = f"validation images to be sure of a recall of {wanted:.1%}"
+    if not assured:
+        raise InputError(
+            f"No label has enough {too_few}: the most frequent has {max(sizes.values()):,}. Ask "
+            "for a lower --recall."
+        )
+    if kept := [f"{name} ({size:,})" for name, size in sizes.items() if name not in assured]:
+        _log.warning(
+            "These labels keep their thresholds, because they have too few %s: %s.",
+            *(too_few, ", ".join(kept)),
+        )
+    return tuple(logit_thresholds.tolist()), assured
 
 
 def _from_dataset(model: FittedModel, data: Dataset | None) -> dict[str, Answers] | None:

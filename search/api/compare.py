@@ -9,7 +9,7 @@ import pandas as pd
 
 from privtune.core.errors import InputError, suggest
 from privtune.dataset.dataset import TAGS
-from privtune.dataset.measures import MEASURES, Answers
+from privtune.dataset.measures import MEASURES
 from privtune.dataset.paired import margin_for, verdict_of
 from privtune.dataset.resampling import count_groups
 from privtune.features import Dataset, ExtractionProgress, open_dataset
@@ -17,7 +17,9 @@ from privtune.inference.card import ModelCard
 from privtune.inference.evaluation.intervals import estimate_difference
 from privtune.inference.evaluation.labelled import (
     answers_of,
+    check_same_target,
     checked_split,
+    in_order_of,
     labels_for,
     seen_among,
     unseen_images,
@@ -47,10 +49,11 @@ class Comparison:
     first_configuration: str
     second_configuration: str
     only_first_correct: int
-    """How many images the first model gets right and the second gets wrong."""
+    """How many images the first model gets right and the second gets wrong. With many labels, it
+    counts each label of each image."""
     only_second_correct: int
-    positive: str
-    """The first model's positive class, which `recall` is about for both."""
+    positive: str | None
+    """Of two classes, the first model's positive one, which `recall` is about for both."""
     dataset: str
     split: str
     images: int
@@ -98,6 +101,7 @@ def compare(
     source = None if data is None else dataset_or_photos(data)
     models = [locate(model).open(source) for model in (first, second)]
     first_card, second_card = (model.card for model in models)
+    check_same_target(first_card, second_card)
     source = source or _shared_training_data(first_card, second_card)
 
     with ExitStack() as stack:
@@ -116,11 +120,11 @@ def compare(
         sides = list(zip(models, datasets, labels, strict=True))
         seen_by_first, seen_by_second = (seen_among(*side) for side in sides)
         dataset = datasets[0]
-        images, seen = unseen_images(dataset, split, seen_by_first | seen_by_second)
+        is_seen = seen_by_first | seen_by_second
+        images, seen = unseen_images(first_card.target, dataset, labels[0], split, is_seen)
 
         of_first, of_second = (answers_of(*side, images) for side in sides)
-        if (of_first.labels != of_second.labels).all():  # Their positive classes are opposite.
-            of_second = Answers(of_first.labels, -of_second.margins, ~of_second.predicted)
+        of_second = in_order_of(first_card, of_first.labels, second_card, of_second)
 
     (difference, low, high), p_value = estimate_difference(MEASURES[name], of_first, of_second)
     values = [MEASURES[name].value(answers) for answers in (of_first, of_second)]
@@ -138,7 +142,7 @@ def compare(
         second_configuration=second_card.configuration,
         only_first_correct=int((of_first.correct & ~of_second.correct).sum()),
         only_second_correct=int((of_second.correct & ~of_first.correct).sum()),
-        positive=first_card.target.positive,
+        positive=first_card.positive,
         dataset=dataset.name,
         split=split,
         images=len(images),

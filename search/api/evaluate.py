@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from privtune.dataset.measures import Confusion
+from privtune.dataset.measures import MEASURES, Answers, Counts
 from privtune.dataset.resampling import count_groups
+from privtune.dataset.target import Target, Threshold
 from privtune.features import Dataset, ExtractionProgress
 from privtune.inference.evaluation.intervals import Estimate, estimate_measures
 from privtune.inference.evaluation.labelled import (
@@ -22,6 +23,8 @@ from privtune.results.models.references import locate
 from privtune.results.report.tables import write_csv
 from privtune.search.api.predict import check_target
 
+_MEASURES_BY_CLASS = ("average_precision", "auc", "precision", "recall", "f1")
+
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
@@ -29,9 +32,10 @@ class Evaluation:
 
     configuration: str
     seed: int
-    threshold: float
-    classes: tuple[str, str]
-    """The model's negative class, then its positive one, which `recall` is about."""
+    threshold: Threshold | None
+    """A probability, or one for each label. Many classes have none."""
+    classes: tuple[str, ...]
+    """The model's classes or labels. Of two, `recall` is about the second, the positive one."""
     dataset: str
     split: str
     images: int
@@ -42,10 +46,14 @@ class Evaluation:
     synthetic: bool
     measures: dict[str, Estimate]
     """`balanced_accuracy` and every other measure, each with its 95% interval."""
-    confusion: Confusion
+    confusion: Counts
+    by_class: pd.DataFrame = field(repr=False)
+    """A row for each class or label against the rest: its `name`, how many `images` have it, and
+    its `average_precision`, `auc`, `precision`, `recall` and `f1`. One without an image has no
+    measures, and is left out of the means. Of two classes, only the positive one has a row."""
     predictions: pd.DataFrame = field(repr=False)
-    """A row for each image: `image`, the predicted `label`, the `probability` of the positive
-    class, the `true_label`, and the `margin`, which is the positive logit minus the negative."""
+    """A row for each image: the columns of `predict`, the `true_label`, and a `margin` for each
+    probability, which is the log of its odds."""
 
 
 def evaluate(
@@ -88,17 +96,20 @@ def evaluate(
     with labelled_dataset(card, source, on_progress, tags, tag_separator) as dataset:
         labels = labels_for(card, dataset, positive)
         is_seen = seen_among(loaded, dataset, labels)
-        images, seen = unseen_images(dataset, split, is_seen)
+        images, seen = unseen_images(card.target, dataset, labels, split, is_seen)
         answers = answers_of(loaded, dataset, labels, images)
 
-    predictions = pd.DataFrame(
-        {
-            "image": [dataset.images[image] for image in images],
-            "label": card.target.names_of(answers.predicted),
-            "probability": card.target.probabilities(answers.margins),
-            "true_label": card.target.names_of(answers.labels),
-            "margin": answers.margins,
-        }
+    target = card.target
+    margin_columns = [
+        name.replace("probability", "margin", 1) for name in target.probability_columns
+    ]
+    predictions = pd.concat(
+        [
+            loaded.predictions([dataset.images[image] for image in images], answers.margins),
+            pd.DataFrame({"true_label": target.names_of(answers.labels)}),
+            pd.DataFrame(answers.margins, columns=margin_columns),
+        ],
+        axis=1,
     )
     if to is not None:
         Path(to).parent.mkdir(parents=True, exist_ok=True)
@@ -117,5 +128,16 @@ def evaluate(
         synthetic=dataset.synthetic,
         measures=estimate_measures(answers),
         confusion=answers.confusion,
+        by_class=_by_class(target, answers),
         predictions=predictions,
     )
+
+
+def _by_class(target: Target, answers: Answers) -> pd.DataFrame:
+    rows = []
+    for column, name in enumerate(target.columns):
+        of_column = answers.of_column(column)
+        images = int(of_column.labels.sum())
+        values = {one: MEASURES[one].value(of_column) for one in _MEASURES_BY_CLASS if images}
+        rows.append({"name": name, "images": images, **values})
+    return pd.DataFrame(rows)

@@ -1,6 +1,7 @@
 """The function behind `privtune explain`."""
 
 import difflib
+import logging
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,17 +10,20 @@ import numpy as np
 import pandas as pd
 import torch
 
-from privtune.core.errors import InputError
+from privtune.core.errors import InputError, suggest
 from privtune.core.glyphs import missing_glyphs_in_one_warning
 from privtune.core.storage import s3_address
 from privtune.dataset.assignments import VAL
 from privtune.dataset.dataset import ENTITIES, SCENES
 from privtune.dataset.sources import SOURCES
+from privtune.dataset.spelling import class_key
+from privtune.dataset.target import Target
 from privtune.features import Dataset
 from privtune.inference.explaining import tables
 from privtune.inference.explaining.attribution import Attributor
 from privtune.inference.inputs import dataset_for
 from privtune.inference.matching import matching_examples
+from privtune.inference.model import FittedModel
 from privtune.models.inputs.examples import Examples, Indices
 from privtune.models.training.numerics import repeatable
 from privtune.results.models.references import ModelReference, locate
@@ -33,10 +37,12 @@ _OVERALL_TOLERANCE = 0.02
 _ONE_IMAGE_TOLERANCE = 0.001
 _TITLE_WIDTH = 60
 
+_log = logging.getLogger("privtune")
+
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
-    """How much each input moves the output, which is the positive logit minus the negative one.
+    """How much each input moves the output, which is the log of the odds of `positive`.
 
     In the tables, `entity` is the name of an entity, a tag, a concept or a scene, and `source` says
     which. An embedding has one row.
@@ -57,7 +63,7 @@ class Explanation:
     """The output for that image's `baseline`."""
     output: float
     positive: str
-    """The class that a positive attribution pushes towards."""
+    """The class or label that a positive attribution pushes towards."""
     synthetic: bool
     folder: Path
     sources: pd.DataFrame
@@ -74,6 +80,7 @@ def explain(
     *,
     data: str | Path | Dataset | None = None,
     image: str | None = None,
+    towards: str | None = None,
     tags: str | Path | pd.DataFrame | None = None,
     tag_separator: str | None = None,
 ) -> Explanation:
@@ -83,13 +90,16 @@ def explain(
         out: a model folder, a search folder, or `OUT@N`, which writes to OUT/explanation-N.
         data: a dataset or photos. By default, the dataset of the search.
         image: the name of the image to explain on its own. By default it is the one that is pushed
-            furthest towards the positive class.
+            furthest.
+        towards: the class or label to explain, of a model that has many. By default it is the most
+            probable one of `image`, or else the one whose probability varies most among the images.
         tags: a table with the images' tags, for a model that reads them.
         tag_separator: what parts the tags in one of its cells, if that is not clear from them.
     """
     reference = locate(out)
     model = reference.open(data)
     card = model.card
+    column = None if towards is None else _column_of(card.target, towards)
     source = data or still_there(card.data)
     if source is None:
         raise InputError(f"{reference}: say with --data where its dataset {card.dataset} is.")
@@ -101,7 +111,9 @@ def explain(
         examples = matching_examples(card, dataset)
         index = None if image is None else _index_of(dataset, image)
         sample = _sample_images(examples)
-        attributor = Attributor(model, examples, trial=sample)
+        if column is None:
+            column = _default_column(model, examples, sample, index)
+        attributor = Attributor(model, examples, trial=sample, column=column)
 
         of_sample = attributor.attribute(sample, _OVERALL_TOLERANCE)
         if index is None:
@@ -118,14 +130,14 @@ def explain(
         of_image=tables.image_table(chosen_entries),
         baseline_output=float(of_chosen.baseline_margins[0]),
         output=float(of_chosen.margins[0]),
-        positive=card.target.positive,
+        positive=card.target.columns[column],
         synthetic=card.synthetic,
         folder=_output_folder(reference),
         sources=tables.sources_table(attributor, of_sample, of_chosen),
         baseline=_baseline_in_words(attributor),
         method=" and ".join(sorted(of_sample.methods | of_chosen.methods)),
     )
-    _write(explanation)
+    _write(explanation, names_class=card.positive is None)
     return explanation
 
 
@@ -140,6 +152,35 @@ def _sample_images(examples: Examples) -> Indices:
     images = examples.within(VAL) if VAL in examples.splits else np.arange(len(examples.splits))
     shuffled = np.random.default_rng(0).permutation(images)
     return np.sort(shuffled[:MAX_IMAGES])
+
+
+def _column_of(target: Target, name: str) -> int:
+    keys = [class_key(column) for column in target.columns]
+    if class_key(name) not in keys:
+        raise InputError(
+            f"--towards {name}: the model has no output for that. {suggest(name, target.columns)}"
+        )
+    return keys.index(class_key(name))
+
+
+def _default_column(
+    model: FittedModel, examples: Examples, sample: Indices, image: int | None
+) -> int:
+    target = model.card.target
+    if len(target.columns) == 1:
+        return 0
+    margins = model.margins_of(examples)
+    if image is None:
+        column = int(target.probabilities(margins[sample]).std(axis=0).argmax())
+        reason = "whose probability varies most among the images"
+    else:
+        column = int(margins[image].argmax())
+        reason = "that is most probable for this image"
+    _log.info(
+        "Explaining %r, the %s %s. --towards names another.",
+        *(target.columns[column], target.noun, reason),
+    )
+    return column
 
 
 def _index_of(dataset: Dataset, image: str) -> int:
@@ -166,16 +207,18 @@ def _baseline_in_words(attributor: Attributor) -> str:
     return " and ".join(phrases)
 
 
-def _write(explanation: Explanation) -> None:
+def _write(explanation: Explanation, names_class: bool) -> None:
+    """Write the tables and figures. If `names_class`, the tables say what they explain."""
     explanation.folder.mkdir(exist_ok=True)
-    _write_table(explanation, "sources", explanation.sources)
-    _write_table(explanation, "overall", explanation.overall)
     of_image = explanation.of_image.assign(
         image=explanation.image,
         baseline_output=explanation.baseline_output,
         output=explanation.output,
     )
-    _write_table(explanation, "image", of_image)
+    towards = {"towards": explanation.positive} if names_class else {}
+    named = {"sources": explanation.sources, "overall": explanation.overall, "image": of_image}
+    for name, table in named.items():
+        _write_table(explanation, name, table.assign(**towards))
 
     image_title = (
         f"{explanation.image}: from {explanation.baseline_output:+.2f} {explanation.baseline} "

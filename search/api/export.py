@@ -8,6 +8,7 @@ from pathlib import Path
 from privtune.core.errors import InputError, PrivtuneError
 from privtune.core.files import is_vacant, read_manifest
 from privtune.core.storage import s3_address, shown, writable
+from privtune.dataset.target import Threshold
 from privtune.features import Dataset, open_dataset
 from privtune.inference.card import CARD_FILE, FORMAT_VERSION
 from privtune.inference.collapse import warn_if_collapsed
@@ -27,16 +28,22 @@ class ExportResult:
     """Where the model is on S3, of which `folder` is then a copy."""
     configuration: str
     seed: int
-    positive: str
+    classes: tuple[str, ...]
+    positive: str | None
+    """The positive one of two classes."""
     synthetic: bool
-    threshold: float
+    threshold: Threshold | None
+    """A probability, or one for each label. Many classes have none."""
     metrics: dict[str, float]
     """`val_recall`, `test_precision` and the other measures, at `threshold`."""
-    threshold_before: float
+    threshold_before: Threshold | None
     """The threshold that the model had. Without `recall`, it is `threshold`."""
     metrics_before: dict[str, float]
     assured_recall: float | None
-    """With `recall`, what the model reaches on new images with 95% confidence."""
+    """With `recall`, what the model reaches on new images with 95% confidence. With many labels,
+    it is the lowest of `assured_recalls`."""
+    assured_recalls: dict[str, float]
+    """The same by name, for each label whose threshold is set."""
     model_uri: str | None
     """With `register`, the model's address for `mlflow.pyfunc.load_model`."""
 
@@ -57,7 +64,8 @@ def export(
         model: a model folder, a search folder, or `OUT@N` for row N of a search's summary.
         to: a new folder, or one with an earlier export, which is replaced.
         recall: a share, such as 0.9. The threshold is moved on the validation images, so that the
-            model finds that share of new positive images with 95% confidence.
+            model finds that share of new positive images with 95% confidence. Each label gets a
+            threshold of its own, if it has enough images. A model of many classes is refused.
         register: the name under which the model goes into MLflow's registry.
         data: the dataset of the search, if it is needed and is not where it was.
 
@@ -80,9 +88,10 @@ def export(
             f"{before.dataset} ({before.fingerprint})."
         )
 
-    card, assured_recall = before, None
+    card = before
+    assured_recalls: dict[str, float] = {}
     if recall is not None:
-        card, assured_recall = with_recall(stored, recall, reference, dataset)
+        card, assured_recalls = with_recall(stored, recall, reference, dataset)
     warn_if_collapsed(card)
 
     with writable(to, "export", CARD_FILE) as (folder, _):
@@ -102,13 +111,15 @@ def export(
         address=s3_address(to),
         configuration=card.configuration,
         seed=card.seed,
-        positive=card.target.positive,
+        classes=card.classes,
+        positive=card.positive,
         synthetic=card.synthetic,
         threshold=card.threshold,
         metrics=card.metrics,
         threshold_before=before.threshold,
         metrics_before=before.metrics,
-        assured_recall=assured_recall,
+        assured_recall=min(assured_recalls.values(), default=None),
+        assured_recalls=assured_recalls,
         model_uri=model_uri,
     )
 
