@@ -102,6 +102,10 @@ class Target(ABC):
     def indicators(self, labels: ArrayLike) -> Labels:
         """Return `[images, columns]`: 1 where an image has, or is given, that class or label."""
 
+    def members(self, labels: Labels) -> NDArray[np.bool_]:
+        """Return `[images, classes]`. Unlike `indicators`, it has the negative class of two."""
+        return np.asarray(labels[:, None] == np.arange(len(self.classes)))
+
     def names_of(self, labels: ArrayLike) -> NDArray[np.str_]:
         """Return each image's label or decision as text."""
         return np.asarray(np.take(self.classes, np.asarray(labels, np.intp)))
@@ -304,6 +308,9 @@ class ManyLabels(Target):
 
     def indicators(self, labels: ArrayLike) -> Labels:
         return np.asarray(labels, np.int8)
+
+    def members(self, labels: Labels) -> NDArray[np.bool_]:
+        return labels.astype(bool)
 
     def names_of(self, labels: ArrayLike) -> NDArray[np.str_]:
         names = np.array(self.classes)

@@ -11,6 +11,8 @@ from privtune.dataset.spelling import class_key
 
 _MIN_IMAGES = 30
 """With fewer images, a column's scores of 0 and 1 might equal the labels by chance."""
+_MIN_MEMBERS = 3
+"""The same holds for a label that fewer images have, or lack."""
 
 
 def refuse_label_copies(dataset: Dataset, sources: Mapping[str, Sequence[object]]) -> None:
@@ -23,34 +25,55 @@ def refuse_label_copies(dataset: Dataset, sources: Mapping[str, Sequence[object]
     def refusal(role: str, names: Sequence[str]) -> InputError:
         return InputError(
             f"{', '.join(map(str, sources[role]))}: the labels are among the {role}, as "
-            f"{' and '.join(map(repr, names))}, so a model would read the answer. Take them out."
+            f"{' and '.join(map(repr, names[:3]))}, so a model would read the answer. "
+            "Take them out."
         )
 
+    assert dataset.target, "an import has labels"
+    members = dataset.target.members(dataset.labels).T
     found = dataset.detections
-    if names := _copied_classes(dataset, dataset.entities, found.image, found.entity):
+    if names := _copied_classes(dataset, members, dataset.entities, found.image, found.entity):
         raise refusal("entities", names)
     for source, tagging in dataset.words.items():
-        if names := _copied_classes(dataset, tagging.names, tagging.image, tagging.tag):
+        if names := _copied_classes(dataset, members, tagging.names, tagging.image, tagging.tag):
             raise refusal(source, names)
 
     if len(dataset.images) < _MIN_IMAGES:
         return
+    sizes = members.sum(axis=1)
+    telling = members[np.minimum(sizes, len(dataset.images) - sizes) >= _MIN_MEMBERS]
+    # The last one is the classes' own numbers, such as a level of risk.
+    copies = {row.astype(np.float32).tobytes() for row in (*telling, *~telling, dataset.labels)}
     for source, vectors in dataset.vectors.items():
         for name, scores in zip(vectors.names, vectors.array().T, strict=True):
-            if np.array_equal(scores, dataset.labels) or np.array_equal(scores, 1 - dataset.labels):
+            # Adding 0 turns -0 into 0.
+            if (scores + 0).tobytes() in copies:
                 raise refusal(source, [name])
 
 
 def _copied_classes(
-    dataset: Dataset, vocabulary: Sequence[str], image: NDArray[np.int32], item: NDArray[np.int32]
+    dataset: Dataset,
+    members: NDArray[np.bool_],
+    vocabulary: Sequence[str],
+    image: NDArray[np.int32],
+    item: NDArray[np.int32],
 ) -> list[str]:
-    """Return the names of the classes, if each is an item of just the images of that class."""
+    """Return the items that are named after a class and mark just its images, if they are copies.
+
+    One such item may be a detector that is right. So may a few, if they mark only a few images.
+
+    Args:
+        members: `[classes, images]`.
+    """
     positions = {class_key(name): position for position, name in enumerate(vocabulary)}
     names = []
-    for label, name in enumerate(dataset.classes or ()):
+    marked = 0
+    for name, of_class in zip(dataset.classes or (), members, strict=True):
         position = positions.get(class_key(name), -1)
         images_with_item = np.unique(image[item == position])
-        if not np.array_equal(images_with_item, np.flatnonzero(dataset.labels == label)):
-            return []
-        names.append(vocabulary[position])
-    return names
+        if position >= 0 and np.array_equal(images_with_item, np.flatnonzero(of_class)):
+            names.append(vocabulary[position])
+            marked += len(images_with_item)
+
+    has_all = len(names) == members.any(axis=1).sum()
+    return names if has_all or (len(names) > 1 and marked >= _MIN_IMAGES) else []
