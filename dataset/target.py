@@ -115,6 +115,16 @@ class Target(ABC):
         counts = np.bincount(labels, minlength=len(self.classes))
         return dict(zip(self.classes, counts.tolist(), strict=True))
 
+    def translated(self, labels: NDArray[Any], names: Sequence[str]) -> NDArray[Any]:
+        """Return labels or decisions whose classes are `names` in this target's order.
+
+        Raises:
+            KeyError: with a name that has no counterpart.
+        """
+        position_of = {name: position for position, name in enumerate(self.classes)}
+        positions = np.array([position_of[name] for name in names])
+        return np.where(labels < 0, -1, positions[labels]).astype(np.int8)
+
     @staticmethod
     def strata(labels: NDArray[np.integer]) -> Labels:
         """Return a number for each image, whose shares resamples and inner folds keep.
@@ -157,6 +167,26 @@ class Target(ABC):
     def decide(self, margins: ArrayLike, logit_threshold: Threshold = 0) -> NDArray[Any]:
         """Return the decisions, in the form of labels."""
         return np.asarray(np.greater(margins, logit_threshold))
+
+    @abstractmethod
+    def threshold(self, logit_threshold: Threshold) -> Threshold | None:
+        """Return the probability above which an image gets each column, if that is the rule."""
+
+    def guesses(
+        self, labels: Labels, margins: Floats, quantiles: Floats
+    ) -> tuple[Labels, Floats, NDArray[Any]]:
+        """Return the labels, margins and decisions of imagined images on which a model guesses.
+
+        Each class gets one at each quantile of the real margins, and is decided for above the
+        median. A column that no real image has gets none either.
+        """
+        is_positive = np.repeat([False, True], len(quantiles))
+        quantiles = np.tile(quantiles, 2)
+        return (
+            np.logical_and.outer(is_positive, labels.any(axis=0)).astype(np.int8),
+            np.quantile(margins, quantiles, axis=0),
+            np.logical_and.outer(quantiles > 0.5, np.ones(self.shape, bool)),
+        )
 
     @abstractmethod
     def best_logit_threshold(self, labels: Labels, margins: Floats) -> Threshold:
@@ -231,6 +261,9 @@ class TwoClasses(Target):
 
         return pad(scores, (1, 0))
 
+    def threshold(self, logit_threshold: Threshold) -> float:
+        return float(self.probabilities(logit_threshold))
+
     def best_logit_threshold(self, labels: Labels, margins: Floats) -> float:
         return _best_cut(labels, margins)
 
@@ -272,6 +305,21 @@ class ManyClasses(Target):
     def decide(self, margins: ArrayLike, logit_threshold: Threshold = 0) -> NDArray[Any]:
         log_shares = -np.logaddexp(0, np.negative(margins))
         return np.asarray((log_shares - logit_threshold).argmax(axis=-1), np.int8)
+
+    def threshold(self, logit_threshold: Threshold) -> None:
+        return None
+
+    def guesses(
+        self, labels: Labels, margins: Floats, quantiles: Floats
+    ) -> tuple[Labels, Floats, NDArray[Any]]:
+        present = np.unique(labels)
+        imagined = np.repeat(present, len(quantiles))
+        quantiles = np.tile(quantiles, len(present))
+        # They take whole rows of real margins, so that their probabilities sum to 1.
+        ranks = np.round(quantiles * (len(margins) - 1)).astype(int)
+        rows = margins[np.argsort(margins, axis=0)[ranks, imagined]]
+        rivals = np.where(self.indicators(imagined), -np.inf, rows).argmax(axis=1)
+        return imagined, rows, np.where(quantiles > 0.5, imagined, rivals).astype(np.int8)
 
     def best_logit_threshold(self, labels: Labels, margins: Floats) -> Threshold:
         # A threshold for each class would overfit. Dividing the probabilities by the classes' sizes
@@ -318,6 +366,13 @@ class ManyLabels(Target):
 
     def sizes(self, labels: Labels) -> dict[str, int]:
         return dict(zip(self.classes, labels.sum(axis=0).tolist(), strict=True))
+
+    def translated(self, labels: NDArray[Any], names: Sequence[str]) -> NDArray[Any]:
+        position_of = {name: position for position, name in enumerate(names)}
+        return labels[:, [position_of[name] for name in self.classes]]
+
+    def threshold(self, logit_threshold: Threshold) -> tuple[float, ...]:
+        return tuple(np.broadcast_to(self.probabilities(logit_threshold), self.shape).tolist())
 
     def margins(self, logits: "Tensor") -> "Tensor":
         return logits

@@ -14,6 +14,7 @@ from privtune.core.errors import InputError
 from privtune.dataset.confusion import ClassConfusion
 from privtune.dataset.dataset import ENTITIES
 from privtune.dataset.measures import Answers
+from privtune.dataset.target import Target
 from privtune.inference.card import (
     CODE_FOLDER,
     PREPROCESSING_FILE,
@@ -177,7 +178,7 @@ def _card(
         seed=record.seed,
         fold=record.fold,
         cut=record.logit_threshold,
-        threshold=record.threshold,
+        threshold=Target.of(dataset.classes, dataset.multi_label).threshold(record.logit_threshold),
         metrics=record.measures(),
         classes=dataset.classes,
         multi_label=dataset.multi_label,
