@@ -14,7 +14,12 @@ from privtune.dataset.measures.measure import (
     Measure,
     count_measures,
     measure_names,
+)
+from privtune.dataset.measures.names import (
+    declare_users_measures,
     measure_of,
+    recall_at_precision,
+    users_measure,
 )
 
 __all__ = [
@@ -27,8 +32,11 @@ __all__ = [
     "ImageWeights",
     "Measure",
     "count_measures",
+    "declare_users_measures",
     "measure_names",
     "measure_of",
+    "recall_at_precision",
+    "users_measure",
 ]
 
 

@@ -9,7 +9,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from privtune.core.errors import InputError
 from privtune.core.registry import Registry
 from privtune.dataset.confusion import ClassConfusion, Confusion, Counts
 from privtune.dataset.measures import counts
@@ -120,6 +119,8 @@ class Measure:
     positives and the numbers of images of each class, `[..., classes]`."""
     of_all_columns: Callable[[Answers, ImageWeights], Floats] | None = None
     """If it is given, it takes the place of `function` and of the mean, for any target."""
+    is_users: bool = False
+    """Whether it is a function that a spec names. Each resample then costs a call of it."""
 
     @classmethod
     def of_counts(
@@ -187,20 +188,6 @@ class Measure:
 
 
 MEASURES: Registry[Measure] = Registry("measures")
-
-
-def measure_of(name: str) -> Measure:
-    """Return the measure of a name such as `auc`, `val_auc` or `test_auc`.
-
-    Raises:
-        InputError: it is unknown, as when a search was run with a package that is now missing.
-    """
-    split, _, rest = name.partition("_")
-    measure = MEASURES.get(rest) if split in ("val", "test") else None
-    measure = measure or MEASURES.get(name)
-    if measure is None:
-        raise InputError(f"The measure {name} is unknown. Install the package that adds it.")
-    return measure
 
 
 def measure_names(*splits: str) -> list[str]:

@@ -9,6 +9,9 @@ import numpy as np
 from privtune.dataset.measures.measure import Floats, ImageWeights
 from privtune.dataset.target import Labels, Target
 
+_ROUNDING = 1e-7
+"""Weights have single precision, which must not put a precision of exactly 3/4 below 75%."""
+
 
 def auc(labels: Labels, margins: Floats, weights: ImageWeights) -> Floats:
     """Return the share of the pairs of a positive and a negative image that are in order."""
@@ -26,6 +29,15 @@ def average_precision(labels: Labels, margins: Floats, weights: ImageWeights) ->
     precision = _divide(positives, positives + negatives, otherwise=0)
     tied_positives = np.diff(positives, axis=1, prepend=0)
     return _divide((tied_positives * precision).sum(axis=1), positives[:, -1], otherwise=0)
+
+
+def recall_at_precision(
+    least: float, labels: Labels, margins: Floats, weights: ImageWeights
+) -> Floats:
+    """Return the highest recall of any threshold with at least that precision, or 0 if none has."""
+    positives, negatives = weights_by_margin(labels, margins, weights)
+    is_precise = positives >= least * (positives + negatives) * (1 - _ROUNDING)
+    return _divide((positives * is_precise).max(axis=1), positives[:, -1], otherwise=0)
 
 
 def loss(labels: Labels, margins: Floats, weights: ImageWeights) -> Floats:

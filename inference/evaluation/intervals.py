@@ -9,7 +9,7 @@ On average they add half an image to each cell of the confusion matrix, as Jeffr
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -41,16 +41,18 @@ class Estimate(NamedTuple):
     high: float
 
 
-def estimate_measures(answers: Answers, resamples: int | None = None) -> dict[str, Estimate]:
+def estimate_measures(
+    answers: Answers, resamples: int | None = None, measures: Mapping[str, Measure] = MEASURES
+) -> dict[str, Estimate]:
     """Return every measure with its interval."""
-    values = {name: measure.value(answers) for name, measure in MEASURES.items()}
+    values = {name: measure.value(answers) for name, measure in measures.items()}
     freedom = degrees_of_freedom(len(answers.labels), answers.groups)
     if freedom == 0:
         return {name: Estimate(value, math.nan, math.nan) for name, value in values.items()}
 
     smoothed = _with_prior(answers, _PRIOR_QUANTILES)
     blocks = [
-        {name: measure.resampled(smoothed, weights) for name, measure in MEASURES.items()}
+        {name: measure.resampled(smoothed, weights) for name, measure in measures.items()}
         for weights in _resample(answers, ~answers.correct, resamples)
     ]
 

@@ -13,7 +13,7 @@ import math
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePath
-from types import ModuleType, NoneType
+from types import FunctionType, ModuleType, NoneType
 from typing import Any
 
 import numpy as np
@@ -30,8 +30,8 @@ _SCALARS = (bool, int, float, str, bytes, NoneType)
 _USE_A_FILE = "put the class in a file such as my_models.py, and import it from there"
 
 
-def source_of(net: type) -> tuple[str, user_code.Code]:
-    """Return the `module:Class` under which a class is known, and the code that defines it."""
+def source_of(net: type | FunctionType) -> tuple[str, user_code.Code]:
+    """Return the `module:Class` under which a class or a function is known, and its code."""
     if _is_importable(net):
         module = net.__module__
         code = user_code.of_model(module, net.__name__, user_code.own_folders(module))
@@ -72,7 +72,7 @@ def _settings(net: type) -> dict[str, str]:
     return settings
 
 
-def _is_importable(net: type) -> bool:
+def _is_importable(net: type | FunctionType) -> bool:
     module = sys.modules.get(net.__module__)
     if module is None or net.__module__ == "__main__" or net.__qualname__ != net.__name__:
         return False
@@ -86,7 +86,7 @@ def _is_importable(net: type) -> bool:
 class _ModuleWriter:
     """Writes a class with the imports, constants, functions and classes that it uses."""
 
-    def __init__(self, net: type) -> None:
+    def __init__(self, net: type | FunctionType) -> None:
         self._net = net
         self._home = net.__module__
         self._values: dict[str, Any] = {}

@@ -19,8 +19,9 @@ from privtune.results.analysis.intervals import (
 from privtune.results.analysis.paired_scores import PairedScoresReader
 from privtune.results.analysis.pareto import on_front
 from privtune.results.analysis.verdicts import Judgement, judge
-from privtune.results.store.folder import SearchFolder
+from privtune.results.store.folder import Manifest, SearchFolder
 from privtune.results.store.images import HeldOutImages, read_margins
+from privtune.results.store.named_measures import measure_in
 from privtune.results.store.objectives import PARAMETERS, direction
 from privtune.results.store.records import measure_columns
 from privtune.results.store.stand_ins import labels_with
@@ -44,7 +45,7 @@ def with_statistics(
     objective = manifest.objective
     summary = summary.set_index("configuration")
     scored = {name: config for name, config in configurations.items() if config.finished}
-    by_seed = _measures_by_seed(scored, manifest.folds).dropna(subset=objective)
+    by_seed = _measures_by_seed(scored, manifest).dropna(subset=objective)
 
     summary["n_seeds"] = by_seed.groupby(level=0).size().reindex(summary.index, fill_value=0)
     verdicts = _verdicts(summary, configurations, folder)
@@ -75,17 +76,19 @@ def with_statistics(
     return pd.concat(parts, axis=1).copy().reset_index()
 
 
-def _measures_by_seed(configurations: Mapping[str, Configuration], folds: int) -> pd.DataFrame:
+def _measures_by_seed(
+    configurations: Mapping[str, Configuration], manifest: Manifest
+) -> pd.DataFrame:
     """Return a column for each measure, and a row for each configuration and complete seed."""
     names: list[str] = []
     seeds: list[int] = []
-    columns = measure_columns()
+    columns = measure_columns(manifest.measures)
     tables = [np.empty((0, len(columns)))]
     for name, configuration in sorted(configurations.items()):
         its_seeds = sorted({record.seed for record in configuration.finished})
         names += [name] * len(its_seeds)
         seeds += its_seeds
-        tables.append(configuration.results.by_seed(columns, its_seeds, folds))
+        tables.append(configuration.results.by_seed(columns, its_seeds, manifest.folds))
 
     index = pd.MultiIndex.from_arrays([names, seeds], names=["configuration", "seed"])
     return pd.DataFrame(np.concatenate(tables), index=index, columns=columns)
@@ -201,6 +204,6 @@ def _intervals_of_scores(
         ]
         if answers:
             (mean,) = configuration.results.mean([measure])
-            rows[name] = interval_over_images(measure_of(measure), answers, mean)
+            rows[name] = interval_over_images(measure_in(folder, measure), answers, mean)
     columns = [f"{measure}_boot_low", f"{measure}_boot_high"]
     return pd.DataFrame.from_dict(rows, orient="index", columns=columns, dtype=float)

@@ -9,17 +9,23 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from privtune.dataset.measures import Answers, Floats, Measure, measure_of
+from privtune.dataset.measures import Answers, Floats, Measure
 from privtune.dataset.resampling import degrees_of_freedom, image_weights
 from privtune.dataset.target import Labels, Target
 from privtune.models.catalog import families
 from privtune.results.store.folder import SearchFolder
 from privtune.results.store.images import HeldOutImages, read_margins
+from privtune.results.store.named_measures import measure_in
 from privtune.results.store.records import Record
 from privtune.results.store.stand_ins import answers_with, nameless_images
 
 RESAMPLES = 400
 """The resamples only give a variance, for which a few hundred are enough."""
+_RESAMPLES_OF_A_USERS_FUNCTION = 100
+
+
+def _resamples_for(measure: Measure) -> int:
+    return _RESAMPLES_OF_A_USERS_FUNCTION if measure.is_users else RESAMPLES
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +58,7 @@ class Images(NamedTuple):
 
     @classmethod
     def of(cls, labels: Labels, groups: NDArray[np.integer] | None, measure: Measure) -> Self:
-        freedom = max(1, min(degrees_of_freedom(len(labels), groups), RESAMPLES - 1))
+        freedom = max(1, min(degrees_of_freedom(len(labels), groups), _resamples_for(measure) - 1))
         _, sizes = np.unique(Target.strata(labels), return_counts=True)
         return cls(freedom, 1 / (len(sizes) * sizes.min()) if measure.is_share else 0)
 
@@ -75,7 +81,8 @@ class PairedScoresReader:
         self._folder = folder
         self._objective = manifest.objective.replace("val_", f"{split}_", 1)
         self._folds = manifest.folds
-        self._measure = measure_of(manifest.objective)
+        self._measure = measure_in(folder, manifest.objective)
+        self._resamples = _resamples_for(self._measure)
         stored_images = HeldOutImages.read(folder, split)
         self._has_images = stored_images is not None
         self._images = stored_images or nameless_images(folder)
@@ -97,7 +104,7 @@ class PairedScoresReader:
             for runs in complete.values()
         ]
         is_solved = family in families() and not families()[family].depends_on_seed
-        shifts, has_image_scores = np.zeros((len(complete), RESAMPLES), np.float32), True
+        shifts, has_image_scores = np.zeros((len(complete), self._resamples), np.float32), True
         if len(complete) > 1 or is_solved or self._resamples_one_seed:
             shifts, has_image_scores = self._shifts(list(complete.values()))
         return PairedScores(
@@ -106,7 +113,7 @@ class PairedScoresReader:
 
     def _shifts(self, runs_by_seed: list[list[Record]]) -> tuple[NDArray[np.float32], bool]:
         """Return `shifts` without their sign, and `has_image_scores`."""
-        shifts = np.zeros((len(runs_by_seed), RESAMPLES), np.float32)
+        shifts = np.zeros((len(runs_by_seed), self._resamples), np.float32)
         has_image_scores = True
         for row, runs in enumerate(runs_by_seed):
             for run in runs:
@@ -129,7 +136,9 @@ class PairedScoresReader:
     def _by_fold(self) -> list[tuple[Labels, NDArray[np.int64] | None, NDArray[np.float32]]]:
         """Each fold's labels and groups, and its images' weights in each resample."""
         labels, groups = self._images.labels, self._images.groups
-        weights = np.concatenate(list(image_weights(Target.strata(labels), groups, RESAMPLES)))
+        weights = np.concatenate(
+            list(image_weights(Target.strata(labels), groups, self._resamples))
+        )
         # Every fold's model is tested on all test images.
         in_folds = (
             (self._images.folds == fold) | (self._split == "test") for fold in range(self._folds)

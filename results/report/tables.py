@@ -44,7 +44,7 @@ def runs_table(manifest: Manifest, records: Sequence[Record]) -> pd.DataFrame:
     table["finished_at"] = pd.to_datetime(microseconds, unit="us", utc=True)
 
     measures = [record.measures() for record in records]
-    columns = measure_columns()
+    columns = measure_columns(manifest.measures)
     table[columns] = pd.DataFrame(measures, columns=columns, dtype=float)
     table["configuration"] = pd.Series([record.name for record in records], dtype="string")
     table["dataset_fingerprint"] = manifest.dataset["fingerprint"]
@@ -81,9 +81,9 @@ def summary_table(
         dtype="int64",
     )
     moments = pd.DataFrame(
-        [result.moments() for result in results],
+        [result.moments(manifest.measures) for result in results],
         index=keys.index,
-        columns=list(no_results.moments()),
+        columns=list(no_results.moments(manifest.measures)),
         dtype="float64",
     )
 

@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from pydantic import Field, TypeAdapter
 
 from privtune.core.files import read_manifest, validated, write_bytes
+from privtune.dataset.measures import declare_users_measures
 from privtune.dataset.target import Target
 from privtune.results.store.history import History
 from privtune.results.store.records import Record
@@ -47,6 +48,8 @@ class Manifest:
     dataset: dict[str, Any]
     """What `privtune data stats --json` says of the dataset."""
     history: History = field(default_factory=History)
+    measures: list[str] = field(default_factory=list)
+    """Those that the spec names beyond the measures of every search."""
 
     @property
     def objective(self) -> str:
@@ -117,6 +120,7 @@ class SearchFolder:
         self.views = [self.report_file, self.summary_file, self.runs_file, self.ablation_file]
         self.model = self.path / "model"
         self.code = self.path / "code"
+        self.measures = self.path / "measures"
         self.weights = self.path / "weights"
         self.preprocessing = self.path / "preprocessing"
         self.checkpoints = self.path / "checkpoints"
@@ -147,6 +151,7 @@ class SearchFolder:
         stored = read_manifest(self.manifest_file, "search", FORMAT_VERSION)
         manifest = validated(Manifest, upgraded("manifest", stored), self.manifest_file)
         validated(_DatasetFacts, manifest.dataset, self.manifest_file)
+        declare_users_measures(manifest.measures)
         return manifest
 
     def write_manifest(self, manifest: Manifest) -> None:

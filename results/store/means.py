@@ -21,8 +21,8 @@ class ConfigurationResults:
     """
 
     def __init__(self, records: Iterable[Record] = ()) -> None:
-        names = [*measure_columns(), PARAMETERS]
-        self._position_of = {name: position for position, name in enumerate(names)}
+        self._names: list[str] = []
+        """What each run's values are. An earlier run may lack the last of them."""
         self._values: dict[tuple[int, int], NDArray[np.float64]] = {}
         self._counts: Counter[str] = Counter()
         for record in records:
@@ -36,7 +36,8 @@ class ConfigurationResults:
         self._counts["collapsed"] += record.collapsed
         if record.status == "finished":
             known = record.measures() | {PARAMETERS: record.parameters or 0}
-            values = [known.get(name, np.nan) for name in self._position_of]
+            self._names = list(dict.fromkeys([*self._names, *known]))
+            values = [known.get(name, np.nan) for name in self._names]
             self._values[record.seed, record.fold] = np.array(values, float)
 
     @property
@@ -65,11 +66,10 @@ class ConfigurationResults:
     ) -> NDArray[np.float64]:
         """Return `[seeds, names]`: each seed's mean over its folds, or NaN if one is missing."""
         table = np.full((len(seeds), folds, len(names)), np.nan)
-        columns = [self._position_of[name] for name in names]
         for row, seed in enumerate(seeds):
             for fold in range(folds):
                 if (seed, fold) in self._values:
-                    table[row, fold] = self._values[seed, fold][columns]
+                    table[row, fold] = self._row((seed, fold), names)
         return np.asarray(table.mean(axis=1))
 
     def counts(self) -> dict[str, int]:
@@ -77,9 +77,9 @@ class ConfigurationResults:
         others = {name: self._counts[name] for name in ("pruned", "failed", "collapsed")}
         return {"n": self.finished, **others}
 
-    def moments(self) -> dict[str, float]:
+    def moments(self, named: Sequence[str] = ()) -> dict[str, float]:
         """Return the summary's columns `MEASURE_mean` and `MEASURE_std`, with NaN where unknown."""
-        names = measure_columns()
+        names = measure_columns(named)
         columns = {}
         for name, mean, std in zip(names, self.mean(names), self.std(names), strict=True):
             columns[f"{name}_mean"] = float(mean)
@@ -88,5 +88,8 @@ class ConfigurationResults:
 
     def _table(self, names: Sequence[str]) -> NDArray[np.float64]:
         # Sorted, so that the rounding of a mean does not depend on which run ended first.
-        columns = [self._position_of[name] for name in names]
-        return np.array([self._values[run][columns] for run in sorted(self._values)])
+        return np.array([self._row(run, names) for run in sorted(self._values)])
+
+    def _row(self, run: tuple[int, int], names: Sequence[str]) -> list[float]:
+        values = dict(zip(self._names, self._values[run].tolist(), strict=False))
+        return [values.get(name, np.nan) for name in names]

@@ -1,11 +1,12 @@
 """The record of one run, as a search folder keeps it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from privtune.dataset.measures import Counts, count_measures, measure_names
+from privtune.dataset.measures import MEASURES, Counts, count_measures
 from privtune.dataset.target import Target, Threshold
 
 Status = Literal["finished", "pruned", "failed", "skipped"]
@@ -83,9 +84,9 @@ class Record:
         return val | test | self.score_measures
 
 
-def measure_columns() -> list[str]:
-    """Return the name of each measure on each split that a run is measured on."""
-    return measure_names("val", "test")
+def measure_columns(named: Sequence[str] = ()) -> list[str]:
+    """Return the name of each measure on each split, with those that a search has `named`."""
+    return [f"{split}_{name}" for split in ("val", "test") for name in (*MEASURES, *named)]
 
 
 def run_id(config_id: str, seed: int, fold: int, repeat: int) -> str:

@@ -353,6 +353,7 @@ class Mirror:
 
         is_training = config_id in self._in_training
         content = [objective, *sorted((record.id, record.finished_at) for record in records)]
+        content += self._manifest.measures
         whole_digest = digest_of(content)
         digest = whole_digest if is_whole and not is_training else digest_of([content, is_training])
         logged_digest = self._writer.logged_digest(config_id)
@@ -360,7 +361,7 @@ class Mirror:
             return
 
         self._writer.set_tags(config_id, {ORDER_TAG: self._ranking.order_of(config_id)})
-        moments = results.moments() | {DEVIATION: deviation}
+        moments = results.moments(self._manifest.measures) | {DEVIATION: deviation}
         if not is_whole:
             shown = ranking_metrics(objective)
             moments = {name: value for name, value in moments.items() if name in shown}

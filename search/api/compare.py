@@ -1,6 +1,6 @@
 """The function behind `privtune compare`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,7 @@ import pandas as pd
 
 from privtune.core.errors import InputError, suggest
 from privtune.dataset.dataset import TAGS
-from privtune.dataset.measures import MEASURES, Answers
+from privtune.dataset.measures import Answers, Measure, recall_at_precision
 from privtune.dataset.paired import margin_for, verdict_of
 from privtune.dataset.resampling import count_groups
 from privtune.features import Dataset, ExtractionProgress, open_dataset
@@ -25,6 +25,7 @@ from privtune.inference.evaluation.labelled import (
 from privtune.inference.evaluation.photo_folders import dataset_or_photos, labelled_dataset
 from privtune.results.models.references import locate
 from privtune.results.models.training_data import still_there
+from privtune.results.store.named_measures import measures_of_model
 
 
 @dataclass(frozen=True)
@@ -94,10 +95,10 @@ def compare(
             features.
     """
     split = checked_split(split)
-    name = _checked_measure(measure)
     source = None if data is None else dataset_or_photos(data)
     models = [locate(model).open(source) for model in (first, second)]
     first_card, second_card = (model.card for model in models)
+    chosen = _checked_measure(measure, measures_of_model(first_card.metrics, locate(first).search))
     source = source or _shared_training_data(first_card, second_card)
 
     with ExitStack() as stack:
@@ -122,16 +123,16 @@ def compare(
         if (of_first.labels != of_second.labels).all():  # Their positive classes are opposite.
             of_second = Answers(of_first.labels, -of_second.margins, ~of_second.predicted)
 
-    (difference, low, high), p_value = estimate_difference(MEASURES[name], of_first, of_second)
-    values = [MEASURES[name].value(answers) for answers in (of_first, of_second)]
+    (difference, low, high), p_value = estimate_difference(chosen, of_first, of_second)
+    values = [chosen.value(answers) for answers in (of_first, of_second)]
     gap_of_the_worse = (low, high) if difference >= 0 else (-high, -low)
     return Comparison(
-        measure=name,
+        measure=chosen.name,
         difference=difference,
         low=low,
         high=high,
         p_value=p_value,
-        verdict=verdict_of(*gap_of_the_worse, margin_for(MEASURES[name], min(values, key=abs))),
+        verdict=verdict_of(*gap_of_the_worse, margin_for(chosen, min(values, key=abs))),
         first=values[0],
         second=values[1],
         first_configuration=first_card.configuration,
@@ -148,11 +149,12 @@ def compare(
     )
 
 
-def _checked_measure(measure: str) -> str:
+def _checked_measure(measure: str, known: Mapping[str, Measure]) -> Measure:
     name = measure.strip().casefold().replace("-", "_")
-    if name not in MEASURES:
-        raise InputError(f"--measure {measure}: no such measure. {suggest(name, MEASURES)}")
-    return name
+    found = known.get(name) or recall_at_precision(name)
+    if found is None:
+        raise InputError(f"--measure {measure}: no such measure. {suggest(name, known)}")
+    return found
 
 
 def _check_same_images(first: Dataset, second: Dataset) -> None:

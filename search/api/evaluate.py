@@ -20,6 +20,7 @@ from privtune.inference.evaluation.labelled import (
 from privtune.inference.evaluation.photo_folders import dataset_or_photos, labelled_dataset
 from privtune.results.models.references import locate
 from privtune.results.report.tables import write_csv
+from privtune.results.store.named_measures import measures_of_model
 from privtune.search.api.predict import check_target
 
 
@@ -115,7 +116,9 @@ def evaluate(
         seen=seen,
         groups=count_groups(len(images), answers.groups),
         synthetic=dataset.synthetic,
-        measures=estimate_measures(answers),
+        measures=estimate_measures(
+            answers, measures=measures_of_model(card.metrics, reference.search)
+        ),
         confusion=answers.confusion,
         predictions=predictions,
     )

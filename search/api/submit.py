@@ -9,6 +9,7 @@ from privtune.cluster.submission import Submission
 from privtune.core.storage import s3_address
 from privtune.features import open_dataset
 from privtune.features.opening import DATASET_FILES, is_built_in
+from privtune.models.own.measures import FOLDER
 from privtune.results.tracking.settings import check_name
 from privtune.search.api.run import default_out
 from privtune.search.execution.preflight import Request, examples_for
@@ -54,6 +55,9 @@ def submit(
     submission = Submission(address, [data])
     for name, text in loaded_spec.space.code:
         submission.add(f"code/{name}", text.encode())
+    for function in loaded_spec.functions:
+        for name, text in function.files.items():
+            submission.add(f"{FOLDER}/{name}", text.encode())
     spec_file = submission.add("spec.yaml", loaded_spec.to_yaml().encode())
     if not is_built_in(data):
         data = submission.reach(data, "data", DATASET_FILES)

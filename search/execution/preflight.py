@@ -23,6 +23,7 @@ from privtune.results.store.folder import SearchFolder
 from privtune.results.store.images import folds_of_search
 from privtune.search.execution.devices import BACKEND_VARIABLE, backends_on
 from privtune.search.spec.definition import Spec
+from privtune.search.spec.measures import try_measures
 
 log = logging.getLogger("privtune")
 
@@ -93,6 +94,7 @@ def examples_for(spec: Spec, dataset: Dataset, folder: SearchFolder | None = Non
     if folder:
         _check_leaks(dataset, fold_of, has_begun=folder.manifest_file.exists())
     examples = Examples.of(dataset, vectors, backbones, fold_of)
+    try_measures(spec.functions, examples, spec.folds)
 
     lacking = [config.lacking(examples) for config in spec.space.configs.values()]
     # A paper's table is of use even with no row of ours, since it says what each row needs.

@@ -1,5 +1,7 @@
 """Storing the runs that have ended: a record for each, and the weights worth keeping."""
 
+import dataclasses
+import logging
 import time
 from collections import Counter
 from typing import Any
@@ -11,6 +13,7 @@ from privtune.models.training.checkpoint import is_whole
 from privtune.models.training.results import Result
 from privtune.results.store.folder import SearchFolder
 from privtune.results.store.images import write_margins
+from privtune.results.store.named_measures import NamedMeasures
 from privtune.results.store.preprocessing import Preprocessing
 from privtune.results.store.records import Record, Status
 from privtune.results.store.weights import weights_file
@@ -19,6 +22,8 @@ from privtune.search.planning.scores import Scores
 from privtune.search.resuming.checkpoints import CheckpointStore, id_of
 from privtune.search.spec.definition import Spec
 from privtune.search.spec.space import config_id
+
+_log = logging.getLogger("privtune")
 
 
 class RunStore:
@@ -43,6 +48,8 @@ class RunStore:
         self._preprocessing_names: dict[tuple[Features, int], str] = {}
         self._spec = spec
         self._folder = folder
+        self._measures = NamedMeasures(folder, spec.measures, spec.functions)
+        self._failed_measures: set[str] = set()
         self.scores = Scores(spec)
         self.checkpoints = CheckpointStore(folder)
         self.trained = 0
@@ -85,6 +92,8 @@ class RunStore:
             environment: the device and the versions that trained it.
             traceback: of a run that raised, or Ray's account of its worker's death.
         """
+        result = self._with_named_measures(result)
+        weights = None if result.error else weights
         record = self._record(
             result.run,
             _status_of(result),
@@ -125,6 +134,19 @@ class RunStore:
         self._remember(record)
         self.checkpoints.delete(run)
         return record
+
+    def _with_named_measures(self, result: Result) -> Result:
+        """Add the measures that the spec names. A run that gets no objective has failed."""
+        values, errors = self._measures.of(result.run.fold, result.margins)
+        for column, error in errors.items():
+            if column in self._spec.objectives:
+                return dataclasses.replace(
+                    result, error=error, val=None, test=None, margins={}, score_measures={}
+                )
+            if column not in self._failed_measures:
+                self._failed_measures.add(column)
+                _log.warning("%s Such runs have no %s.", error, column)
+        return dataclasses.replace(result, score_measures=result.score_measures | values)
 
     def _store_preprocessing(self, run: Run) -> str:
         """Fit a run's preprocessing again, which gives the worker's to the bit. Return its name."""

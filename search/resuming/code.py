@@ -1,11 +1,14 @@
-"""The source of a user's own models in a search folder, which must stay what trained their runs."""
+"""The source of a user's own code in a search folder, which must stay what gave its results."""
 
 import ast
 import re
+from collections.abc import Iterable
 
 from privtune.core.errors import InputError
 from privtune.models import user_code, user_files
+from privtune.models.own.measures import OwnMeasure
 from privtune.results.store.folder import SearchFolder
+from privtune.results.store.named_measures import stored_function
 from privtune.results.store.records import Record
 from privtune.search.spec.space import Space
 
@@ -51,6 +54,32 @@ def check_code(folder: SearchFolder, space: Space, retry_failed: bool) -> list[R
             "train its runs with the new code."
         )
     return affected
+
+
+def check_functions(folder: SearchFolder, functions: Iterable[OwnMeasure]) -> None:
+    """Refuse a user's measure if some run has a value of another function under its name."""
+    for function in functions:
+        stored = stored_function(folder, function.name)
+        if stored is None or _is_same_function(stored, function):
+            continue
+        columns = {f"val_{function.name}", f"test_{function.name}"}
+        if any(columns & record.score_measures.keys() for record in folder.stored_records()):
+            raise InputError(
+                f"{folder.path}: the code of the measure {function.name} has changed since it "
+                "scored these runs. Give the new version another name in `measures`, which scores "
+                f"them without training, or undo the change ({folder.measures / function.name} "
+                "has the old code)."
+            )
+
+
+def _is_same_function(old: OwnMeasure, new: OwnMeasure) -> bool:
+    new_files = dict(new.code)
+    if old.reference != new.reference or bool(old.code) != bool(new.code):
+        return False
+    return all(
+        file in new_files and _is_same_or_extended(file, text, new_files[file])
+        for file, text in old.code
+    )
 
 
 def store_code(folder: SearchFolder, space: Space, mended: list[Record]) -> None:

@@ -13,8 +13,9 @@ from privtune.core.files import is_vacant
 from privtune.features import Dataset, dataset_stats
 from privtune.results.store.folder import Manifest, SearchFolder
 from privtune.results.store.history import History, Stage
+from privtune.results.store.named_measures import NamedMeasures, store_functions
 from privtune.results.store.records import Record
-from privtune.search.resuming.code import check_code, store_code
+from privtune.search.resuming.code import check_code, check_functions, store_code
 from privtune.search.resuming.scoping import scope_of
 from privtune.search.spec.definition import Spec
 from privtune.search.spec.loading import load_spec
@@ -47,6 +48,7 @@ def check_comparable(
             f"{folder.path}: holds a different search: {difference}, so the runs would not "
             "compare. Choose another --out."
         )
+    check_functions(folder, spec.functions)
     return check_code(folder, spec.space, retry_failed)
 
 
@@ -65,6 +67,12 @@ def start_or_resume(folder: SearchFolder, spec: Spec, dataset: Dataset, retry_fa
         previous = Manifest(id=uuid.uuid4().hex, dataset=stats, **_manifest_fields(spec))
 
     records = list(folder.stored_records())
+    if records:
+        # The code goes first, so that a kill never leaves values without what gave them.
+        store_functions(folder, spec.functions)
+        records = list(
+            map(NamedMeasures(folder, spec.measures, spec.functions).add_to_stored, records)
+        )
     stages = _stages_so_far(folder, previous, spec, records)
     spec, history = _enter_stage(folder, previous, stages, spec, records)
 
@@ -74,6 +82,7 @@ def start_or_resume(folder: SearchFolder, spec: Spec, dataset: Dataset, retry_fa
             folder.delete(file)
     folder.write_manifest(dataclasses.replace(previous, history=history, **_manifest_fields(spec)))
     store_code(folder, spec.space, mended)
+    store_functions(folder, spec.functions)
 
     kind = "synthetic dataset" if dataset.synthetic else "dataset"
     folder.write(folder.spec_file, f"# Run on the {kind} {dataset.fingerprint}.\n{spec.to_yaml()}")
@@ -195,6 +204,7 @@ def _manifest_fields(spec: Spec) -> dict[str, Any]:
     return {
         "name": spec.name,
         "objectives": list(spec.objectives),
+        "measures": spec.measures,
         "sampler": spec.sampler,
         "racing": spec.racing,
         "folds": spec.folds,

@@ -6,7 +6,9 @@ from typing import Any
 
 import yaml
 
+from privtune.dataset.measures import recall_at_precision
 from privtune.models.config import Config, Run
+from privtune.models.own.measures import OwnMeasure
 from privtune.search.spec.ablation import AblationSpace
 from privtune.search.spec.space import Space
 
@@ -24,6 +26,7 @@ SPEC_KEYS = (
     "seeds",
     "folds",
     "repeats",
+    "measures",
     "objective",
     "table",
     "space",
@@ -51,6 +54,19 @@ class Spec:
     table: str | None
     """The name of the paper's table that the report lays out."""
     space: Space
+    functions: Sequence[OwnMeasure] = ()
+    """The user's own measures."""
+
+    @property
+    def measures(self) -> list[str]:
+        """The measures that its runs get beyond those of every search."""
+        monitors = [block.get("monitor") for block in self.space.blocks]
+        named = [
+            *self.objectives,
+            *(name for one in monitors if isinstance(one, list) for name in one),
+        ]
+        bare = dict.fromkeys(name.removeprefix("val_") for name in named)
+        return [*filter(recall_at_precision, bare), *(one.name for one in self.functions)]
 
     @property
     def objective(self) -> str:
@@ -88,6 +104,7 @@ class Spec:
             "ablate": self.ablate or None,
             "seeds": list(self.seeds),
             "objective": list(self.objectives) if len(self.objectives) > 1 else self.objective,
+            "measures": {one.name: one.reference for one in self.functions} or None,
             "space": self.space.to_plain(),
         }
         written = {key: values[key] for key in SPEC_KEYS if values[key] is not None}

@@ -14,7 +14,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from privtune.core.errors import InputError, suggest
 from privtune.core.yaml_text import located
-from privtune.dataset.measures import measure_names
+from privtune.dataset.measures import measure_names, recall_at_precision
 from privtune.dataset.sources import SOURCES
 from privtune.models.config import Config, Monitor
 from privtune.models.families.custom import Custom
@@ -77,6 +77,8 @@ class Key:
             word = "none"
         if word not in options and f"val_{word}" in options:  # as in `monitor: loss`
             word = f"val_{word}"
+        if self.name == "monitor" and (measure := recall_at_precision(word.removeprefix("val_"))):
+            return f"val_{measure.name}"
         if word not in options:
             raise InputError(f"{problem}. {suggest(word, options)}")
         return options[word]

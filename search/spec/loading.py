@@ -15,6 +15,7 @@ from privtune.search.spec.ablation import ablation_of
 from privtune.search.spec.definition import MAX_RUNS, SPEC_KEYS, Spec
 from privtune.search.spec.idle_keys import refuse_idle_keys
 from privtune.search.spec.keys import Given, Key
+from privtune.search.spec.measures import parse_measures
 from privtune.search.spec.objectives import DEFAULT_OBJECTIVE, parse_objectives
 from privtune.search.spec.python_values import to_plain
 from privtune.search.spec.space import MAX_CONFIGURATIONS
@@ -34,6 +35,7 @@ _DEFAULTS = {
     "seeds": 5,
     "folds": 1,
     "repeats": 1,
+    "measures": None,
     "objective": DEFAULT_OBJECTIVE,
     "table": None,
 }
@@ -108,12 +110,14 @@ def load_spec(
         refuse_idle_keys(space, {fold(key) for key in overrides or {}})
     if is_ablation:
         space = ablation_of(space, given["ablate"], scalars["trials"], scalars["sampler_seed"])
+    functions = parse_measures(*given["measures"], code_folders, space.keys)
     loaded = Spec(
         name=_parse_name(*given["name"]),
         time=_parse_seconds(*given["time"]),
         seeds=_parse_seeds(*given["seeds"]),
         table=_parse_table(*given["table"]),
-        objectives=parse_objectives(*given["objective"]),
+        objectives=parse_objectives(*given["objective"], [one.name for one in functions]),
+        functions=functions,
         space=space,
         **scalars,
     )

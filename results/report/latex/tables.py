@@ -143,7 +143,8 @@ def _sources(contents: Contents) -> Table:
 
 
 def _measures_of_the_best(contents: Contents, best: _Row) -> Table:
-    measures = [name for name in MEASURES if not math.isnan(best[f"test_{name}_mean"])]
+    known = [*MEASURES, *contents.manifest.measures]
+    measures = [name for name in known if not math.isnan(best[f"test_{name}_mean"])]
     rows = []
     for name in measures:
         scores = [text.with_spread(best, f"{split}_{name}") for split in ("val", "test")]
