@@ -28,7 +28,7 @@ from privtune.dataset.target import Labels, Target
 from privtune.models import user_code
 
 FOLDER = "measures"
-"""Beside a stored spec, it has a folder for each measure, with the `REFERENCE_FILE` and the code."""
+"""Beside a stored spec, it has a folder for each measure, with `REFERENCE_FILE` and the code."""
 REFERENCE_FILE = "function.txt"
 
 _MOST_REMEMBERED = 20_000

@@ -273,6 +273,11 @@ class Mirror:
         if logged_digest == digest:
             self._writer.nest(record.id, record.config_id)
             self._writer.relabel(record.id, label)
+            # A measure may have been named since the run was logged.
+            named = self._manifest.measures
+            scores = record.score_measures.items()
+            if added := {name: value for name, value in scores if name.partition("_")[2] in named}:
+                self._writer.add_statistics(record.id, added, {})
             return
         if logged_digest and live_epochs is None:
             # The run was trained again. Logging into the old one would double its curves.

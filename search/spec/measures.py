@@ -9,9 +9,9 @@ import numpy as np
 
 from privtune.core.errors import InputError
 from privtune.core.yaml_text import fold, located
-from privtune.dataset.assignments import VAL
+from privtune.dataset.assignments import TEST, VAL
 from privtune.dataset.measures import MEASURES, declare_users_measures, recall_at_precision
-from privtune.dataset.target import Target
+from privtune.dataset.target import Labels, Target
 from privtune.models import user_code
 from privtune.models.inputs.examples import Examples
 from privtune.models.own.class_source import source_of
@@ -54,24 +54,29 @@ def parse_measures(
 
 
 def try_measures(measures: Iterable[OwnMeasure], examples: Examples, folds: int) -> None:
-    """Refuse a function that fails on a fold's validation labels, with made-up probabilities."""
+    """Refuse a function that fails on the labels that it will get, with made-up probabilities."""
     for measure in measures:
+        assert examples.target, "a search's dataset has labels"
         for number in range(folds):
-            assert examples.target, "a search's dataset has labels"
             labels = examples.labels[examples.in_fold(number).splits == VAL]
-            has = examples.target.indicators(labels)
-            # They are those of a fair model, since a function may need some correct answers.
-            margins = 2.0 * has - 1 + np.random.default_rng(0).normal(size=has.shape)
-            try:
-                measure.value(labels, margins.reshape(len(labels), *examples.target.shape))
-            except MeasureError as error:
-                raise InputError(f"{error} {_what_it_got(examples.target)}") from None
+            _try(measure, examples.target, labels, "validation")
+        _try(measure, examples.target, examples.labels[examples.splits == TEST], "test")
 
 
-def _what_it_got(target: Target) -> str:
-    columns = f"[images, {len(target.columns)}]" if target.shape else "[images]"
-    labels = "[images]" if target.is_exclusive else columns
-    return f"It was tried on the validation labels, {labels}, and made-up probabilities, {columns}."
+def _try(measure: OwnMeasure, target: Target, labels: Labels, split: str) -> None:
+    has = target.indicators(labels)
+    # These are the margins of a fair model, since a function may need some correct answers.
+    margins = 2.0 * has - 1 + np.random.default_rng(0).normal(size=has.shape)
+    margins = margins.reshape(len(labels), *target.shape)
+    try:
+        measure.value(labels, margins)
+    except MeasureError as error:
+        absent = [name for name, size in target.sizes(labels).items() if not size]
+        hint = f" No {split} image has the {target.noun} {absent[0]}." if absent else ""
+        raise InputError(
+            f"{error} It was tried on the {split} labels, of shape {labels.shape}, and made-up "
+            f"probabilities, of shape {margins.shape}.{hint}"
+        ) from None
 
 
 def _check_name(name: str, where: str, names: Sequence[str], keys: Collection[str]) -> None:

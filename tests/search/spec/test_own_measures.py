@@ -15,7 +15,7 @@ from privtune.dataset.measures import Answers
 from privtune.features import save_dataset
 from privtune.search.spec.loading import load_spec
 
-from support import mlflow_runs, privtune, small_dataset
+from support import mlflow_runs, privtune, small_dataset, with_labels
 
 SPACE = {"model": "mlp", "depth": 1, "lr": [0.0001, 0.03], "max_epochs": 6}
 RANDOM = np.random.default_rng(0)
@@ -48,6 +48,12 @@ def test_a_function_that_gives_no_number_is_refused_before_anything_trains(body,
     with pytest.raises(InputError, match=f"measure saved.*{cause}"):
         search.run(spec(), data=small_dataset(), out="out", workers=0)
     assert not Path("out").exists()
+
+
+def test_the_refusal_names_a_label_that_the_split_lacks():
+    write("return 1 / int(labels.sum(axis=0).min())")
+    with pytest.raises(InputError, match="No validation image has the label rare"):
+        search.run(spec(), data=with_labels(small_dataset()), out="out", workers=0)
 
 
 @pytest.mark.parametrize(
