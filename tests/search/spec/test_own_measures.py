@@ -117,7 +117,7 @@ def test_it_ranks_a_search_and_reaches_every_result():
     offset = 10
 
     def shifted(labels, probabilities):
-        return roc_auc_score(labels, probabilities) + offset
+        return np.mean(probabilities[labels == 1, None] > probabilities[labels == 0]) + offset
 
     named = spec(shifted, objective=["val_saved", "val_recall_at_precision_75"], seeds=3)
     result = search.run(named, data="data", out="out", workers=0)
@@ -128,7 +128,8 @@ def test_it_ranks_a_search_and_reaches_every_result():
         result.runs["test_auc"] + 10, abs=0.01
     )
     best, other = (row for _, row in result.summary.iterrows())
-    assert (best["lr"], other["verdict"]) == (0.03, "behind")
+    assert (best["verdict"], best["lr"]) == ("best", 0.03)
+    assert other["gap_low"] < best["val_saved_mean"] - other["val_saved_mean"] < other["gap_high"]
     assert best["test_saved_boot_low"] < best["test_saved_mean"] < best["test_saved_boot_high"]
     assert best["val_saved_ci_low"] < best["val_saved_mean"]
 
@@ -159,7 +160,7 @@ def test_it_ranks_a_search_and_reaches_every_result():
 
 @pytest.mark.system
 def test_a_race_on_a_worker_fails_the_runs_that_get_no_objective():
-    write("return probabilities[labels == 1].mean() / int(probabilities.std() > 0.05)")
+    write("return float(probabilities[labels == 1].mean()) / int(probabilities.std() > 0.05)")
     space = SPACE | {"lr": [1e-7, 0.03, 0.05], "monitor": "recall_at_precision_50"}
     named = spec(objective="val_saved", space=space, racing=True)
     runs = search.run(named, data=small_dataset(), out="out", workers=1).runs
