@@ -117,7 +117,8 @@ def test_it_ranks_a_search_and_reaches_every_result():
     offset = 10
 
     def shifted(labels, probabilities):
-        return np.mean(probabilities[labels == 1, None] > probabilities[labels == 0]) + offset
+        gaps = probabilities[labels == 1, None] - probabilities[labels == 0]
+        return (np.sign(gaps).mean() + 1) / 2 + offset
 
     named = spec(shifted, objective=["val_saved", "val_recall_at_precision_75"], seeds=3)
     result = search.run(named, data="data", out="out", workers=0)
