@@ -100,7 +100,7 @@ class PairedScoresReader:
 
         sign = self._measure.direction
         scores = [
-            sign * np.mean([run.measures()[self._objective] for run in runs])
+            sign * np.mean([run.measures().get(self._objective, np.nan) for run in runs])
             for runs in complete.values()
         ]
         is_solved = family in families() and not families()[family].depends_on_seed
