@@ -273,6 +273,11 @@ class Mirror:
         if logged_digest == digest:
             self._writer.nest(record.id, record.config_id)
             self._writer.relabel(record.id, label)
+            # A measure may have been named since the run was logged.
+            named = self._manifest.measures
+            scores = record.score_measures.items()
+            if added := {name: value for name, value in scores if name.partition("_")[2] in named}:
+                self._writer.add_statistics(record.id, added, {})
             return
         if logged_digest and live_epochs is None:
             # The run was trained again. Logging into the old one would double its curves.
@@ -353,6 +358,7 @@ class Mirror:
 
         is_training = config_id in self._in_training
         content = [objective, *sorted((record.id, record.finished_at) for record in records)]
+        content += self._manifest.measures
         whole_digest = digest_of(content)
         digest = whole_digest if is_whole and not is_training else digest_of([content, is_training])
         logged_digest = self._writer.logged_digest(config_id)
@@ -360,7 +366,7 @@ class Mirror:
             return
 
         self._writer.set_tags(config_id, {ORDER_TAG: self._ranking.order_of(config_id)})
-        moments = results.moments() | {DEVIATION: deviation}
+        moments = results.moments(self._manifest.measures) | {DEVIATION: deviation}
         if not is_whole:
             shown = ranking_metrics(objective)
             moments = {name: value for name, value in moments.items() if name in shown}
