@@ -71,6 +71,7 @@ class _DatasetFacts:
     vectors: dict[str, int]
     classes: list[str]
     multi_label: bool
+    split_sizes: dict[str, int]
     splits: dict[str, dict[str, int]]
     provenance: dict[str, Any]
 

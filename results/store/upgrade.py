@@ -1,6 +1,7 @@
 """Reading what earlier formats stored. No other code knows how their JSON files differ."""
 
 import re
+from contextlib import suppress
 from typing import Any, Literal
 
 _OLD, _NEW = "both", "entities+scenes"
@@ -16,10 +17,10 @@ def upgraded(kind: Literal["manifest", "record"], stored: dict[str, Any]) -> dic
     if kind == "manifest":
         # In format 1 a search could not change.
         manifest = {"history": {}} | dict(with_current_inputs(stored))
-        match manifest.get("dataset"):
-            # Formats 1 and 2 have two classes, of which each split lists the positive one first.
-            case {"splits": {"train": dict(sizes)}} as dataset if "classes" not in dataset:
-                manifest["dataset"] = {**dataset, "classes": [*sizes][::-1], "multi_label": False}
+        # What is damaged stays as it is, for the check that follows.
+        with suppress(KeyError, TypeError, AttributeError):
+            dataset = manifest["dataset"]
+            manifest["dataset"] = _of_two_classes(dataset["splits"]) | dataset
         return manifest
 
     # Format 1 has only the measures that follow from the counts, and no reason for pruning.
@@ -38,6 +39,12 @@ def upgraded(kind: Literal["manifest", "record"], stored: dict[str, Any]) -> dic
     # Formats 1 and 2 have no preprocessing. `keep_what_models_need` fits it from the dataset.
     lacking = {"preprocessing": None, "backend": None}
     return {"score_measures": {}, "pruned_because": reason, **lacking} | stored
+
+
+def _of_two_classes(splits: dict[str, dict[str, int]]) -> dict[str, Any]:
+    """Return what formats 1 and 2 do not say of a dataset. They list its positive class first."""
+    sizes = {split: sum(by_class.values()) for split, by_class in splits.items()}
+    return {"classes": [*splits["train"]][::-1], "multi_label": False, "split_sizes": sizes}
 
 
 def with_current_inputs(stored: Any, key: str = "") -> Any:

@@ -77,12 +77,6 @@ class Contents:
         return bool(dataset.get("duplicates_across_splits") or dataset.get("groups_across_splits"))
 
     @property
-    def split_sizes(self) -> dict[str, int]:
-        """How many images each split has. The sizes of many labels do not add up to that."""
-        by_split = self.manifest.dataset["entity_kinds"]
-        return {split: sum(by_kinds.values()) for split, by_kinds in by_split.items()}
-
-    @property
     def target(self) -> Target:
         return self.manifest.target
 

@@ -69,7 +69,7 @@ def method(contents: Contents, best: Mapping[Any, Any]) -> str:
 
 def _data(contents: Contents) -> Iterator[str]:
     dataset = contents.manifest.dataset
-    train, val, test = (contents.split_sizes[split] for split in ("train", "val", "test"))
+    train, val, test = (dataset["split_sizes"][split] for split in ("train", "val", "test"))
     kind = "synthetic dataset" if dataset["synthetic"] else "dataset"
     yield (
         f"We used the {kind} {dataset['name']}, with {train:,} training, {val:,} validation and "
@@ -86,7 +86,7 @@ def _data(contents: Contents) -> Iterator[str]:
 
 def _classes(contents: Contents) -> str:
     target = contents.target
-    images = sum(contents.split_sizes.values())
+    images = sum(contents.manifest.dataset["split_sizes"].values())
     splits = contents.manifest.dataset["splits"].values()
     shares = {name: sum(split[name] for split in splits) / images for name in target.classes}
     if isinstance(target, TwoClasses):
@@ -387,7 +387,8 @@ def _losses(contents: Contents) -> Iterator[str]:
     if statuses["failed"]:
         yield f"The means leave out {counted(statuses['failed'], 'run')} that failed."
     if statuses["skipped"]:
-        yield f"We skipped {counted(statuses['skipped'], 'run')} of models that the data does not suit."
+        skipped = counted(statuses["skipped"], "run")
+        yield f"We skipped {skipped}, for models that do not suit the dataset."
     if contents.progress:
         yield f"The search was still running: {contents.progress.text}."
     if contents.missing:

@@ -64,7 +64,6 @@ def write_report(folder: SearchFolder, contents: Contents, findings: Findings) -
         target=contents.target,
         has_two_classes=isinstance(contents.target, TwoClasses),
         measures_note=measures_note(contents.target),
-        split_sizes=contents.split_sizes,
         spec=folder.spec_file.read_text(encoding="utf-8") if contents.settings else None,
         statuses=Counter(record.status for record in records),
         best=best,
