@@ -1,6 +1,18 @@
-"""The words of the report that depend on what its models predict."""
+"""The words and columns of the report that depend on what its models predict."""
 
 from privtune.dataset.target import Target, TwoClasses
+from privtune.results.report.text import on_test
+
+
+def shown_measures(objective: str, target: Target) -> list[str]:
+    """Return the objective, its measure on the test split, and three more test measures."""
+    if isinstance(target, TwoClasses):
+        others = ["test_balanced_accuracy", "test_recall", "test_accuracy"]  # As in the paper.
+    elif target.is_exclusive:
+        others = ["test_balanced_accuracy", "test_f1", "test_accuracy"]
+    else:
+        others = ["test_average_precision", "test_balanced_accuracy", "test_recall"]
+    return list(dict.fromkeys([objective, on_test(objective), *others]))
 
 
 def recall_title(target: Target) -> str:

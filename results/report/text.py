@@ -12,12 +12,6 @@ UNKNOWN = "–"
 SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 
 
-def shown_measures(objective: str) -> list[str]:
-    """Return the objective, its measure on the test split, and the paper's three test measures."""
-    papers = ["test_balanced_accuracy", "test_recall", "test_accuracy"]
-    return list(dict.fromkeys([objective, on_test(objective), *papers]))
-
-
 def on_test(objective: str) -> str:
     """Return `test_auc` for `val_auc`."""
     return "test_" + objective.removeprefix("val_")

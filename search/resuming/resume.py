@@ -56,7 +56,8 @@ def start_or_resume(folder: SearchFolder, spec: Spec, dataset: Dataset, retry_fa
     Returns:
         The spec under the folder's name, with the seeds and trials that its stage has already.
     """
-    spec = with_unions_of(dataset, spec)
+    assert dataset.target, "a search has refused a dataset without labels"
+    spec = with_unions_of(dataset, spec).for_target(dataset.target)
     mended = check_comparable(folder, spec, dataset, retry_failed)
     if folder.manifest_file.exists():
         previous = folder.manifest()

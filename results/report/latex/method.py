@@ -88,15 +88,15 @@ def _classes(contents: Contents) -> str:
     target = contents.target
     images = sum(contents.manifest.dataset["split_sizes"].values())
     splits = contents.manifest.dataset["splits"].values()
-    shares = {name: sum(split[name] for split in splits) / images for name in target.classes}
+    sizes = {name: sum(split[name] for split in splits) for name in target.classes}
     if isinstance(target, TwoClasses):
         return (
-            f"of which {shares[target.positive]:.0%} are of the class {target.positive} and the "
-            f"others of the class {target.negative}"
+            f"of which {sizes[target.positive] / images:.0%} are of the class {target.positive} "
+            f"and the others of the class {target.negative}"
         )
     return (
-        f"and {target.summary}, of which the rarest has {min(shares.values()):.1%} of the images "
-        f"and the most common {max(shares.values()):.1%}"
+        f"and {target.summary}, which have from {min(sizes.values()):,} to "
+        f"{max(sizes.values()):,} images"
     )
 
 

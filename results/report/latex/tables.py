@@ -14,7 +14,7 @@ from privtune.results.report.contents.model_run import gives_probabilities, run_
 from privtune.results.report.findings import margin_of, variance_shares
 from privtune.results.report.latex.floats import Table, cell_lines
 from privtune.results.report.paper_tables import Cell, FilledRow, FilledTable, measure_headings
-from privtune.results.report.target_text import measures_note, recall_note
+from privtune.results.report.target_text import measures_note, recall_note, shown_measures
 from privtune.results.store.objectives import PARAMETERS
 from privtune.results.store.records import Record
 
@@ -61,7 +61,8 @@ def _ranking(contents: Contents, rows: pd.DataFrame, subject: str) -> Table:
     leading = leading_rows(rows, MAX_LINES)
     shown = rows[rows.index.isin(leading.index) | rows["smallest_within_noise"]]
     objectives = [name for name in manifest.objectives if name != PARAMETERS]
-    measures = list(dict.fromkeys([*objectives, *text.shown_measures(manifest.objective)]))
+    usual = shown_measures(manifest.objective, contents.target)
+    measures = list(dict.fromkeys([*objectives, *usual]))
 
     caption = f"{subject}, by their {text.full_name(manifest.objective)}"
     if shown["n"].nunique() > 1:

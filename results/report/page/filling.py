@@ -23,7 +23,7 @@ from privtune.results.report.page import pictures
 from privtune.results.report.page.model_names import meanings_of
 from privtune.results.report.paper import REFERENCE_TABLE
 from privtune.results.report.paper_tables import measure_headings, reference_table
-from privtune.results.report.target_text import measures_note
+from privtune.results.report.target_text import measures_note, shown_measures
 from privtune.results.store.folder import SearchFolder
 
 MAX_ROWS = 500
@@ -200,5 +200,5 @@ def _ranking(contents: Contents) -> dict[str, Any]:
         "configurations": len(contents.summary),
         "ranking": ranking.to_dict("records"),
         "runs": runs_by_name,
-        "measures": text.shown_measures(contents.manifest.objective),
+        "measures": shown_measures(contents.manifest.objective, contents.target),
     }

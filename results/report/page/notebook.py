@@ -11,7 +11,7 @@ from privtune.results.report.figures.grid import grids_of
 from privtune.results.report.figures.style import note_for
 from privtune.results.report.findings import Findings, variance_shares
 from privtune.results.report.page import pictures
-from privtune.results.report.target_text import measures_note
+from privtune.results.report.target_text import measures_note, shown_measures
 from privtune.results.store.folder import Manifest
 
 TOP_ROWS = 10
@@ -32,7 +32,7 @@ def cell_html(
         statuses=runs["status"].value_counts().to_dict(),
         ranking=scored.head(TOP_ROWS).to_dict("records"),
         scored=len(scored),
-        measures=text.shown_measures(manifest.objective),
+        measures=shown_measures(manifest.objective, manifest.target),
         measures_note=measures_note(manifest.target),
         findings=findings,
         figure=None if scored.empty else _main_figure(manifest, summary),

@@ -6,7 +6,8 @@ time: 8m
 racing: true
 seeds: 5
 # The AUC is less noisy than the balanced accuracy, for which each run then tunes its threshold.
-objective: val_auc
+# With many labels, it is the mean average precision.
+objective: auto
 space:
   - model: [logistic, gmmf]
     # Every union of the sources that the dataset has.

@@ -90,8 +90,9 @@ def test_stand_ins_have_the_counts_that_they_stand_for(data):
 @pytest.mark.system  # It starts MLflow's process, and draws the figures for a paper.
 @BOTH
 def test_a_race_with_folds_reaches_mlflow_a_notebook_and_a_paper(data):
-    spec = {"seeds": 2, "folds": 2, "objective": "val_average_precision", "racing": True}
+    spec = {"seeds": 2, "folds": 2, "objective": "auto", "racing": True}
     result = search.run(spec | {"space": MLP | {"depth": [1, 2]}}, data=data, workers=0)
+    assert result.objective == ("val_auc" if data is CLASSES else "val_average_precision")
     assert result.tracking_error is None
     assert result.model_uri
     assert (
