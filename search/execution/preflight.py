@@ -78,7 +78,7 @@ def examples_for(spec: Spec, dataset: Dataset, folder: SearchFolder | None = Non
     Raises:
         InputError: the search cannot run on this dataset.
     """
-    if dataset.target is None:
+    if dataset.classes is None:
         raise InputError(f"{dataset.name}: has no labels, so nothing can be trained on it.")
 
     all_features = list(dict.fromkeys(config.features() for config in spec.space.configs.values()))
@@ -89,8 +89,7 @@ def examples_for(spec: Spec, dataset: Dataset, folder: SearchFolder | None = Non
         if backbone is not None:
             backbones[name] = backbone
     fold_of = folds_of_search(folder, dataset, spec.folds)
-    # A fold may lack some of many labels, which its means then leave out.
-    if fold_of is not None and dataset.target.is_exclusive:
+    if fold_of is not None:
         _check_folds(spec.folds, dataset, fold_of)
     if folder:
         _check_leaks(dataset, fold_of, has_begun=folder.manifest_file.exists())
