@@ -81,7 +81,7 @@ class Result:
         self.val = on_val.confusion
         self.test = on_test.confusion
         positives_first = np.argsort(-Target.in_two(on_test.labels), kind="stable")
-        is_correct = on_test.correct.reshape(len(test), -1).all(axis=1)
+        is_correct = np.asarray(on_test.correct.reshape(len(test), -1).all(axis=1))
         self.correct = np.packbits(is_correct[positives_first]).tobytes()
 
 

@@ -3,7 +3,7 @@
 import math
 
 from privtune.models.backends.loss_sums import Loss
-from privtune.models.backends.numba.algebra import Array, kernel
+from privtune.models.backends.numba.algebra import Array, Int, kernel
 
 
 @kernel
@@ -32,7 +32,7 @@ def _two_classes(margin: float, negative: float, positive: float) -> tuple[float
 
 @kernel
 def cross_entropy(
-    loss: Loss, sums: Array, total: float, logits: Array, grad: Array, first: int, step: int
+    loss: Loss, sums: Array, total: float, logits: Array, grad: Array, first: int, step: Int
 ) -> float:
     """Return one row's part of a batch's loss, and store the gradient of its logits.
 

@@ -160,8 +160,8 @@ class CompiledPack(PackOnStack):
 
 def _distinct(labels: Array) -> tuple[Array, Array]:
     """Return the distinct labels, or sets of labels, and each image's position among them."""
-    as_bytes = np.ascontiguousarray(labels).reshape(len(labels), -1)
-    as_bytes = as_bytes.view(f"V{as_bytes.strides[0]}").ravel()
+    table = np.ascontiguousarray(labels).reshape(len(labels), -1)
+    as_bytes = table.view(f"V{table.strides[0]}").ravel()
     _, first, position = np.unique(as_bytes, return_index=True, return_inverse=True)
     return labels[first], position.astype(np.int32)
 
