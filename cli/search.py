@@ -15,7 +15,7 @@ Settings = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Set a key of the space to a YAML value."),
 ]
 Trials = Annotated[
-    int | None, typer.Option(metavar="N", help="How many configurations tpe or random tries.")
+    int | None, typer.Option(metavar="N", help="How many configurations a sampler tries.")
 ]
 Time = Annotated[
     str | None, typer.Option("--time", metavar="TIME", help="A budget, such as 90s, 10m or 2h.")
@@ -25,6 +25,10 @@ Racing = Annotated[
     typer.Option("--racing/--no-racing", help="Stop clearly worse configurations early."),
 ]
 Folds = Annotated[int | None, typer.Option(metavar="K", help="Cross-validate over K folds.")]
+StartFrom = Annotated[
+    list[str] | None,
+    typer.Option(metavar="OUT", help="Try an earlier search's best configurations first."),
+]
 Workers = Annotated[
     int | None,
     typer.Option(
@@ -60,6 +64,7 @@ def run(
     time: Time = None,
     racing: Racing = None,
     folds: Folds = None,
+    start_from: StartFrom = None,
     workers: Workers = None,
     cpus_per_pack: Cpus = 1,
     gpus_per_pack: Gpus = None,
@@ -83,6 +88,7 @@ def reproduce(
     time: Time = None,
     racing: Racing = None,
     folds: Folds = None,
+    start_from: StartFrom = None,
     workers: Workers = None,
     cpus_per_pack: Cpus = 1,
     gpus_per_pack: Gpus = None,

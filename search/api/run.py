@@ -39,6 +39,7 @@ from privtune.search.execution.progress import Progress
 from privtune.search.resuming.resume import check_comparable, start_or_resume
 from privtune.search.spec.loading import load_spec
 from privtune.search.spec.recipes import recipe_path
+from privtune.search.spec.starts import with_starts
 
 _log = logging.getLogger("privtune")
 
@@ -54,6 +55,7 @@ def run(
     time: float | str | None = None,
     racing: bool | None = None,
     folds: int | None = None,
+    start_from: str | Path | Iterable[str | Path] | None = None,
     workers: int | None = None,
     cpus_per_pack: float = 1,
     gpus_per_pack: float | None = None,
@@ -76,6 +78,7 @@ def run(
         time: a budget in seconds, or as in `"10m"`, in place of the spec's.
         racing: whether to stop clearly worse configurations early, in place of the spec's.
         folds: over how many folds to cross-validate, in place of the spec's.
+        start_from: the folders of earlier searches, whose best configurations are tried first.
         workers: the most packs at a time. By default as many as the cluster holds. With 0, this
             process trains them itself, without Ray, and a debugger can stop in your own model.
         cpus_per_pack: what a worker reserves. A fraction shares a core.
@@ -99,6 +102,7 @@ def run(
         spec, seeds, overrides, trials=trials, time=time, racing=racing, folds=folds
     )
     dataset = open_dataset(data)
+    checked = with_starts(checked, start_from)
     out = out or default_out(checked.name)
     with ExitStack() as stack:
         # Whatever is refused is refused before a local folder, or a lock file in it, is made.
@@ -147,6 +151,7 @@ def reproduce(
     time: float | str | None = None,
     racing: bool | None = None,
     folds: int | None = None,
+    start_from: str | Path | Iterable[str | Path] | None = None,
     workers: int | None = None,
     cpus_per_pack: float = 1,
     gpus_per_pack: float | None = None,
@@ -158,7 +163,7 @@ def reproduce(
 
     Args:
         recipe: its name, such as `mlp-grid` or `auto`.
-        data, out, seeds, overrides, trials, time, racing, folds, workers,
+        data, out, seeds, overrides, trials, time, racing, folds, start_from, workers,
         cpus_per_pack, gpus_per_pack, register, retry_failed, on_progress: as in `run`.
     """
     return run(
@@ -171,6 +176,7 @@ def reproduce(
         time=time,
         racing=racing,
         folds=folds,
+        start_from=start_from,
         workers=workers,
         cpus_per_pack=cpus_per_pack,
         gpus_per_pack=gpus_per_pack,

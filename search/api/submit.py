@@ -6,6 +6,7 @@ from typing import Any
 
 from privtune.cluster.jobs import Job
 from privtune.cluster.submission import Submission
+from privtune.core.errors import InputError
 from privtune.core.storage import s3_address
 from privtune.features import open_dataset
 from privtune.features.opening import DATASET_FILES, is_built_in
@@ -14,6 +15,7 @@ from privtune.results.tracking.settings import check_name
 from privtune.search.api.run import default_out
 from privtune.search.execution.preflight import Request, examples_for
 from privtune.search.spec.loading import load_spec
+from privtune.search.spec.starts import with_starts
 
 
 def submit(
@@ -28,6 +30,7 @@ def submit(
     time: float | str | None = None,
     racing: bool | None = None,
     folds: int | None = None,
+    start_from: str | Path | Iterable[str | Path] | None = None,
     workers: int | None = None,
     cpus_per_pack: float = 1,
     gpus_per_pack: float | None = None,
@@ -40,6 +43,7 @@ def submit(
         address: such as `http://HEAD:8265`.
         data: a dataset's folder, here or on the head, an s3:// address or a built-in name.
         out: the search folder, by default `runs/NAME`. A relative one is on the cluster's head.
+        start_from: earlier searches, here or on S3. Their best configurations go with the spec.
         spec, seeds, overrides, trials, time, racing, folds, workers, cpus_per_pack, gpus_per_pack,
         register, retry_failed: as in `run`.
     """
@@ -49,6 +53,9 @@ def submit(
     loaded_spec = load_spec(
         spec, seeds, overrides, trials=trials, time=time, racing=racing, folds=folds
     )
+    loaded_spec = with_starts(loaded_spec, start_from)
+    if loaded_spec.own_sampler:
+        raise InputError("A sampler object cannot be sent to a cluster. Name one, such as tpe.")
     if not s3_address(data) and Path(data).exists():
         examples_for(loaded_spec, open_dataset(data))
 

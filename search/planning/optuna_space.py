@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-import optuna
 from optuna.distributions import (
     BaseDistribution,
     CategoricalDistribution,
     FloatDistribution,
     IntDistribution,
 )
+from optuna.trial import BaseTrial
 
 from privtune.dataset.sources import SOURCES
 from privtune.models.config import Config
@@ -94,7 +94,7 @@ class OptunaSpace:
                 if not config.lacking(self._examples):
                     yield config
 
-    def draw(self, trial: optuna.Trial) -> Config | None:
+    def draw(self, trial: BaseTrial) -> Config | None:
         """Return the configuration that a trial suggests, or None if that one cannot be trained."""
         if not self._blocks:
             return None
@@ -112,7 +112,7 @@ class OptunaSpace:
             return None
         return None if config.lacking(self._examples) else config
 
-    def _suggest(self, trial: optuna.Trial, name: str, choices: list[Any] | Range) -> Any:
+    def _suggest(self, trial: BaseTrial, name: str, choices: list[Any] | Range) -> Any:
         if isinstance(choices, list):
             return trial.suggest_categorical(name, choices) if len(choices) > 1 else choices[0]
 

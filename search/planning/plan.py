@@ -163,8 +163,8 @@ class Plan:
 
         A folder that predates stages has such proposals if the user has edited its spec.yaml.
         """
-        pairs = ((config_in(self._spec.space, one["config"]), one["params"]) for one in entries)
-        return [Proposal(config, params) for config, params in pairs if config is not None]
+        pairs = ((config_in(self._spec.space, one["config"]), one) for one in entries)
+        return [Proposal(config, one["params"], one.get("from")) for config, one in pairs if config]
 
     def _new_batch(self, number: int, expected_seconds: float) -> list[Proposal]:
         """Ask the sampler for a round and store it. Return nothing once the budget is used up."""
@@ -178,8 +178,7 @@ class Plan:
 
         batch = self._study.propose(count, [*self._guests, *self.proposals])
         if batch:
-            entries = [{"config": one.config.values(), "params": one.params} for one in batch]
-            self._folder.add_round(self._stage, number, entries)
+            self._folder.add_round(self._stage, number, list(map(_as_stored, batch)))
         return batch
 
     def _batch_size(self, total: int) -> int:
@@ -189,7 +188,7 @@ class Plan:
             return spec.round_size
 
         adaptive_size = min(_MAX_ADAPTIVE_ROUND, max(4, math.ceil(total / 5)))
-        if spec.sampler == "tpe" or (spec.time and spec.space.sampled):
+        if self._study.method.learns or (spec.time and spec.space.sampled):
             return adaptive_size
         if spec.racing:
             # Rounds double, since each new one changes the pruning thresholds less.
@@ -298,3 +297,10 @@ class Plan:
 
     def _unpruned_round(self, configs: Iterable[Config], seeds: int) -> Round:
         return {run: _NEVER_PRUNED for config in configs for run in self._spec.runs(config, seeds)}
+
+
+def _as_stored(proposal: Proposal) -> dict[str, Any]:
+    stored = {"config": proposal.config.values(), "params": proposal.params}
+    if proposal.origin:
+        return stored | {"from": proposal.origin, "id": config_id(proposal.config)}
+    return stored

@@ -3,29 +3,33 @@
 import math
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import optuna
-from optuna.samplers import BaseSampler, RandomSampler, TPESampler
+from optuna.samplers import BaseSampler, CmaEsSampler, RandomSampler
 from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
+from privtune.core.errors import InputError
 from privtune.models.config import Config
 from privtune.models.inputs.examples import Examples
 from privtune.results.store.objectives import direction
+from privtune.search.planning.flat_space import FlatSpace
 from privtune.search.planning.optuna_space import OptunaSpace
+from privtune.search.planning.samplers import method_of
 from privtune.search.planning.scores import Scores
 from privtune.search.spec.definition import Spec
 from privtune.search.spec.idle_keys import identity
+from privtune.search.spec.membership import config_in
 from privtune.search.spec.space import config_id
 
 _MAX_MISSES = 300
 """After this many draws in a row that bring nothing new, a space counts as used up."""
-_MAX_TPE_MISSES = 3
-"""After this many, the next configuration is drawn at random, since TPE keeps repeating itself."""
+_MAX_SAMPLERS_MISSES = 3
+"""After this many, the next one is drawn at random, since a sampler may keep repeating itself."""
 
 
 @dataclass(frozen=True)
@@ -35,19 +39,31 @@ class Proposal:
     config: Config
     params: Mapping[str, Any]
     """Its values under the names of `OptunaSpace`."""
+    origin: str | None = None
+    """The earlier search that it comes from, if any."""
 
 
 class Study:
     """An Optuna study in which a trial is a configuration, scored by the mean over its runs.
 
     Optuna's own object is built anew from the scores for each round. So it never holds a stale
-    trial, and what it proposes depends neither on the workers nor on any interruption.
+    trial, and what it proposes depends neither on the workers nor on any interruption. Only a
+    user's own sampler keeps its study for a whole call, because its state cannot be rebuilt.
     """
 
     def __init__(self, spec: Spec, examples: Examples, scores: Scores) -> None:
         self._spec = spec
         self._scores = scores
+        self._examples = examples
         self._space = OptunaSpace(spec.space, examples)
+        self.method = method_of(spec)
+        self._flat: FlatSpace | None = None
+        if self.method.needs_one_space:
+            needs_numbers = spec.sampler == "cmaes" or isinstance(spec.own_sampler, CmaEsSampler)
+            self._flat = FlatSpace(self._space.distributions, needs_numbers)
+        self._study: optuna.Study | None = None
+        self._told = 0
+        self._running: dict[str, optuna.Trial] = {}
 
     def grid(self) -> list[Proposal]:
         """Return every configuration of a grid."""
@@ -69,41 +85,91 @@ class Study:
         seed = int(generator.integers(2**31))
         seen = {identity(proposal.config) for proposal in earlier}
         proposals: list[Proposal] = []
-        for baseline in self._baselines():
-            if len(proposals) < count and identity(baseline) not in seen:
-                seen.add(identity(baseline))
-                proposals.append(self.adopt(baseline))
+        for given in self._openings():
+            if len(proposals) < count and identity(given.config) not in seen:
+                seen.add(identity(given.config))
+                proposals.append(given)
         misses = 0
 
-        with quiet():
-            random_sampler = RandomSampler(seed)
-            sampler: BaseSampler = random_sampler
-            study = create_study(self._spec, random_sampler)
-            if self._spec.sampler == "tpe":
-                sampler = TPESampler(seed=seed, multivariate=True, group=True, constant_liar=True)
-                # TPE ignores a failed trial and would go on proposing its neighbours, so it is
-                # told that such a trial was pruned.
-                study.add_trials(self._trial(proposal, TrialState.PRUNED) for proposal in earlier)
-
+        with quiet(), self._refusing():
+            study = self._study_after(earlier, seed)
+            sampler = study.sampler
+            random_sampler = sampler if type(sampler) is RandomSampler else RandomSampler(seed)
             while len(proposals) < count and misses < _MAX_MISSES:
-                study.sampler = sampler if misses < _MAX_TPE_MISSES else random_sampler
-                trial = study.ask()
-                config = self._space.draw(trial)
+                study.sampler = sampler if misses < _MAX_SAMPLERS_MISSES else random_sampler
+                trial, config, params = self._draw(study)
                 if config is None or identity(config) in seen:
-                    study.tell(trial, state=TrialState.FAIL)
+                    _tell(study, trial, None, TrialState.FAIL)
                     misses += 1
                 else:
                     seen.add(identity(config))
-                    proposals.append(Proposal(config, trial.params))
+                    proposals.append(Proposal(config, params))
+                    self._running[config_id(config)] = trial
                     misses = 0
+            study.sampler = sampler
         return proposals
 
-    def _baselines(self) -> list[Config]:
-        """Return what TPE begins with, whatever its seed. That takes at most half of the trials."""
-        if self._spec.sampler != "tpe":
-            return []
-        trials = self._spec.trials
-        return list(self._space.baselines())[: math.ceil(trials / 2) if trials else None]
+    def _draw(self, study: optuna.Study) -> tuple[optuna.Trial, Config | None, dict[str, Any]]:
+        """Return a new trial, which stays running so that the next ones keep away from it."""
+        if self._flat is None:
+            trial = study.ask()
+            return trial, self._space.draw(trial), trial.params
+        trial = study.ask(self._flat.distributions)
+        chosen = optuna.trial.FixedTrial(self._flat.natural(trial.params))
+        return trial, self._space.draw(chosen), chosen.params
+
+    def _study_after(self, earlier: Sequence[Proposal], seed: int) -> optuna.Study:
+        """Return a study that knows how the earlier configurations did."""
+        method = self.method
+        if self._study is None or self._spec.own_sampler is None:
+            # A sequence such as Sobol's must be the same one in every round.
+            seed = (
+                self._spec.sampler_seed if method.counts_its_draws and not method.learns else seed
+            )
+            given = sum(proposal.origin is not None for proposal in earlier)
+            self._study = create_study(self._spec, method.make(seed, given))
+            self._told, self._running = 0, {}
+            if self._spec.sampler == "random":
+                return self._study
+
+        study = self._study
+        for proposal in earlier[self._told :]:
+            # TPE ignores a failed trial and would go on proposing its neighbours, so it is told
+            # that such a trial was pruned.
+            past = self._trial(proposal, TrialState.PRUNED, self._flat)
+            if trial := self._running.pop(config_id(proposal.config), None):
+                _tell(study, trial, past.values, past.state)
+            elif method.counts_its_draws and proposal.origin is None:
+                study.enqueue_trial(past.params)
+                trial = study.ask(past.distributions)
+                _ = trial.relative_params  # This makes the sampler draw, and so move on.
+                _tell(study, trial, past.values, past.state)
+            else:
+                study.add_trial(past)
+        self._told = len(earlier)
+        return study
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        """Pass on why a user's own sampler cannot serve the space."""
+        try:
+            yield
+        except (ValueError, NotImplementedError) as error:
+            if self._spec.own_sampler is None:
+                raise
+            name = type(self._spec.own_sampler).__name__
+            raise InputError(f"The sampler {name} cannot serve this search: {error}") from error
+
+    def _openings(self) -> Iterator[Proposal]:
+        """Yield what is tried before any draw: earlier searches' leaders, and then baselines."""
+        for start in self._spec.start_with:
+            config = config_in(self._spec.space, start.config)
+            if config and not config.lacking(self._examples):
+                yield replace(self.adopt(config), origin=start.search)
+        if self.method.learns and self._spec.own_sampler is None:
+            trials = self._spec.trials
+            baselines = list(self._space.baselines())
+            yield from map(self.adopt, baselines[: math.ceil(trials / 2) if trials else None])
 
     def adopt(self, config: Config) -> Proposal:
         """Return a configuration, such as one of an earlier spec, as if it had been drawn here."""
@@ -113,7 +179,9 @@ class Study:
         """Return configurations with their scores, as the journal stores them."""
         return [self._trial(proposal, TrialState.FAIL) for proposal in proposals]
 
-    def _trial(self, proposal: Proposal, state_without_score: TrialState) -> FrozenTrial:
+    def _trial(
+        self, proposal: Proposal, state_without_score: TrialState, flat: FlatSpace | None = None
+    ) -> FrozenTrial:
         id_ = config_id(proposal.config)
         means = self._scores.mean(id_)
         if means is not None:
@@ -128,14 +196,24 @@ class Study:
             for name, value in proposal.params.items()
             if self._space.contains(name, value)
         }
+        params = flat.flat(params) if flat else params
+        # The scores negate what is minimised, while Optuna has a direction for that.
+        signs = [direction(name) for name in self._spec.objectives]
         return optuna.trial.create_trial(
             state=state,
-            # The scores negate what is minimised, while Optuna has a direction for that.
-            values=None if means is None else np.abs(means).tolist(),
+            values=None if means is None else (signs * means).tolist(),
             params=params,
-            distributions={name: self._space.distributions[name] for name in params},
+            distributions={name: (flat or self._space).distributions[name] for name in params},
             user_attrs={"configuration": self._spec.space.name_of(proposal.config)},
         )
+
+
+def _tell(
+    study: optuna.Study, trial: optuna.Trial, values: list[float] | None, state: TrialState
+) -> None:
+    # Optuna's grid samplers end a study after their last trial, which raises outside `optimize`.
+    with suppress(RuntimeError):
+        study.tell(trial, values, state)
 
 
 def create_study(

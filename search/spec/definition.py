@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
@@ -11,6 +11,9 @@ from privtune.models.config import Config, Run
 from privtune.models.own.measures import OwnMeasure
 from privtune.search.spec.ablation import AblationSpace
 from privtune.search.spec.space import Space
+
+if TYPE_CHECKING:
+    from optuna.samplers import BaseSampler
 
 MAX_RUNS = 1_000_000
 
@@ -30,8 +33,17 @@ SPEC_KEYS = (
     "objective",
     "table",
     "space",
+    "start_with",
 )
 """The top-level keys of a spec file, in the order in which they are written."""
+
+
+@dataclass(frozen=True)
+class Start:
+    """A configuration to try first, with the name of the earlier search in which it did well."""
+
+    search: str
+    config: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -67,6 +79,10 @@ class Spec:
         ]
         bare = dict.fromkeys(name.removeprefix("val_") for name in named)
         return [*filter(recall_at_precision, bare), *(one.name for one in self.functions)]
+
+    start_with: Sequence[Start] = ()
+    own_sampler: "BaseSampler | None" = None
+    """An Optuna sampler from Python. `sampler` then has the name of its class."""
 
     @property
     def objective(self) -> str:
@@ -106,6 +122,7 @@ class Spec:
             "objective": list(self.objectives) if len(self.objectives) > 1 else self.objective,
             "measures": {one.name: one.reference for one in self.functions} or None,
             "space": self.space.to_plain(),
+            "start_with": [vars(start) for start in self.start_with] or None,
         }
         written = {key: values[key] for key in SPEC_KEYS if values[key] is not None}
         return yaml.dump(written, Dumper=_SpecDumper, sort_keys=False, allow_unicode=True)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from privtune.core.errors import InputError, suggest
 from privtune.core.files import MIB, read_text
@@ -18,6 +18,7 @@ from privtune.search.spec.keys import Given, Key
 from privtune.search.spec.measures import parse_measures
 from privtune.search.spec.objectives import DEFAULT_OBJECTIVE, parse_objectives
 from privtune.search.spec.python_values import to_plain
+from privtune.search.spec.sampling import check_sampler, parse_sampler, parse_starts
 from privtune.search.spec.space import MAX_CONFIGURATIONS
 from privtune.search.spec.space_parsing import parse_space
 
@@ -38,11 +39,11 @@ _DEFAULTS = {
     "measures": None,
     "objective": DEFAULT_OBJECTIVE,
     "table": None,
+    "start_with": [],
 }
 _SEED_COUNT = Key("seeds", int, {"ge": 1, "le": 10_000})
 _SEED = Key("a seed", int, {"ge": 0, "lt": 2**32})
 _SCALAR_KEYS = (
-    Key("sampler", Literal["grid", "random", "tpe"]),
     Key("trials", int | None, {"ge": 1, "le": MAX_CONFIGURATIONS}),
     Key("round_size", int | None, {"ge": 1, "le": 10_000}),
     Key("sampler_seed", int, _SEED.limits),
@@ -100,6 +101,7 @@ def load_spec(
         raise InputError(f"{source}: the key 'space' is missing.")
 
     scalars = {key.name: key.check(*given[key.name]) for key in _SCALAR_KEYS}
+    scalars["sampler"], own_sampler = parse_sampler(*given["sampler"], stored)
     sampled = scalars["sampler"] != "grid"
     is_ablation = given["ablate"].value not in (None, "", [], ())
     if is_ablation:
@@ -119,6 +121,8 @@ def load_spec(
         objectives=parse_objectives(*given["objective"], [one.name for one in functions]),
         functions=functions,
         space=space,
+        start_with=parse_starts(*given["start_with"]),
+        own_sampler=own_sampler,
         **scalars,
     )
 
@@ -128,6 +132,7 @@ def load_spec(
         raise InputError(
             f"{given['trials'].source}: a grid takes no trials. Use `sampler: random`."
         )
+    check_sampler(loaded, source)
     _check_run_count(loaded, source)
     return loaded
 

@@ -163,7 +163,7 @@ def _parse_choices(name: str, given: Given) -> list[Any]:
     """Return a list as it is, and a single value as a list of one."""
     value, source = given
     if isinstance(value, Mapping):
-        hint = "" if name == "model" else " A range needs `sampler: tpe` or `random`."
+        hint = "" if name == "model" else " A range needs a sampler, such as `sampler: tpe`."
         raise InputError(f"{source}: a grid needs a value or a list of values for {name}.{hint}")
 
     choices = value if isinstance(value, list) else [value]

@@ -22,6 +22,9 @@ def findings_of(contents: Contents) -> Findings:
         details += contents.ablation.findings
     elif rivals := rival_findings(contents.summary, objective):
         details.append(" ".join(rivals))
+    for origin in dict.fromkeys(contents.origins.values()):
+        names = [name for name, its_origin in contents.origins.items() if its_origin == origin]
+        details.append(f"Tried first, from the search {origin}: {'; '.join(names)}.")
     return Findings(
         answer=_answer(contents),
         details=details,

@@ -36,6 +36,8 @@ class Contents:
     """Empty unless the configurations read different sources."""
     edge_gain: EdgeGain | None
     """None unless the search has graphs of instances both with edges and without."""
+    origins: dict[str, str]
+    """The earlier search that a configuration was taken from, by the configuration's name."""
     model_run: Record | None
     """The run that is the search's model."""
     image_scores: ImageScores | None
@@ -108,6 +110,7 @@ def gather(
         ablation=Ablation.read(folder, settings, records) if settings and settings.ablate else None,
         source_gains=source_gains(manifest, records, summary),
         edge_gain=None if progress else EdgeGain.read(folder, records, summary),
+        origins=_origins(folder, records),
         model_run=model_run,
         image_scores=ImageScores.read(folder, model_run) if model_run else None,
         groups=_count_shared_groups(folder),
@@ -115,6 +118,12 @@ def gather(
         missing=missing,
         progress=progress,
     )
+
+
+def _origins(folder: SearchFolder, records: Sequence[Record]) -> dict[str, str]:
+    names = {record.config_id: record.name for record in records}
+    proposals = folder.proposals(folder.history().current)
+    return {names[one["id"]]: one["from"] for one in proposals if one.get("id") in names}
 
 
 def _count_shared_groups(folder: SearchFolder) -> dict[str, int]:

@@ -29,6 +29,9 @@ _SAMPLERS = {
     "grid": "a grid search",
     "random": "a random search",
     "tpe": "a search with Optuna's tree-structured Parzen estimator",
+    "gp": "Bayesian optimisation with Optuna's Gaussian process",
+    "cmaes": "a search with Optuna's CMA-ES",
+    "qmc": "a quasi-random search along a scrambled Sobol sequence",
 }
 _FUSION_MODELS = {
     "gmmf": (
@@ -105,7 +108,8 @@ def _search(contents: Contents, finished: Sequence[Record]) -> Iterator[str]:
     versions = sorted({record.environment.get("privtune", "") for record in finished} - {""})
     tool = f"privtune {listed(versions)}".strip()
     ablated = contents.settings.ablate if contents.settings else []
-    kind = "a controlled random search" if ablated else _SAMPLERS[contents.manifest.sampler]
+    kind = _SAMPLERS.get(contents.manifest.sampler, "a search with an Optuna sampler")
+    kind = "a controlled random search" if ablated else kind
     yield f"With {tool}, we tried {counted(len(tried), 'configuration')} in {kind}."
     if ablated:
         yield f"It trained each value of {listed(ablated)} on random settings of the other keys."
