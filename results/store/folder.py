@@ -69,10 +69,10 @@ class _DatasetFacts:
     entities: int
     scenes: int
     vectors: dict[str, int]
+    splits: dict[str, dict[str, int]]
     classes: list[str]
     multi_label: bool
     split_sizes: dict[str, int]
-    splits: dict[str, dict[str, int]]
     provenance: dict[str, Any]
 
 

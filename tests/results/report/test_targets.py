@@ -79,6 +79,20 @@ def test_intervals_lie_around_the_means_and_counts_stand_in_for_lost_scores(data
     assert "no score for each image" in words(page)
 
 
+@pytest.mark.system  # It trains two searches, and draws their figures.
+@BOTH
+@pytest.mark.usefixtures("no_tracking")
+def test_the_mlp_grid_and_an_ablation_get_their_sections(data):
+    small = {"depth": [1, 2], "width": [4, 8], "max_epochs": 8, "lr": 0.05}
+    grid = search.reproduce("mlp-grid", data=data, seeds=2, overrides=small, workers=0)
+    assert "Depth and width" in grid.out.joinpath("report.html").read_text()
+
+    spec = {"sampler": "random", "trials": 2, "seeds": 2, "ablate": "depth"}
+    result = search.run(spec | {"space": MLP | small}, data=data, workers=0)
+    last = result.ablation.iloc[-1]
+    assert last["difference_low"] < last["difference"] < last["difference_high"]
+
+
 @pytest.mark.parametrize("data", [DATA, CLASSES, LABELS], ids=["two", "classes", "labels"])
 def test_stand_ins_have_the_counts_that_they_stand_for(data):
     decisions = np.random.default_rng(0).permutation(data.labels)
