@@ -84,8 +84,12 @@ def interval_over_images(
         [np.mean([measure.resampled(run, weights) for run in runs], axis=0) for weights in blocks]
     )
     ends = np.quantile(resampled, [_LOW_QUANTILE, _HIGH_QUANTILE])
-    shift = mean - np.mean([measure.value(run) for run in runs])
-    low, high = np.clip(ends + shift, *measure.bounds).tolist()
+    value = np.mean([measure.value(run) for run in runs])
+    if len(runs[0].target.columns) > 1 and not measure.count_function:
+        # A few positive images overstate an average precision, and resamples do so once more.
+        bias = 2 * (resampled.mean() - value)
+        ends -= [max(bias, 0), min(bias, 0)]
+    low, high = np.clip(ends + (mean - value), *measure.bounds).tolist()
     return low, high
 
 
