@@ -35,6 +35,21 @@ class Confusion(NamedTuple):
         tp, fn, fp, tn = self
         return tp + fp == 0 or fn + tn == 0
 
+    @property
+    def positives(self) -> int:
+        return self.true_positive + self.false_negative
+
+    def as_labels(self) -> NDArray[np.int8]:
+        """Return labels for so many images of each class, with the positive ones first."""
+        return np.repeat(np.array([1, 0], np.int8), [self.positives, sum(self) - self.positives])
+
+    def as_decisions(self, labels: NDArray[np.int8]) -> NDArray[np.int8]:
+        """Return decisions with these counts, which are wrong on the first images of each class."""
+        decisions = labels.copy()
+        decisions[np.flatnonzero(labels == 1)[: self.false_negative]] = 0
+        decisions[np.flatnonzero(labels == 0)[: self.false_positive]] = 1
+        return decisions
+
 
 @dataclass(frozen=True)
 class ClassConfusion:
@@ -63,6 +78,17 @@ class ClassConfusion:
     def collapsed(self) -> bool:
         return all(column.collapsed for column in self.by_column)
 
+    def as_labels(self) -> NDArray[np.int8]:
+        return np.repeat(np.arange(len(self.matrix), dtype=np.int8), np.sum(self.matrix, axis=1))
+
+    def as_decisions(self, labels: NDArray[np.int8]) -> NDArray[np.int8]:
+        decisions = labels.copy()
+        for label, row in enumerate(self.matrix):
+            called = np.repeat(np.arange(len(row)), row)
+            wrong = called[called != label]
+            decisions[np.flatnonzero(labels == label)[: len(wrong)]] = wrong
+        return decisions
+
 
 @dataclass(frozen=True)
 class LabelConfusions:
@@ -77,12 +103,18 @@ class LabelConfusions:
 
     @property
     def balanced_accuracy(self) -> float:
-        present = [one for one in self.by_column if one.true_positive + one.false_negative]
+        present = [one for one in self.by_column if one.positives]
         return float(np.mean([one.balanced_accuracy for one in present or self.by_column]))
 
     @property
     def collapsed(self) -> bool:
         return all(column.collapsed for column in self.by_column)
+
+    def as_labels(self) -> NDArray[np.int8]:
+        return np.column_stack([column.as_labels() for column in self.by_column])
+
+    def as_decisions(self, labels: NDArray[np.int8]) -> NDArray[np.int8]:
+        return np.column_stack(list(map(Confusion.as_decisions, self.by_column, labels.T)))
 
 
 Counts = Confusion | ClassConfusion | LabelConfusions

@@ -59,6 +59,8 @@ class Target(ABC):
     is_exclusive: ClassVar[bool] = True
     """Whether each image has exactly one class. If not, each label has a logit of its own."""
     noun: ClassVar[str] = "class"
+    ranking_measure: ClassVar[str] = "auc"
+    """How well a model orders the images, in the field's usual measure for this kind."""
 
     @staticmethod
     def of(classes: Sequence[str], multi_label: bool = False) -> "Target":
@@ -96,6 +98,11 @@ class Target(ABC):
         """Such as `3 classes`."""
         return f"{len(self.classes):,} classes"
 
+    @property
+    def chance(self) -> float:
+        """The balanced accuracy of guessing."""
+        return 1 / len(self.classes) if self.is_exclusive else 0.5
+
     # Labels.
 
     @abstractmethod
@@ -124,6 +131,12 @@ class Target(ABC):
         position_of = {name: position for position, name in enumerate(self.classes)}
         positions = np.array([position_of[name] for name in names])
         return np.where(labels < 0, -1, positions[labels]).astype(np.int8)
+
+    @staticmethod
+    def present_sizes(labels: Labels) -> NDArray[np.integer]:
+        """Return the numbers of images of the classes or labels that have any."""
+        sizes = np.bincount(labels) if labels.ndim == 1 else labels.sum(axis=0)
+        return np.asarray(sizes[sizes > 0])
 
     @staticmethod
     def strata(labels: NDArray[np.integer]) -> Labels:
@@ -349,6 +362,7 @@ class ManyLabels(Target):
 
     is_exclusive = False
     noun = "label"
+    ranking_measure = "average_precision"
 
     @property
     def summary(self) -> str:

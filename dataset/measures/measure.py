@@ -167,7 +167,7 @@ class Measure:
         if self.count_function:
             correct = target.indicators(answers.predicted) == labels
             table = counts.weighted(labels, correct, weights)
-            return self._of_columns(table, target.is_exclusive and labels.shape[1] > 1)
+            return self.of_table(table, target)
 
         columns = zip(labels.T, answers.margins.reshape(labels.shape).T, strict=True)
         values = np.column_stack([self.function(*column, weights) for column in columns])
@@ -177,6 +177,10 @@ class Measure:
         """Return a measure of counts."""
         table = np.array(confusion.by_column, float).T
         return float(self._of_columns(table, isinstance(confusion, ClassConfusion)))
+
+    def of_table(self, table: Floats, target: Target) -> Floats:
+        """Return a measure of counts from what `counts.weighted` gives for a target's columns."""
+        return self._of_columns(table, target.is_exclusive and len(target.columns) > 1)
 
     def _of_columns(self, table: Floats, are_classes: bool) -> Floats:
         """Return a measure of counts from a table of `[4, ..., columns]`."""

@@ -50,15 +50,24 @@ def weights_by_margin(
 ) -> tuple[Floats, Floats]:
     """Return the weight of the positive and of the negative images at each margin or above.
 
-    Both are `[resamples, distinct margins]`, with the highest margin first.
+    Both are `[resamples, distinct margins]`, with the highest margin first. With several resamples,
+    only the last of the margins between two positive images is there. That changes no area, and
+    spares most of the work for a rare label.
     """
     order = np.argsort(-margins)
     ranked = margins[order]
-    last_of_a_tie = np.append(ranked[1:] != ranked[:-1], True)
-    ranked_weights = weights[:, order]
-    positives = np.cumsum(ranked_weights * labels[order], axis=1, dtype=float)[:, last_of_a_tie]
-    images = np.cumsum(ranked_weights, axis=1, dtype=float)[:, last_of_a_tie]
-    return positives, images - positives
+    is_positive = labels[order] == 1
+    starts = np.flatnonzero(np.append(True, ranked[1:] != ranked[:-1]))
+    if len(weights) > 1:
+        has_positive = np.logical_or.reduceat(is_positive, starts)
+        starts = starts[has_positive | np.append(True, has_positive[:-1])]
+
+    by_margin = np.add.reduceat(weights.take(order, axis=1), starts, axis=1, dtype=float)
+    positives_so_far = np.zeros((len(weights), is_positive.sum() + 1))
+    np.cumsum(weights.take(order[is_positive], axis=1), 1, float, out=positives_so_far[:, 1:])
+    ends = np.append(starts[1:], len(order)) - 1
+    positives = positives_so_far.take(is_positive.cumsum()[ends], axis=1)
+    return positives, by_margin.cumsum(axis=1) - positives
 
 
 def _divide(part: Floats, whole: Floats, otherwise: float) -> Floats:

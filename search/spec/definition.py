@@ -1,12 +1,13 @@
 """A checked search spec, and the resolved YAML that a search folder keeps of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import yaml
 
 from privtune.dataset.measures import recall_at_precision
+from privtune.dataset.target import Target
 from privtune.models.config import Config, Run
 from privtune.models.own.measures import OwnMeasure
 from privtune.search.spec.ablation import AblationSpace
@@ -68,6 +69,11 @@ class Spec:
     space: Space
     functions: Sequence[OwnMeasure] = ()
     """The user's own measures."""
+    start_with: Sequence[Start] = ()
+    own_sampler: "BaseSampler | None" = None
+    """An Optuna sampler from Python. `sampler` then has the name of its class."""
+    is_objective_auto: bool = False
+    """Whether `objectives` is provisional, until `for_target` has the dataset's target."""
 
     @property
     def measures(self) -> list[str]:
@@ -79,10 +85,6 @@ class Spec:
         ]
         bare = dict.fromkeys(name.removeprefix("val_") for name in named)
         return [*filter(recall_at_precision, bare), *(one.name for one in self.functions)]
-
-    start_with: Sequence[Start] = ()
-    own_sampler: "BaseSampler | None" = None
-    """An Optuna sampler from Python. `sampler` then has the name of its class."""
 
     @property
     def objective(self) -> str:
@@ -97,6 +99,12 @@ class Spec:
     @property
     def runs_per_config(self) -> int:
         return (len(self.seeds) + self.repeats - 1) * self.folds
+
+    def for_target(self, target: Target) -> "Spec":
+        """Settle `objective: auto`."""
+        if not self.is_objective_auto:
+            return self
+        return replace(self, objectives=[f"val_{target.ranking_measure}"], is_objective_auto=False)
 
     def runs(self, config: Config, seeds: int | None = None) -> list[Run]:
         """Return a configuration's runs, or only those of its first `seeds` seeds.
@@ -124,6 +132,8 @@ class Spec:
             "space": self.space.to_plain(),
             "start_with": [vars(start) for start in self.start_with] or None,
         }
+        if self.is_objective_auto:
+            values["objective"] = "auto"
         written = {key: values[key] for key in SPEC_KEYS if values[key] is not None}
         return yaml.dump(written, Dumper=_SpecDumper, sort_keys=False, allow_unicode=True)
 

@@ -8,6 +8,7 @@ from typing import Any
 from privtune.core.errors import InputError, suggest
 from privtune.core.files import MIB, read_text
 from privtune.core.yaml_text import fold, located, parse
+from privtune.dataset.target import Target
 from privtune.results.report.paper import table_names
 from privtune.results.store.folder import MANIFEST, SearchFolder
 from privtune.results.store.upgrade import with_current_inputs
@@ -100,6 +101,10 @@ def load_spec(
     if "space" not in given:
         raise InputError(f"{source}: the key 'space' is missing.")
 
+    is_objective_auto = fold(given["objective"].value) == "auto"
+    if is_objective_auto:
+        given["objective"] = Given(f"val_{Target.ranking_measure}", source)
+
     scalars = {key.name: key.check(*given[key.name]) for key in _SCALAR_KEYS}
     scalars["sampler"], own_sampler = parse_sampler(*given["sampler"], stored)
     sampled = scalars["sampler"] != "grid"
@@ -124,6 +129,7 @@ def load_spec(
         start_with=parse_starts(*given["start_with"]),
         own_sampler=own_sampler,
         **scalars,
+        is_objective_auto=is_objective_auto,
     )
 
     if sampled and not (loaded.trials or loaded.time):
