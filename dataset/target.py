@@ -161,7 +161,7 @@ class Target(ABC):
     @staticmethod
     def in_two(labels: Labels) -> Labels:
         """Return 0 for an image of the first class, or with no label, and 1 for any other."""
-        return (labels.reshape(len(labels), -1) > 0).any(axis=1).astype(np.int8)
+        return np.asarray((labels.reshape(len(labels), -1) > 0).any(axis=1), np.int8)
 
     # From logits to decisions.
 

@@ -133,7 +133,8 @@ def _resample(
     images, columns = len(answers.labels), len(answers.target.columns)
     imagined = len(smoothed.labels) - images
     resamples = resamples or max(_MIN_RESAMPLES, min(_RESAMPLES, _MAX_DRAWS // (images * columns)))
-    scale = _events_at_a_time(is_event.reshape(images, -1).any(axis=1), answers.groups)
+    has_event = np.asarray(is_event.reshape(images, -1).any(axis=1))
+    scale = _events_at_a_time(has_event, answers.groups)
 
     generator = np.random.default_rng(1)
     one_stratum = np.zeros(images, np.int8)

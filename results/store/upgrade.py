@@ -16,7 +16,7 @@ def upgraded(kind: Literal["manifest", "record"], stored: dict[str, Any]) -> dic
     """
     if kind == "manifest":
         # In format 1 a search could not change.
-        manifest = {"history": {}} | dict(with_current_inputs(stored))
+        manifest: dict[str, Any] = {"history": {}} | dict(with_current_inputs(stored))
         # What is damaged stays as it is, for the check that follows.
         with suppress(KeyError, TypeError, AttributeError):
             dataset = manifest["dataset"]

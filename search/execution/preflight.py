@@ -98,7 +98,7 @@ def examples_for(spec: Spec, dataset: Dataset, folder: SearchFolder | None = Non
 
     lacking = [config.lacking(examples) for config in spec.space.configs.values()]
     # A paper's table is of use even with no row of ours, since it says what each row needs.
-    has_table = spec.table is not None and len(examples.target.columns) == 1
+    has_table = spec.table is not None and examples.columns == 1
     if all(lacking) and not has_table:
         raise InputError(f"{dataset.name}: nothing in this search can run, because {lacking[0]}.")
     return examples

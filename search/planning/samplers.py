@@ -32,6 +32,9 @@ class Method:
     """Whether every trial must have every parameter, with lists as positions in them."""
     counts_its_draws: bool = False
     """Whether it keeps its place in the study, which it finds again by drawing each trial anew."""
+    needs_a_liar: bool = False
+    """Whether a round's earlier trials get a made-up score. Optuna's own allowance for trials that
+    are running makes its Gaussian process several times slower."""
 
 
 def _tpe(seed: int, given: int) -> BaseSampler:
@@ -52,7 +55,7 @@ def _cmaes(seed: int, given: int) -> BaseSampler:
 _METHODS: Mapping[str, Method] = {
     "random": Method(lambda seed, _: RandomSampler(seed), learns=False),
     "tpe": Method(_tpe),
-    "gp": Method(_gp, needs_one_space=True),
+    "gp": Method(_gp, needs_one_space=True, needs_a_liar=True),
     "cmaes": Method(_cmaes, needs_one_space=True, counts_its_draws=True),
     "qmc": Method(
         lambda seed, _: QMCSampler(scramble=True, seed=seed),

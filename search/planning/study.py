@@ -105,6 +105,8 @@ class Study:
                     seen.add(identity(config))
                     proposals.append(Proposal(config, params))
                     self._running[config_id(config)] = trial
+                    if self.method.needs_a_liar:
+                        _tell_a_lie(study, trial)
                     misses = 0
             study.sampler = sampler
         return proposals
@@ -115,8 +117,10 @@ class Study:
             trial = study.ask()
             return trial, self._space.draw(trial), trial.params
         trial = study.ask(self._flat.distributions)
-        chosen = optuna.trial.FixedTrial(self._flat.natural(trial.params))
-        return trial, self._space.draw(chosen), chosen.params
+        # The parameters that have no effect are kept too. A sampler that never learnt how they
+        # did would try them again and again.
+        params = self._flat.natural(trial.params)
+        return trial, self._space.draw(optuna.trial.FixedTrial(params)), params
 
     def _study_after(self, earlier: Sequence[Proposal], seed: int) -> optuna.Study:
         """Return a study that knows how the earlier configurations did."""
@@ -177,6 +181,8 @@ class Study:
 
     def trials(self, proposals: Iterable[Proposal]) -> list[FrozenTrial]:
         """Return configurations with their scores, as the journal stores them."""
+        if self._flat:
+            proposals = [self.adopt(proposal.config) for proposal in proposals]
         return [self._trial(proposal, TrialState.FAIL) for proposal in proposals]
 
     def _trial(
@@ -214,6 +220,12 @@ def _tell(
     # Optuna's grid samplers end a study after their last trial, which raises outside `optimize`.
     with suppress(RuntimeError):
         study.tell(trial, values, state)
+
+
+def _tell_a_lie(study: optuna.Study, trial: optuna.Trial) -> None:
+    """Give a trial the median score, so that the rest of its round goes elsewhere."""
+    if known := [one.values for one in study.get_trials(False, [TrialState.COMPLETE])]:
+        study.tell(trial, np.median(known, axis=0).tolist())
 
 
 def create_study(

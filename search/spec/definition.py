@@ -1,10 +1,12 @@
 """A checked search spec, and the resolved YAML that a search folder keeps of it."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import yaml
+from pydantic import Json
 
 from privtune.dataset.measures import recall_at_precision
 from privtune.dataset.target import Target
@@ -44,7 +46,8 @@ class Start:
     """A configuration to try first, with the name of the earlier search in which it did well."""
 
     search: str
-    config: dict[str, Any]
+    config: Json[dict[str, Any]]
+    """A spec has it as JSON text, which keeps the type of each value."""
 
 
 @dataclass(frozen=True)
@@ -130,7 +133,11 @@ class Spec:
             "objective": list(self.objectives) if len(self.objectives) > 1 else self.objective,
             "measures": {one.name: one.reference for one in self.functions} or None,
             "space": self.space.to_plain(),
-            "start_with": [vars(start) for start in self.start_with] or None,
+            "start_with": [
+                {"search": start.search, "config": json.dumps(start.config)}
+                for start in self.start_with
+            ]
+            or None,
         }
         if self.is_objective_auto:
             values["objective"] = "auto"

@@ -26,7 +26,7 @@ from privtune.search.spec.space_parsing import parse_space
 FIRST_SEED = 789
 MAX_BYTES = 1 * MIB
 
-_DEFAULTS = {
+_DEFAULTS: dict[str, Any] = {
     "sampler": "grid",
     "trials": None,
     "time": None,

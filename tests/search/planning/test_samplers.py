@@ -54,7 +54,8 @@ def test_a_resumed_search_draws_what_an_uninterrupted_one_does(sampler):
 def test_qmc_fills_a_range_evenly_over_its_rounds():
     space = {"dropout": {"low": 0, "high": 0.8}, "lr": {"low": 1e-4, "high": 1, "log": True}}
     configs = tried("qmc", 33, "plan", round_size=5, space=space)[1:]
-    assert np.bincount([int(10 * config.dropout) for config in configs]).tolist() == [4] * 8
+    middles = (np.arange(32) + 0.5) * 0.025
+    assert sorted(config.dropout for config in configs) == pytest.approx(middles, abs=0.013)
 
 
 def test_any_optuna_sampler_serves_with_the_names_and_values_of_the_space():
@@ -108,7 +109,7 @@ def test_the_starts_are_the_earlier_leaders_that_lie_in_the_space():
 @pytest.mark.system
 def test_a_started_search_takes_no_score_and_names_its_origins():
     space = {"model": "mlp", "max_epochs": 2, "lr": {"low": 1e-4, "high": 0.1, "log": True}}
-    spec = {"trials": 4, "seeds": 2, "racing": True, "space": space}
+    spec = {"trials": 4, "seeds": 2, "racing": True, "objective": "val_loss", "space": space}
     own = spec | {"sampler": optuna.samplers.NSGAIISampler(seed=0)}
     first = search.run(own, data=small_dataset(), out="first", workers=0)
     assert search.run(own, data=small_dataset(), out="first", workers=0).trained == 0
