@@ -244,9 +244,13 @@ class Dataset:
         """What its labels ask a model to predict. It is None if there are no labels."""
         return Target.of(self.classes, self.multi_label) if self.classes else None
 
+    @property
+    def _is_fetched(self) -> bool:
+        return self.provenance.get("source") == "fetch"
+
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the content. The name, the provenance and the file layout play no part.
+        """A hash of the content. The name, the file layout and published folds play no part.
 
         Of the groups, it covers which images belong together, and not what they are called.
         """
@@ -268,7 +272,9 @@ class Dataset:
         digest = hashlib.sha256(json.dumps(header).encode())
 
         columns = [("labels", self.labels), ("splits", self.splits), *vars(self.detections).items()]
-        columns += [("groups", self.groups), ("given_folds", self.given_folds)]
+        # IPD was first fetched without its folds, and searches on it must resume on any copy.
+        given_folds = None if self._is_fetched else self.given_folds
+        columns += [("groups", self.groups), ("given_folds", given_folds)]
         for _, tagging in sorted(self.words.items()):
             columns += [("tagged_image", tagging.image), ("tag", tagging.tag)]
         if self.relations:
@@ -293,9 +299,10 @@ class Dataset:
         if self.given_folds is not None:
             given = self.given_folds.max() + 1
             if folds != given:
+                other = "" if self._is_fetched else ", or make the dataset with --fold-column none"
                 raise InputError(
                     f"{self.name}: its labels came with {given} folds, not {folds}. Use --folds "
-                    f"{given}, or make the dataset with --fold-column none."
+                    f"{given}{other}."
                 )
             return np.where(self.splits == TEST, -1, self.given_folds).astype(np.int8)
 

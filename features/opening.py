@@ -10,7 +10,7 @@ from privtune.core.storage import readable, s3_address
 from privtune.dataset.dataset import Dataset
 from privtune.dataset.store import MANIFEST, load_dataset
 from privtune.features.demo import demo_dataset
-from privtune.features.importing.fetch import RELEASES, fetch_dataset
+from privtune.features.importing.fetch import RELEASES, fetch_dataset, load_cached
 
 NAMES = ("demo", *RELEASES)
 """The built-in datasets."""
@@ -85,4 +85,4 @@ def _open_published(name: str) -> Dataset:
     with FileLock(folder.with_suffix(".lock")):
         if not (folder / MANIFEST).is_file():
             return fetch_dataset(name, out=folder)
-        return load_dataset(folder)
+        return load_cached(name, folder)

@@ -4,7 +4,7 @@ import csv
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -35,6 +35,7 @@ from privtune.features.importing.published_features import (
     read_scenes,
     read_user_tags,
 )
+from privtune.features.importing.published_folds import with_published_folds
 from privtune.features.importing.tags import encode_tags
 from privtune.features.published import COCO_CLASSES, SPLIT_SIZES
 
@@ -58,6 +59,8 @@ class _Release:
     private_code: int
     """The label that means private. The two data sets use opposite codes."""
     has_user_tags: bool = False
+    has_folds: bool = False
+    """Whether `split_column` is one of the folds. PrivacyAlert's belong to another split."""
 
     def archives(self) -> list[str]:
         feature_archives = [
@@ -70,7 +73,7 @@ class _Release:
 
 RELEASES = {
     "privacyalert": _Release(("privacyalert",), "Original", private_code=1, has_user_tags=True),
-    "ipd": _Release(("picalert", "VISPR"), "Fold 0", private_code=0),
+    "ipd": _Release(("picalert", "VISPR"), "Fold 0", private_code=0, has_folds=True),
 }
 
 
@@ -82,6 +85,8 @@ def fetch_dataset(
     min_confidence: float | None = None,
 ) -> Dataset:
     """Import `privacyalert` or `ipd` with the paper's splits, write it to `out` and return it.
+
+    IPD keeps its published folds too.
 
     The archives are checked against the MD5 sums of Zenodo's record. If those in `source` cannot
     be checked, because they are unpacked or the record is out of reach, the dataset is called
@@ -141,6 +146,33 @@ def fetch_dataset(
     return dataset
 
 
+def load_cached(name: str, folder: Path) -> Dataset:
+    """Open the cache's copy. If it was stored without its folds, they come from its archive."""
+    dataset = load_dataset(folder)
+    if dataset.given_folds is not None or not RELEASES[name].has_folds:
+        return dataset
+
+    archive = zenodo.download_folder() / _LABELS_ARCHIVE
+    with ExitStack() as open_archives, suppress(InputError):
+        labels = _labels_file(name, Archives([archive], open_archives), str(archive))
+        return with_published_folds(dataset, labels)
+    log.warning(
+        "%s: lacks the published folds, so --folds draws others. To add them, run `privtune data "
+        "fetch %s --out %s`.",
+        *(folder, name, folder),
+    )
+    return dataset
+
+
+def _labels_file(name: str, archives: Archives, where: str) -> Member:
+    member = archives.annotations.get((f"curated_{name}", "labels_splits.csv"))
+    if member is None:
+        raise InputError(
+            f"{where}: no curated_{name}/annotations/labels_splits.csv. It is in {_LABELS_ARCHIVE}."
+        )
+    return member
+
+
 def _archive_name(kind: str, collection: str) -> str:
     return f"{_ARCHIVE_PREFIXES[kind]}_{collection}.zip"
 
@@ -160,11 +192,16 @@ def _verify(archives: list[Path], folder: Path) -> set[Path]:
 
 
 def _save(dataset: Dataset, out: str | Path) -> None:
-    """Do as `save_dataset` does, and mark a copy in `out` that has now proved to be published."""
+    """Do as `save_dataset` does, and give a copy in `out` the folds or the mark that it lacks."""
     with writable(out, "import", MANIFEST) as (folder, _):
         write_once(dataset, folder, out)
-        if "published" in dataset.provenance.keys() - load_dataset(folder).provenance.keys():
+        stored = load_dataset(folder)
+        if "published" in dataset.provenance.keys() - stored.provenance.keys():
             replace_dataset(dataset, folder)
+        elif stored.given_folds is None and dataset.given_folds is not None:
+            replace_dataset(
+                replace(dataset, name=stored.name, provenance=stored.provenance), folder
+            )
 
 
 class _ReleaseReader:
@@ -177,7 +214,8 @@ class _ReleaseReader:
         self._where = where
 
     def read(self, min_confidence: float | None) -> Dataset:
-        labels, splits = self._read_labels()
+        labels_file = _labels_file(self._name, self._archives, self._where)
+        labels, splits = self._read_labels(labels_file)
         scene_files = self._files_by_image("scenes")
         left_out = self._images_without_scenes(labels, scene_files)
         for image in left_out:
@@ -201,6 +239,8 @@ class _ReleaseReader:
             vectors=vectors,
             provenance=provenance,
         )
+        if self._release.has_folds:
+            dataset = with_published_folds(dataset, labels_file)
         return self._with_user_tags(dataset) if self._release.has_user_tags else dataset
 
     def _with_user_tags(self, dataset: Dataset) -> Dataset:
@@ -226,15 +266,8 @@ class _ReleaseReader:
         provenance = {**dataset.provenance, "tags": "user_tags"}
         return replace(dataset, words={TAGS: tagging}, provenance=provenance)
 
-    def _read_labels(self) -> tuple[dict[str, str], dict[str, int]]:
+    def _read_labels(self, member: Member) -> tuple[dict[str, str], dict[str, int]]:
         """Return each image's label and split."""
-        member = self._archives.annotations.get((f"curated_{self._name}", "labels_splits.csv"))
-        if member is None:
-            raise InputError(
-                f"{self._where}: no curated_{self._name}/annotations/labels_splits.csv. "
-                f"It is in {_LABELS_ARCHIVE}."
-            )
-
         listings: dict[str, set[tuple[int, str]]] = defaultdict(set)
         rows = csv.DictReader(member.text().splitlines())
         for row in rows:

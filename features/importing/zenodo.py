@@ -70,7 +70,7 @@ def find_record(folder: Path) -> Record:
     if (folder / RECORD_FILE).is_file():
         return Record.read(folder / RECORD_FILE)
 
-    cached = _download_folder() / RECORD_FILE
+    cached = download_folder() / RECORD_FILE
     if mirror := _mirror_url():
         # A mirror need not have the record.
         with suppress(DownloadError):
@@ -84,7 +84,7 @@ def download_archives(names: Sequence[str]) -> list[Path]:
     Raises:
         PrivtuneError: a file cannot be downloaded. The message says how to fetch it by hand.
     """
-    folder = _download_folder()
+    folder = download_folder()
     base_url = _mirror_url() or _ARCHIVE_URL
     wanted = "Zenodo's record of the checksums"
     try:
@@ -107,7 +107,7 @@ def download_archives(names: Sequence[str]) -> list[Path]:
     return [folder / name for name in names]
 
 
-def _download_folder() -> Path:
+def download_folder() -> Path:
     return cache_folder() / "archives"
 
 

@@ -126,6 +126,9 @@ def _from_dataset(model: FittedModel, data: Dataset | None) -> dict[str, Answers
 
     dataset = found.dataset
     margins = finite_margins(model, dataset)
+    if dataset.given_folds is not None and dataset.given_folds.max() + 1 != card.folds:
+        # The model is from before IPD kept its published folds, or has no folds at all.
+        dataset = dataclasses.replace(dataset, given_folds=None)
     # A model of format 1 does not say how many folds there were.
     fold_of = dataset.fold_of(card.folds) if card.folds and card.folds > 1 else None
     splits = Examples.of(dataset, fold_of=fold_of).in_fold(card.fold).splits

@@ -87,6 +87,44 @@ def test_the_two_data_sets_use_opposite_codes_and_their_own_splits(caplog):
     assert open_dataset("ipd").fingerprint == ipd.fingerprint
 
 
+def archives_with_folds(*others):
+    """IPD's images 0 and 1 are for testing, 2 and 3 validate in fold 0, and `others` in fold 1."""
+    content = archives()
+    tables = content["curated_imageprivacy_datasets.zip"]
+    name = "curated_ipd/annotations/labels_splits.csv"
+    cells = ["Fold 1", -1, 2, 2, *(int(number in others) for number in range(2, 6))]
+    rows = zip(tables[name].splitlines(), cells, strict=True)
+    tables[name] = "\n".join(f"{row},{cell}" for row, cell in rows)
+    return content
+
+
+def test_ipd_keeps_its_folds_and_its_fingerprint(caplog):
+    cached = Path(os.environ["PRIVTUNE_CACHE"], "datasets", "ipd")
+    earlier = fetch_dataset("ipd", source=write(archives(), "earlier"), out=cached)
+    before = snapshot(cached)
+    assert open_dataset("ipd").given_folds is None
+    assert "lacks the published folds" in caplog.text
+
+    source = write(archives_with_folds(4, 5))
+    shutil.copytree(source, CACHED, dirs_exist_ok=True)
+    of_the_cache = open_dataset("ipd")
+    assert snapshot(cached) == before
+    fetch_dataset("ipd", source=source, out="new")
+    fetch_dataset("ipd", source=source, out=cached)
+    for dataset in (of_the_cache, open_dataset("new"), open_dataset(cached)):
+        assert dataset.fingerprint == earlier.fingerprint
+        assert dataset.fold_of(2).tolist() == [-1, -1, 0, 0, 1, 1]
+        with pytest.raises(InputError, match=r"came with 2 folds, not 3\. Use \S*folds.2\.$"):
+            dataset.fold_of(3)
+
+
+def test_folds_that_overlap_are_left_out(caplog):
+    assert (
+        fetch_dataset("ipd", source=write(archives_with_folds(3, 4)), out="a").given_folds is None
+    )
+    assert "its folds do not divide" in caplog.text
+
+
 def tagged_archives():
     content = archives()
     folder = "x/curated_privacyalert/annotations/tags"
