@@ -7,10 +7,13 @@ from typer import Argument, Option
 
 _MODEL_HELP = "A model folder, a search folder, or OUT@N for row N of a search's summary."
 Model = Annotated[str, Argument(metavar="MODEL", help=_MODEL_HELP)]
+ModelOrTable = Annotated[
+    str, Argument(metavar="MODEL", help=f"{_MODEL_HELP} A file is a table of predictions.")
+]
 Split = Annotated[str, Option(metavar="NAME", help="train, val, test or all.")]
 Positive = Annotated[
     str | None,
-    Option(metavar="LABEL", help="DATA's name for the model's positive class, if it has another."),
+    Option(metavar="LABEL", help="DATA's or a table's name for the positive class."),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Tags = Annotated[
@@ -79,8 +82,13 @@ def explain(
 
 
 def evaluate(
-    model: Model,
-    data: Annotated[str, Argument(metavar="DATA", help="A labelled dataset, or class folders.")],
+    model: ModelOrTable,
+    data: Annotated[
+        str | None, Argument(metavar="DATA", help="A labelled dataset, or class folders.")
+    ] = None,
+    data_option: Annotated[
+        str | None, Option("--data", metavar="DATA", help="DATA, named as for compare.")
+    ] = None,
     split: Split = "test",
     positive: Positive = None,
     to: Annotated[
@@ -90,11 +98,18 @@ def evaluate(
     tag_separator: TagSeparator = None,
     as_json: AsJson = False,
 ) -> None:
-    """Measure a model on a labelled dataset, with 95% intervals."""
+    """Measure a model or a table of predictions, with 95% intervals."""
     from privtune import search
     from privtune.cli.live import live_progress
     from privtune.cli.output.model import evaluation_json, print_evaluation
+    from privtune.core.errors import InputError
     from privtune.features.extraction.driver import extraction_status
+
+    if data and data_option:
+        raise InputError(f"--data {data_option}: DATA is already {data}. Give one of the two.")
+    data = data or data_option
+    if not data:
+        raise InputError("DATA is missing. Name the labelled dataset to measure on.")
 
     with live_progress(extraction_status) as show:
         result = search.evaluate(
@@ -114,8 +129,10 @@ def evaluate(
 
 
 def compare(
-    first: Model,
-    second: Annotated[str, Argument(metavar="MODEL", help="The model to compare it with.")],
+    first: ModelOrTable,
+    second: Annotated[
+        str, Argument(metavar="MODEL", help="The model or table to compare it with.")
+    ],
     data: Annotated[
         str | None,
         Option("--data", metavar="DATA", help="As for evaluate.  [default: the models' own]"),
@@ -129,7 +146,7 @@ def compare(
     tag_separator: TagSeparator = None,
     as_json: AsJson = False,
 ) -> None:
-    """Test whether two models differ on the same images."""
+    """Test whether two models or tables of predictions differ on the same images."""
     from privtune import search
     from privtune.cli.live import live_progress
     from privtune.cli.output.model import comparison_json, print_comparison

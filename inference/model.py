@@ -20,6 +20,7 @@ from safetensors import SafetensorError
 from privtune.core.errors import InputError
 from privtune.core.files import write_bytes
 from privtune.dataset.dataset import Dataset
+from privtune.dataset.target import Target
 from privtune.features.extraction.networks.backbones import Backbone
 from privtune.inference.blank_images import warn_about_blank_images
 from privtune.inference.card import (
@@ -48,6 +49,15 @@ class Network(NamedTuple):
     config: Config
     encoder: Any
     module: torch.nn.Module
+
+
+def prediction_frame(
+    target: Target, images: Sequence[str], predicted: NDArray[Any], margins: NDArray[np.float64]
+) -> pd.DataFrame:
+    """Return the table of `predict` for images with these decisions and margins."""
+    probabilities = target.probabilities(margins).reshape(len(images), len(target.columns))
+    by_column = dict(zip(target.probability_columns, probabilities.T, strict=True))
+    return pd.DataFrame({"image": images, "label": target.names_of(predicted), **by_column})
 
 
 @dataclass(frozen=True)
@@ -128,18 +138,12 @@ class FittedModel:
         """Return each `image`, its predicted `label` and the target's `probability_columns`."""
         margins = self.margins(dataset)
         warn_about_blank_images(self.card, dataset)
-        predictions = self.predictions(dataset.images, margins)
+        target = self.card.target
+        predicted = target.decide(margins, self.card.cut)
+        predictions = prediction_frame(target, dataset.images, predicted, margins)
         predictions.attrs["synthetic"] = self.card.synthetic
         predictions.attrs["multi_label"] = self.card.multi_label
         return predictions
-
-    def predictions(self, images: Sequence[str], margins: NDArray[np.float64]) -> pd.DataFrame:
-        """Return the table of `predict` for images with these margins."""
-        target = self.card.target
-        labels = target.names_of(target.decide(margins, self.card.cut))
-        probabilities = target.probabilities(margins).reshape(len(images), len(target.columns))
-        by_column = dict(zip(target.probability_columns, probabilities.T, strict=True))
-        return pd.DataFrame({"image": images, "label": labels, **by_column})
 
     def margins(
         self, dataset: Dataset, *, max_unknown_share: float = MAX_UNKNOWN_SHARE

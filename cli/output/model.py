@@ -88,8 +88,13 @@ def comparison_json(result: "Comparison") -> str:
 
 def print_evaluation(result: "Evaluation", to: Path | None) -> None:
     confusion = result.confusion
-    print_stdout(f"{result.configuration}, seed {result.seed}, on {_images(result)}.")
-    _print_seen(result.seen, "the model")
+    if result.seed is None:
+        print_stdout(f"A table of {result.configuration}, on {_images(result)}.")
+    else:
+        print_stdout(f"{result.configuration}, seed {result.seed}, on {_images(result)}.")
+    _print_left_out(result, "the model")
+    if "auc" not in result.measures:
+        print_stdout("Left out: the measures that need probabilities, such as the AUC.")
     if isinstance(confusion, Confusion):
         subject = f"The positive class is {result.classes[1]}."
     else:
@@ -124,6 +129,15 @@ def _print_matrix(classes: Sequence[str], counts: Sequence[Sequence[int]]) -> No
 
 
 def _print_by_class(result: "Evaluation") -> None:
+    if "average_precision" not in result.by_class:
+        print_stdout("Each against the rest, in %, with the worst recall first:")
+        rows = table("name", "images", "precision", "recall")
+        for row in result.by_class.sort_values("recall").to_dict("records"):
+            of_decisions = map(percent, (row["precision"], row["recall"]))
+            rows.add_row(escape(row["name"]), f"{row['images']:,}", *of_decisions)
+        stdout.print(rows)
+        return
+
     print_stdout("Each against the rest, in %, with the worst average precision (AP) first:")
     rows = table("name", "images", "AP", "chance", "precision", "recall")
     for row in result.by_class.sort_values("average_precision").to_dict("records"):
@@ -135,7 +149,7 @@ def _print_by_class(result: "Evaluation") -> None:
 
 def print_comparison(result: "Comparison", first: str, second: str) -> None:
     name = result.measure
-    _print_seen(result.seen, "one of the models")
+    _print_left_out(result, "one of the models")
     positive = f", with {result.positive} as the positive class" if result.positive else ""
     print_stdout(f"On {_images(result)}{positive}:")
     header = f"{measure_name(name)} in %" if is_percentage(name) else measure_name(name)
@@ -222,9 +236,14 @@ def _print_changed_measures(result: "ExportResult") -> None:
     print_stdout(f"In precision, that {costs[0]}, and {costs[1]}.")
 
 
-def _print_seen(count: int, who: str) -> None:
-    if count:
-        print_stdout(f"Left out: {counted(count, 'image')} that {who} has seen in its search.")
+def _print_left_out(result: "Evaluation | Comparison", who: str) -> None:
+    for count, reason in (
+        (result.seen, f"{who} has seen in its search"),
+        (len(result.missing), "a table has no prediction for"),
+        (len(result.unmatched), f"a table has and {result.dataset} lacks"),
+    ):
+        if count:
+            print_stdout(f"Left out: {counted(count, 'image')} that {reason}.")
 
 
 def _images(result: "Evaluation | Comparison") -> str:

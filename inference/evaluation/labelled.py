@@ -110,27 +110,41 @@ def seen_among(model: FittedModel, dataset: Dataset, labels: NDArray[np.int8]) -
     return np.zeros(len(labels), bool)
 
 
+def in_split(dataset: Dataset, split: str) -> NDArray[np.bool_]:
+    return np.asarray(
+        dataset.splits >= 0 if split == ALL else dataset.splits == SPLITS.index(split)
+    )
+
+
 def unseen_images(
-    target: Target, dataset: Dataset, labels: Labels, split: str, is_seen: NDArray[np.bool_]
+    target: Target,
+    dataset: Dataset,
+    labels: Labels,
+    split: str,
+    is_seen: NDArray[np.bool_],
+    is_missing: NDArray[np.bool_],
 ) -> tuple[Indices, int]:
     """Return the images of a split that can be measured on, and how many seen ones are left out.
 
     Args:
         labels: from `labels_for`, for a model of this `target`.
+        is_missing: the images of the split that a table has no prediction for.
     """
     assert dataset.target
-    in_split = dataset.splits >= 0 if split == ALL else dataset.splits == SPLITS.index(split)
-    images = np.flatnonzero(in_split & ~is_seen)
-    left_out = int(np.sum(in_split & is_seen))
+    is_in_split = in_split(dataset, split)
+    images = np.flatnonzero(is_in_split & ~is_seen & ~is_missing)
+    left_out = int(np.sum(is_in_split & is_seen))
 
     absent = _absent(target, labels[images])
     if len(target.classes) - len(absent) < (2 if target.is_exclusive else 1):
         name = (_absent(dataset.target, dataset.labels[images]) or absent)[0]
         cause = f"{dataset.name}: --split {split} has no {name!r} image"
-        if left_out:
-            example = dataset.images[np.flatnonzero(in_split & is_seen)[0]]
+        if is_missing.any():
+            cause += " with a prediction"
+        elif left_out:
+            example = dataset.images[np.flatnonzero(is_in_split & is_seen)[0]]
             cause += (
-                f" that is new: {left_out:,} of its {in_split.sum():,} images, such as "
+                f" that is new: {left_out:,} of its {is_in_split.sum():,} images, such as "
                 f"{example!r}, have trained or validated the model. Measure it on its own test "
                 "split, or on other images"
             )
@@ -160,14 +174,14 @@ def check_same_target(first: ModelCard, second: ModelCard) -> None:
         raise InputError(f"The models cannot be compared: one has {has[0]}, the other {has[1]}.")
 
 
-def in_order_of(first: ModelCard, labels: Labels, second: ModelCard, answers: Answers) -> Answers:
+def in_order_of(first: Target, labels: Labels, second: Target, answers: Answers) -> Answers:
     """Return the second model's answers with the classes in the order of the first's `labels`."""
-    if first.positive is not None:
+    if not first.shape:
         is_opposite = (labels != answers.labels).all()
         return Answers(labels, -answers.margins, ~answers.predicted) if is_opposite else answers
-    names = _spelled_as(first.target, second.classes)
+    names = _spelled_as(first, second.classes)
     margins = answers.margins[:, [names.index(name) for name in first.classes]]
-    return Answers(labels, margins, first.target.translated(answers.predicted, names))
+    return Answers(labels, margins, first.translated(answers.predicted, names))
 
 
 def answers_of(

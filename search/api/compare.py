@@ -9,22 +9,21 @@ import pandas as pd
 
 from privtune.core.errors import InputError, suggest
 from privtune.dataset.dataset import TAGS
-from privtune.dataset.measures import Measure, recall_at_precision
+from privtune.dataset.measures import MEASURES, Measure, recall_at_precision
 from privtune.dataset.paired import margin_for, verdict_of
 from privtune.dataset.resampling import count_groups
 from privtune.features import Dataset, ExtractionProgress, open_dataset
 from privtune.inference.card import ModelCard
 from privtune.inference.evaluation.intervals import estimate_difference
-from privtune.inference.evaluation.labelled import (
-    answers_of,
-    check_same_target,
-    checked_split,
-    in_order_of,
-    labels_for,
-    seen_among,
-    unseen_images,
-)
+from privtune.inference.evaluation.labelled import check_same_target, checked_split, in_order_of
 from privtune.inference.evaluation.photo_folders import dataset_or_photos, labelled_dataset
+from privtune.inference.evaluation.predictors import ModelPredictor, Predictor, shared_images
+from privtune.inference.evaluation.table_predictor import (
+    TablePredictor,
+    dataset_for_tables,
+    open_table,
+    positive_of_dataset,
+)
 from privtune.results.models.references import locate
 from privtune.results.models.training_data import still_there
 from privtune.results.store.named_measures import measures_of_model
@@ -32,7 +31,7 @@ from privtune.results.store.named_measures import measures_of_model
 
 @dataclass(frozen=True)
 class Comparison:
-    """How two trained models differ on the same images."""
+    """How two trained models, or tables of predictions, differ on the same images."""
 
     measure: str
     difference: float
@@ -60,14 +59,18 @@ class Comparison:
     images: int
     seen: int
     """How many more images of the split are left out, because either model has seen them."""
+    missing: tuple[str, ...]
+    """The images of the split that are left out, because a table has no prediction for them."""
+    unmatched: tuple[str, ...]
+    """The images that a table has, and the dataset lacks."""
     groups: int
     """How many independent groups the images form. Without groups, it is their number."""
     synthetic: bool
 
 
 def compare(
-    first: str | Path,
-    second: str | Path,
+    first: str | Path | pd.DataFrame,
+    second: str | Path | pd.DataFrame,
     *,
     data: str | Path | Dataset | None = None,
     split: str = "test",
@@ -79,15 +82,18 @@ def compare(
 ) -> Comparison:
     """Test whether two trained models differ, with their answers paired by image.
 
-    The images that have trained or validated either model are left out.
+    The images that have trained or validated either model are left out, and so are those that a
+    table of predictions lacks.
 
     Args:
-        first: a model folder, a search folder, or `OUT@N` for row N of a search's summary.
+        first: a model folder, a search folder, or `OUT@N` for row N of a search's summary. A file
+            or a data frame is a table of predictions, as for `evaluate`.
         second: the other model, in any of the same forms.
         data: a labelled dataset, or photos in a folder for each class. By default, the dataset
-            that both were trained on.
+            that the models were trained on.
         split: `train`, `val`, `test` or `all`.
         positive: the class of `data` that is the models' positive one, if the names do not show it.
+            It can also be a table's word for the positive class, such as `1`.
         measure: any of those that `evaluate` gives.
         tags: a table with the images' tags, for a model that reads them.
         tag_separator: what parts the tags in one of its cells, if that is not clear from them.
@@ -99,33 +105,56 @@ def compare(
     """
     split = checked_split(split)
     source = None if data is None else dataset_or_photos(data)
-    models = [locate(model).open(source) for model in (first, second)]
-    first_card, second_card = (model.card for model in models)
-    check_same_target(first_card, second_card)
-    chosen = _checked_measure(measure, measures_of_model(first_card.metrics, locate(first).search))
-    source = source or _shared_training_data(first_card, second_card)
+    given = {"first": first, "second": second}
+    tables = {side: found for side, named in given.items() if (found := open_table(named, side))}
+    references = {
+        side: locate(named)
+        for side, named in given.items()
+        if side not in tables and not isinstance(named, pd.DataFrame)
+    }
+    models = {side: reference.open(source) for side, reference in references.items()}
+    cards = [model.card for model in models.values()]
+
+    known = dict(MEASURES)
+    if cards:
+        check_same_target(cards[0], cards[-1])
+        known = measures_of_model(cards[0].metrics, next(iter(references.values())).search)
+    chosen = _checked_measure(measure, known)
+    for table in tables.values():
+        if not (chosen.count_function or table.probability_columns):
+            raise InputError(
+                f"{table.table.source}: has only labels, and --measure {chosen.name} needs "
+                "probabilities. Choose a measure of decisions, such as f1."
+            )
 
     with ExitStack() as stack:
         # Each model has photos extracted in its own way. Tags go to the one that reads them.
-        datasets = []
-        for card, other in ((first_card, second_card), (second_card, first_card)):
+        datasets = {}
+        for side, card, other in zip(models, cards, reversed(cards), strict=True):
+            source = source or _shared_training_data(card, other)
             own_tags = None if TAGS in other.inputs and TAGS not in card.inputs else tags
             opened = labelled_dataset(card, source, on_progress, own_tags, tag_separator)
-            datasets.append(stack.enter_context(opened))
-        _check_same_images(*datasets)
+            datasets[side] = stack.enter_context(opened)
+        dataset = next(iter(datasets.values())) if datasets else dataset_for_tables(source)
+        for of_model in datasets.values():
+            _check_same_images(dataset, of_model)
 
-        labels = [
-            labels_for(model.card, dataset, positive)
-            for model, dataset in zip(models, datasets, strict=True)
-        ]
-        sides = list(zip(models, datasets, labels, strict=True))
-        seen_by_first, seen_by_second = (seen_among(*side) for side in sides)
-        dataset = datasets[0]
-        is_seen = seen_by_first | seen_by_second
-        images, seen = unseen_images(first_card.target, dataset, labels[0], split, is_seen)
+        # The models come first, since a table answers for the classes of its rival.
+        positive_class = positive_of_dataset(positive, dataset, list(tables.values()))
+        predictors: dict[str, Predictor] = {
+            side: ModelPredictor(model, datasets[side], positive_class)
+            for side, model in models.items()
+        }
+        for side, table in tables.items():
+            rival = next(iter(predictors.values()), None)
+            predictors[side] = TablePredictor(table, dataset, positive, rival)
 
-        of_first, of_second = (answers_of(*side, images) for side in sides)
-        of_second = in_order_of(first_card, of_first.labels, second_card, of_second)
+        one, another = predictors["first"], predictors["second"]
+        images, seen, missing, unmatched = shared_images([one, another], dataset, split)
+        of_first = one.answers(images)
+        of_second = in_order_of(
+            one.target, of_first.labels, another.target, another.answers(images)
+        )
 
     (difference, low, high), p_value = estimate_difference(chosen, of_first, of_second)
     values = [chosen.value(answers) for answers in (of_first, of_second)]
@@ -139,15 +168,17 @@ def compare(
         verdict=verdict_of(*gap_of_the_worse, margin_for(chosen, min(values, key=abs))),
         first=values[0],
         second=values[1],
-        first_configuration=first_card.configuration,
-        second_configuration=second_card.configuration,
+        first_configuration=one.configuration,
+        second_configuration=another.configuration,
         only_first_correct=int((of_first.correct & ~of_second.correct).sum()),
         only_second_correct=int((of_second.correct & ~of_first.correct).sum()),
-        positive=first_card.positive,
+        positive=None if one.target.shape else one.target.classes[1],
         dataset=dataset.name,
         split=split,
         images=len(images),
         seen=seen,
+        missing=missing,
+        unmatched=unmatched,
         groups=count_groups(len(images), of_first.groups),
         synthetic=dataset.synthetic,
     )

@@ -1,24 +1,27 @@
 """The function behind `privtune evaluate`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
-from privtune.dataset.measures import MEASURES, Answers, Counts
+from privtune.core.errors import InputError
+from privtune.dataset.measures import MEASURES, Answers, Counts, Measure
 from privtune.dataset.resampling import count_groups
 from privtune.dataset.target import Target, Threshold
 from privtune.features import Dataset, ExtractionProgress
 from privtune.inference.evaluation.intervals import Estimate, estimate_measures
-from privtune.inference.evaluation.labelled import (
-    answers_of,
-    checked_split,
-    labels_for,
-    seen_among,
-    unseen_images,
-)
+from privtune.inference.evaluation.labelled import checked_split
 from privtune.inference.evaluation.photo_folders import dataset_or_photos, labelled_dataset
+from privtune.inference.evaluation.predictors import ModelPredictor, Predictor, shared_images
+from privtune.inference.evaluation.table_predictor import (
+    TablePredictor,
+    dataset_for_tables,
+    open_table,
+    positive_of_dataset,
+)
+from privtune.inference.model import prediction_frame
 from privtune.results.models.references import locate
 from privtune.results.report.tables import write_csv
 from privtune.results.store.named_measures import measures_of_model
@@ -29,12 +32,13 @@ _MEASURES_BY_CLASS = ("average_precision", "auc", "precision", "recall", "f1")
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """How well one trained model does on some labelled images."""
+    """How well one trained model, or a table of predictions, does on some labelled images."""
 
     configuration: str
-    seed: int
+    """Of a table, it says what the table holds and how that is decided."""
+    seed: int | None
     threshold: Threshold | None
-    """A probability, or one for each label. Many classes have none."""
+    """A probability, or one for each label. Many classes have none, nor has a table of labels."""
     classes: tuple[str, ...]
     """The model's classes or labels. Of two, `recall` is about the second, the positive one."""
     dataset: str
@@ -42,11 +46,16 @@ class Evaluation:
     images: int
     seen: int
     """How many more images of the split are left out, because the model has seen them."""
+    missing: tuple[str, ...]
+    """The images of the split that are left out, because a table has no prediction for them."""
+    unmatched: tuple[str, ...]
+    """The images that a table has, and the dataset lacks."""
     groups: int
     """How many independent groups the images form. Without groups, it is their number."""
     synthetic: bool
     measures: dict[str, Estimate]
-    """`balanced_accuracy` and every other measure, each with its 95% interval."""
+    """`balanced_accuracy` and every other measure, each with its 95% interval. A table without
+    probabilities has only the measures of decisions, here and in `by_class`."""
     confusion: Counts
     by_class: pd.DataFrame = field(repr=False)
     """A row for each class or label against the rest: its `name`, how many `images` have it, and
@@ -58,7 +67,7 @@ class Evaluation:
 
 
 def evaluate(
-    model: str | Path,
+    model: str | Path | pd.DataFrame,
     data: str | Path | Dataset,
     *,
     split: str = "test",
@@ -73,10 +82,13 @@ def evaluate(
     The images that have trained or validated the model are left out.
 
     Args:
-        model: a model folder, a search folder, or `OUT@N` for row N of a search's summary.
+        model: a model folder, a search folder, or `OUT@N` for row N of a search's summary. A file
+            or a data frame is a table of predictions, with an `image` column and a `label`, a
+            `probability` or both. The images that it lacks are left out.
         data: a labelled dataset, or photos in a folder for each of the model's classes.
         split: `train`, `val`, `test` or `all`.
         positive: the class of `data` that is the model's positive one, if the names do not show it.
+            It can also be a table's word for the positive class, such as `1`.
         to: a CSV file for the `predictions`. It may replace earlier ones, and nothing else.
         tags: a table with the images' tags, for a model that reads them.
         tag_separator: what parts the tags in one of its cells, if that is not clear from them.
@@ -89,58 +101,80 @@ def evaluate(
     split = checked_split(split)
     if to is not None:
         check_target(Path(to))
+    if table := open_table(model, "model"):
+        file = table.table.source
+        if to is not None and isinstance(file, Path) and Path(to).resolve() == file.resolve():
+            raise InputError(f"--to {to}: is the table that is measured. Name another file.")
+        dataset = dataset_for_tables(dataset_or_photos(data))
+        positive_of_dataset(positive, dataset, [table])  # This refuses a name that neither has.
+        return _evaluation(
+            TablePredictor(table, dataset, positive), dataset, split, dict(MEASURES), to
+        )
+
+    assert not isinstance(model, pd.DataFrame)
     reference = locate(model)
     source = dataset_or_photos(data)
     loaded = reference.open(source)
-    card = loaded.card
+    measures = measures_of_model(loaded.card.metrics, reference.search)
+    with labelled_dataset(loaded.card, source, on_progress, tags, tag_separator) as dataset:
+        return _evaluation(ModelPredictor(loaded, dataset, positive), dataset, split, measures, to)
 
-    with labelled_dataset(card, source, on_progress, tags, tag_separator) as dataset:
-        labels = labels_for(card, dataset, positive)
-        is_seen = seen_among(loaded, dataset, labels)
-        images, seen = unseen_images(card.target, dataset, labels, split, is_seen)
-        answers = answers_of(loaded, dataset, labels, images)
 
-    target = card.target
+def _evaluation(
+    predictor: Predictor,
+    dataset: Dataset,
+    split: str,
+    measures: Mapping[str, Measure],
+    to: str | Path | None,
+) -> Evaluation:
+    images, seen, missing, unmatched = shared_images([predictor], dataset, split)
+    answers = predictor.answers(images)
+    target = predictor.target
+
     margin_columns = [
         name.replace("probability", "margin", 1) for name in target.probability_columns
     ]
+    names = [dataset.images[image] for image in images]
     predictions = pd.concat(
         [
-            loaded.predictions([dataset.images[image] for image in images], answers.margins),
+            prediction_frame(target, names, answers.predicted, answers.margins),
             pd.DataFrame({"true_label": target.names_of(answers.labels)}),
             pd.DataFrame(answers.margins, columns=margin_columns),
         ],
         axis=1,
     )
+    if not predictor.has_scores:
+        predictions = predictions[["image", "label", "true_label"]]
+        measures = {name: one for name, one in measures.items() if one.count_function}
     if to is not None:
         Path(to).parent.mkdir(parents=True, exist_ok=True)
         write_csv(predictions, Path(to))
 
     return Evaluation(
-        configuration=card.configuration,
-        seed=card.seed,
-        threshold=card.threshold,
-        classes=card.classes,
+        configuration=predictor.configuration,
+        seed=predictor.seed,
+        threshold=predictor.threshold,
+        classes=target.classes,
         dataset=dataset.name,
         split=split,
         images=len(images),
         seen=seen,
+        missing=missing,
+        unmatched=unmatched,
         groups=count_groups(len(images), answers.groups),
         synthetic=dataset.synthetic,
-        measures=estimate_measures(
-            answers, measures=measures_of_model(card.metrics, reference.search)
-        ),
+        measures=estimate_measures(answers, measures=measures),
         confusion=answers.confusion,
-        by_class=_by_class(target, answers),
+        by_class=_by_class(target, answers, [one for one in _MEASURES_BY_CLASS if one in measures]),
         predictions=predictions,
     )
 
 
-def _by_class(target: Target, answers: Answers) -> pd.DataFrame:
+def _by_class(target: Target, answers: Answers, measures: list[str]) -> pd.DataFrame:
     rows = []
     for column, name in enumerate(target.columns):
         of_column = answers.of_column(column)
         images = int(of_column.labels.sum())
-        values = {one: MEASURES[one].value(of_column) for one in _MEASURES_BY_CLASS if images}
+        values = {one: MEASURES[one].value(of_column) for one in measures if images}
         rows.append({"name": name, "images": images, **values})
     return pd.DataFrame(rows)

@@ -11,7 +11,7 @@ from privtune.inference.inputs import dataset_for
 from privtune.results.models.references import locate
 from privtune.results.report.tables import write_csv
 
-_CSV_HEADER = "image,label,probability"
+_CSV_HEADERS = (b"image,label,probability", b"image,label,true_label")
 
 
 def predict(
@@ -57,5 +57,5 @@ def check_target(file: Path) -> None:
         raise InputError(f"--to {file}: a folder. Name a file, such as predictions.csv.")
     if file.is_file() and file.stat().st_size:
         with file.open("rb") as existing:
-            if existing.read(len(_CSV_HEADER)) != _CSV_HEADER.encode():
+            if not existing.read(max(map(len, _CSV_HEADERS))).startswith(_CSV_HEADERS):
                 raise InputError(f"--to {file}: holds something other than predictions.")
