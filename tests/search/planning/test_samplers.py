@@ -26,7 +26,12 @@ UNION = [
 
 
 def score(run):
-    return 0.6 + 0.3 * run.config.dropout if run.config.model == "mlp" else 0.55
+    return 0.9 - (run.config.dropout - 0.7) ** 2 / 2 if run.config.model == "mlp" else 0.55
+
+
+def distance_from_the_best(configs):
+    """It is about 0.65 for random draws."""
+    return np.median([abs(getattr(config, "dropout", 0) - 0.7) for config in configs])
 
 
 def tried(sampler, trials, folder, **keys):
@@ -35,13 +40,13 @@ def tried(sampler, trials, folder, **keys):
 
 
 @pytest.mark.parametrize(
-    ("sampler", "trials"), [("cmaes", 48), pytest.param("gp", 20, marks=pytest.mark.system)]
+    ("sampler", "trials"), [("cmaes", 64), pytest.param("gp", 20, marks=pytest.mark.system)]
 )
 def test_a_sampler_learns_in_a_union_and_a_round_has_no_copies(sampler, trials):
     configs = tried(sampler, trials, "plan", round_size=4)
     assert len(set(configs)) == trials
     assert {config.model for config in configs[:10]} == {"mlp", "svm"}
-    assert np.median([getattr(config, "dropout", 0) for config in configs[-8:]]) > 0.65
+    assert distance_from_the_best(configs[-8:]) < 0.15
 
 
 @pytest.mark.parametrize("sampler", ["cmaes", "qmc"])
@@ -90,7 +95,7 @@ def test_a_misleading_start_costs_only_its_own_trials():
     plan, _ = walk_plan(replace(spec, start_with=starts), score)
     configs = [proposal.config for proposal in plan.proposals]
     assert configs[:3] == poor
-    assert np.median([getattr(config, "dropout", 0) for config in configs[-15:]]) > 0.65
+    assert distance_from_the_best(configs[-15:]) < 0.15
 
 
 def test_the_starts_are_the_earlier_leaders_that_lie_in_the_space():
