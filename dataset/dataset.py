@@ -84,6 +84,14 @@ class Relations:
             subject[order], object_[order], names.tolist(), kind[order].astype(np.int32), weight
         )
 
+    def among(self, is_kept: NDArray[np.bool_]) -> "Relations":
+        """Return the relations that are left if only some of the detections are kept."""
+        rows = is_kept[self.subject] & is_kept[self.object]
+        position = (np.cumsum(is_kept) - 1).astype(np.int32)
+        kind, weight = (None if one is None else one[rows] for one in (self.kind, self.weight))
+        ends = position[self.subject[rows]], position[self.object[rows]]
+        return Relations(*ends, self.names, kind, weight)  # type: ignore[arg-type]
+
 
 @dataclass(frozen=True, eq=False)
 class Tagging:

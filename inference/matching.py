@@ -45,7 +45,8 @@ def matching_examples(
             dataset = _without_unknown_entities(card, dataset, max_unknown_share)
     except MismatchError as error:
         raise InputError(f"{dataset.name}: does not match the model: {error}.") from None
-    return Examples.of(dataset, card.widths)
+    threshold = card.encoder.get("min_confidence")
+    return Examples.of(dataset, card.widths, keeps_every_region=True).above(threshold)
 
 
 def _mismatches(card: ModelCard, dataset: Dataset) -> Iterator[str]:
@@ -70,9 +71,12 @@ def _mismatches(card: ModelCard, dataset: Dataset) -> Iterator[str]:
 
     stages = [OBJECTS, *card.widths] if ENTITIES in card.inputs else list(card.widths)
     for stage in stages:
-        yield from _setting_mismatches(
-            stage, card.provenance.get(stage), dataset.provenance.get(stage)
-        )
+        trained, given = card.provenance.get(stage), dataset.provenance.get(stage)
+        # A model with a threshold of its own takes any extraction that goes at least as low.
+        threshold = card.encoder.get("min_confidence", -1) if stage == OBJECTS else -1
+        if trained and given and given.get("confidence", 1) <= threshold:
+            given = given | {"confidence": trained["confidence"]}
+        yield from _setting_mismatches(stage, trained, given)
 
 
 def _graph_mismatches(card: ModelCard, dataset: Dataset) -> Iterator[str]:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from privtune.dataset.target import Target, TwoClasses
 from privtune.models.fast_forms import Backend, FastForm, Stacking, Supported
 from privtune.models.inputs.examples import Examples
-from privtune.models.inputs.features import Features, Inputs, Normalization
+from privtune.models.inputs.features import Features, Inputs, Normalization, Reading
 from privtune.models.inputs.input_key import PAPERS_UNION
 
 T = TypeVar("T")
@@ -96,6 +96,7 @@ class Config(ABC):
     patience: int = key(10, ge=0, le=1_000_000)
     monitor: Monitor = Monitor("val_balanced_accuracy")
     label_smoothing: float = key(0.0, ge=0, lt=1)
+    min_confidence: float | None = key(None, ge=0, le=1)
 
     def __post_init__(self) -> None:
         if self.batch_size < self.smallest_batch:
@@ -178,6 +179,8 @@ class Config(ABC):
             for name, (values, cause) in _KEYS_OF_INPUTS.items()
             if name in self.values() and not self._changes_inputs(name, *values)
         }
+        if not self.features().reads_entities:
+            idle["min_confidence"] = "the model reads no entities"
         if not self.weight_decay and self.optimizer in ("adam", "adamw"):
             idle["optimizer"] = "adam and adamw are the same while weight_decay is 0"
 
@@ -202,6 +205,13 @@ class Config(ABC):
     def adopt(self, module: nn.Module, weights: Weights) -> None:
         """Put the weights of the `prerequisite` into a new module."""
         raise NotImplementedError
+
+    @property
+    def confidence_threshold(self) -> float | None:
+        """The key `min_confidence`, where it has an effect."""
+        if self.min_confidence is None or not self.features().reads_entities:
+            return None
+        return self.min_confidence
 
     @property
     def released(self) -> bool:
@@ -271,6 +281,10 @@ class Run:
     seed: int
     fold: int = 0
     repeat: int = 0
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.config.features(), self.config.confidence_threshold, self.fold)
 
 
 def _is_supported(config: Config, supported: Supported) -> bool:

@@ -36,6 +36,7 @@ SHARED_KEYS: Supported = {
     "max_epochs": ANY,
     "normalize": ANY,
     "top_entities": ANY,
+    "min_confidence": ANY,
     "protocol": ANY,
     "tune_threshold": ANY,
     "schedule": ANY,

@@ -56,7 +56,7 @@ def examples_of_one_image(
         detections=detections,
         vectors={name: Vectors.of(matrix) for name, matrix in vectors.items()},
     )
-    return Examples.of(dataset, vectors)
+    return Examples.of(dataset, vectors, keeps_every_region=True)
 
 
 @torch.no_grad()
@@ -65,6 +65,7 @@ def margins_of(model: FittedModel, image: Examples) -> NDArray[np.float64]:
 
     In a batch, the rounding would depend on the number of rows and on the image's place among them.
     """
+    image = image.above(model.card.encoder.get("min_confidence"))
     rows, row_of = model.network.encoder.encode(image)
     if isinstance(getattr(model.network.encoder, "privacy", model.network.encoder), KeyFeatures):
         # A model that draws random numbers has a key as its last input. In a dataset the key

@@ -90,6 +90,11 @@ class Custom(Config):
         return Stacking(VMAPPED, key=None, floats=floats)
 
     @property
+    def confidence_threshold(self) -> float | None:
+        # A module that has an argument of that name keeps it.
+        return None if "min_confidence" in self.arguments else super().confidence_threshold
+
+    @property
     def smallest_batch(self) -> int:
         return min(2, self.batch_size)  # the module may have batch norm
 
@@ -286,7 +291,7 @@ def _unpickle(reference: str, code: user_code.Code, values: dict[str, Any]) -> C
 
 
 def _is_reserved(base: type[Custom], name: str) -> bool:
-    if name in ("activation", "nodes", "edges", *MODULE_KEYS):
+    if name in ("activation", "nodes", "edges", "min_confidence", *MODULE_KEYS):
         return False
     if keyword.iskeyword(name):  # as `Lambda` is in lower case
         return True

@@ -68,6 +68,8 @@ class Examples:
     sources: Collection[str] = ()
     """The dataset's sources of words and of named columns, also those that were not loaded."""
     target: Target | None = None
+    every_region: Floats | None = None
+    """A row for each of `detections`. Only `above` needs them, so they are kept on request."""
 
     @classmethod
     def of(
@@ -76,32 +78,21 @@ class Examples:
         vectors: Collection[str] = (),
         backbones: Mapping[str, Backbone] | None = None,
         fold_of: NDArray[np.int8] | None = None,
+        keeps_every_region: bool = False,
     ) -> Self:
         """Take a dataset, with those of its `vectors` that are needed."""
-        found = dataset.detections
-        pairs = found.image.astype(np.int64) * len(dataset.entities) + found.entity
-        # Instances come by falling confidence, so the first of a kind has the highest.
-        _, first, count = np.unique(pairs, return_index=True, return_counts=True)
-        last = first + count - 1
         loaded = {
             name: dataset.vectors[name].array() for name in vectors if name in dataset.vectors
         }
-        if "regions" in loaded:
-            loaded["regions"] = loaded["regions"][last]
+        regions = loaded.get("regions")
         return cls(
             labels=dataset.labels,
             splits=dataset.splits,
             entities=dataset.entities,
-            image=found.image[first].astype(np.int64),
-            entity=found.entity[first].astype(np.int64),
-            count=count.astype(np.float32),
-            confidence=None if found.confidence is None else found.confidence[first],
-            box=None if found.box is None else found.box[last],
-            vectors=loaded,
+            **_by_kind(dataset.detections, len(dataset.entities), loaded),
             photos=dataset.photos,
             backbones=backbones or {},
             published=dataset.provenance.get("published"),
-            detections=found,
             sizes=dataset.sizes,
             relations=dataset.relations,
             groups=dataset.groups,
@@ -109,6 +100,27 @@ class Examples:
             fold_of=fold_of,
             sources=tuple(dataset.names),
             target=dataset.target,
+            every_region=regions if keeps_every_region else None,
+        )
+
+    def above(self, min_confidence: float | None) -> Self:
+        """Return the examples without the objects that are less sure, and their relations."""
+        found = self.detections
+        if min_confidence is None or found.confidence is None:
+            return self
+        is_kept = found.confidence >= np.float32(min_confidence)
+        columns: list[Any] = [None if one is None else one[is_kept] for one in vars(found).values()]
+
+        vectors = dict(self.vectors)
+        regions = None if self.every_region is None else self.every_region[is_kept]
+        vectors.pop("regions", None)
+        if regions is not None:
+            vectors["regions"] = regions
+        return replace(
+            self,
+            **_by_kind(Detections(*columns), len(self.entities), vectors),
+            relations=self.relations and self.relations.among(is_kept),
+            every_region=regions,
         )
 
     @property
@@ -132,3 +144,20 @@ class Examples:
     def within(self, split: int) -> Indices:
         """Return the positions of the images in a split."""
         return np.flatnonzero(self.splits == split)
+
+
+def _by_kind(found: Detections, kinds: int, vectors: Mapping[str, Floats]) -> dict[str, Any]:
+    """Return those fields of `Examples` that follow from its objects."""
+    pairs = found.image.astype(np.int64) * kinds + found.entity
+    # Instances come by falling confidence, so the first of a kind has the highest.
+    _, first, count = np.unique(pairs, return_index=True, return_counts=True)
+    last = first + count - 1
+    return {
+        "detections": found,
+        "image": found.image[first].astype(np.int64),
+        "entity": found.entity[first].astype(np.int64),
+        "count": count.astype(np.float32),
+        "confidence": None if found.confidence is None else found.confidence[first],
+        "box": None if found.box is None else found.box[last],
+        "vectors": {name: one[last] if name == "regions" else one for name, one in vectors.items()},
+    }

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -97,6 +97,18 @@ class Features(ABC):
     @abstractmethod
     def restore(self, state: State, backbones: Mapping[str, Backbone]) -> Encoder:
         """Return the encoder that gave `state`."""
+
+
+class Reading(NamedTuple):
+    """What a run reads. Runs with equal ones share their preprocessing and their `Inputs`."""
+
+    features: Features
+    min_confidence: float | None
+    fold: int
+
+    def select(self, examples: Examples) -> Examples:
+        """Return the examples to fit `features` on."""
+        return examples.in_fold(self.fold).above(self.min_confidence)
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ def pack_key(
         return run  # a plain module trains alone
 
     # A repeat is there to show that a training repeats, so it shares nothing with the first.
-    common = form.backend, config.model, config.features(), config.batch_size, run.fold, run.repeat
+    common = form.backend, config.model, run.reading, config.batch_size, run.repeat
     if form is stacking.kernel:
         return common
     architecture = stacking.net.architecture(config) if form is stacking.net else None

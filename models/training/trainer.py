@@ -56,12 +56,14 @@ class Training:
         inputs: Inputs | None = None,
         resumed: Mapping[Run, Checkpoint] | None = None,
     ) -> None:
-        if len({(run.config.features(), run.fold) for run in runs}) != 1:
+        if len({run.reading for run in runs}) != 1:
             raise ValueError("these runs cannot share a pack")
         config = runs[0].config
         device = torch.device(device)
         self._like = torch.empty(0, device=device, dtype=dtype)
-        self._inputs = inputs or prepare(config.features(), examples)
+        self._inputs = inputs or prepare(
+            config.features(), examples.above(config.confidence_threshold)
+        )
         self._validation = Validation(self._inputs, self._like)
         self._results = {run: Result(run) for run in runs}
         self._deadline = time.monotonic() + 3600 * config.max_hours

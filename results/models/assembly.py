@@ -67,11 +67,11 @@ def assemble_model(
             cause = "the search did not keep its weights under an earlier spec"
         if not may_train:
             raise InputError(f"{cause}. `privtune run` trains it again.")
-        weights, record = _train_again(record, run, data.examples(features, run.fold), cause)
+        weights, record = _train_again(record, run, data.examples(run.reading), cause)
 
     preprocessing = Preprocessing.read(folder, record)
     if preprocessing is None:
-        preprocessing = Preprocessing.fit(features, data.examples(features, run.fold))
+        preprocessing = Preprocessing.fit(features, data.examples(run.reading))
     description, seen = data.described
 
     files = {
@@ -84,7 +84,11 @@ def assemble_model(
     inputs = _inputs(record, features, preprocessing.sources)
     if isinstance(features, InstanceFeatures):
         inputs = [ENTITIES, *(name for name in preprocessing.values["reads"] if name != "sizes")]
-    card = _card(record, folder.manifest(), description, inputs, preprocessing.values)
+    encoder = dict(preprocessing.values)
+    if ENTITIES in inputs and run.config.confidence_threshold is not None:
+        encoder["min_confidence"] = run.config.confidence_threshold
+        inputs = list(dict.fromkeys([*inputs, "confidences"]))
+    card = _card(record, folder.manifest(), description, inputs, encoder)
     return FittedModel(card, files, str(folder.path))
 
 
@@ -105,7 +109,7 @@ def _is_intact(weights: bytes, record: Record, run: Run, data: SearchData) -> bo
 def gives_recorded_answers(weights: bytes, record: Record, run: Run, data: SearchData) -> bool:
     """Say whether weights classify the images as their run did. Format 1 has no other check."""
     features = run.config.features()
-    inputs = prepare(features, data.examples(features, run.fold))
+    inputs = prepare(features, data.examples(run.reading))
     like = torch.empty(0)
     try:
         result = Result(run, weights=safetensors.torch.load(weights))

@@ -4,7 +4,7 @@ import dataclasses
 from contextlib import suppress
 
 from privtune.core.errors import InputError
-from privtune.models.inputs.features import Features
+from privtune.models.inputs.features import Reading
 from privtune.results.models.assembly import gives_recorded_answers, run_of
 from privtune.results.models.search_data import SearchData
 from privtune.results.models.training_data import FoundData
@@ -33,7 +33,7 @@ def keep_what_models_need(folder: SearchFolder, found: FoundData | None = None) 
 
 def _upgrade_runs(folder: SearchFolder, data: SearchData) -> None:
     """Give each run that has weights its preprocessing, and the weights a checksum."""
-    names: dict[tuple[Features, int], str] = {}
+    names: dict[Reading, str] = {}
     for record in folder.stored_records():
         file = weights_file(folder, record)
         if record.preprocessing or not file.is_file():
@@ -41,9 +41,11 @@ def _upgrade_runs(folder: SearchFolder, data: SearchData) -> None:
         # A run whose code or photos are gone stays as it is, and says so when it is asked for.
         with suppress(InputError):
             run = run_of(folder, record)
-            inputs = (run.config.features(), run.fold)
+            inputs = run.reading
             if inputs not in names:
-                names[inputs] = Preprocessing.fit(inputs[0], data.examples(*inputs)).write(folder)
+                names[inputs] = Preprocessing.fit(inputs.features, data.examples(inputs)).write(
+                    folder
+                )
 
             weights = file.read_bytes()
             if matches_checksum(weights) is None and gives_recorded_answers(

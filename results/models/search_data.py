@@ -17,7 +17,7 @@ from privtune.features.extraction.networks.backbones import Backbone
 from privtune.inference.card import CARD_FILE, FORMAT_VERSION
 from privtune.inference.seen import SeenImages
 from privtune.models.inputs.examples import Examples
-from privtune.models.inputs.features import Features
+from privtune.models.inputs.features import Reading
 from privtune.results.models.training_data import (
     FoundData,
     current_data_path,
@@ -95,13 +95,16 @@ class SearchData:
             )
         return found
 
-    def examples(self, features: Features, fold: int) -> Examples:
-        """Return what a run with these features was trained on."""
+    def examples(self, reading: Reading) -> Examples:
+        """Return what a run was trained on."""
+        features = reading.features
         dataset = self.found.dataset
         networks = {stage: Backbone.of(dataset, stage) for stage in features.backbones}
         backbones = {stage: network for stage, network in networks.items() if network is not None}
         fold_of = folds_of_search(self._folder, dataset, self._folder.manifest().folds)
-        examples = Examples.of(dataset, features.vectors, backbones, fold_of).in_fold(fold)
+        examples = reading.select(
+            Examples.of(dataset, features.vectors, backbones, fold_of, keeps_every_region=True)
+        )
         if lacking := features.lacking(examples):
             # The run has finished, so the dataset had these features once. Its photos are gone.
             raise InputError(f"{lacking}.")

@@ -17,8 +17,10 @@ from privtune.dataset.groups import describe_largest_group, describe_leak
 from privtune.dataset.partition import Integers, are_alike, is_uneven
 from privtune.features import Dataset
 from privtune.features.extraction.networks.backbones import Backbone
+from privtune.features.extraction.stages import OBJECTS
 from privtune.models.fast_forms import Backend
 from privtune.models.inputs.examples import Examples
+from privtune.models.inputs.features import needs
 from privtune.results.store.folder import SearchFolder
 from privtune.results.store.images import folds_of_search
 from privtune.search.execution.devices import BACKEND_VARIABLE, backends_on
@@ -93,7 +95,11 @@ def examples_for(spec: Spec, dataset: Dataset, folder: SearchFolder | None = Non
         _check_folds(spec.folds, dataset, fold_of)
     if folder:
         _check_leaks(dataset, fold_of, has_begun=folder.manifest_file.exists())
-    examples = Examples.of(dataset, vectors, backbones, fold_of)
+    thresholds = {config.confidence_threshold for config in spec.space.configs.values()}
+    lowest = min((one for one in thresholds if one is not None), default=None)
+    if lowest is not None:
+        _check_min_confidence(lowest, dataset)
+    examples = Examples.of(dataset, vectors, backbones, fold_of, lowest is not None)
     try_measures(spec.functions, examples, spec.folds)
 
     lacking = [config.lacking(examples) for config in spec.space.configs.values()]
@@ -102,6 +108,25 @@ def examples_for(spec: Spec, dataset: Dataset, folder: SearchFolder | None = Non
     if all(lacking) and not has_table:
         raise InputError(f"{dataset.name}: nothing in this search can run, because {lacking[0]}.")
     return examples
+
+
+def _check_min_confidence(wanted: float, dataset: Dataset) -> None:
+    """Refuse a threshold that would pass for another, since the objects below that are gone."""
+    confidences = dataset.detections.confidence
+    if confidences is None or not len(confidences):
+        raise InputError(f"{dataset.name}: min_confidence cannot act, as {needs('confidences')}.")
+
+    provenance = dataset.provenance
+    stored = provenance.get(OBJECTS, {}).get("confidence", provenance.get("min_confidence"))
+    if stored is None:
+        # Another tool's threshold is not known, but it is a round number below its detections.
+        stored = math.floor(20 * float(confidences.min()) + 1e-4) / 20
+    if wanted < stored:
+        raise InputError(
+            f"{dataset.name}: min_confidence cannot be {wanted:g}, because the dataset holds no "
+            f"objects below {stored:g}. Write that or more, or make the dataset again with a "
+            "lower threshold, as with `extract --confidence`."
+        )
 
 
 def _check_leaks(dataset: Dataset, fold_of: Integers | None, has_begun: bool) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from privtune.models.config import Run
 from privtune.models.inputs.examples import Examples
-from privtune.models.inputs.features import Features
+from privtune.models.inputs.features import Reading
 from privtune.models.training.checkpoint import is_whole
 from privtune.models.training.results import Result
 from privtune.results.store.folder import SearchFolder
@@ -45,7 +45,7 @@ class RunStore:
         self, spec: Spec, examples: Examples, folder: SearchFolder, retry_failed: bool = False
     ) -> None:
         self._examples = examples
-        self._preprocessing_names: dict[tuple[Features, int], str] = {}
+        self._preprocessing_names: dict[Reading, str] = {}
         self._spec = spec
         self._folder = folder
         self._measures = NamedMeasures(folder, spec.measures, spec.functions)
@@ -150,11 +150,11 @@ class RunStore:
 
     def _store_preprocessing(self, run: Run) -> str:
         """Fit a run's preprocessing again, which gives the worker's to the bit. Return its name."""
-        features = run.config.features()
-        if (features, run.fold) not in self._preprocessing_names:
-            fitted = Preprocessing.fit(features, self._examples.in_fold(run.fold))
-            self._preprocessing_names[features, run.fold] = fitted.write(self._folder)
-        return self._preprocessing_names[features, run.fold]
+        reading = run.reading
+        if reading not in self._preprocessing_names:
+            fitted = Preprocessing.fit(reading.features, reading.select(self._examples))
+            self._preprocessing_names[reading] = fitted.write(self._folder)
+        return self._preprocessing_names[reading]
 
     def _record(self, run: Run, status: Status, **outcome: Any) -> Record:
         return Record(

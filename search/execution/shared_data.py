@@ -9,7 +9,7 @@ import torch
 
 from privtune.models.config import Run
 from privtune.models.inputs.examples import Examples
-from privtune.models.inputs.features import Features, Inputs, prepare
+from privtune.models.inputs.features import Inputs, Reading, prepare
 
 LARGE_IMAGES = 20_000
 """Below this, a worker makes a pack's inputs faster than it would get them."""
@@ -19,21 +19,20 @@ _MOST_SHARED = 4
 @dataclass(frozen=True, eq=False)
 class SharedData:
     examples: Examples
-    prepared: dict[tuple[Features, int], Inputs]
-    """By features and fold."""
+    prepared: dict[Reading, Inputs]
 
     @classmethod
     def of(cls, examples: Examples, runs: Iterable[Run], gpu: bool) -> Self:
         """Of a large dataset, prepare the inputs that most of the packed `runs` take."""
         large = len(examples.labels) >= LARGE_IMAGES
         packed = [
-            ((run.config.features(), run.fold), stacking)
+            (run.reading, stacking)
             for run in runs
             if large and (stacking := run.config.stacking(examples))
         ]
         prepared = {
-            (features, fold): prepare(features, examples.in_fold(fold))
-            for (features, fold), _ in Counter(key for key, _ in packed).most_common(_MOST_SHARED)
+            reading: prepare(reading.features, reading.select(examples))
+            for reading, _ in Counter(key for key, _ in packed).most_common(_MOST_SHARED)
         }
         device = torch.device("cuda" if gpu else "cpu")
         for key, stacking in packed:
@@ -43,4 +42,4 @@ class SharedData:
 
     def for_run(self, run: Run) -> tuple[Examples, Inputs | None]:
         examples = self.examples.in_fold(run.fold)
-        return examples, self.prepared.get((run.config.features(), run.fold))
+        return examples, self.prepared.get(run.reading)

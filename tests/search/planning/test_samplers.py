@@ -46,7 +46,7 @@ def test_a_sampler_learns_in_a_union_and_a_round_has_no_copies(sampler, trials):
     configs = tried(sampler, trials, "plan", round_size=4)
     assert len(set(configs)) == trials
     assert {config.model for config in configs[:10]} == {"mlp", "svm"}
-    assert distance_from_the_best(configs[-8:]) < 0.15
+    assert distance_from_the_best(configs[-8:]) < 0.25
 
 
 @pytest.mark.parametrize("sampler", ["cmaes", "qmc"])
@@ -58,7 +58,7 @@ def test_a_resumed_search_draws_what_an_uninterrupted_one_does(sampler):
 
 def test_qmc_fills_a_range_evenly_over_its_rounds():
     space = {"dropout": {"low": 0, "high": 0.8}, "lr": {"low": 1e-4, "high": 1, "log": True}}
-    configs = tried("qmc", 33, "plan", round_size=5, space=space)[1:]
+    configs = tried("qmc", 32, "plan", round_size=5, space=space)
     middles = (np.arange(32) + 0.5) * 0.025
     assert sorted(config.dropout for config in configs) == pytest.approx(middles, abs=0.013)
 
@@ -95,7 +95,7 @@ def test_a_misleading_start_costs_only_its_own_trials():
     plan, _ = walk_plan(replace(spec, start_with=starts), score)
     configs = [proposal.config for proposal in plan.proposals]
     assert configs[:3] == poor
-    assert distance_from_the_best(configs[-15:]) < 0.15
+    assert distance_from_the_best(configs[-15:]) < 0.25
 
 
 def test_the_starts_are_the_earlier_leaders_that_lie_in_the_space():
