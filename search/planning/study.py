@@ -146,7 +146,8 @@ class Study:
             elif method.counts_its_draws and proposal.origin is None:
                 study.enqueue_trial(past.params)
                 trial = study.ask(past.distributions)
-                _ = trial.relative_params  # This makes the sampler draw, and so move on.
+                if trial.number:  # A study's first trial is drawn at random.
+                    _ = trial.relative_params  # This makes the sampler draw, and so move on.
                 _tell(study, trial, past.values, past.state)
             else:
                 study.add_trial(past)

@@ -58,7 +58,7 @@ def test_a_resumed_search_draws_what_an_uninterrupted_one_does(sampler):
 
 def test_qmc_fills_a_range_evenly_over_its_rounds():
     space = {"dropout": {"low": 0, "high": 0.8}, "lr": {"low": 1e-4, "high": 1, "log": True}}
-    configs = tried("qmc", 32, "plan", round_size=5, space=space)
+    configs = tried("qmc", 33, "plan", round_size=5, space=space)[1:]
     middles = (np.arange(32) + 0.5) * 0.025
     assert sorted(config.dropout for config in configs) == pytest.approx(middles, abs=0.013)
 
