@@ -16,6 +16,7 @@ from privtune.dataset.sources import SOURCES, Source
 from privtune.dataset.sources.base import Trained
 from privtune.dataset.store import stored_names
 from privtune.dataset.target import Target, Threshold
+from privtune.inference.unsure import UnsureRange
 from privtune.models.user_files import is_data
 
 FORMAT_VERSION = 3
@@ -72,6 +73,11 @@ class ModelCard:
     multi_label: bool = False
     val_confusion: tuple[tuple[int, ...], ...] | None = None
     """Among many classes, the validation images by their true and their predicted class."""
+    unsure_range: UnsureRange | None = None
+    """The model answers `unsure` for a probability from the first number to the second, both
+    included. Among many classes that is an image's highest. Of two, `threshold` lies within it."""
+    wanted_accuracy: float | None = None
+    """The accuracy that `unsure_range` was chosen for."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -87,7 +93,7 @@ class ModelCard:
         checksums = {name: hashlib.sha256(files[name]).hexdigest() for name in sorted(files)}
         # The checksum is of what a reader will get, in which every key is text.
         fields = {name: value for name, value in vars(self).items() if name != "names"}
-        for name in ("multi_label", "val_confusion"):
+        for name in ("multi_label", "val_confusion", "unsure_range", "wanted_accuracy"):
             if not fields[name]:
                 del fields[name]
         content = json.loads(json.dumps(header | fields | self.names | {"files": checksums}))
