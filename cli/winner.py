@@ -177,6 +177,10 @@ def export(
         float | None,
         Option(metavar="X", help="Move the threshold to reach this recall, such as 0.9."),
     ] = None,
+    accuracy: Annotated[
+        float | None,
+        Option(metavar="X", help="Answer 'unsure' where needed to keep this, such as 0.92."),
+    ] = None,
     register: Annotated[
         str | None, Option(metavar="NAME", help="Put the model in MLflow's registry.")
     ] = None,
@@ -188,4 +192,7 @@ def export(
     from privtune import search
     from privtune.cli.output.model import print_export
 
-    print_export(search.export(model, to=to, recall=recall, register=register, data=data))
+    result = search.export(
+        model, to=to, recall=recall, accuracy=accuracy, register=register, data=data
+    )
+    print_export(result)

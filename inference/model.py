@@ -36,6 +36,7 @@ from privtune.inference.card import (
 )
 from privtune.inference.matching import MAX_UNKNOWN_SHARE, matching_examples
 from privtune.inference.seen import SeenImages
+from privtune.inference.unsure import answer_names, unsure_among
 from privtune.models.config import Config
 from privtune.models.inputs.examples import Examples
 from privtune.models.randomness import seeded
@@ -52,12 +53,12 @@ class Network(NamedTuple):
 
 
 def prediction_frame(
-    target: Target, images: Sequence[str], predicted: NDArray[Any], margins: NDArray[np.float64]
+    target: Target, images: Sequence[str], labels: NDArray[np.str_], margins: NDArray[np.float64]
 ) -> pd.DataFrame:
-    """Return the table of `predict` for images with these decisions and margins."""
+    """Return the table of `predict` for images with these answers and margins."""
     probabilities = target.probabilities(margins).reshape(len(images), len(target.columns))
     by_column = dict(zip(target.probability_columns, probabilities.T, strict=True))
-    return pd.DataFrame({"image": images, "label": target.names_of(predicted), **by_column})
+    return pd.DataFrame({"image": images, "label": labels, **by_column})
 
 
 @dataclass(frozen=True)
@@ -138,12 +139,17 @@ class FittedModel:
         """Return each `image`, its predicted `label` and the target's `probability_columns`."""
         margins = self.margins(dataset)
         warn_about_blank_images(self.card, dataset)
-        target = self.card.target
-        predicted = target.decide(margins, self.card.cut)
-        predictions = prediction_frame(target, dataset.images, predicted, margins)
+        labels = self.labels_of(margins)
+        predictions = prediction_frame(self.card.target, dataset.images, labels, margins)
         predictions.attrs["synthetic"] = self.card.synthetic
         predictions.attrs["multi_label"] = self.card.multi_label
         return predictions
+
+    def labels_of(self, margins: NDArray[np.float64]) -> NDArray[np.str_]:
+        """Return the model's answers for images with these margins, as text."""
+        card = self.card
+        predicted = card.target.decide(margins, card.cut)
+        return answer_names(card.target, predicted, unsure_among(margins, card.unsure_range))
 
     def margins(
         self, dataset: Dataset, *, max_unknown_share: float = MAX_UNKNOWN_SHARE

@@ -22,6 +22,7 @@ from privtune.results.report.text import (
 from privtune.results.store.objectives import direction
 
 if TYPE_CHECKING:
+    from privtune.inference.evaluation.intervals import Answered
     from privtune.search import Comparison, Evaluation, Explanation, ExportResult
 
 _TOP_OVERALL = 8
@@ -64,9 +65,12 @@ def print_explanation(result: "Explanation") -> None:
 
 
 def evaluation_json(result: "Evaluation") -> str:
-    nested = ("measures", "confusion", "by_class", "predictions")
+    nested = ("answered", "measures", "confusion", "by_class", "predictions")
     content = {name: value for name, value in vars(result).items() if name not in nested}
-    for name, (value, low, high) in result.measures.items():
+    estimates = dict(result.measures)
+    if result.answered:
+        estimates["answered_share"], estimates["answered_accuracy"] = result.answered
+    for name, (value, low, high) in estimates.items():
         content |= {name: value, f"{name}_low": low, f"{name}_high": high}
     cells = ("tp", "fn", "fp", "tn")
     if isinstance(result.confusion, Confusion):
@@ -93,6 +97,11 @@ def print_evaluation(result: "Evaluation", to: Path | None) -> None:
     else:
         print_stdout(f"{result.configuration}, seed {result.seed}, on {_images(result)}.")
     _print_left_out(result, "the model")
+    if result.answered:
+        _print_answered({"these": result.answered})
+        has_threshold = result.threshold is not None
+        rule = "by the threshold" if has_threshold else "as their most probable class"
+        print_stdout(f"All that follows counts every image, with the unsure ones decided {rule}.")
     if "auc" not in result.measures:
         print_stdout("Left out: the measures that need probabilities, such as the AUC.")
     if isinstance(confusion, Confusion):
@@ -119,6 +128,14 @@ def print_evaluation(result: "Evaluation", to: Path | None) -> None:
             print_stdout("The confusion matrix is too wide to print. --json gives it.")
     if to is not None:
         print_stdout(f"Predictions:  {to}")
+
+
+def _print_answered(by_images: Mapping[str, "Answered"]) -> None:
+    rows = table("in %", "value", "95% from", "to")
+    for images, (share, accuracy) in by_images.items():
+        rows.add_row(f"answered, of {images} images", *map(percent, share))
+        rows.add_row("accuracy on those", *map(percent, accuracy))
+    stdout.print(rows)
 
 
 def _print_matrix(classes: Sequence[str], counts: Sequence[Sequence[int]]) -> None:
@@ -160,6 +177,13 @@ def print_comparison(result: "Comparison", first: str, second: str) -> None:
     ):
         models.add_row(escape(label), formatted(value, name), f"{correct_alone:,}")
     stdout.print(models)
+    for label, unsure in ((first, result.first_unsure), (second, result.second_unsure)):
+        if unsure:
+            print_stdout(
+                f"{label} is unsure of {counted(unsure, 'image')}. They count here too, each "
+                "decided by the model's threshold, or else as its most probable class. "
+                "`privtune evaluate` gives the accuracy on the rest."
+            )
 
     difference, low, high = (
         f"{100 * value:+.1f}" if is_percentage(name) else f"{value:+.3f}"
@@ -193,9 +217,34 @@ def print_export(result: "ExportResult") -> None:
     if result.assured_recall is not None:
         _print_new_threshold(result, result.assured_recall)
         _print_changed_measures(result)
+    if result.unsure_range:
+        _print_unsure_range(result, *result.unsure_range)
 
     in_mlflow = f", in MLflow {result.model_uri}" if result.model_uri else ""
     print_stdout(f"Model:   {result.address or result.folder}{in_mlflow}")
+
+
+def _print_unsure_range(result: "ExportResult", low: float, high: float) -> None:
+    if result.positive is None:
+        doubtful = f"no class has a probability above {high:.4g}"
+    else:
+        doubtful = f"the probability of {result.positive} is from {low:.4g} to {high:.4g}"
+    if low == high:
+        rule = "answers every image"
+    else:
+        rule = f"answers unsure where {doubtful}"
+    print_stdout(
+        f"The model {rule}. That keeps an accuracy of {result.wanted_accuracy:.1%} on new images "
+        "like the validation images."
+    )
+    if result.threshold != result.threshold_before:
+        old, new = f"{result.threshold_before:.4g}", f"{result.threshold:.4g}"
+        print_stdout(f"For that, its threshold moves from {old} to {new}.")
+    if result.answered:
+        _print_answered(
+            {f"the {SPLIT_NAMES[split]}": one for split, one in result.answered.items()}
+        )
+        print_stdout("The validation images chose the range, so their accuracy is a little high.")
 
 
 def _print_new_threshold(result: "ExportResult", assured_recall: float) -> None:

@@ -32,7 +32,7 @@ _TAKEN_NAMES = frozenset(
     | {"format", "format_version", "name", "fingerprint", "synthetic", "classes", "provenance"}
     | {"photos", "vectors", "words", "configuration", "config", "run", "seed", "fold", "folds"}
     | {"cut", "threshold", "metrics", "inputs", "encoder", "widths", "dataset", "data", "files"}
-    | {"checksum", "seen", "wanted_recall"}
+    | {"checksum", "seen", "wanted_recall", "wanted_accuracy", "unsure_range"}
 )
 
 

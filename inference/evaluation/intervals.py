@@ -41,6 +41,15 @@ class Estimate(NamedTuple):
     high: float
 
 
+class Answered(NamedTuple):
+    """How a model does that may say `unsure`."""
+
+    share: Estimate
+    """The share of the images that get another answer."""
+    accuracy: Estimate
+    """The share of those answers that are right. It is NaN if there are none."""
+
+
 def estimate_measures(
     answers: Answers, resamples: int | None = None, measures: Mapping[str, Measure] = MEASURES
 ) -> dict[str, Estimate]:
@@ -72,6 +81,24 @@ def estimate_measures(
         # The prior keeps every resample off 0 and 1, where the value itself may be.
         estimates[name] = Estimate(value, min(low, value), max(high, value))
     return estimates
+
+
+def estimate_answered(answers: Answers, is_unsure: NDArray[np.bool_]) -> Answered:
+    """Return the share of the images that are answered and the accuracy on them, with intervals."""
+    is_answered = ~is_unsure
+    groups_answered = None if answers.groups is None else answers.groups[is_answered]
+    return Answered(
+        _estimate_share(is_answered, answers.groups),
+        _estimate_share(answers.correct[is_answered], groups_answered),
+    )
+
+
+def _estimate_share(is_hit: NDArray[np.bool_], groups: NDArray[np.integer] | None) -> Estimate:
+    if not len(is_hit):
+        return Estimate(math.nan, math.nan, math.nan)
+    # Any share is the accuracy of decisions about images that are all positive.
+    answers = Answers(np.ones(len(is_hit), np.int8), np.zeros(len(is_hit)), is_hit, groups)
+    return estimate_measures(answers, measures={"accuracy": MEASURES["accuracy"]})["accuracy"]
 
 
 def estimate_difference(

@@ -21,6 +21,7 @@ from privtune.inference.evaluation.labelled import (
     unseen_images,
 )
 from privtune.inference.model import FittedModel
+from privtune.inference.unsure import unsure_among
 from privtune.models.inputs.examples import Indices
 
 _NAMED_IMAGES = 5
@@ -38,6 +39,8 @@ class Predictor(ABC):
     threshold: Threshold | None = None
     has_scores: bool = True
     """If it has none, its margins only repeat its decisions, and no measure may read them."""
+    may_be_unsure: bool = False
+    """If so, `answers` still has a decision for each image: the one that it would be forced to."""
     target: Target
     labels: Labels
     """The dataset's, with the classes in the order of `target`."""
@@ -52,6 +55,10 @@ class Predictor(ABC):
     def answers(self, images: Indices) -> Answers:
         """Return its answers for some images, of which none is missing."""
 
+    @abstractmethod
+    def unsure_among(self, images: Indices, answers: Answers) -> NDArray[np.bool_]:
+        """Return whether it says `unsure` for each of some images, which have these `answers`."""
+
 
 class ModelPredictor(Predictor):
     def __init__(self, model: FittedModel, dataset: Dataset, positive: str | None) -> None:
@@ -61,6 +68,7 @@ class ModelPredictor(Predictor):
         self.configuration = model.card.configuration
         self.seed = model.card.seed
         self.threshold = model.card.threshold
+        self.may_be_unsure = model.card.unsure_range is not None
         self.target = model.card.target
         self.labels = labels_for(model.card, dataset, positive)
         self.is_seen = seen_among(model, dataset, self.labels)
@@ -68,6 +76,9 @@ class ModelPredictor(Predictor):
 
     def answers(self, images: Indices) -> Answers:
         return answers_of(self._model, self._dataset, self.labels, images)
+
+    def unsure_among(self, images: Indices, answers: Answers) -> NDArray[np.bool_]:
+        return unsure_among(answers.margins, self._model.card.unsure_range)
 
 
 class SharedImages(NamedTuple):

@@ -18,6 +18,7 @@ from privtune.features.importing.prediction_table import Prediction, PredictionT
 from privtune.features.importing.tabular.cell_lists import named_separator
 from privtune.features.importing.tabular.frames import table_source
 from privtune.inference.evaluation.predictors import Predictor
+from privtune.inference.unsure import UNSURE
 from privtune.models.inputs.examples import Indices
 
 _CERTAIN_MARGIN = 37.0
@@ -99,6 +100,15 @@ class TablePredictor(Predictor):
                 f"are like {dataset.images[0]!r}."
             )
 
+        self._is_unsure = np.array([self._says_unsure(row) for row in self._rows])
+        self.may_be_unsure = bool(self._is_unsure.any())
+        if self.may_be_unsure and not self.has_scores:
+            raise self._error(
+                f"an image that is {UNSURE!r} needs a probability, by which the measures of all "
+                "images decide it. Add the probabilities, or take those rows out.",
+                self._rows[int(self._is_unsure.argmax())],
+            )
+
         if table.label_column is None:
             self._margins = _margins(self._probabilities())
             self._predicted = self.target.decide(self._margins)
@@ -108,8 +118,9 @@ class TablePredictor(Predictor):
         elif self.has_scores:
             self._predicted = self._decisions()
             probabilities = self._probabilities()
-            self._check_labels_fit(probabilities)
             self._margins = _margins(probabilities)
+            self._predicted[self._is_unsure] = self.target.decide(self._margins[self._is_unsure])
+            self._check_labels_fit(probabilities)
             self.configuration = "probabilities, decided by their labels"
         else:
             self._predicted = self._decisions()
@@ -118,9 +129,21 @@ class TablePredictor(Predictor):
             self.configuration = "labels without probabilities"
 
     def answers(self, images: Indices) -> Answers:
-        rows = (np.cumsum(~self.is_missing) - 1)[images]
+        rows = self._rows_of(images)
         groups = None if self._dataset.groups is None else self._dataset.groups[images]
         return Answers(self.labels[images], self._margins[rows], self._predicted[rows], groups)
+
+    def unsure_among(self, images: Indices, answers: Answers) -> NDArray[np.bool_]:
+        return self._is_unsure[self._rows_of(images)]
+
+    def _rows_of(self, images: Indices) -> Indices:
+        return np.asarray((np.cumsum(~self.is_missing) - 1)[images])
+
+    def _says_unsure(self, row: Prediction) -> bool:
+        """A class that is called `unsure` stays a class."""
+        if self._table.label_column is None or not self.target.is_exclusive:
+            return False
+        return class_key(row.label) == UNSURE and UNSURE not in self._position_of
 
     def _own_target(self) -> tuple[Target, Labels]:
         """Return the dataset's target, with the positive class or the labels of the table."""
@@ -151,7 +174,7 @@ class TablePredictor(Predictor):
         if self._positive is not None and class_key(self._positive) not in positions:
             # Which word means negative is clear only if the table has just one other.
             word = class_key(self._positive)
-            others = self._table.labels() - {word}
+            others = self._table.labels() - {word, UNSURE}
             if len(others) == 1 and word in self._table.labels():
                 positions = dict.fromkeys(others, 0) | positions
             positions[word] = 1
@@ -159,7 +182,9 @@ class TablePredictor(Predictor):
 
     def _decisions(self) -> NDArray[Any]:
         if self.target.is_exclusive:
-            positions = np.array([self._position(row.label, row) for row in self._rows], np.int8)
+            positions = np.zeros(len(self._rows), np.int8)
+            for at in np.flatnonzero(~self._is_unsure):
+                positions[at] = self._position(self._rows[at].label, self._rows[at])
             return positions if self.target.shape else positions.astype(bool)
 
         # The dataset may have labels that are not measured.

@@ -34,7 +34,7 @@ def threshold_for_recall(
     worth = 1.0
     if groups is not None:
         is_found = margins[is_positive] >= ranked[int(wanted * (len(ranked) - 1))]
-        worth = 1 / _design_effect(is_found, groups[is_positive])
+        worth = 1 / design_effect(is_found, groups[is_positive])
     bounds = betaincinv(worth * found, worth * (len(ranked) - found) + 1, 1 - CONFIDENCE)
     last = min(int(np.searchsorted(bounds, wanted)), len(ranked) - 1)
 
@@ -45,11 +45,11 @@ def threshold_for_recall(
     return RecallThreshold(float((lowest_found + next_lower) / 2), float(bounds[last]))
 
 
-def _design_effect(is_found: NDArray[np.bool_], groups: NDArray[np.integer]) -> float:
-    """Return how many times the groups enlarge the recall's variance (Korn and Graubard, 1998)."""
+def design_effect(is_hit: NDArray[np.bool_], groups: NDArray[np.integer]) -> float:
+    """Return how many times the groups enlarge a share's variance (Korn and Graubard, 1998)."""
     _, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    deviations = is_found - is_found.mean()
-    if is_found.all() or len(sizes) == 1:
+    deviations = is_hit - is_hit.mean()
+    if not deviations.any() or len(sizes) == 1:
         # Nothing shows how alike a group's images are, so each group counts as one image.
         return float(np.square(sizes).sum() / sizes.sum())
     between_groups = np.square(np.bincount(group_of, deviations)).sum()

@@ -110,11 +110,11 @@ class _ServedModel:
         # The stored threshold is rounded from a margin. Comparing the margins repeats the search's
         # decision even where their probabilities round to the same number, such as 1.
         if threshold is None:
-            decision = target.decide(margins, self._card.cut)
+            labels = self._model.labels_of(margins)
         else:
-            decision = probabilities > threshold
+            labels = target.names_of(probabilities > threshold)
         by_column = zip(target.probability_columns, probabilities.ravel().tolist(), strict=True)
-        return {"label": target.names_of(decision).item(), **dict(by_column)}
+        return {"label": labels.item(), **dict(by_column)}
 
     def _as_table(self, answers: list[_Answer]) -> pd.DataFrame:
         # With pandas' default types a missing value would be NaN, which JSON does not have.

@@ -61,6 +61,8 @@ def output_columns(card: ModelCard) -> list[ColSpec]:
 
 def default_threshold(card: ModelCard) -> float | None:
     """Return the parameter's value that leaves a model to decide as it did in its search."""
+    if card.unsure_range:
+        return None  # Any threshold, even its own, asks such a model to answer every image.
     return card.threshold if isinstance(card.threshold, float) else None
 
 

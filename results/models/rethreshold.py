@@ -1,19 +1,26 @@
-"""Giving a model the threshold for a wanted recall, and measuring it again."""
+"""Giving a model the thresholds for a wanted recall or accuracy, and measuring it again."""
 
 import dataclasses
 import logging
+import math
 
 import numpy as np
+from scipy.special import logit
 
 from privtune.core.errors import InputError
 from privtune.dataset.assignments import TEST, VAL
+from privtune.dataset.confusion import ClassConfusion
 from privtune.dataset.measures import Answers, count_measures
+from privtune.dataset.spelling import class_key
 from privtune.dataset.target import Threshold
 from privtune.features import Dataset
 from privtune.inference.card import ModelCard
+from privtune.inference.evaluation.intervals import Answered, estimate_answered
 from privtune.inference.evaluation.labelled import finite_margins
 from privtune.inference.evaluation.threshold import CONFIDENCE, threshold_for_recall
+from privtune.inference.evaluation.unsure_range import range_for_accuracy
 from privtune.inference.model import FittedModel
+from privtune.inference.unsure import UNSURE, unsure_among
 from privtune.models.inputs.examples import Examples
 from privtune.results.models.references import ModelReference
 from privtune.results.models.training_data import find_training_data
@@ -22,6 +29,8 @@ from privtune.results.store.images import HeldOutImages, read_margins
 
 _ROUNDING = 0.01
 """How far a validation measure may be from the stored one, as it may on another device."""
+_MAX_LOGIT = 750.0
+"""It stands for the log odds of the probabilities 0 and 1, since JSON has no infinity."""
 
 _log = logging.getLogger("privtune")
 
@@ -40,36 +49,128 @@ def with_recall(
             "for --recall to move: one class's recall could only rise at the cost of the others'. "
             "Leave out --recall."
         )
+    held_out = _held_out(model, reference, data, "--recall")
+    choose = _for_each_label if card.positive is None else _for_the_positive_class
+    logit_threshold, assured = choose(card, held_out["val"], wanted)
+    if card.unsure_range:
+        _log.warning("%s: --recall replaces its range, so the export is never unsure.", reference)
+    moved = _with_threshold(card, logit_threshold, held_out)
+    new_card = dataclasses.replace(
+        moved, wanted_recall=wanted, wanted_accuracy=None, unsure_range=None
+    )
+    return new_card, assured
+
+
+def with_accuracy(
+    model: FittedModel, wanted: float, reference: ModelReference, data: Dataset | None
+) -> tuple[ModelCard, dict[str, Answered]]:
+    """Return the card with a range of `unsure` answers, and how it does on `val` and `test`.
+
+    Only the validation images decide the range.
+    """
+    card = model.card
+    _check_can_be_unsure(card, reference)
+    held_out = _held_out(model, reference, data, "--accuracy")
+    val = held_out["val"]
+    if card.positive is None:
+        # Thresholds that favour rare classes cost accuracy, so the most probable class is taken.
+        val = Answers.at(0.0, val.labels, val.margins, val.groups)
+
+    unsure_range, assured = range_for_accuracy(val, wanted)
+    if assured < wanted:
+        best = math.floor(1000 * assured) / 1000
+        advice = (
+            f"The best that they support is --accuracy {best:g}." if best else "They support none."
+        )
+        raise InputError(
+            f"{reference}: its {len(val.labels):,} validation images cannot assure an accuracy of "
+            f"{100 * wanted:g}%, however few of them it answers. {advice}"
+        )
+
+    logit_threshold = 0.0
+    if card.positive is not None:
+        # Anywhere within the range, the threshold gives the right class on either side of it.
+        low, high = logit(unsure_range).clip(-_MAX_LOGIT, _MAX_LOGIT)
+        logit_threshold = float(np.clip(card.cut, low, high))
+    if card.wanted_recall is not None:
+        _log.warning("%s: --accuracy replaces the recall that it was exported for.", reference)
+    new_card = dataclasses.replace(
+        card if logit_threshold == card.cut else _with_threshold(card, logit_threshold, held_out),
+        wanted_recall=None,
+        wanted_accuracy=wanted,
+        unsure_range=unsure_range,
+    )
+
+    _warn_of_classes_never_given(new_card, val)
+    answered = {}
+    for split, old in held_out.items():
+        answers = Answers.at(logit_threshold, old.labels, old.margins, old.groups)
+        answered[split] = estimate_answered(answers, unsure_among(old.margins, unsure_range))
+    return new_card, answered
+
+
+def _check_can_be_unsure(card: ModelCard, reference: ModelReference) -> None:
+    if card.multi_label:
+        raise InputError(
+            f"{reference}: gives an image any number of {card.target.summary}, and never giving a "
+            "rare one is accurate already. Leave out --accuracy. --recall sets their thresholds."
+        )
+    for name in card.classes:
+        if class_key(name) == UNSURE:
+            raise InputError(
+                f"{reference}: has the class {name!r}, which could not be told from the answer "
+                "that --accuracy adds. Rename the class in the labels, and search again."
+            )
+
+
+def _warn_of_classes_never_given(card: ModelCard, val: Answers) -> None:
+    is_answered = ~unsure_among(val.margins, card.unsure_range)
+    given = set(card.target.names_of(card.target.decide(val.margins[is_answered], card.cut)))
+    if never := [name for name in card.classes if name not in given]:
+        _log.warning(
+            "At this accuracy, the model calls no validation image %s.",
+            " or ".join(map(repr, never)),
+        )
+
+
+def _held_out(
+    model: FittedModel, reference: ModelReference, data: Dataset | None, option: str
+) -> dict[str, Answers]:
+    """Return the model's answers for `val` and `test`, which `option` needs."""
+    card = model.card
     from_search = _from_search(card, reference.search)
     # The dataset gives exact scores, but only the search is sure to have the run's own folds.
     has_folds = card.folds is not None and card.folds > 1
     held_out = (has_folds and from_search) or _from_dataset(model, data) or from_search
     if held_out is None:
         raise InputError(
-            f"{reference}: --recall needs the validation images of {card.dataset} as it was, "
+            f"{reference}: {option} needs the validation images of {card.dataset} as it was, "
             "which is not found. Give it with --data, or export from the search folder."
         )
-    val = held_out["val"]
     if held_out is not from_search and card.folds != 1:
-        _check_same_validation(reference, card, val)
+        _check_same_validation(reference, card, held_out["val"])
+    return held_out
 
-    choose = _for_each_label if card.positive is None else _for_the_positive_class
-    logit_threshold, assured = choose(card, val, wanted)
 
+def _with_threshold(
+    card: ModelCard, logit_threshold: Threshold, held_out: dict[str, Answers]
+) -> ModelCard:
+    """Return the card with another threshold, and the measures that it gives."""
+    counts = {
+        split: Answers.at(logit_threshold, answers.labels, answers.margins).confusion
+        for split, answers in held_out.items()
+    }
     metrics = dict(card.metrics)
-    for split, answers in held_out.items():
-        measures = count_measures(
-            Answers.at(logit_threshold, answers.labels, answers.margins).confusion
-        )
-        metrics |= {f"{split}_{name}": value for name, value in measures.items()}
-    new_card = dataclasses.replace(
+    for split, confusion in counts.items():
+        metrics |= {f"{split}_{name}": value for name, value in count_measures(confusion).items()}
+    val = counts["val"]
+    return dataclasses.replace(
         card,
         cut=logit_threshold,
         threshold=card.target.threshold(logit_threshold),
         metrics=metrics,
-        wanted_recall=wanted,
+        val_confusion=val.matrix if isinstance(val, ClassConfusion) else None,
     )
-    return new_card, assured
 
 
 def _for_the_positive_class(

@@ -55,7 +55,8 @@ def _log_and_register(folder: Path, name: str) -> str:
         tags = {KIND_TAG: "export", _DIGEST_TAG: digest, "synthetic": str(card.synthetic).lower()}
         run_name = limits.fit(f"{card.configuration} on {card.dataset}", limits.MAX_RUN_NAME)
         run_id = client.create_run(experiment.id, tags=tags, run_name=run_name).info.run_id
-        client.log_batch(run_id, as_metrics({"wanted_recall": card.wanted_recall}, time.time()))
+        wanted = {"wanted_recall": card.wanted_recall, "wanted_accuracy": card.wanted_accuracy}
+        client.log_batch(run_id, as_metrics(wanted, time.time()))
     client.set_terminated(run_id)
 
     model_id = find_model(client, experiment, folder)

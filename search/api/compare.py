@@ -52,6 +52,10 @@ class Comparison:
     """How many images the first model gets right and the second gets wrong. With many labels, it
     counts each label of each image."""
     only_second_correct: int
+    first_unsure: int
+    """For how many images the first says `unsure`. Both are measured on all images, so those are
+    decided by its threshold or, in a table, as the most probable class."""
+    second_unsure: int
     positive: str | None
     """Of two classes, the first model's positive one, which `recall` is about for both."""
     dataset: str
@@ -152,9 +156,8 @@ def compare(
         one, another = predictors["first"], predictors["second"]
         images, seen, missing, unmatched = shared_images([one, another], dataset, split)
         of_first = one.answers(images)
-        of_second = in_order_of(
-            one.target, of_first.labels, another.target, another.answers(images)
-        )
+        as_given = another.answers(images)
+        of_second = in_order_of(one.target, of_first.labels, another.target, as_given)
 
     (difference, low, high), p_value = estimate_difference(chosen, of_first, of_second)
     values = [chosen.value(answers) for answers in (of_first, of_second)]
@@ -172,6 +175,8 @@ def compare(
         second_configuration=another.configuration,
         only_first_correct=int((of_first.correct & ~of_second.correct).sum()),
         only_second_correct=int((of_second.correct & ~of_first.correct).sum()),
+        first_unsure=int(one.unsure_among(images, of_first).sum()),
+        second_unsure=int(another.unsure_among(images, as_given).sum()),
         positive=None if one.target.shape else one.target.classes[1],
         dataset=dataset.name,
         split=split,

@@ -11,7 +11,12 @@ from privtune.dataset.measures import MEASURES, Answers, Counts, Measure
 from privtune.dataset.resampling import count_groups
 from privtune.dataset.target import Target, Threshold
 from privtune.features import Dataset, ExtractionProgress
-from privtune.inference.evaluation.intervals import Estimate, estimate_measures
+from privtune.inference.evaluation.intervals import (
+    Answered,
+    Estimate,
+    estimate_answered,
+    estimate_measures,
+)
 from privtune.inference.evaluation.labelled import checked_split
 from privtune.inference.evaluation.photo_folders import dataset_or_photos, labelled_dataset
 from privtune.inference.evaluation.predictors import ModelPredictor, Predictor, shared_images
@@ -22,6 +27,7 @@ from privtune.inference.evaluation.table_predictor import (
     positive_of_dataset,
 )
 from privtune.inference.model import prediction_frame
+from privtune.inference.unsure import answer_names
 from privtune.results.models.references import locate
 from privtune.results.report.tables import write_csv
 from privtune.results.store.named_measures import measures_of_model
@@ -53,6 +59,10 @@ class Evaluation:
     groups: int
     """How many independent groups the images form. Without groups, it is their number."""
     synthetic: bool
+    answered: Answered | None
+    """Of a model or a table that may say `unsure`, the `share` of the images that it answers and
+    its `accuracy` on them. The measures below count every image: an unsure one is decided by the
+    model's threshold or, in a table, as the most probable class."""
     measures: dict[str, Estimate]
     """`balanced_accuracy` and every other measure, each with its 95% interval. A table without
     probabilities has only the measures of decisions, here and in `by_class`."""
@@ -129,15 +139,17 @@ def _evaluation(
 ) -> Evaluation:
     images, seen, missing, unmatched = shared_images([predictor], dataset, split)
     answers = predictor.answers(images)
+    is_unsure = predictor.unsure_among(images, answers)
     target = predictor.target
 
     margin_columns = [
         name.replace("probability", "margin", 1) for name in target.probability_columns
     ]
     names = [dataset.images[image] for image in images]
+    labels = answer_names(target, answers.predicted, is_unsure)
     predictions = pd.concat(
         [
-            prediction_frame(target, names, answers.predicted, answers.margins),
+            prediction_frame(target, names, labels, answers.margins),
             pd.DataFrame({"true_label": target.names_of(answers.labels)}),
             pd.DataFrame(answers.margins, columns=margin_columns),
         ],
@@ -163,6 +175,7 @@ def _evaluation(
         unmatched=unmatched,
         groups=count_groups(len(images), answers.groups),
         synthetic=dataset.synthetic,
+        answered=estimate_answered(answers, is_unsure) if predictor.may_be_unsure else None,
         measures=estimate_measures(answers, measures=measures),
         confusion=answers.confusion,
         by_class=_by_class(target, answers, [one for one in _MEASURES_BY_CLASS if one in measures]),

@@ -12,8 +12,10 @@ from privtune.dataset.target import Threshold
 from privtune.features import Dataset, open_dataset
 from privtune.inference.card import CARD_FILE, FORMAT_VERSION
 from privtune.inference.collapse import warn_if_collapsed
+from privtune.inference.evaluation.intervals import Answered
+from privtune.inference.unsure import UnsureRange
 from privtune.results.models.references import ModelReference, locate
-from privtune.results.models.rethreshold import with_recall
+from privtune.results.models.rethreshold import with_accuracy, with_recall
 from privtune.results.store.folder import MANIFEST
 from privtune.results.tracking.registration import register_folder
 from privtune.results.tracking.settings import check_name
@@ -37,13 +39,20 @@ class ExportResult:
     metrics: dict[str, float]
     """`val_recall`, `test_precision` and the other measures, at `threshold`."""
     threshold_before: Threshold | None
-    """The threshold that the model had. Without `recall`, it is `threshold`."""
+    """The threshold that the model had. Without `recall` or `accuracy`, it is `threshold`."""
     metrics_before: dict[str, float]
     assured_recall: float | None
     """With `recall`, what the model reaches on new images with 95% confidence. With many labels,
     it is the lowest of `assured_recalls`."""
     assured_recalls: dict[str, float]
     """The same by name, for each label whose threshold is set."""
+    wanted_accuracy: float | None
+    """The `accuracy` of this export, or of the one that it was made from."""
+    unsure_range: UnsureRange | None
+    """With it, the probabilities from which and up to which the model answers `unsure`."""
+    answered: dict[str, Answered]
+    """With `accuracy`, for `val` and `test`, the `share` of the images that the model answers and
+    its `accuracy` on them."""
     model_uri: str | None
     """With `register`, the model's address for `mlflow.pyfunc.load_model`."""
 
@@ -53,6 +62,7 @@ def export(
     *,
     to: str | Path,
     recall: float | None = None,
+    accuracy: float | None = None,
     register: str | None = None,
     data: str | Path | Dataset | None = None,
 ) -> ExportResult:
@@ -66,6 +76,9 @@ def export(
         recall: a share, such as 0.9. The threshold is moved on the validation images, so that the
             model finds that share of new positive images with 95% confidence. Each label gets a
             threshold of its own, if it has enough images. A model of many classes is refused.
+        accuracy: a share, such as 0.92. The model answers as many images as it can while it keeps
+            that accuracy on new ones, and says `unsure` for the rest. The validation images decide
+            which. It does not go with `recall`, and a model of many labels is refused.
         register: the name under which the model goes into MLflow's registry.
         data: the dataset of the search, if it is needed and is not where it was.
 
@@ -75,6 +88,10 @@ def export(
     """
     if recall is not None and not 0 < recall <= 1:
         raise InputError(f"--recall {recall:g}: give a share above 0 and up to 1, such as 0.9.")
+    if accuracy is not None and not 0 < accuracy <= 1:
+        raise InputError(f"--accuracy {accuracy:g}: give a share between 0 and 1, such as 0.92.")
+    if accuracy is not None and recall is not None:
+        raise InputError("--accuracy and --recall both set the thresholds. Give one of the two.")
     check_name(register)
     reference = locate(model)
     _check_target(to, reference)
@@ -92,6 +109,9 @@ def export(
     assured_recalls: dict[str, float] = {}
     if recall is not None:
         card, assured_recalls = with_recall(stored, recall, reference, dataset)
+    answered: dict[str, Answered] = {}
+    if accuracy is not None:
+        card, answered = with_accuracy(stored, accuracy, reference, dataset)
     warn_if_collapsed(card)
 
     with writable(to, "export", CARD_FILE) as (folder, _):
@@ -120,6 +140,9 @@ def export(
         metrics_before=before.metrics,
         assured_recall=min(assured_recalls.values(), default=None),
         assured_recalls=assured_recalls,
+        wanted_accuracy=card.wanted_accuracy,
+        unsure_range=card.unsure_range,
+        answered=answered,
         model_uri=model_uri,
     )
 

@@ -36,6 +36,7 @@ def predict(
     Returns:
         The columns `image`, the predicted `label`, and the `probability` of the positive class.
         With more classes or with many labels, each has a column `probability_NAME` in its place.
+        A model that was exported with `accuracy` gives its doubtful images the label `unsure`.
         The table's `attrs["synthetic"]` says whether the model was trained on synthetic data.
     """
     model = locate(out).open(source)
