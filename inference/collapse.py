@@ -53,6 +53,8 @@ def _answers(card: ModelCard) -> Iterator[tuple[float, str]]:
 
 
 def _advice(card: ModelCard) -> str:
+    if card.wanted_accuracy is not None:
+        return "Ask for a higher --accuracy, or export a better model."
     if card.val_confusion:
         return (
             "Rank by val_balanced_accuracy, and try weighted_loss, tune_threshold or more epochs."

@@ -229,13 +229,10 @@ def _print_unsure_range(result: "ExportResult", low: float, high: float) -> None
         doubtful = f"no class has a probability above {high:.4g}"
     else:
         doubtful = f"the probability of {result.positive} is from {low:.4g} to {high:.4g}"
-    if low == high:
-        rule = "answers every image"
-    else:
-        rule = f"answers unsure where {doubtful}"
+    rule = "answers every image" if low == high else f"answers unsure where {doubtful}"
     print_stdout(
-        f"The model {rule}. That keeps an accuracy of {result.wanted_accuracy:.1%} on new images "
-        "like the validation images."
+        f"The model {rule}. With about 95% confidence, {result.wanted_accuracy:.1%} or more of its "
+        "answers are then right, on new images like the validation images."
     )
     if result.threshold != result.threshold_before:
         old, new = f"{result.threshold_before:.4g}", f"{result.threshold:.4g}"

@@ -12,7 +12,7 @@ from privtune.inference.unsure import UnsureRange, deciding_probabilities
 
 _CONFIDENCE_OF_EACH = 0.99
 """The widest range that passes is one that was lucky on these images, so each must pass at more
-than 95%. In simulations, this level lets the chosen one hold on 95% of new sets or more."""
+than 95%. In simulations, the chosen one then falls short about once in 25 times."""
 _MAX_EDGES = 2000
 
 

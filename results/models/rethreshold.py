@@ -79,9 +79,9 @@ def with_accuracy(
     unsure_range, assured = range_for_accuracy(val, wanted)
     if assured < wanted:
         best = math.floor(1000 * assured) / 1000
-        advice = (
-            f"The best that they support is --accuracy {best:g}." if best else "They support none."
-        )
+        advice = f"The best that they support is --accuracy {best:g}."
+        if not best:
+            advice = "They support no accuracy at all."
         raise InputError(
             f"{reference}: its {len(val.labels):,} validation images cannot assure an accuracy of "
             f"{100 * wanted:g}%, however few of them it answers. {advice}"

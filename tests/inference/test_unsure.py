@@ -161,9 +161,8 @@ def test_among_many_classes_the_highest_probability_decides():
 
     table = search.predict("shipped", data)
     shares = table.iloc[:, 2:].to_numpy()
-    expected = np.where(
-        shares.max(axis=1) > high, np.take(data.classes, shares.argmax(1)), "unsure"
-    )
+    most_probable = np.take(data.classes, shares.argmax(axis=1))
+    expected = np.where(shares.max(axis=1) > high, most_probable, "unsure")
     assert table["label"].tolist() == expected.tolist()
     assert {"unsure"} < set(expected)
     of_table, of_model = (search.evaluate(one, data) for one in (table, "shipped"))
