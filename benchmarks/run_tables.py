@@ -56,10 +56,10 @@ def dataset_of(name, real_data):
     return import_tables(real_data / name / labels, **files, **options)
 
 
-def curves_of(dataset):
+def curves_of(dataset, input_):
     """Return the validation AUC of each epoch, for each configuration and then each seed."""
     examples = Examples.of(dataset)
-    fixed = {key: value for key, value in FIXED.items() if key != "model"}
+    fixed = {key: value for key, value in FIXED.items() if key != "model"} | {"input": input_}
     points = itertools.product(*LEVELS.values())
     configs = [MLP(**fixed, **dict(zip(LEVELS, point, strict=True))) for point in points]
     inputs = prepare(configs[0].features(), examples)
@@ -81,7 +81,9 @@ def main():
     args.tables.mkdir(parents=True, exist_ok=True)
     for name in DATASETS:
         if not (file := args.tables / f"{name}.json").exists():
-            file.write_text(json.dumps(curves_of(dataset_of(name, args.real_data))))
+            # Its 998 entities take the compiled backend only if they are named.
+            input_ = "entities" if name == "picalert-tags" else FIXED["input"]
+            file.write_text(json.dumps(curves_of(dataset_of(name, args.real_data), input_)))
             print(f"{file} is trained.", flush=True)
 
 
