@@ -14,7 +14,7 @@ from privtune.models.inputs.features import Features, Normalization, State, need
 from privtune.models.inputs.tables import SparseTable, stored_floats
 
 PRIVACY_NODES = 2
-_PRIVACY_FEATURES = (0.0, 0.5)
+PRIVACY_FEATURES = (0.0, 0.5)
 """A privacy node's count and confidence."""
 _RELEASED_CONSTANTS = {
     "privacyalert": ((0.5590, 0.1805), (0.4189, 0.2410)),
@@ -104,7 +104,7 @@ class NodeEncoder:
     def empty_image(self) -> Floats:
         """Return the row of an image with no entity. Other rows differ from it in a few nodes."""
         row = np.zeros(self.shape, np.float32)
-        row[:PRIVACY_NODES] = _PRIVACY_FEATURES[: self.shape[1]]
+        row[:PRIVACY_NODES] = PRIVACY_FEATURES[: self.shape[1]]
         return (row - self.shift) / self.scale
 
     def encode(self, examples: Examples) -> tuple[SparseTable, Indices]:
@@ -178,5 +178,5 @@ def _moments(
     # An image without the entity has the value 0, which is `mean` away from the mean.
     absent = images - np.bincount(node, minlength=nodes)
     variance = (squares + absent[:, None] * mean**2) / images
-    mean[:PRIVACY_NODES] = _PRIVACY_FEATURES[:features]
+    mean[:PRIVACY_NODES] = PRIVACY_FEATURES[:features]
     return mean, variance

@@ -14,7 +14,7 @@ from privtune.models.inputs.examples import Backbone, Examples, Floats, Indices
 from privtune.models.inputs.features import Features, State
 from privtune.models.inputs.tables import SparseTable, stored_floats
 
-_SQUARED_LENGTH = 2 * SOURCE_VARIANCE
+SQUARED_LENGTH = 2 * SOURCE_VARIANCE
 """Of a weighted row. Tags spread their variance over many rare columns, so a penalty on the weights
 holds them back more than other sources. Stored models rely on this number."""
 
@@ -103,7 +103,7 @@ class TagEncoder:
             # Every image with a known tag gets one length, whether it has two tags or seventy.
             weights = self.weights[column].astype(np.float64)
             squared_lengths = np.bincount(image, weights**2, images)
-            values[:] = weights * np.sqrt(_SQUARED_LENGTH / squared_lengths[image])
+            values[:] = weights * np.sqrt(SQUARED_LENGTH / squared_lengths[image])
         return SparseTable.of(self.empty_image(), images, image, column, values), np.arange(images)
 
     def state(self) -> State:

@@ -1,0 +1,1 @@
+"""Writing a model as one ONNX graph, from raw words and numbers to probabilities."""
