@@ -183,9 +183,14 @@ def export(
     data: Annotated[
         str | None, Option("--data", metavar="DATA", help="The search's dataset, if needed.")
     ] = None,
+    onnx: Annotated[
+        bool, Option("--onnx", help="Write model.onnx too, which runs without privtune.")
+    ] = False,
 ) -> None:
     """Write a model to a folder that works on its own."""
     from privtune import search
     from privtune.cli.output.model import print_export
 
-    print_export(search.export(model, to=to, recall=recall, register=register, data=data))
+    print_export(
+        search.export(model, to=to, recall=recall, register=register, data=data, onnx=onnx)
+    )

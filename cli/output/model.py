@@ -196,6 +196,8 @@ def print_export(result: "ExportResult") -> None:
 
     in_mlflow = f", in MLflow {result.model_uri}" if result.model_uri else ""
     print_stdout(f"Model:   {result.address or result.folder}{in_mlflow}")
+    if result.onnx_file:
+        print_stdout(f"ONNX:    {result.address or result.folder}/{result.onnx_file.name}")
 
 
 def _print_new_threshold(result: "ExportResult", assured_recall: float) -> None:

@@ -55,7 +55,9 @@ def feeds(dataset: Dataset, names: list[str]) -> Iterator[Feed]:
     for start in range(0, len(dataset.images), _BATCH):
         stop = min(start + _BATCH, len(dataset.images))
         yield {
-            name: vectors[name][start:stop] if name in vectors else _padded(*lists[name], start, stop)
+            name: vectors[name][start:stop]
+            if name in vectors
+            else _padded(*lists[name], start, stop)
             for name in names
         }
 

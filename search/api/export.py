@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from privtune.core.errors import InputError, PrivtuneError
-from privtune.core.files import is_vacant, read_manifest
+from privtune.core.files import is_vacant, read_manifest, write_bytes
 from privtune.core.storage import s3_address, shown, writable
 from privtune.dataset.target import Threshold
 from privtune.features import Dataset, open_dataset
 from privtune.inference.card import CARD_FILE, FORMAT_VERSION
 from privtune.inference.collapse import warn_if_collapsed
+from privtune.inference.onnx import ONNX_FILE
 from privtune.results.models.references import ModelReference, locate
 from privtune.results.models.rethreshold import with_recall
+from privtune.results.models.training_data import find_training_data
 from privtune.results.store.folder import MANIFEST
 from privtune.results.tracking.registration import register_folder
 from privtune.results.tracking.settings import check_name
@@ -46,6 +48,8 @@ class ExportResult:
     """The same by name, for each label whose threshold is set."""
     model_uri: str | None
     """With `register`, the model's address for `mlflow.pyfunc.load_model`."""
+    onnx_file: Path | None
+    """With `onnx`, the model as one ONNX file in `folder`."""
 
 
 def export(
@@ -55,6 +59,7 @@ def export(
     recall: float | None = None,
     register: str | None = None,
     data: str | Path | Dataset | None = None,
+    onnx: bool = False,
 ) -> ExportResult:
     """Write a model to a folder that works on its own.
 
@@ -68,6 +73,7 @@ def export(
             threshold of its own, if it has enough images. A model of many classes is refused.
         register: the name under which the model goes into MLflow's registry.
         data: the dataset of the search, if it is needed and is not where it was.
+        onnx: whether to write model.onnx too, which needs only ONNX Runtime.
 
     Raises:
         InputError: before anything is written.
@@ -94,8 +100,19 @@ def export(
         card, assured_recalls = with_recall(stored, recall, reference, dataset)
     warn_if_collapsed(card)
 
+    exported = dataclasses.replace(stored, card=card)
+    if onnx:
+        from privtune.inference.onnx.conversion import checked_onnx  # onnx is slow to import.
+
+        found = find_training_data(card.fingerprint, card.data, dataset)
+        onnx_content = checked_onnx(exported, found.dataset if found else None)
+
     with writable(to, "export", CARD_FILE) as (folder, _):
-        dataclasses.replace(stored, card=card).save(folder)
+        # An earlier export's graph must never lie beside another model.
+        (folder / ONNX_FILE).unlink(missing_ok=True)
+        exported.save(folder)
+        if onnx:
+            write_bytes(folder / ONNX_FILE, onnx_content)
 
     model_uri = None
     if register:
@@ -121,6 +138,7 @@ def export(
         assured_recall=min(assured_recalls.values(), default=None),
         assured_recalls=assured_recalls,
         model_uri=model_uri,
+        onnx_file=folder / ONNX_FILE if onnx else None,
     )
 
 
