@@ -17,6 +17,7 @@ from privtune.inference.onnx.check import largest_difference, made_up_dataset
 from privtune.inference.onnx.encoders import PADDING, encoded_rows, parts_of
 from privtune.inference.onnx.graph import IMAGES, Graph, Shape, Value
 from privtune.inference.onnx.networks import logits_of
+from privtune.inference.unsure import UNSURE
 from privtune.models.inputs.fused import ObjectTagEncoder
 
 FAMILIES = ("logistic", "gmmf", "svm", "mlp", "ga-mlp")
@@ -106,6 +107,19 @@ def _add_outputs(graph: Graph, logits: Value, card: ModelCard) -> None:
         decision = graph.add("Where", _is_above(graph, logits, card.cut), positions, 0)
         names = [PADDING, *target.classes]
 
+    # ONNX Runtime approximates the sigmoid, which could leave the range by a rounding error.
+    probability = graph.add("Clip", probability, 0.0, 1.0)
+    if card.unsure_range:
+        deciding = probability
+        if target.shape:
+            deciding = graph.add("ReduceMax", probability, [1], keepdims=0)
+        low, high = card.unsure_range
+        is_sure = graph.add(
+            "Or", graph.add("Less", deciding, float(low)), _is_above(graph, deciding, high)
+        )
+        decision = graph.add("Where", is_sure, decision, len(names))
+        names.append(UNSURE)
+
     shape: Shape = [IMAGES, *target.shape]
     graph.output("probability", probability, TensorProto.FLOAT, shape)
     label_shape = [IMAGES] if target.is_exclusive else shape
@@ -126,5 +140,6 @@ def _metadata(card: ModelCard) -> dict[str, Any]:
         "classes": card.classes,
         "multi_label": card.multi_label,
         "threshold": card.threshold,
+        "unsure_range": card.unsure_range,
         "columns": {name: names for name, names in card.names.items() if name in card.inputs},
     }

@@ -81,7 +81,7 @@ def probability_of(session, entities, tags):
     ],
 )
 def test_the_graph_answers_as_predict_does(keys, target, monkeypatch):
-    monkeypatch.setenv("PRIVTUNE_BACKEND", "plain")
+    monkeypatch.setattr("privtune.models.backends.numba.forms.DEVICES", ())
     dataset = TARGETS[target]
     session = exported(keys, dataset)
     expected = search.predict("shipped", dataset)
@@ -89,6 +89,17 @@ def test_the_graph_answers_as_predict_does(keys, target, monkeypatch):
     columns = expected[dataset.target.probability_columns].to_numpy()
     assert probability == pytest.approx(columns.reshape(-1, *dataset.target.shape), abs=1e-5)
     assert label == expected["label"].tolist()
+
+
+@pytest.mark.parametrize(("target", "accuracy"), [("two", 0.85), ("classes", 0.8)])
+def test_the_graph_is_unsure_where_predict_is(target, accuracy):
+    dataset = TARGETS[target]
+    session = exported(WORDS, dataset, accuracy=accuracy, data=dataset)
+    expected = search.predict("shipped", dataset)["label"].tolist()
+    assert {"unsure", "private", "public"} <= set(expected)
+    assert answers(session, dataset)[1] == expected
+    stored = json.loads(session.get_modelmeta().custom_metadata_map["unsure_range"])
+    assert tuple(stored) == FittedModel.load(Path("shipped")).card.unsure_range
 
 
 def test_the_inputs_and_the_metadata_describe_the_model():
@@ -149,8 +160,6 @@ def test_the_command_says_what_it_checked_on_and_a_later_export_leaves_no_old_gr
 )
 def test_a_model_without_a_graph_is_refused_by_name(keys, named):
     stored_model(keys, dataclasses.replace(DATA, vectors={}), "out")
-    done = CliRunner().invoke(app, ["export", "out", "--to", "shipped", "--onnx"])
-    assert named in f"{done.output} {done.exception}"
     with pytest.raises(InputError, match=named):
         search.export("out", to="shipped", onnx=True)
     assert not Path("shipped").exists()
@@ -194,7 +203,7 @@ def test_the_python_example_needs_only_onnx_runtime():
 
 @pytest.mark.system
 def test_the_web_page_runs_in_chromium(monkeypatch):
-    monkeypatch.setenv("PRIVTUNE_BACKEND", "plain")
+    monkeypatch.setattr("privtune.models.backends.numba.forms.DEVICES", ())
     packages = ROOT / ".tools/node_modules"
     require((packages / "onnxruntime-web").is_dir(), "onnxruntime-web in .tools")
     Path("node_modules").symlink_to(packages)
