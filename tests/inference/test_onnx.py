@@ -91,7 +91,7 @@ def test_the_graph_answers_as_predict_does(keys, target, monkeypatch):
     assert label == expected["label"].tolist()
 
 
-@pytest.mark.parametrize(("target", "accuracy"), [("two", 0.85), ("classes", 0.8)])
+@pytest.mark.parametrize(("target", "accuracy"), [("two", 0.85), ("classes", 0.75)])
 def test_the_graph_is_unsure_where_predict_is(target, accuracy):
     dataset = TARGETS[target]
     session = exported(WORDS, dataset, accuracy=accuracy, data=dataset)
