@@ -46,7 +46,7 @@ TRIALS = (4, 8, 16, 32)
 STOCK_TRIALS = (5, 10, 25, 50, 100)
 STOCK = "stock TPE with its median pruner"
 RACED = [f"{sampler}, raced" for sampler in ("random", "qmc", "cmaes", "gp", "tpe")]
-STARTED = ["tpe, raced, started", "tpe, one seed, started"]
+STARTED = ["tpe, raced, started", "gp, raced, started", "tpe, one seed, started"]
 
 
 class Replay:
@@ -199,7 +199,7 @@ def main():
         print(f"| {method} |", " | ".join(texts), "|")
 
     stock_epochs, stock_regret = points[STOCK][:, -1].mean(axis=0)
-    for method, target in (("tpe, raced, started", 0.2), ("tpe, raced", None)):
+    for method, target in [(one, 0.2 if one in STARTED else None) for one in list(points)[1:]]:
         enough = [
             epochs for epochs, regret in points[method].mean(axis=0) if regret <= stock_regret
         ]

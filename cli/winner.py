@@ -187,12 +187,15 @@ def export(
     data: Annotated[
         str | None, Option("--data", metavar="DATA", help="The search's dataset, if needed.")
     ] = None,
+    onnx: Annotated[
+        bool, Option("--onnx", help="Write model.onnx too, which runs without privtune.")
+    ] = False,
 ) -> None:
     """Write a model to a folder that works on its own."""
     from privtune import search
     from privtune.cli.output.model import print_export
 
     result = search.export(
-        model, to=to, recall=recall, accuracy=accuracy, register=register, data=data
+        model, to=to, recall=recall, accuracy=accuracy, register=register, data=data, onnx=onnx
     )
     print_export(result)

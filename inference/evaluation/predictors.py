@@ -120,7 +120,7 @@ def shared_images(predictors: Sequence[Predictor], dataset: Dataset, split: str)
 
 
 def _names(dataset: Dataset, is_chosen: NDArray[np.bool_]) -> tuple[str, ...]:
-    return tuple(dataset.images[image] for image in np.flatnonzero(is_chosen))
+    return tuple(dataset.images[image] for image in np.flatnonzero(is_chosen).tolist())
 
 
 def _first_few(names: Sequence[str]) -> str:

@@ -242,7 +242,7 @@ class TablePredictor(Predictor):
         probabilities = np.column_stack([by_class[at] for at in range(len(by_class))])
         if self.target.is_exclusive:
             sums = probabilities.sum(axis=1)
-            for at in np.flatnonzero(abs(sums - 1) > _ROUNDING * len(by_class)):
+            for at in np.flatnonzero(abs(sums - 1) > _ROUNDING * len(by_class)).tolist():
                 cause = f"the classes' probabilities sum to {sums[at]:.3g}, not to 1."
                 raise self._error(cause, self._rows[at])
         return probabilities
