@@ -50,9 +50,13 @@ def test_the_search_keeps_its_runs_and_its_columns_and_trains_nothing_again():
 
 
 def test_the_model_predicts_what_it_did():
-    expected = pd.read_csv("predictions.csv")
+    expected = pd.read_csv("predictions.csv", keep_default_na=False)
     actual = search.predict("search/model", "dataset")[expected.columns]
     pd.testing.assert_frame_equal(actual, expected, check_dtype=False, atol=1e-5)
+    if Path("exported").exists():
+        labels = pd.read_csv("exported.csv")["label"].tolist()
+        assert "unsure" in labels
+        assert search.predict("exported", "dataset")["label"].tolist() == labels
 
 
 @pytest.mark.parametrize(
