@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import logging
 import math
 import stat
 import time
@@ -15,8 +16,10 @@ from privtune.core.files import MIB
 from privtune.core.interrupts import deferred_interrupt
 from privtune.features.extraction.cache import FeatureCache
 from privtune.features.extraction.selection import Selection
-from privtune.features.extraction.stages import OBJECTS, REGIONS, OutputSchema, Stage
-from privtune.features.extraction.tasks import PhotoResult, PhotoTask
+from privtune.features.extraction.stages import OBJECTS, REGIONS, Stage
+from privtune.features.extraction.tasks import Loaded, PhotoResult, PhotoTask
+
+log = logging.getLogger("privtune")
 
 MAX_FILE_BYTES = 256 * MIB
 _GPU_BATCH_SIZE = 16
@@ -74,6 +77,7 @@ class ExtractionDriver:
 
         self._digests_in_flight: dict[str, str] = {}
         self._first_loaded_at: float | None = None
+        self._left_in_torch: set[str] = set()
         self._results_received = 0
         self._computed_by_key: Counter[str] = Counter()
 
@@ -200,12 +204,16 @@ class ExtractionDriver:
         self._cache.store_digest(file, status, digest)
         return data, digest
 
-    def _on_worker_loaded(self, schemas: dict[str, OutputSchema]) -> None:
+    def _on_worker_loaded(self, loaded: Loaded) -> None:
         # The speed is measured from here, so that loading the networks does not lower it.
         if self._first_loaded_at is None:
             self._first_loaded_at = time.monotonic()
-        for name, schema in schemas.items():
+        for name, schema in loaded.schemas.items():
             self._cache.store_schema(self._stages[name].key, schema)
+        for network, reason in loaded.left_in_torch.items():
+            if network not in self._left_in_torch:
+                self._left_in_torch.add(network)
+                log.info("%s runs in torch, and not in ONNX Runtime: %s.", network, reason)
 
     def _store_result(self, image: str, result: PhotoResult) -> None:
         self._results_received += 1

@@ -19,17 +19,17 @@ from privtune.cluster.deaths import DeathStreak
 from privtune.cluster.placement import Placement
 from privtune.core.errors import InputError, PrivtuneError
 from privtune.features.extraction.photo_queue import PhotoQueue
-from privtune.features.extraction.stages import OutputSchema, Stage
+from privtune.features.extraction.pipeline import BATCHES_AT_ONCE
+from privtune.features.extraction.stages import Stage
 from privtune.features.extraction.tasks import (
     MEMORY_ADVICE,
     Device,
     DeviceFault,
+    Loaded,
     PhotoResult,
 )
 from privtune.features.extraction.worker import Worker
 
-_BATCHES_PER_WORKER = 2
-"""A worker decodes one batch while its networks run on another."""
 _MAX_EXTRA_DEATHS = 6
 """The pool gives up when this many more workers than it holds have died with no result between."""
 _MAX_FAULTS = 3
@@ -69,7 +69,7 @@ class WorkerPool:
         stages: Sequence[Stage],
         queue: PhotoQueue,
         placement: Placement,
-        on_loaded: Callable[[dict[str, OutputSchema]], None],
+        on_loaded: Callable[[Loaded], None],
     ) -> None:
         self._stages = stages
         self._queue = queue
@@ -106,7 +106,7 @@ class WorkerPool:
 
     def _send_batches(self) -> None:
         # Every worker gets a first batch before any gets a second.
-        for limit in range(1, _BATCHES_PER_WORKER + 1):
+        for limit in range(1, BATCHES_AT_ONCE + 1):
             for actor in self._actors:
                 if not actor.is_loaded or len(actor.calls) >= limit:
                     continue
@@ -133,7 +133,7 @@ class WorkerPool:
         options: dict[str, Any] = {
             "num_cpus": size.cpus,
             "num_gpus": size.gpus,
-            "max_concurrency": _BATCHES_PER_WORKER,
+            "max_concurrency": BATCHES_AT_ONCE,
         }
         handle: Any = ray.remote(Worker).options(**options).remote(size)
         return _Actor(handle, calls={handle.check_device.remote(): []})

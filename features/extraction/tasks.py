@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from privtune.dataset.dataset import Floats
+from privtune.features.extraction.stages import OutputSchema
 
 MEMORY_ADVICE = "Try fewer --workers, a larger --gpus-per-worker, or smaller models and sizes."
 
@@ -39,6 +40,16 @@ class Device:
     node_id: str
     """Ray's id of the node."""
     gpu_ids: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """What a worker reports once it has its networks."""
+
+    schemas: dict[str, OutputSchema]
+    """What each stage gives."""
+    left_in_torch: dict[str, str]
+    """By the name of a network, why it could not move to ONNX Runtime."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from privtune.dataset.dataset import Floats, distinct_names
 from privtune.dataset.decoding import resize_to_square
+from privtune.features.extraction.networks.base import Forward
 from privtune.features.extraction.networks.precision import autocast, quantize_if_int8
 from privtune.features.extraction.places365 import SCENE_NAMES
 from privtune.features.extraction.stages import OutputSchema
@@ -126,7 +127,12 @@ class ImageClassifier:
         precision: str,
         device: torch.device,
     ) -> None:
-        self._forward = classifier.logits if gives_logits else classifier.features
+        compute = classifier.logits if gives_logits else classifier.features
+        self.forward = Forward(
+            classifier.module,
+            compute=lambda images: [compute(images)],
+            inputs_of=lambda image: [self._normalized(self.prepare(image)[None])],
+        )
         self._size = classifier.fixed_size or size
         self._precision = precision
         self._device = device
@@ -156,11 +162,15 @@ class ImageClassifier:
         """Return `[images, width]`."""
         outputs = []
         for chunk in torch.stack(list(prepared)).split(_MAX_IMAGES_PER_CALL):
-            pixels = chunk.to(self._device).permute(0, 3, 1, 2)
-            normalized = (pixels / 255 - self._mean) / self._std
+            normalized = self._normalized(chunk)
             with autocast(self._precision, self._device):
-                outputs.append(self._forward(normalized).float().cpu())
+                (rows,) = self.forward.compute(normalized)
+            outputs.append(rows.float().cpu())
         return torch.cat(outputs).numpy()
+
+    def _normalized(self, images: Tensor) -> Tensor:
+        pixels = images.to(self._device).permute(0, 3, 1, 2)
+        return (pixels / 255 - self._mean) / self._std
 
 
 class RegionClassifier:
@@ -169,6 +179,7 @@ class RegionClassifier:
     def __init__(self, classifier: ImageClassifier) -> None:
         self._classifier = classifier
         self.schema = classifier.schema
+        self.forward = classifier.forward
 
     def prepare(self, image: Image.Image) -> Image.Image:
         """Return the whole image, because the boxes are not known before the detector has run."""

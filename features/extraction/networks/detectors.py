@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from privtune.core.errors import PrivtuneError
 from privtune.dataset.dataset import Floats, distinct_names
-from privtune.features.extraction.networks.base import run_by_shape
+from privtune.features.extraction.networks.base import Forward, run_by_shape
 from privtune.features.extraction.networks.hugging_face import load_model
 from privtune.features.extraction.networks.precision import autocast, quantize_if_int8
 from privtune.features.extraction.networks.shared_install import ultralytics_problem
@@ -24,7 +25,7 @@ _ROW_WIDTH = 6
 
 class _DetectorInput(NamedTuple):
     pixels: Tensor
-    """`[1, 3, height, width]`, resized for the network."""
+    """A batch of one photo, resized for the network."""
     photo_shape: tuple[int, int]
     """The height and width of the photo, in which the boxes are given."""
 
@@ -62,19 +63,29 @@ class UltralyticsDetector:
         self._predictor = model.predictor
         self._device = device
         self._precision = settings["precision"]
-        quantize_if_int8(self._predictor.model.backend.model, self._precision, device)
+        module = self._predictor.model.backend.model
+        quantize_if_int8(module, self._precision, device)
+        # The head would keep the anchors of the last shape, and a traced graph would then fix them.
+        module.model[-1].dynamic = True
+        self.forward = Forward(
+            module,
+            compute=self._predict,
+            inputs_of=lambda image: [self._scaled(self.prepare(image).pixels)],
+        )
         names = [model.names[index] for index in range(len(model.names))]
         self.schema = OutputSchema(_ROW_WIDTH, distinct_names(names))
 
     def prepare(self, image: Image.Image) -> _DetectorInput:
         # Ultralytics takes arrays with their channels in the order blue, green, red.
         bgr = np.frombuffer(image.tobytes("raw", "BGR"), np.uint8).reshape(image.height, -1, 3)
-        return _DetectorInput(self._predictor.preprocess([bgr]), (image.height, image.width))
+        (padded,) = self._predictor.pre_transform([bgr])
+        return _DetectorInput(torch.from_numpy(padded)[None], (image.height, image.width))
 
     def infer(self, prepared: Sequence[_DetectorInput]) -> list[Floats]:
         def detect(batch: Tensor, positions: list[int]) -> list[Floats]:
+            batch = self._scaled(batch)
             with autocast(self._precision, self._device):
-                raw = _as_float32(self._predictor.inference(batch))
+                raw = [output.float() for output in self.forward.compute(batch)]
 
             # Postprocessing asks for the photos and their paths, but reads only their shapes. So
             # it gets arrays that take no memory, and empty paths.
@@ -86,6 +97,15 @@ class UltralyticsDetector:
             return [_to_rows(boxes.cls, boxes.conf, boxes.xyxy) for boxes in boxes_by_photo]
 
         return run_by_shape([photo.pixels for photo in prepared], detect)
+
+    def _scaled(self, bgr_bytes: Tensor) -> Tensor:
+        """Turn `[images, height, width, 3]` into `[images, 3, height, width]`, RGB from 0 to 1."""
+        return bgr_bytes.to(self._device).permute(0, 3, 1, 2).contiguous().flip(1) / 255
+
+    def _predict(self, batch: Tensor) -> list[Tensor]:
+        """Return the candidate boxes, and after them the prototypes of a model that has masks."""
+        predictions, _for_training = self._predictor.inference(batch)
+        return [predictions] if isinstance(predictions, Tensor) else list(predictions)
 
 
 class HuggingFaceDetector:
@@ -100,6 +120,9 @@ class HuggingFaceDetector:
         self._model, _ = load_model(AutoModelForObjectDetection, folder)
         quantize_if_int8(self._model.to(device), settings["precision"], device)
         self._size = _processor_size(dict(self._processor.size), settings["size"])
+        self.forward = Forward(
+            self._model, compute=self._predict, inputs_of=lambda image: [self.prepare(image).pixels]
+        )
 
         # COCO's label ids have gaps, which these models call N/A. Those ids get the entity -1.
         all_labels = self._model.config.id2label
@@ -115,9 +138,8 @@ class HuggingFaceDetector:
     def infer(self, prepared: Sequence[_DetectorInput]) -> list[Floats]:
         def detect(batch: Tensor, positions: list[int]) -> list[Floats]:
             with autocast(self._settings["precision"], self._device):
-                raw = self._model(pixel_values=batch.to(self._device))
-            raw.logits = raw.logits.float()
-            raw.pred_boxes = raw.pred_boxes.float()
+                logits, boxes = self.forward.compute(batch.to(self._device))
+            raw = SimpleNamespace(logits=logits.float(), pred_boxes=boxes.float())
 
             shapes = [prepared[position].photo_shape for position in positions]
             results = self._processor.post_process_object_detection(
@@ -126,6 +148,10 @@ class HuggingFaceDetector:
             return [self._most_confident(**result) for result in results]
 
         return run_by_shape([photo.pixels for photo in prepared], detect)
+
+    def _predict(self, batch: Tensor) -> list[Tensor]:
+        raw = self._model(pixel_values=batch)
+        return [raw.logits, raw.pred_boxes]
 
     def _most_confident(self, labels: Tensor, scores: Tensor, boxes: Tensor) -> Floats:
         """Return the rows of at most `max_objects` detections, without those of the class N/A."""
@@ -156,10 +182,3 @@ def _to_rows(entities: Tensor, confidences: Tensor, corners: Tensor) -> Floats:
     rows = torch.column_stack(columns).cpu().numpy()
     by_entity_then_confidence = np.lexsort((-rows[:, 1], rows[:, 0]))
     return rows[by_entity_then_confidence]
-
-
-def _as_float32(raw: Any) -> Any:
-    """Convert every tensor in nested lists and tuples."""
-    if isinstance(raw, list | tuple):
-        return type(raw)(map(_as_float32, raw))
-    return raw.float() if isinstance(raw, Tensor) else raw

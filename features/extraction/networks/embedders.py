@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from privtune.core.errors import InputError
 from privtune.dataset.dataset import Floats, distinct_names
-from privtune.features.extraction.networks.base import run_by_shape
+from privtune.features.extraction.networks.base import Forward, run_by_shape
 from privtune.features.extraction.networks.hugging_face import load_model, quiet_transformers
 from privtune.features.extraction.networks.precision import autocast
 from privtune.features.extraction.stages import OutputSchema
@@ -37,25 +37,29 @@ class HuggingFaceImageModel:
         parts = ModelParts.read(folder / CONFIG_FILE)
         if parts.has_classifier:
             self._model, _ = load_model(AutoModelForImageClassification, folder)
-            self._forward = self._logits
+            self._output = self._logits
             if not gives_logits:
                 _remove_classifier(self._model)
         elif parts.has_text_side:
             self._model, _ = load_model(AutoModel, folder)
-            self._forward = self._joint_embedding
+            self._output = self._joint_embedding
             # The text side can be most of the weights, and no photo needs it.
             self._model.text_model = None
         else:
             # Many checkpoints lack the layer that the library's class puts on the class token.
             self._model, lacks_pooler = load_model(AutoModel, folder, optional="pooler.")
-            self._forward = self._token_embedding if lacks_pooler else self._pooled_embedding
+            self._output = self._token_embedding if lacks_pooler else self._pooled_embedding
             if hasattr(self._model.config, "mask_ratio"):
                 # A masked autoencoder would hide random parts of each photo.
                 self._model.config.mask_ratio = 0.0
         self._model.to(device)
 
+        blank_photo = Image.new("RGB", (64, 64))
+        self._input_names = list(self._processor(images=blank_photo, return_tensors="pt"))
+        self.forward = Forward(self._model, compute=self._compute, inputs_of=self.prepare)
+
         # Running a blank image is the one way to learn the width that works for every model.
-        (blank,) = self.infer([self.prepare(Image.new("RGB", (64, 64)))])
+        (blank,) = self.infer([self.prepare(blank_photo)])
         width = blank.shape[1]
         names = []
         if gives_logits:
@@ -63,23 +67,26 @@ class HuggingFaceImageModel:
             names = [self._model.config.id2label[index].split(",")[0] for index in range(width)]
         self.schema = OutputSchema(width, distinct_names(names))
 
-    def prepare(self, image: Image.Image) -> Mapping[str, Tensor]:
+    def prepare(self, image: Image.Image) -> list[Tensor]:
         """Return the model's arguments for a batch of this photo alone."""
-        return dict(self._processor(images=image, return_tensors="pt"))
+        inputs = self._processor(images=image, return_tensors="pt")
+        return [inputs[name] for name in self._input_names]
 
-    def infer(self, prepared: Sequence[Mapping[str, Tensor]]) -> list[Floats]:
+    def infer(self, prepared: Sequence[Sequence[Tensor]]) -> list[Floats]:
         """Return `[1, width]` for each photo."""
 
-        def run(pixels: Tensor, positions: list[int]) -> list[Floats]:
-            inputs = {"pixel_values": pixels}
-            for name in prepared[0].keys() - inputs.keys():
-                inputs[name] = torch.cat([prepared[position][name] for position in positions])
-            on_device = {name: tensor.to(self._device) for name, tensor in inputs.items()}
+        def run(_pixels: Tensor, positions: list[int]) -> list[Floats]:
+            by_name = zip(*(prepared[position] for position in positions), strict=True)
+            inputs = [torch.cat(tensors).to(self._device) for tensors in by_name]
             with autocast(self._precision, self._device):
-                rows = self._forward(on_device)
+                (rows,) = self.forward.compute(*inputs)
             return list(rows.flatten(1).float().cpu().numpy()[:, None])
 
-        return run_by_shape([photo["pixel_values"] for photo in prepared], run)
+        pixels = self._input_names.index("pixel_values")
+        return run_by_shape([photo[pixels] for photo in prepared], run)
+
+    def _compute(self, *inputs: Tensor) -> list[Tensor]:
+        return [self._output(dict(zip(self._input_names, inputs, strict=True)))]
 
     def _logits(self, inputs: Mapping[str, Tensor]) -> Any:
         return self._model(**inputs).logits
