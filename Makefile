@@ -26,7 +26,7 @@ check: install path
 kernels: install
 	TRITON_INTERPRET=0 $(BIN)/python benchmarks/compile_kernel.py
 
-# With a Python that has torch, PyG, Pillow and pillow-heif already, it installs nothing:
+# With a Python that has torch, torchvision, PyG, Pillow and pillow-heif already, it installs nothing:
 # make gpu GPU_PYTHON=python
 GPU_PYTHON ?= $(BIN)/python
 GPU_RUN = PYTHONPATH=$(CURDIR)/build/path $(GPU_PYTHON)
@@ -40,6 +40,7 @@ gpu: $(if $(filter $(BIN)/%,$(GPU_PYTHON)),install) path
 	$(GPU_TRAINER) tags-dropout --max-epochs 30
 	$(GPU_TRAINER) own-module --max-epochs 30
 	$(GPU_TRAINER) pixels
+	$(GPU_RUN) benchmarks/read_ahead.py
 
 # The source as a package called privtune, for tools that cannot follow an editable install.
 path:

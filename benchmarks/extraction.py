@@ -50,6 +50,8 @@ def time_plain_loop(photos, detector_file, scene_file, threads=None):
 
 def speed(args, scratch):
     """Compare the photos per second with those of a plain loop."""
+    # The start-up then includes the conversion of the networks, as on a first run.
+    os.environ["PRIVTUNE_CACHE"] = str(scratch / "cache")
     photos = sorted(args.photos.glob("*.jpg"))
     detector = seeded.yolo(scratch / "yolov8x.pt", "yolov8x")
     scenes = seeded.places365(scratch / "places.pth.tar")
@@ -80,8 +82,9 @@ def speed(args, scratch):
         )
         seconds = len(photos) / progress[-1].photos_per_second
         print_row(f"privtune, {precision}", seconds, time.perf_counter() - called)
+        target = 1.8 if precision == "float32" else None
         what = f"photos extracted a second in `{precision}`"
-        record(what, "COCO", "a loop on all cores", fair_seconds / seconds)
+        record(what, "COCO", "a loop on all cores", fair_seconds / seconds, target)
 
 
 def count_objects(dataset):

@@ -38,10 +38,24 @@ def _one_mlflow_store(tmp_path_factory):
     os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{tmp_path_factory.mktemp('mlflow')}/mlflow.db"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _converted_networks(tmp_path_factory):
+    """Converting a network takes seconds, so the tests share the results. The workers of a Ray
+    that outlives a test inherit this cache."""
+    folder = tmp_path_factory.mktemp("cache") / "onnx"
+    folder.mkdir()
+    os.environ["PRIVTUNE_CACHE"] = str(folder.parent)
+    yield folder
+    shutil.rmtree(folder)
+
+
 @pytest.fixture(autouse=True)
-def _own_folder(tmp_path, monkeypatch):
+def _own_folder(tmp_path, monkeypatch, request, _converted_networks):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PRIVTUNE_CACHE", str(tmp_path / ".cache"))
+    if "seeded_models" in request.fixturenames:
+        (tmp_path / ".cache").mkdir()
+        (tmp_path / ".cache/onnx").symlink_to(_converted_networks)
 
 
 @pytest.fixture

@@ -19,8 +19,10 @@ from privtune.dataset.dataset import Floats
 
 OPSET = 18
 _DOMAIN = "privtune"
-_MIN_CHANNELS = 64
+_MIN_CHANNELS = 80
 """With fewer, transforming the tiles costs as much as the products save."""
+_BLOCK = 16
+"""ONNX Runtime reads a matrix in blocks of this many columns, and faster if it is stored so."""
 _ALIGNMENT = 65_536
 """ONNX Runtime maps weights that start on a page, so a machine's workers share one copy."""
 
@@ -35,16 +37,15 @@ _OF_INPUT = np.array(
         [0, 4, 0, -5, 0, 1],
     ]
 )
-_OF_KERNEL = (
-    np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
-)
+_OF_KERNEL = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]])
+_OF_KERNEL = _OF_KERNEL / 24
 _OF_OUTPUT = np.array(
     [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
 )
 
-# `image` is `[1, channels, height, width]`, and `kernels` is `[36, channels, output channels]`.
-# `sources` says which pixel goes to each of the 36 places of each tile, and `targets` says which of
-# the 16 places of which tile goes to each pixel of the output.
+# `image` is `[1, channels, height, width]`, and `kernels` is `[36, blocks, channels, _BLOCK]`.
+# `sources` says which pixel goes to each of the 36 places of each tile. `targets` says where each
+# block of each output pixel lies in `output_tiles`, which is `[16, blocks, tiles, _BLOCK]`.
 _CONVOLUTION = f"""
 <domain: "{_DOMAIN}", opset_import: ["": {OPSET}]>
 Winograd (image, kernels, bias, of_input, of_output) => (output) {{
@@ -59,9 +60,13 @@ Winograd (image, kernels, bias, of_input, of_output) => (output) {{
     as_tiles = Constant <value_ints = [36, -1]> ()
     plane = Constant <value_ints = [1, 2]> ()
     margin_before = Constant <value_ints = [1, 1]> ()
-    channels = Shape <start = 1, end = 2> (kernels)
-    output_channels = Shape <start = 2> (kernels)
-    places = Shape <end = 1> (kernels)
+    as_last_axis = Constant <value_ints = [1, 0, 0, 1]> ()
+    as_blocks = Constant <value_ints = [-1, {_BLOCK}]> ()
+    as_image = Constant <value_ints = [1, 0, 0, -1]> ()
+    places = Constant <value_ints = [36, 1]> ()
+    channels = Shape <start = 2, end = 3> (kernels)
+    kernel_shape = Shape (kernels)
+    block_count = Gather (kernel_shape, one)
 
     size = Shape <start = 2> (image)
     rounded_up = Add (size, three)
@@ -86,23 +91,27 @@ Winograd (image, kernels, bias, of_input, of_output) => (output) {{
     sources = Add (offsets, corners)
 
     tile_count = Size (corners)
+    place_size = Mul (block_count, tile_count)
     tiles_in_row = Gather (grid, one)
     height = Gather (size, zero)
     width = Gather (size, one)
     rows = Range (zero, height, one)
     row_in_tile = Mod (rows, four)
     row_place = Mul (row_in_tile, four)
-    row_place_start = Mul (row_place, tile_count)
+    row_place_start = Mul (row_place, place_size)
     tile_row = Div (rows, four)
     tile_row_start = Mul (tile_row, tiles_in_row)
     by_row = Add (row_place_start, tile_row_start)
     columns = Range (zero, width, one)
     column_in_tile = Mod (columns, four)
-    column_place_start = Mul (column_in_tile, tile_count)
+    column_place_start = Mul (column_in_tile, place_size)
     tile_column = Div (columns, four)
     by_column = Add (column_place_start, tile_column)
     by_layer = Reshape (by_row, as_layers)
-    targets = Add (by_layer, by_column)
+    by_pixel = Add (by_layer, by_column)
+    first_blocks = Reshape (by_pixel, as_last_axis)
+    by_block = Range (zero, place_size, tile_count)
+    targets = Add (first_blocks, by_block)
 
     channels_last = Transpose <perm = [0, 2, 3, 1]> (image)
     padded = Pad (channels_last, margins, , plane)
@@ -116,9 +125,9 @@ Winograd (image, kernels, bias, of_input, of_output) => (output) {{
     products = MatMul (factors, kernels)
     product_tiles = Reshape (products, as_tiles)
     output_tiles = MatMul (of_output, product_tiles)
-    as_output_pixels = Concat <axis = 0> (rest, output_channels)
-    output_pixels = Reshape (output_tiles, as_output_pixels)
-    in_place = Gather (output_pixels, targets)
+    output_blocks = Reshape (output_tiles, as_blocks)
+    blocks_in_place = Gather (output_blocks, targets)
+    in_place = Reshape (blocks_in_place, as_image)
     biased = Add (in_place, bias)
     output = Transpose <perm = [0, 3, 1, 2]> (biased)
 }}
@@ -139,11 +148,7 @@ def rewrite_convolutions(model: onnx.ModelProto, kernel_file: Path) -> None:
             if not _is_worth_rewriting(node, weights):
                 continue
             image, weight_name, *bias_name = node.input
-            weight = numpy_helper.to_array(weights[weight_name])
-            kernels = np.tensordot(
-                _on_both_axes(_OF_KERNEL), weight.reshape(*weight.shape[:2], 9).T, 1
-            )
-
+            kernels = _transformed_kernels(numpy_helper.to_array(weights[weight_name]))
             tensor = numpy_helper.from_array(kernels, f"winograd_kernels_{number}")
             offset = file.seek(-file.tell() % _ALIGNMENT, 1)
             file.write(tensor.raw_data)
@@ -183,7 +188,15 @@ def _is_worth_rewriting(node: onnx.NodeProto, weights: dict[str, onnx.TensorProt
         "dilations": [1, 1],
         "group": 1,
     }
-    return keeps_the_size and min(weights[node.input[1]].dims[:2]) >= _MIN_CHANNELS
+    outputs, inputs = weights[node.input[1]].dims[:2]
+    return keeps_the_size and min(outputs, inputs) >= _MIN_CHANNELS and outputs % _BLOCK == 0
+
+
+def _transformed_kernels(weight: Floats) -> Floats:
+    """Turn `[outputs, inputs, 3, 3]` into `[36, blocks of outputs, inputs, _BLOCK]`."""
+    in_blocks = weight.reshape(-1, _BLOCK, weight.shape[1], 9).transpose(3, 0, 2, 1)
+    kernels: Floats = np.tensordot(_on_both_axes(_OF_KERNEL), in_blocks, 1)
+    return kernels
 
 
 def _on_both_axes(transform: NDArray[Any]) -> Floats:

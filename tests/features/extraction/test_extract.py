@@ -22,6 +22,10 @@ from privtune.cli.output.dataset import print_dataset
 from privtune.core import InputError
 from privtune.dataset.assignments import SPLITS
 from privtune.features import dataset_stats, extract, open_dataset, save_dataset
+from privtune.features.extraction.conversion.store import move_to_onnx_runtime
+from privtune.features.extraction.networks.base import Forward
+from privtune.features.extraction.stages import Stage
+from privtune.features.extraction.weights import classifier_weights
 
 from support import as_format_1, real_data, small_dataset, snapshot, write_photos
 
@@ -146,8 +150,19 @@ def test_only_new_photos_and_added_stages_are_computed(extended):
     }
 
 
-def test_a_changed_setting_redoes_only_its_stage(again):
+def test_a_changed_setting_redoes_only_its_stage_even_in_torch(again, seeded_models, caplog):
+    # This leaves a failed conversion in the cache, which the worker finds.
+    stage = Stage("scenes", classifier_weights(seeded_models["scene_model"], ""), {"size": 96})
+    unconvertible = Forward(
+        torch.nn.Identity(), lambda x: [torch.special.erfcx(x)], lambda _: [torch.ones(1, 1)]
+    )
+    move_to_onnx_runtime(unconvertible, stage)
+
+    caplog.set_level("INFO", "privtune")
     assert again(scene_size=96).computed == {"objects": 0, "scenes": 8}
+    (message,) = [message for message in caplog.messages if "runs in torch" in message]
+    assert "places.pth.tar" in message
+    assert "erfcx" in message
     assert again(scene_model="none").dataset.vectors == {}
     assert not Path("out/scenes.parquet").exists()
 
@@ -317,9 +332,10 @@ def test_another_dataset_is_never_replaced(first, seeded_models):
     assert snapshot("out") == before
 
 
-def test_real_weights_find_the_people_in_cocos_photos():
+def test_real_weights_find_the_people_in_cocos_photos(caplog):
     from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
+    caplog.set_level("INFO", "privtune")
     folder, detr = real_data("coco-photos"), "facebook/detr-resnet-50"
     labels = pd.read_csv(folder / "labels.csv", dtype=str).sort_values("label", kind="stable")
     labels[::3].to_csv("labels.csv")
@@ -331,6 +347,8 @@ def test_real_weights_find_the_people_in_cocos_photos():
         scene_model="timm:resnet18.a1_in1k",
         out="coco",
     ).dataset
+    assert "Extracting on" in caplog.text
+    assert "runs in torch" not in caplog.text
     found = pd.read_parquet("coco/entities.parquet")
     has_person = np.isin(dataset.images, found["image"][found["entity"] == "person"])
     assert len(has_person) == 34

@@ -56,7 +56,7 @@ class FailingNetwork:
 def extract_two_photos(error, step, gpus=0):
     photo = io.BytesIO()
     picture(0).save(photo, "PNG")
-    stage = Stage("scenes", Weights("mine.pth", "checkpoint", {}), {})
+    stage = Stage("scenes", Weights("mine.pth", "checkpoint", {}), {"precision": "bfloat16"})
     with (
         patch.dict(os.environ),
         patch.object(NetworkLoader, "load", lambda *_: FailingNetwork(error, step)),
