@@ -74,10 +74,15 @@ def test_a_search_and_the_ui_stay_on_loopback(monkeypatch):
 def test_an_extraction_stays_on_loopback(seeded_models, monkeypatch):
     for name in ("CI", "PYTEST_CURRENT_TEST", "YOLO_OFFLINE", "YOLO_AUTOINSTALL"):
         monkeypatch.delenv(name, raising=False)
+    for name in ("ORT_DISABLE_TELEMETRY", "GITHUB_ACTIONS"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("user-cache").absolute()))
     folder = write_photos("photos", ["a.jpg"])
     (folder / "broken.jpg").write_bytes(b"this would make Ultralytics run pip")
     options = [f"--{name.replace('_', '-')}={value}" for name, value in seeded_models.items()]
     named = traced(shlex.join([PRIVTUNE, "extract", "photos", "--out", "out", *options]))
     assert Path("out/manifest.json").exists()
     assert named
+    # ONNX Runtime keeps its reports there, and may send them only after a short run has ended.
+    assert not Path("user-cache/Microsoft").exists()
     assert beyond_loopback(named) == set()

@@ -1,11 +1,11 @@
 """Converting a network to an ONNX graph, checking the graph, and running it."""
 
+import os
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import torch
 from PIL import Image
 from torch import Tensor, nn
@@ -24,7 +24,11 @@ class Session:
     """A graph in ONNX Runtime, on the calling thread alone. It is called as `Forward.compute`."""
 
     def __init__(self, folder: Path) -> None:
-        onnxruntime.disable_telemetry_events()
+        # ONNX Runtime reports to its maker from the moment that it is imported, which is too early
+        # for its own `disable_telemetry_events`.
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        import onnxruntime
+
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.inter_op_num_threads = 1

@@ -361,9 +361,11 @@ def test_real_weights_find_the_people_in_cocos_photos(caplog):
     with torch.no_grad():
         raw = model(**processor(images=image, size=size, return_tensors="pt"))
         logits = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()(prepared(image, 448))
-    (theirs,) = processor.post_process_object_detection(raw, 0.6, [image.size[::-1]])
+    (theirs,) = processor.post_process_object_detection(raw, 0.61, [image.size[::-1]])
     entities = [dataset.entities.index(model.config.id2label[int(i)]) for i in theirs["labels"]]
-    assert_same_objects(objects_of(dataset, 0), entities, theirs["scores"], theirs["boxes"])
+    # One object's confidence is within rounding of 0.6, so it may be kept on one side alone.
+    ours = objects_of(dataset, 0)
+    assert_same_objects(ours[ours[:, 1] > 0.61], entities, theirs["scores"], theirs["boxes"])
     np.testing.assert_allclose(dataset.vectors["scenes"].array()[0], logits[0], atol=1e-3)
 
     result = search.run(

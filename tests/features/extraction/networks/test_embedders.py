@@ -12,6 +12,7 @@ from privtune.core import InputError
 from privtune.features import extract
 from privtune.features.extraction.concepts.phrases import TrainedPhrases
 from privtune.features.extraction.concepts.scores import Concepts
+from privtune.features.extraction.conversion.store import move_to_onnx_runtime
 from privtune.features.extraction.networks.detectors import HuggingFaceDetector
 from privtune.features.extraction.networks.embedders import HuggingFaceImageModel
 from privtune.features.extraction.stages import Stage, concept_stage
@@ -51,6 +52,18 @@ def test_a_score_is_the_librarys_cosine_whatever_else_is_in_the_list(make, photo
 
     alone = Concepts.embed(PHRASES[1:2], weights_of(folder)).scores(embeddings[2:])
     assert alone[0, 0] == scores[2, 1]
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("make", [tiny.siglip, tiny.clip, tiny.dinov2, tiny.vit])
+@torch.no_grad()
+def test_onnx_runtime_gives_the_same_embedding(make, photos):
+    folder = make(Path("model"))
+    network = HuggingFaceImageModel(folder, False, "float32", torch.device("cpu"))
+    prepared = [network.prepare(Image.open(photo)) for photo in photos]
+    in_torch = network.infer(prepared)
+    assert move_to_onnx_runtime(network.forward, Stage("image", weights_of(folder), {})) is None
+    np.testing.assert_allclose(network.infer(prepared), in_torch, atol=1e-5)
 
 
 def test_dinov2_gives_its_pooled_output(photos):
