@@ -177,15 +177,25 @@ def export(
         float | None,
         Option(metavar="X", help="Move the threshold to reach this recall, such as 0.9."),
     ] = None,
+    accuracy: Annotated[
+        float | None,
+        Option(metavar="X", help="Answer 'unsure' where needed to keep this, such as 0.92."),
+    ] = None,
     register: Annotated[
         str | None, Option(metavar="NAME", help="Put the model in MLflow's registry.")
     ] = None,
     data: Annotated[
         str | None, Option("--data", metavar="DATA", help="The search's dataset, if needed.")
     ] = None,
+    onnx: Annotated[
+        bool, Option("--onnx", help="Write model.onnx too, which runs without privtune.")
+    ] = False,
 ) -> None:
     """Write a model to a folder that works on its own."""
     from privtune import search
     from privtune.cli.output.model import print_export
 
-    print_export(search.export(model, to=to, recall=recall, register=register, data=data))
+    result = search.export(
+        model, to=to, recall=recall, accuracy=accuracy, register=register, data=data, onnx=onnx
+    )
+    print_export(result)

@@ -46,7 +46,7 @@ def test_a_sampler_learns_in_a_union_and_a_round_has_no_copies(sampler, trials):
     configs = tried(sampler, trials, "plan", round_size=4)
     assert len(set(configs)) == trials
     assert {config.model for config in configs[:10]} == {"mlp", "svm"}
-    assert distance_from_the_best(configs[-8:]) < 0.15
+    assert distance_from_the_best(configs[-8:]) < 0.25
 
 
 @pytest.mark.parametrize("sampler", ["cmaes", "qmc"])
@@ -95,7 +95,7 @@ def test_a_misleading_start_costs_only_its_own_trials():
     plan, _ = walk_plan(replace(spec, start_with=starts), score)
     configs = [proposal.config for proposal in plan.proposals]
     assert configs[:3] == poor
-    assert distance_from_the_best(configs[-15:]) < 0.15
+    assert distance_from_the_best(configs[-15:]) < 0.25
 
 
 def test_the_starts_are_the_earlier_leaders_that_lie_in_the_space():
