@@ -72,11 +72,8 @@ def _mismatches(card: ModelCard, dataset: Dataset) -> Iterator[str]:
     stages = [OBJECTS, *card.widths] if ENTITIES in card.inputs else list(card.widths)
     for stage in stages:
         trained, given = card.provenance.get(stage), dataset.provenance.get(stage)
-        # A model with a threshold of its own takes any extraction that goes at least as low.
-        threshold = card.encoder.get("min_confidence", -1) if stage == OBJECTS else -1
-        if trained and given and given.get("confidence", 1) <= threshold:
-            given = given | {"confidence": trained["confidence"]}
-        yield from _setting_mismatches(stage, trained, given)
+        threshold = card.encoder.get("min_confidence") if stage == OBJECTS else None
+        yield from _setting_mismatches(stage, trained, given, threshold)
 
 
 def _graph_mismatches(card: ModelCard, dataset: Dataset) -> Iterator[str]:
@@ -101,7 +98,9 @@ def _graph_mismatches(card: ModelCard, dataset: Dataset) -> Iterator[str]:
         yield f"{image!r} has {objects.max():,} objects, and a graph can have {MAX_OBJECTS:,}"
 
 
-def _setting_mismatches(stage: str, trained: object, given: object) -> Iterator[str]:
+def _setting_mismatches(
+    stage: str, trained: object, given: object, min_confidence: float | None
+) -> Iterator[str]:
     """Compare how one stage was extracted. Data that was not extracted has no settings."""
     if not (isinstance(trained, dict) and isinstance(given, dict)):
         return
@@ -109,7 +108,11 @@ def _setting_mismatches(stage: str, trained: object, given: object) -> Iterator[
         yield f"its {stage} are from {given['model']}, not the weights of {trained['model']}"
 
     # The same weights may go by another name or path, so `model` is not compared.
-    for name in sorted(trained.keys() - {"model"}):
+    compared = trained.keys() - {"model"}
+    # A model with a threshold of its own takes any extraction that goes at least as low.
+    if min_confidence is not None and given.get("confidence", 1) <= min_confidence:
+        compared.discard("confidence")
+    for name in sorted(compared):
         if trained[name] != given.get(name):
             yield f"its {stage} were extracted with {name} {given.get(name)}, not {trained[name]}"
 

@@ -117,7 +117,10 @@ def _check_min_confidence(wanted: float, dataset: Dataset) -> None:
         raise InputError(f"{dataset.name}: min_confidence cannot act, as {needs('confidences')}.")
 
     provenance = dataset.provenance
-    stored = provenance.get(OBJECTS, {}).get("confidence", provenance.get("min_confidence"))
+    detector = provenance.get(OBJECTS)
+    stored = (
+        detector["confidence"] if isinstance(detector, dict) else provenance.get("min_confidence")
+    )
     if stored is None:
         # Another tool's threshold is not known, but it is a round number below its detections.
         stored = math.floor(20 * float(confidences.min()) + 1e-4) / 20

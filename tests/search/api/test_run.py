@@ -13,6 +13,7 @@ from privtune import search
 from privtune.core import InputError
 from privtune.core.files import locked
 from privtune.dataset.dataset import Detections
+from privtune.dataset.measures import count_measures
 from privtune.models.config import Run
 from privtune.models.families.mlp import MLP
 from privtune.models.families.s2p import S2P
@@ -57,7 +58,7 @@ def test_each_run_is_one_row_with_the_trainers_result(result):
     row = runs.loc[10, 64, 790]
     assert (row.epochs, row.best_epoch) == (alone.epochs, alone.best_epoch)
     assert row.parameters == alone.parameters
-    for name, value in alone.test.measures().items():
+    for name, value in count_measures(alone.test).items():
         assert row[f"test_{name}"] == value
 
 
