@@ -4,6 +4,7 @@ import dataclasses
 import json
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +61,7 @@ def write_users_files(classes=("public", "private")):
         ],
         "entities": ["image,entity", "0.jpg,bed"],
         "tags": ["image,tags", "0.jpg,party cake candles", "1.jpg,beach"],
+        "published": ["image,label", *(f"{n},{classes[at % 2]}" for at, n in enumerate(names))],
         "scenes": ["image,beach", *(f"{name},1" for name in names)],
     }
     for name, rows in tables.items():
@@ -93,6 +95,8 @@ def run_shortened(words, seeded_models):
             words = with_options(words, f"--image-model=hf:{model}")
     elif words[0] in ("run", "reproduce"):
         words = [*with_options(words, "--seeds=1", "--workers=0"), "--set=max_epochs=2"]
+    elif "--accuracy" in words:
+        words = with_options(words, "--accuracy=0.01")  # Four validation images assure little.
     done = CliRunner().invoke(app, words)
     assert done.exit_code == 0, (words, done.exception, done.output)
 
@@ -116,6 +120,8 @@ def test_the_commands_run_in_their_order(seeded_models):
         if " ".join(words).startswith(ELSEWHERE):
             continue
         options = parse(words.copy())
+        if options.get("data") == "grown":
+            shutil.copytree("mine", "grown")
         if options.get("recipe") == "auto":
             words = with_options(words, "--trials=2")
         elif options.get("data") and words[0] in ("run", "reproduce"):
