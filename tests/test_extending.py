@@ -148,7 +148,7 @@ def test_a_search_its_report_and_predict_use_what_the_package_adds(no_tracking):
 
     Path("out/report.html").unlink()
     search.report("out")
-    assert "colours +" in Path("out/report.html").read_text()
+    assert "colours (+" in Path("out/report.html").read_text()
 
     privtune("predict", "out/model", "data", "--to", "predictions.csv")
     predictions = pd.read_csv("predictions.csv").merge(tables()["labels"], on="image")

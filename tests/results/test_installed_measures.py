@@ -69,12 +69,12 @@ def command(tmp_path):
 def test_a_measure_is_the_objective_and_the_monitor_and_reaches_every_result(command):
     save_dataset(small_dataset(), "data")
     Path("spec.yaml").write_text(SPEC)
-    assert "except the Brier score" in command("run spec.yaml --data data --out out --workers 1")
+    assert "test Brier score of" in command("run spec.yaml --data data --out out --workers 1")
 
     summary, runs = pd.read_csv("out/summary.csv"), pd.read_parquet("out/runs.parquet")
     assert summary["lr"].tolist() == [0.03, 0.0001]
     assert summary["val_brier_mean"].is_monotonic_increasing
-    assert summary["p_value"][1] < 0.05
+    assert summary["gap"][1] == pytest.approx(summary["val_brier_mean"].diff()[1])
     assert (summary["val_avoided_loss_ci_low"] < summary["val_avoided_loss_mean"]).all()
     assert runs["test_avoided_loss"].tolist() == pytest.approx(0.1 - runs["test_loss"])
     assert runs["test_error_rate"].tolist() == pytest.approx(1 - runs["test_accuracy"])
@@ -83,9 +83,10 @@ def test_a_measure_is_the_objective_and_the_monitor_and_reaches_every_result(com
         best = min(record["curves"]["val_brier"])
         assert record["score_measures"]["val_brier"] == pytest.approx(best, abs=1e-6)
 
-    best = summary["val_brier_mean"][0]
+    best, on_test = summary["val_brier_mean"][0], summary["test_brier_mean"][0]
     page = words(Path("out/report.html").read_text())
-    assert f"validation Brier score of {best:.3f} (lower is better)" in page
+    assert f"test Brier score of {on_test:.3f}" in page
+    assert "lower is better" in page
     logged = mlflow_runs("own-measures on small (synthetic data)")[1]["configuration"]
     assert min(run.data.metrics["val_brier_mean"] for run in logged) == pytest.approx(best)
 

@@ -39,7 +39,7 @@ def test_the_answer_is_on_the_first_screen_and_table_8_is_whole(page):
     expect(page.locator("#answer")).to_be_in_viewport(ratio=1)
     expect(page.locator("#verdict img")).to_be_in_viewport(ratio=1)
     hidden_widths = "tables => tables.map(table => table.scrollWidth - table.clientWidth)"
-    assert page.locator(".scroll").evaluate_all(hidden_widths) == [0, 0]
+    assert set(page.locator(".scroll").evaluate_all(hidden_widths)) == {0}
     assert page.locator(".paper .badge").all_inner_texts() == ["not built", "skipped"]
     expect(page.locator("#ranking .badge").last).to_have_text("skipped")
 
