@@ -137,6 +137,8 @@ def configurations(family, supported=None):
         values = [False, True] if kind is bool else NUMBERS.get(key.name, words)
         if key.name == "monitor":  # the trainer reads it, and no pack does
             values = []
+        if key.name in ("nodes", "edges"):  # sparse layers need real edges, which `meta` lacks
+            values = []
         allowed = values if supported is None else supported.get(key.name, ())
         options[key.name] = [value for value in values if value in allowed] or [key.default]
 
