@@ -201,4 +201,5 @@ def test_gin_needs_the_bonds_of_nci1():
         for config in (gin, dataclasses.replace(gin, edges="none"))
     )
     assert with_bonds >= 0.76
-    assert without < 0.69
+    # Errica et al. (2020) reach 0.698 ± 0.022 without edges.
+    assert without < 0.72
