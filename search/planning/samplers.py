@@ -30,6 +30,8 @@ class Method:
     """Whether its draws depend on the scores, so that its rounds must be small."""
     needs_one_space: bool = False
     """Whether every trial must have every parameter, with lists as positions in them."""
+    needs_numbers: bool = False
+    """Whether it takes no choices between names, so that those too become positions."""
     counts_its_draws: bool = False
     """Whether it keeps its place in the study, which it finds again by drawing each trial anew."""
     needs_a_liar: bool = False
@@ -56,7 +58,7 @@ _METHODS: Mapping[str, Method] = {
     "random": Method(lambda seed, _: RandomSampler(seed), learns=False),
     "tpe": Method(_tpe),
     "gp": Method(_gp, needs_one_space=True, needs_a_liar=True),
-    "cmaes": Method(_cmaes, needs_one_space=True, counts_its_draws=True),
+    "cmaes": Method(_cmaes, needs_one_space=True, needs_numbers=True, counts_its_draws=True),
     "qmc": Method(
         lambda seed, _: QMCSampler(scramble=True, seed=seed),
         learns=False,
@@ -71,4 +73,5 @@ def method_of(spec: Spec) -> Method:
     if own is None:
         return _METHODS.get(spec.sampler, _METHODS["random"])
     needs_one_space = isinstance(own, GPSampler | CmaEsSampler | QMCSampler)
-    return Method(lambda *_: own, needs_one_space=needs_one_space)
+    needs_numbers = isinstance(own, CmaEsSampler)
+    return Method(lambda *_: own, needs_one_space=needs_one_space, needs_numbers=needs_numbers)

@@ -3,13 +3,13 @@
 import math
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import optuna
-from optuna.samplers import BaseSampler, CmaEsSampler, RandomSampler
+from optuna.samplers import BaseSampler, BruteForceSampler, GridSampler, RandomSampler
 from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
@@ -59,8 +59,7 @@ class Study:
         self.method = method_of(spec)
         self._flat: FlatSpace | None = None
         if self.method.needs_one_space:
-            needs_numbers = spec.sampler == "cmaes" or isinstance(spec.own_sampler, CmaEsSampler)
-            self._flat = FlatSpace(self._space.distributions, needs_numbers)
+            self._flat = FlatSpace(self._space.distributions, self.method.needs_numbers)
         self._study: optuna.Study | None = None
         self._told = 0
         self._running: dict[str, optuna.Trial] = {}
@@ -133,7 +132,7 @@ class Study:
             given = sum(proposal.origin is not None for proposal in earlier)
             self._study = create_study(self._spec, method.make(seed, given))
             self._told, self._running = 0, {}
-            if self._spec.sampler == "random":
+            if not method.learns and not method.counts_its_draws:
                 return self._study
 
         study = self._study
@@ -219,7 +218,8 @@ def _tell(
     study: optuna.Study, trial: optuna.Trial, values: list[float] | None, state: TrialState
 ) -> None:
     # Optuna's grid samplers end a study after their last trial, which raises outside `optimize`.
-    with suppress(RuntimeError):
+    is_grid = isinstance(study.sampler, GridSampler | BruteForceSampler)
+    with suppress(RuntimeError) if is_grid else nullcontext():
         study.tell(trial, values, state)
 
 
