@@ -141,9 +141,8 @@ def _without_unknown_entities(card: ModelCard, dataset: Dataset, max_share: floa
         raise MismatchError(cause)
     _log.warning("%s: %s. They play no part.", dataset.name, cause)
 
-    if (
-        "relations" in card.inputs
-    ):  # They count on the rows as they are. Its encoder leaves these out.
+    if "relations" in card.inputs:
+        # Relations refer to detections by position, so the model's encoder leaves these out.
         return dataset
     columns = vars(dataset.detections).values()
     kept = (None if column is None else column[~is_unknown[detections]] for column in columns)

@@ -13,9 +13,9 @@ from privtune.models.config import Size, key
 from privtune.models.families.one_against_rest import OneAgainstRest
 from privtune.models.inputs.examples import Examples, Indices
 from privtune.models.inputs.features import Inputs, Normalization
-from privtune.models.inputs.fused import GroupedEncoder, GroupedFeatures
+from privtune.models.inputs.fused import ExpertFeatures
 from privtune.models.inputs.input_key import Input
-from privtune.models.inputs.joint import FlatEncoder, flat_features
+from privtune.models.inputs.joint import FlatEncoder, JointEncoder, flat_features
 from privtune.models.inputs.nodes import NodeFeatures
 from privtune.models.inputs.tables import rows_as_matrix
 from privtune.models.networks.fusion import (
@@ -46,9 +46,9 @@ class _TrainingSet:
     @classmethod
     def of(cls, inputs: Inputs, seed: int) -> "_TrainingSet":
         encoder = inputs.encoder
-        assert isinstance(encoder, GroupedEncoder)
+        assert isinstance(encoder, JointEncoder)
         labels = inputs.train.labels
-        fold_of = draw_inner_folds(labels, encoder.training_groups, seed)
+        fold_of = draw_inner_folds(labels, inputs.train.groups, seed)
         matrix, base = rows_as_matrix(inputs.rows, inputs.train.rows)
         return cls(matrix, base, encoder.columns, labels, fold_of)
 
@@ -67,9 +67,9 @@ class CalibratedConfig(OneAgainstRest):
     c: float | None = key(None, gt=0)
     """Without one, it is cross-validated."""
 
-    def features(self) -> GroupedFeatures:
+    def features(self) -> ExpertFeatures:
         nodes = NodeFeatures(self.confidence, self.normalize, self.top_entities)
-        return GroupedFeatures.of(flat_features(self.input, nodes), self.fuses)
+        return ExpertFeatures.of(flat_features(self.input, nodes), self.fuses)
 
     def size(self, examples: Examples) -> Size:
         features = self.features()

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import nn
 
+from privtune.dataset.partition import INNER_FOLDS, draw_inner_folds
 from privtune.models.config import Size, key
 from privtune.models.families.one_against_rest import OneAgainstRest
 from privtune.models.inputs.examples import Examples
-from privtune.models.inputs.features import Inputs, Normalization
+from privtune.models.inputs.features import Inputs, Normalization, Split
 from privtune.models.inputs.fused import ConcatFeatures, ObjectTagFeatures
 from privtune.models.inputs.input_key import ALL, PAPERS_UNION, InputWords
 from privtune.models.inputs.joint import FlatEncoder, FlatFeatures, flat_features
@@ -26,7 +27,6 @@ from privtune.models.solvers.regression import solving
 C_GRID = (0.1, 0.5, 1, 1.5, 2, 5, 10, 100, 1000)
 WIDE_C_GRID = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1, 10)
 """For the inputs that the paper's SVMs do not have. Thousands of tags overfit at any of its Cs."""
-FOLDS = 5
 CONCAT = "concat"
 TOP_TAG_SOURCES = {"scene_tags": ("scenes",), "image_tags": ("imagenet", "scenes")}
 """The inputs that are a 1 for each of the `top_k` highest logits of some sources."""
@@ -60,7 +60,7 @@ class SVM(OneAgainstRest):
         width = features.width(examples)
         stored = width * features.stored_share(examples)
         candidates = len(self._candidates())
-        fits = candidates * FOLDS if candidates > 1 else 1
+        fits = candidates * INNER_FOLDS if candidates > 1 else 1
         return Size(
             width, activations=0, cost=100 * stored * fits * examples.columns, inputs=8 * stored
         )
@@ -77,7 +77,7 @@ class SVM(OneAgainstRest):
 
     def fit_two(self, module: nn.Module, inputs: Inputs, seed: int) -> dict[str, Any]:
         """Choose what the keys leave open by cross-validation within the training split."""
-        from sklearn.model_selection import GridSearchCV, StratifiedKFold
+        from sklearn.model_selection import GridSearchCV
         from sklearn.svm import LinearSVC
 
         labels = inputs.train.labels
@@ -89,15 +89,12 @@ class SVM(OneAgainstRest):
         svm = LinearSVC(random_state=seed)
         candidates = self._candidates()
         chosen = candidates[0]
-        folds = min(FOLDS, np.bincount(labels).min())
+        folds = _inner_folds(inputs.train, seed) if len(candidates) > 1 else None
 
         with solving():
-            if len(candidates) > 1 and folds > 1:
+            if folds:
                 grid = [{name: [value] for name, value in point.items()} for point in candidates]
-                splits = StratifiedKFold(folds, shuffle=True, random_state=seed)
-                search = GridSearchCV(
-                    svm, grid, scoring="balanced_accuracy", cv=splits, refit=False
-                )
+                search = GridSearchCV(svm, grid, scoring="balanced_accuracy", cv=folds, refit=False)
                 chosen = search.fit(x, labels).best_params_
             svm.set_params(**chosen).fit(x, labels)
 
@@ -120,3 +117,15 @@ class SVM(OneAgainstRest):
         grid = C_GRID if is_the_papers else WIDE_C_GRID
         points = itertools.product((self.c,) if self.c else grid, weights)
         return [{"C": c, "class_weight": weight} for c, weight in points]
+
+
+def _inner_folds(training: Split, seed: int) -> Any:
+    """Return scikit-learn's splitter for the training images, or None if none can be held out."""
+    from sklearn.model_selection import PredefinedSplit, StratifiedKFold
+
+    if training.groups is not None:
+        # An image's twin in another fold would reward the C that memorises.
+        fold_of = draw_inner_folds(training.labels, training.groups, seed)
+        return PredefinedSplit(fold_of) if fold_of.any() else None
+    count = min(INNER_FOLDS, np.bincount(training.labels).min())
+    return StratifiedKFold(count, shuffle=True, random_state=seed) if count > 1 else None

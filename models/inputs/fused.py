@@ -1,4 +1,4 @@
-"""The inputs of the models that fuse sources: Concat's tags, PCNH's pair, and rows in groups."""
+"""The inputs of the models that fuse sources: rows by source, Concat's tags and PCNH's pair."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from privtune.dataset.assignments import TRAIN
 from privtune.dataset.dataset import TAGS
 from privtune.dataset.sources import SOURCES, WordSource
 from privtune.models.inputs.decoding import PhotoRows
@@ -30,8 +29,8 @@ _CLASSIFIERS = ("scenes", "imagenet")
 
 
 @dataclass(frozen=True)
-class GroupedFeatures(JointFeatures):
-    """Flat rows for a model that holds out folds of the training split, with whole groups."""
+class ExpertFeatures(JointFeatures):
+    """Flat rows for a model that may fit an expert to each source."""
 
     fuses: bool = False
     """Whether the model needs two sources or more."""
@@ -52,17 +51,6 @@ class GroupedFeatures(JointFeatures):
             "fusion needs two sources, and the dataset has one: add another, with --tags or "
             "--scenes in `privtune data import`, or with --with image in `privtune extract`"
         )
-
-    def fit(self, examples: Examples) -> "GroupedEncoder":
-        fitted = super().fit(examples)
-        groups = None if examples.groups is None else examples.groups[examples.within(TRAIN)]
-        return GroupedEncoder(fitted.parts, fitted.stores_sources, groups)
-
-
-@dataclass(frozen=True, eq=False)
-class GroupedEncoder(JointEncoder):
-    training_groups: NDArray[np.int32] | None = None
-    """Each training image's group. Only training reads it, so it is no part of the state."""
 
 
 @dataclass(frozen=True)

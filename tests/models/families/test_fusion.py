@@ -83,11 +83,8 @@ def test_a_stored_model_repeats_its_margins_and_its_gradient_explains_them(model
         assert float(gradient.mean(0) @ (row - empty)) == pytest.approx(after - before, abs=0.02)
 
 
-@pytest.mark.parametrize(("model", "trust"), [("gmmf", "weight"), ("dmfp", "competence")])
-@pytest.mark.parametrize("copies", [1, 3])
-def test_a_source_that_only_overfits_earns_no_trust(model, trust, copies):
+def with_noise_in_groups(plain, copies):
     """An embedding of noise separates the training images, and a copy gives its twins away."""
-    plain = entities_only(train=300, held_out=600)
     labels = plain.labels
     groups = np.arange(len(labels), dtype=np.int32)
     for label in (0, 1):
@@ -95,9 +92,23 @@ def test_a_source_that_only_overfits_earns_no_trust(model, trust, copies):
         groups[members] = members[np.arange(len(members)) // copies * copies]
     noise = np.random.default_rng(0).normal(size=(len(labels), 400))[groups]
     groups = np.unique(groups, return_inverse=True)[1].astype(np.int32)
-    dataset = dataclasses.replace(with_vectors(plain, image=noise), groups=groups)
+    return dataclasses.replace(with_vectors(plain, image=noise), groups=groups)
 
-    result = result_of(model, dataset, c=100)
+
+def test_an_svm_chooses_its_c_on_whole_groups():
+    grouped = with_noise_in_groups(entities_only(train=300, held_out=600), copies=3)
+    keys = {"input": "entities+image", "class_weights": "balanced"}
+    whole = result_of("svm", grouped, **keys)
+    parted = result_of("svm", dataclasses.replace(grouped, groups=None), **keys)
+    assert whole.chosen["c"] < parted.chosen["c"]
+    assert whole.score_measures["test_auc"] > parted.score_measures["test_auc"]
+
+
+@pytest.mark.parametrize(("model", "trust"), [("gmmf", "weight"), ("dmfp", "competence")])
+@pytest.mark.parametrize("copies", [1, 3])
+def test_a_source_that_only_overfits_earns_no_trust(model, trust, copies):
+    plain = entities_only(train=300, held_out=600)
+    result = result_of(model, with_noise_in_groups(plain, copies), c=100)
     alone = result_of("logistic", plain, c=100)
     assert result.chosen[f"{trust}_entities"] > result.chosen[f"{trust}_image"] + 0.15
     assert result.score_measures["test_loss"] < alone.score_measures["test_loss"] + 0.03
