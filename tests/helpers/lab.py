@@ -174,9 +174,7 @@ class Lab:
         # Its parts talk through sockets with fixed names in /tmp, which two labs must not share.
         # The program is opened first, because it may lie in /tmp itself.
         script = 'exec 9<"$0"; mount --bind . /tmp; cd /tmp; exec /proc/self/fd/9 "$@"'
-        command = ["sh", "-ec", script, program("weed"), "server", *options.split()]
-        # Each volume after a bucket's first would hold up a new server for 15 seconds.
-        self.start("s3", command, {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"})
+        self.start("s3", ["sh", "-ec", script, program("weed"), "server", *options.split()])
 
     def make_bucket(self, name):
         import boto3
