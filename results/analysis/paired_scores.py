@@ -87,7 +87,7 @@ class PairedScoresReader:
         self._resamples = _resamples_for(self._measure)
         stored_images = HeldOutImages.read(folder, split)
         self._has_images = stored_images is not None
-        self._images = stored_images or nameless_images(folder)
+        self._images = stored_images or nameless_images(folder, split)
 
     @property
     def images(self) -> Images:
@@ -123,8 +123,9 @@ class PairedScoresReader:
                 margins = read_margins(self._folder, run, self._split) if self._has_images else None
                 is_tuned_here = run.config.get("tune_threshold") and self._split == "val"
                 if margins is None:
-                    assert run.val, "a finished run has been measured on the validation split"
-                    answers = answers_with(run.val, labels, self._target)
+                    counts = run.counts(self._split)
+                    assert counts, "a finished run has been measured on both splits"
+                    answers = answers_with(counts, labels, self._target)
                     has_image_scores = False
                 elif is_tuned_here and self._measure.count_function:
                     answers = Answers.cross_fitted(labels, margins, groups)

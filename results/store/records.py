@@ -75,6 +75,10 @@ class Record:
         """What trained the run, such as `NVIDIA H100` or `CPU (AVX2)`."""
         return self.environment.get("device")
 
+    def counts(self, split: str) -> Counts | None:
+        """Return its counts on `val` or `test`. An unfinished run has none."""
+        return self.val if split == "val" else self.test
+
     def measures(self) -> dict[str, float]:
         """Return those of `measure_columns` that the run has. An unfinished run has none."""
         if self.val is None or self.test is None:

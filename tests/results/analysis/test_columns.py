@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 from privtune.dataset.assignments import VAL
 from privtune.dataset.measures import Answers, Confusion
 from privtune.models.training.trainer import train
+from privtune.results.analysis.paired_scores import PairedScoresReader
 from privtune.results.report.views import write_views
 from privtune.results.store.folder import SearchFolder
 from privtune.results.store.images import HeldOutImages, read_margins
@@ -119,6 +120,25 @@ def test_runs_without_their_images_scores_are_tested_and_say_what_is_missing():
     summary = stored_search(RULES, change=lambda run: dataclasses.replace(run, margins={})).summary
     assert summary["p_value"][1] < 1e-6
     assert not summary["image_noise"].any()
+
+
+@pytest.mark.parametrize("has_images", [True, False])
+@pytest.mark.parametrize("folds", [1, 3])
+def test_lost_scores_on_test_are_replaced_by_the_test_counts(has_images, folds):
+    mostly_test = dataclasses.replace(DATA, splits=np.repeat([0, 1, 2], [60, 41, 660]).astype("i1"))
+    stored_search({"seeds": 1, "folds": folds, "space": {"model": "person-rule"}}, mostly_test)
+    folder = SearchFolder("out")
+    runs = list(folder.records())
+
+    def image_error():
+        return PairedScoresReader(folder, split="test").read("person-rule", runs).shifts.std()
+
+    with_scores = image_error()
+    for run in runs:
+        folder.scores_file(run).unlink()
+    if not has_images:
+        folder.images_file.unlink()
+    assert image_error() == pytest.approx(with_scores, rel=0.1)
 
 
 def test_one_run_of_a_solved_model_has_its_size_a_verdict_and_an_interval_for_the_objective():
