@@ -146,7 +146,7 @@ def main():
     parser.add_argument("--against", default=LAST_RELEASE)
     parser.add_argument("--picalert", type=Path, help="the folder of picalert-tags' tables")
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     require_loopback(parser)
     if not args.picalert and {"dropout", "auto"} & set(args.parts):
