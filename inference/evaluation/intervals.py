@@ -10,7 +10,7 @@ Many classes or labels share one such prior, or it would pull their mean towards
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +26,11 @@ _RESAMPLES = 2000
 _MIN_RESAMPLES = 400
 _MAX_DRAWS = 50_000_000
 """Many images get fewer resamples. Their intervals are so narrow that no printed digit changes."""
+
+_BIAS_RESAMPLES = 200
+_BIAS_FACTOR = 4
+"""A few positive images overstate an average precision, and resamples overstate that value again.
+Only the second bias can be measured. In simulations, the first is up to three times as large."""
 
 _PRIOR_STEPS = 8
 """The prior has so many images of each class, whose weights sum to 1 on average."""
@@ -54,15 +59,26 @@ def estimate_measures(
     answers: Answers, resamples: int | None = None, measures: Mapping[str, Measure] = MEASURES
 ) -> dict[str, Estimate]:
     """Return every measure with its interval."""
-    values = {name: measure.value(answers) for name, measure in measures.items()}
-    freedom = degrees_of_freedom(len(answers.labels), answers.groups)
+    return estimate_means([answers], resamples, measures)
+
+
+def estimate_means(
+    runs: Sequence[Answers], resamples: int | None, measures: Mapping[str, Measure]
+) -> dict[str, Estimate]:
+    """Return each measure's mean over some runs on the same images, with its interval."""
+    first = runs[0]
+    values = {
+        name: float(np.mean([measure.value(run) for run in runs]))
+        for name, measure in measures.items()
+    }
+    freedom = degrees_of_freedom(len(first.labels), first.groups)
     if freedom == 0:
         return {name: Estimate(value, math.nan, math.nan) for name, value in values.items()}
 
-    smoothed = _with_prior(answers, _PRIOR_QUANTILES)
+    smoothed = [_with_prior(run, _PRIOR_QUANTILES) for run in runs]
     blocks = [
-        {name: measure.resampled(smoothed, weights) for name, measure in measures.items()}
-        for weights in _resample(answers, smoothed, ~answers.correct, resamples)
+        {name: _resampled_mean(measure, smoothed, weights) for name, measure in measures.items()}
+        for weights in _resample(first, smoothed[0], ~first.correct, resamples)
     ]
 
     # Few groups say little about the spread itself. The quantiles move out as far as Student's t
@@ -70,17 +86,30 @@ def estimate_measures(
     upper = ndtr(stdtrit(freedom, _UPPER_QUANTILE))
     estimates = {}
     for name, value in values.items():
+        measure = measures[name]
         resampled = np.concatenate([block[name] for block in blocks])
         low, high = np.quantile(resampled, [1 - upper, upper]).tolist()
-        if len(answers.target.columns) > 1 and not MEASURES[name].count_function:
-            # A few positive images overstate an average precision, and resamples do so once more.
-            # A mean over columns keeps both biases while its spread shrinks, so it must allow them.
-            bias = 2 * (float(resampled.mean()) - value)
+        # A mean over columns keeps their bias while its spread shrinks, so it must allow for that.
+        if len(first.target.columns) > 1 and not measure.count_function:
+            bias = _bias_to_allow(measure, runs, value)
             widened = min(low, low - bias), max(high, high - bias)
-            low, high = np.clip(widened, *MEASURES[name].bounds).tolist()
+            low, high = np.clip(widened, *measure.bounds).tolist()
         # The prior keeps every resample off 0 and 1, where the value itself may be.
         estimates[name] = Estimate(value, min(low, value), max(high, value))
     return estimates
+
+
+def _resampled_mean(measure: Measure, runs: Sequence[Answers], weights: ImageWeights) -> Floats:
+    return np.asarray(np.mean([measure.resampled(run, weights) for run in runs], axis=0))
+
+
+def _bias_to_allow(measure: Measure, runs: Sequence[Answers], value: float) -> float:
+    """Return how far above the truth the resamples of a measure may lie, on average."""
+    one_stratum = np.zeros(len(runs[0].labels), np.int8)
+    # The prior is left out, because its pull towards guessing would hide the bias.
+    blocks = image_weights(one_stratum, runs[0].groups, _BIAS_RESAMPLES)
+    resampled = np.concatenate([_resampled_mean(measure, runs, weights) for weights in blocks])
+    return _BIAS_FACTOR * (float(resampled.mean()) - value)
 
 
 def estimate_answered(answers: Answers, is_unsure: NDArray[np.bool_]) -> Answered:

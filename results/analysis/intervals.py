@@ -10,12 +10,14 @@ from scipy.special import chdtrc, stdtrit
 from privtune.dataset.measures import Answers, Measure, counts, measure_of
 from privtune.dataset.resampling import image_weights, pooled_image_weights
 from privtune.dataset.target import Labels, Target
+from privtune.inference.evaluation.intervals import estimate_means
 
 _BOOTSTRAPPED = ("test_balanced_accuracy", "test_recall", "test_accuracy")
 BOOTSTRAP_COLUMNS = [f"{name}_boot_{end}" for name in _BOOTSTRAPPED for end in ("low", "high")]
 _LOW_QUANTILE = 0.025
 _HIGH_QUANTILE = 0.975
 _RESAMPLES = 2000
+_RESAMPLES_OF_SCORES = 500
 _MIN_ROWS_THAT_COLLAPSE = 3
 _EVEN_SPREAD_LEVEL = 0.01
 
@@ -79,17 +81,9 @@ def interval_over_images(
     measure: Measure, runs: Sequence[Answers], mean: float
 ) -> tuple[float, float]:
     """Return the interval around the `mean` of some runs on the same images."""
-    blocks = image_weights(Target.strata(runs[0].labels), runs[0].groups, _RESAMPLES // 4)
-    resampled = np.concatenate(
-        [np.mean([measure.resampled(run, weights) for run in runs], axis=0) for weights in blocks]
-    )
-    ends = np.quantile(resampled, [_LOW_QUANTILE, _HIGH_QUANTILE])
-    value = np.mean([measure.value(run) for run in runs])
-    if len(runs[0].target.columns) > 1 and not measure.count_function:
-        # A few positive images overstate an average precision, and resamples do so once more.
-        bias = 2 * (resampled.mean() - value)
-        ends -= [max(bias, 0), min(bias, 0)]
-    low, high = np.clip(ends + (mean - value), *measure.bounds).tolist()
+    (estimate,) = estimate_means(runs, _RESAMPLES_OF_SCORES, {measure.name: measure}).values()
+    ends = np.array([estimate.low, estimate.high]) + (mean - estimate.value)
+    low, high = np.clip(ends, *measure.bounds).tolist()
     return low, high
 
 

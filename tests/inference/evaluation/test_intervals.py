@@ -55,6 +55,30 @@ def test_the_interval_of_every_measure_covers_the_truth(sample):
 
 
 @pytest.mark.system
+@pytest.mark.parametrize("skill", [1, 1.7])
+def test_the_interval_of_a_mean_over_rare_labels_covers_the_truth(skill):
+    rng = np.random.default_rng(4)
+    shares = np.geomspace(0.004, 0.3, 23)
+    recalls = np.linspace(0, 1, 2001)[1::2, None]
+    hits, false_alarms = shares * recalls, (1 - shares) * norm.sf(norm.isf(recalls) + skill)
+    truths = {
+        "average_precision": (hits / (hits + false_alarms)).mean(axis=0),
+        "auc": np.full(len(shares), norm.cdf(skill / 2**0.5)),
+    }
+    measures = {name: MEASURES[name] for name in truths}
+    covered = []
+    for _ in range(100):
+        labels = (rng.random((500, len(shares))) < shares).astype(np.int8)
+        margins = rng.normal(size=labels.shape) + skill * labels
+        estimates = estimate_measures(Answers.at(2, labels, margins), 200, measures)
+        means = [truths[name][labels.any(axis=0)].mean() for name in estimates]
+        covered.append(
+            [one.low <= at <= one.high for one, at in zip(estimates.values(), means, strict=True)]
+        )
+    assert np.mean(covered, axis=0).min() >= 0.93
+
+
+@pytest.mark.system
 @pytest.mark.parametrize("sample", ["many images", "groups"])
 @pytest.mark.parametrize("name", ["balanced_accuracy", "auc"])
 def test_the_interval_of_a_difference_covers_the_truth(sample, name):

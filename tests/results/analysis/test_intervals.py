@@ -5,8 +5,13 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from privtune.dataset.measures import MEASURES, Answers
 from privtune.dataset.target import Target
-from privtune.results.analysis.intervals import ImageIntervals, interval_over_seeds
+from privtune.results.analysis.intervals import (
+    ImageIntervals,
+    interval_over_images,
+    interval_over_seeds,
+)
 
 from plan_support import raced
 
@@ -89,3 +94,11 @@ def test_intervals_over_images_cover_the_truth_when_groups_err_together(group_si
         low, high = (ends[f"test_balanced_accuracy_boot_{end}"] for end in ("low", "high"))
         covered.append(low <= 0.75 <= high)
     assert 0.92 <= np.mean(covered) <= 0.98
+
+
+def test_a_perfect_auc_on_few_images_keeps_an_interval():
+    labels = np.repeat([0, 1], 10).astype(np.int8)
+    runs = [Answers.at(0, labels, np.arange(20.0) - shift) for shift in (9.5, 7.5)]
+    low, high = interval_over_images(MEASURES["auc"], runs, mean=1)
+    assert 0.7 < low < 0.95
+    assert high == 1

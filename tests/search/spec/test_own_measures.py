@@ -15,7 +15,7 @@ from privtune.dataset.measures import Answers
 from privtune.features import save_dataset
 from privtune.search.spec.loading import load_spec
 
-from support import mlflow_runs, privtune, small_dataset, with_labels
+from support import mlflow_runs, privtune, small_dataset, with_classes, with_labels
 
 SPACE = {"model": "mlp", "depth": 1, "lr": [0.0001, 0.03], "max_epochs": 6}
 RANDOM = np.random.default_rng(0)
@@ -157,6 +157,21 @@ def test_it_ranks_a_search_and_reaches_every_result():
     renamed = search.run(spec(shifted, "v2", objective="val_v2"), data="data", out="out", workers=0)
     assert (renamed.trained, "val_saved" in renamed.runs) == (0, False)
     assert renamed.runs["val_v2"].min() > 20
+
+
+@pytest.mark.parametrize("with_target", [with_classes, with_labels])
+def test_named_measures_of_many_classes_or_labels_are_evaluated_with_intervals(with_target):
+    write("return float(probabilities[:, 0].mean())")
+    data = with_target(small_dataset())
+    named = spec(objective=["val_saved", "val_recall_at_precision_50"], seeds=1)
+    best = search.run(named, data=data, out="out", workers=0).summary.iloc[0]
+    assert best["test_saved_boot_low"] < best["test_saved_mean"] < best["test_saved_boot_high"]
+
+    estimates = search.evaluate("out", data).measures
+    for name in ("saved", "recall_at_precision_50"):
+        value, low, high = estimates[name]
+        assert low < value == pytest.approx(best[f"test_{name}_mean"], abs=1e-3)
+        assert value < high
 
 
 @pytest.mark.system
