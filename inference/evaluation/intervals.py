@@ -28,9 +28,9 @@ _MAX_DRAWS = 50_000_000
 """Many images get fewer resamples. Their intervals are so narrow that no printed digit changes."""
 
 _BIAS_RESAMPLES = 200
-_BIAS_FACTOR = 4
+_BIAS_FACTOR = 3
 """A few positive images overstate an average precision, and resamples overstate that value again.
-Only the second bias can be measured. In simulations, the first is up to three times as large."""
+Only the second bias can be measured. In simulations, the first is about twice as large."""
 
 _PRIOR_STEPS = 8
 """The prior has so many images of each class, whose weights sum to 1 on average."""
@@ -105,11 +105,16 @@ def _resampled_mean(measure: Measure, runs: Sequence[Answers], weights: ImageWei
 
 def _bias_to_allow(measure: Measure, runs: Sequence[Answers], value: float) -> float:
     """Return how far above the truth the resamples of a measure may lie, on average."""
-    one_stratum = np.zeros(len(runs[0].labels), np.int8)
+    indicators = runs[0].target.indicators(runs[0].labels).astype(np.float32)
+    one_stratum = np.zeros(len(indicators), np.int8)
+    blocks = []
     # The prior is left out, because its pull towards guessing would hide the bias.
-    blocks = image_weights(one_stratum, runs[0].groups, _BIAS_RESAMPLES)
-    resampled = np.concatenate([_resampled_mean(measure, runs, weights) for weights in blocks])
-    return _BIAS_FACTOR * (float(resampled.mean()) - value)
+    for weights in image_weights(one_stratum, runs[0].groups, _BIAS_RESAMPLES):
+        # A rare column that drops out would move the mean too, so it gets its images back.
+        is_missing = weights @ indicators == 0
+        weights[is_missing @ indicators.T > 0] = 1
+        blocks.append(_resampled_mean(measure, runs, weights))
+    return _BIAS_FACTOR * (float(np.concatenate(blocks).mean()) - value)
 
 
 def estimate_answered(answers: Answers, is_unsure: NDArray[np.bool_]) -> Answered:
