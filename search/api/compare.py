@@ -122,7 +122,9 @@ def compare(
     known = dict(MEASURES)
     if cards:
         check_same_target(cards[0], cards[-1])
-        known = measures_of_model(cards[0].metrics, next(iter(references.values())).search)
+    # If both searches have a measure of one name, that of the first counts.
+    for side in reversed(models):
+        known |= measures_of_model(models[side].card.metrics, references[side].search)
     chosen = _checked_measure(measure, known)
     for table in tables.values():
         if not (chosen.count_function or table.probability_columns):

@@ -173,6 +173,10 @@ def test_named_measures_of_many_classes_or_labels_are_evaluated_with_intervals(w
         assert low < value == pytest.approx(best[f"test_{name}_mean"], abs=1e-3)
         assert value < high
 
+    # An export has no function of the user's, so that of its rival serves.
+    search.export("out", to="shipped")
+    assert search.compare("shipped", "out", data=data, measure="saved").difference == 0
+
 
 @pytest.mark.system
 def test_a_race_on_a_worker_fails_the_runs_that_get_no_objective():
