@@ -30,7 +30,8 @@ _MAX_DRAWS = 50_000_000
 _BIAS_RESAMPLES = 200
 _BIAS_FACTOR = 3
 """A few positive images overstate an average precision, and resamples overstate that value again.
-Only the second bias can be measured. In simulations, the first is about twice as large."""
+Only the second bias can be measured. In simulations the first is about twice as large, so the two
+together are three times the second."""
 
 _PRIOR_STEPS = 8
 """The prior has so many images of each class, whose weights sum to 1 on average."""
@@ -89,7 +90,7 @@ def estimate_means(
         measure = measures[name]
         resampled = np.concatenate([block[name] for block in blocks])
         low, high = np.quantile(resampled, [1 - upper, upper]).tolist()
-        # A mean over columns keeps their bias while its spread shrinks, so it must allow for that.
+        # Averaging over classes or labels narrows the interval, but leaves their bias as it is.
         if len(first.target.columns) > 1 and not measure.count_function:
             bias = _bias_to_allow(measure, runs, value)
             widened = min(low, low - bias), max(high, high - bias)
@@ -110,7 +111,8 @@ def _bias_to_allow(measure: Measure, runs: Sequence[Answers], value: float) -> f
     blocks = []
     # The prior is left out, because its pull towards guessing would hide the bias.
     for weights in image_weights(one_stratum, runs[0].groups, _BIAS_RESAMPLES):
-        # A rare column that drops out would move the mean too, so it gets its images back.
+        # A resample that lacks a rare class or label would average over the others alone. That
+        # shift is no bias, so the images of a missing one are put back.
         is_missing = weights @ indicators == 0
         weights[is_missing @ indicators.T > 0] = 1
         blocks.append(_resampled_mean(measure, runs, weights))
