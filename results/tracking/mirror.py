@@ -371,7 +371,6 @@ class Mirror:
             shown = ranking_metrics(objective)
             moments = {name: value for name, value in moments.items() if name in shown}
         values = {
-            # MLflow's comparison of runs plots the metric that they got first.
             AVERAGE: mean,
             **self._writer.blanks(config_id, _MOMENT_COLUMNS),
             **results.counts(),

@@ -14,7 +14,7 @@ from privtune.results.store.objectives import direction
 from privtune.results.tracking.tags import IN_SPACE_TAG, KIND_TAG, ORDER_TAG, SEARCH_TAG
 
 AVERAGE = "average_objective"
-"""A configuration's mean objective, under a name that sorts before those of its other metrics."""
+"""A configuration's mean objective. Its name sorts first, so MLflow's comparison plots it."""
 DEVIATION = "std"
 """The objective's standard deviation, under a name that fits a narrow column."""
 

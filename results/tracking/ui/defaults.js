@@ -101,6 +101,19 @@ async function refreshDescription() {
 }
 setInterval(refreshDescription, 5000);
 
+// A comparison plots a run's first metric, and PostgreSQL returns them in no fixed order. In the
+// order of their names, which SQLite keeps, `average_objective` is the first.
+const plainFetch = fetch;
+window.fetch = async (...request) => {
+  const response = await plainFetch(...request);
+  if (!response.ok || !response.url.endsWith("/mlflow/runs/search")) return response;
+  const answer = await response.json();
+  for (const run of answer.runs ?? []) {
+    run.data?.metrics?.sort((one, other) => (one.key < other.key ? -1 : 1));
+  }
+  return Response.json(answer);
+};
+
 // The legends of a comparison show the start of each run's id, where its name would tell more.
 const runNames = new Map();
 

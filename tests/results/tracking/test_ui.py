@@ -132,6 +132,12 @@ def test_the_views_have_the_summarys_order_and_outlast_a_reload_and_back(server,
 
 
 def test_a_comparison_shows_the_objective_and_the_names(server, page):
+    # PostgreSQL moves a row that is written again, as a mean is with each new seed.
+    _, runs = mlflow_runs(server.result.experiment)
+    for run in runs["configuration"]:
+        mean = run.data.metrics["average_objective"]
+        open_client().log_metric(run.info.run_id, "average_objective", mean)
+
     page.goto(link(server, server.result, "ranking"))
     for row in (0, 1):
         page.locator(f".ag-row[row-index='{row}'] .ag-selection-checkbox input").check()
