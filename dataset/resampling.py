@@ -1,11 +1,13 @@
-"""Drawing other sets of images like a given one, as a bootstrap does."""
+"""The parts of a bootstrap: drawing other sets of images like a given one, and the interval."""
 
 from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtr, stdtrit
 
 _MAX_BLOCK_WEIGHTS = 4_000_000
+_UPPER_QUANTILE = 0.975
 
 
 def image_weights(
@@ -65,6 +67,34 @@ def degrees_of_freedom(images: int, groups: NDArray[np.integer] | None) -> float
         return count_groups(images, groups) - 1
     _, sizes = np.unique(groups, return_counts=True)
     return max(1, float(sizes.sum() ** 2 / np.square(sizes).sum()) - 1)
+
+
+def events_at_a_time(is_event: NDArray[np.bool_], groups: NDArray[np.integer] | None) -> float:
+    """Return how many real images one imagined image of a prior stands for.
+
+    If a model errs on ten copies of a photo at once, an unseen error counts ten times too. Where
+    there is no error to go by, a whole group is assumed.
+
+    Args:
+        is_event: `[images, ...]`: the decisions of the kind that the prior stands in for.
+    """
+    if groups is None:
+        return 1
+    has_event = is_event.reshape(len(groups), -1).any(axis=1)
+    _, counts = np.unique(groups[has_event] if has_event.any() else groups, return_counts=True)
+    return float(np.square(counts).sum() / counts.sum())
+
+
+def percentile_interval(
+    value: float, resampled: NDArray[np.float64], freedom: float
+) -> tuple[float, float]:
+    """Return the 95% interval of a value, from what it is in each resample."""
+    # Few groups say little about the spread itself. The quantiles move out as far as Student's t
+    # lies beyond the normal distribution, which is Hesterberg's expanded percentile interval.
+    upper = ndtr(stdtrit(freedom, _UPPER_QUANTILE))
+    low, high = np.quantile(resampled, [1 - upper, upper]).tolist()
+    # A prior keeps every resample off 0 and 1, where the value itself may be.
+    return min(low, value), max(high, value)
 
 
 def _group_numbers(images: int, groups: NDArray[np.integer] | None) -> NDArray[np.intp]:

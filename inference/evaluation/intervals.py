@@ -15,13 +15,17 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtr, stdtrit
 
-from privtune.dataset.measures import MEASURES, Answers, Floats, ImageWeights, Measure
+from privtune.dataset.measures import MEASURES, Answers, Floats, ImageWeights, Measure, counts
 from privtune.dataset.paired import NO_SEEDS, Gap, paired_gap
-from privtune.dataset.resampling import degrees_of_freedom, image_weights
+from privtune.dataset.resampling import (
+    degrees_of_freedom,
+    events_at_a_time,
+    image_weights,
+    percentile_interval,
+)
+from privtune.dataset.target import Labels, Target
 
-_UPPER_QUANTILE = 0.975
 _RESAMPLES = 2000
 _MIN_RESAMPLES = 400
 _MAX_DRAWS = 50_000_000
@@ -82,21 +86,17 @@ def estimate_means(
         for weights in _resample(first, smoothed[0], ~first.correct, resamples)
     ]
 
-    # Few groups say little about the spread itself. The quantiles move out as far as Student's t
-    # lies beyond the normal distribution, which is Hesterberg's expanded percentile interval.
-    upper = ndtr(stdtrit(freedom, _UPPER_QUANTILE))
     estimates = {}
     for name, value in values.items():
         measure = measures[name]
         resampled = np.concatenate([block[name] for block in blocks])
-        low, high = np.quantile(resampled, [1 - upper, upper]).tolist()
+        low, high = percentile_interval(value, resampled, freedom)
         # Averaging over classes or labels narrows the interval, but leaves their bias as it is.
         if len(first.target.columns) > 1 and not measure.count_function:
             bias = _bias_to_allow(measure, runs, value)
             widened = min(low, low - bias), max(high, high - bias)
             low, high = np.clip(widened, *measure.bounds).tolist()
-        # The prior keeps every resample off 0 and 1, where the value itself may be.
-        estimates[name] = Estimate(value, min(low, value), max(high, value))
+        estimates[name] = Estimate(value, low, high)
     return estimates
 
 
@@ -175,6 +175,21 @@ def estimate_difference(
     return Estimate(difference, low, high), gap.p_value
 
 
+def prior_counts(target: Target, labels: Labels, resamples: int) -> Floats:
+    """Return what the prior adds to the table of `counts.weighted`, for images without groups."""
+    margins = np.zeros((len(labels), *target.shape))
+    imagined, _, predicted = target.guesses(labels, margins, _PRIOR_QUANTILES)
+    indicators = target.indicators(imagined)
+    weights = _prior_weights(target, (resamples, len(imagined)), np.random.default_rng(1))
+    return counts.weighted(indicators, target.indicators(predicted) == indicators, weights)
+
+
+def _prior_weights(
+    target: Target, shape: tuple[int, int], generator: np.random.Generator
+) -> Floats:
+    return generator.gamma(1 / (_PRIOR_STEPS * len(target.columns)), size=shape)
+
+
 def _with_prior(answers: Answers, quantiles: Floats) -> Answers:
     labels, margins, predicted = answers.target.guesses(answers.labels, answers.margins, quantiles)
     return Answers(
@@ -196,23 +211,10 @@ def _resample(
     images, columns = len(answers.labels), len(answers.target.columns)
     imagined = len(smoothed.labels) - images
     resamples = resamples or max(_MIN_RESAMPLES, min(_RESAMPLES, _MAX_DRAWS // (images * columns)))
-    has_event = np.asarray(is_event.reshape(images, -1).any(axis=1))
-    scale = _events_at_a_time(has_event, answers.groups)
+    scale = events_at_a_time(is_event, answers.groups)
 
     generator = np.random.default_rng(1)
     one_stratum = np.zeros(images, np.int8)
     for weights in image_weights(one_stratum, answers.groups, resamples):
-        prior = generator.gamma(1 / (_PRIOR_STEPS * columns), scale, (len(weights), imagined))
+        prior = scale * _prior_weights(answers.target, (len(weights), imagined), generator)
         yield np.hstack([weights, prior.astype(weights.dtype)])
-
-
-def _events_at_a_time(is_event: NDArray[np.bool_], groups: NDArray[np.integer] | None) -> float:
-    """Return how many real images one of the prior's stands for.
-
-    If a model errs on ten copies of a photo at once, an unseen error counts ten times too. Where
-    there is no error to go by, a whole group is assumed.
-    """
-    if groups is None:
-        return 1
-    _, counts = np.unique(groups[is_event] if is_event.any() else groups, return_counts=True)
-    return float(np.square(counts).sum() / counts.sum())

@@ -1,5 +1,6 @@
 """Two 95% intervals, for two sources of chance: the seeds, and the choice of test images."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,13 +9,18 @@ from numpy.typing import NDArray
 from scipy.special import chdtrc, stdtrit
 
 from privtune.dataset.measures import Answers, Measure, counts, measure_of
-from privtune.dataset.resampling import image_weights, pooled_image_weights
+from privtune.dataset.resampling import (
+    degrees_of_freedom,
+    events_at_a_time,
+    image_weights,
+    percentile_interval,
+    pooled_image_weights,
+)
 from privtune.dataset.target import Labels, Target
-from privtune.inference.evaluation.intervals import estimate_means
+from privtune.inference.evaluation.intervals import estimate_means, prior_counts
 
 _BOOTSTRAPPED = ("test_balanced_accuracy", "test_recall", "test_accuracy")
 BOOTSTRAP_COLUMNS = [f"{name}_boot_{end}" for name in _BOOTSTRAPPED for end in ("low", "high")]
-_LOW_QUANTILE = 0.025
 _HIGH_QUANTILE = 0.975
 _RESAMPLES = 2000
 _RESAMPLES_OF_SCORES = 500
@@ -88,12 +94,18 @@ def interval_over_images(
 
 
 class ImageIntervals:
-    """Resamples the test images within each class. A group of them is drawn as a whole."""
+    """The method of `evaluate` for measures of counts, fast enough for every row of a search.
+
+    It resamples the test images within each class, and adds the prior to their counts directly.
+    """
 
     def __init__(self, target: Target, labels: Labels, groups: NDArray[np.int64] | None) -> None:
         self._target = target
+        self._groups = groups
+        self._freedom = degrees_of_freedom(len(labels), groups)
         self._indicators = target.indicators(labels)
         self._strata = Target.strata(labels)
+        self._prior = prior_counts(target, labels, _RESAMPLES)
         self._weights = None
         if groups is not None or len(target.columns) > 1:
             self._weights = np.concatenate(list(image_weights(self._strata, groups, _RESAMPLES)))
@@ -101,16 +113,26 @@ class ImageIntervals:
     def of(self, correct: NDArray[np.float64]) -> dict[str, float]:
         """Return `BOOTSTRAP_COLUMNS`, given each image's share of runs with a correct answer.
 
+        If all images are one group, the intervals are NaN.
+
         Args:
             correct: in the shape of margins.
         """
+        if self._freedom == 0:
+            return dict.fromkeys(BOOTSTRAP_COLUMNS, math.nan)
+
         by_column = correct.reshape(self._indicators.shape)
         if self._weights is None:
             images, weights = pooled_image_weights(self._strata, correct, _RESAMPLES)
             table = counts.weighted(self._indicators[images], by_column[images], weights)
         else:
             table = counts.weighted(self._indicators, by_column, self._weights)
+        table += self._prior * events_at_a_time(correct < 1, self._groups)
+        observed = counts.weighted(self._indicators, by_column, np.ones((1, len(correct))))
 
-        resampled = [measure_of(name).of_table(table, self._target) for name in _BOOTSTRAPPED]
-        ends = np.quantile(resampled, [_LOW_QUANTILE, _HIGH_QUANTILE], axis=1)  # [2, measures]
-        return dict(zip(BOOTSTRAP_COLUMNS, ends.T.ravel().tolist(), strict=True))
+        ends: list[float] = []
+        for measure in map(measure_of, _BOOTSTRAPPED):
+            value = measure.of_table(observed, self._target).item()
+            resampled = measure.of_table(table, self._target)
+            ends += percentile_interval(value, resampled, self._freedom)
+        return dict(zip(BOOTSTRAP_COLUMNS, ends, strict=True))

@@ -43,9 +43,12 @@ def test_the_search_keeps_its_runs_and_its_columns_and_trains_nothing_again():
     assert result.trained == 0
     pd.testing.assert_frame_equal(pd.read_parquet("search/runs.parquet")[runs.columns], runs)
     # Later releases correct the methods behind these columns, so their values may change.
-    verdicts = summary.filter(regex="^p_value|within_noise$|^importance_").columns
+    corrected = summary.filter(regex="^p_value|within_noise$|^importance_|_boot_").columns
     now = pd.read_csv("search/summary.csv")[summary.columns]
-    pd.testing.assert_frame_equal(now.drop(columns=verdicts), summary.drop(columns=verdicts))
+    pd.testing.assert_frame_equal(now.drop(columns=corrected), summary.drop(columns=corrected))
+    for low in summary.filter(like="_boot_low"):
+        mean, high = low.replace("boot_low", "mean"), low.replace("boot_low", "boot_high")
+        assert now[mean].between(now[low], now[high]).equals(summary[low].notna())
     assert summary["configuration"][0] in Path("search/report.html").read_text()
 
 

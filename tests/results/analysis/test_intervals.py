@@ -7,6 +7,7 @@ from scipy import stats
 
 from privtune.dataset.measures import MEASURES, Answers
 from privtune.dataset.target import Target
+from privtune.inference.evaluation.intervals import estimate_measures
 from privtune.results.analysis.intervals import (
     ImageIntervals,
     interval_over_images,
@@ -102,3 +103,56 @@ def test_a_perfect_auc_on_few_images_keeps_an_interval():
     low, high = interval_over_images(MEASURES["auc"], runs, mean=1)
     assert 0.7 < low < 0.95
     assert high == 1
+
+
+def test_twenty_right_answers_of_twenty_get_jeffreys_interval():
+    labels = np.repeat(np.int8([1, 0]), 10)
+    ends = ImageIntervals(Target.of("ab"), labels, None).of(np.ones(20))
+    assert ends["test_recall_boot_low"] == pytest.approx(stats.beta.ppf(0.025, 10.5, 0.5), abs=0.03)
+    assert ends["test_recall_boot_high"] == 1
+
+
+@pytest.mark.parametrize("group_size", [1, 4])
+@pytest.mark.parametrize("error_rate", [0, 0.2, 1])
+@pytest.mark.parametrize(
+    "target",
+    [Target.of("ab"), Target.of("abc"), Target.of("abc", multi_label=True)],
+    ids=["two classes", "three classes", "labels"],
+)
+def test_the_report_and_evaluate_give_one_interval(target, error_rate, group_size):
+    rng = np.random.default_rng(0)
+    groups = np.arange(96) // group_size
+    is_wrong = (rng.random(96) < error_rate)[groups]
+    if target.is_exclusive:
+        labels = (groups % len(target.classes)).astype(np.int8)
+        predicted = ((labels + is_wrong) % len(target.classes)).astype(np.int8)
+    else:
+        labels = (rng.random((96, 3)) < 0.5)[groups].astype(np.int8)
+        predicted = (labels ^ is_wrong[:, None]).astype(bool)
+    groups = groups if group_size > 1 else None
+
+    answers = Answers(labels, np.zeros((96, *target.shape)), predicted, groups)
+    measures = {name: MEASURES[name] for name in ("balanced_accuracy", "recall", "accuracy")}
+    correct = target.indicators(predicted) == target.indicators(labels)
+    ends = ImageIntervals(target, labels, groups).of(correct.reshape(answers.margins.shape) * 1.0)
+    for name, (_, low, high) in estimate_measures(answers, measures=measures).items():
+        ours = ends[f"test_{name}_boot_low"], ends[f"test_{name}_boot_high"]
+        assert ours == pytest.approx((low, high), abs=0.15 * (high - low))
+
+
+@pytest.mark.parametrize(("positives", "recall"), [(5, 0.8), (10, 0.9), (30, 0.95)])
+def test_intervals_over_few_images_cover_the_truth(positives, recall):
+    labels = np.repeat(np.int8([1, 0]), [positives, 40])
+    bootstrap = ImageIntervals(Target.of("ab"), labels, None)
+    coverage = 0
+    for found in range(positives + 1):
+        ends = bootstrap.of((np.arange(len(labels)) >= positives - found).astype(float))
+        if ends["test_recall_boot_low"] <= recall <= ends["test_recall_boot_high"]:
+            coverage += stats.binom.pmf(found, positives, recall)
+    assert coverage >= 0.93
+
+
+def test_a_single_group_of_test_images_gets_no_interval():
+    labels = np.repeat(np.int8([1, 0]), 10)
+    ends = ImageIntervals(Target.of("ab"), labels, np.zeros(20, int)).of(np.tile([0.0, 1.0], 10))
+    assert np.isnan(list(ends.values())).all()
