@@ -19,7 +19,7 @@ from pathlib import Path
 
 import boto3
 import botocore.session
-from boto3.exceptions import Boto3Error
+from boto3.exceptions import Boto3Error, S3UploadFailedError
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
@@ -262,10 +262,20 @@ class S3Folder:
                 raise InputError(f"{self.address}: no such bucket.") from None
             # The endpoint's address may hold a password.
             cause = re.sub(r"://[^/\s]*@", "://", _error_code(error) or str(error))
-            raise PrivtuneError(
-                f"{self.address}: {cause}. Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and, "
-                "for storage other than Amazon's, AWS_ENDPOINT_URL."
-            ) from None
+            raise PrivtuneError(f"{self.address}: {cause}. {_remedy(error)}") from None
+
+
+def _remedy(error: Exception) -> str:
+    # A failed upload wraps the server's answer in an error of its own.
+    answer = error.__context__ if isinstance(error, S3UploadFailedError) else error
+    if isinstance(answer, ClientError):
+        status = answer.response["ResponseMetadata"]["HTTPStatusCode"]
+        if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+            return "The storage server failed. Try again later, or read its log."
+    return (
+        "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and, for storage other than Amazon's, "
+        "AWS_ENDPOINT_URL."
+    )
 
 
 def _is_visible(name: str) -> bool:

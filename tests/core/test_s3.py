@@ -42,6 +42,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.refuse(501, "NotImplemented")
 
         fault = store.faults.pop(0) if store.faults else None
+        if isinstance(fault, tuple):
+            return self.refuse(*fault)
         if fault == "overtaken":
             store.objects[self.path] = ANOTHERS_LEASE
         if fault == "deleted":
@@ -171,3 +173,17 @@ def test_checksums_are_sent_if_the_user_asks_for_them(place, monkeypatch):
         Path("aws-config").write_text("[default]\nrequest_checksum_calculation = when_supported\n")
     with pytest.raises(PrivtuneError, match="UnsupportedChecksum"):
         S3Folder("s3://bucket/out").put("file", Path("file"))
+
+
+@pytest.mark.parametrize("is_upload", [False, True])
+@pytest.mark.parametrize(("status", "code"), [(403, "AccessDenied"), (500, "InternalError")])
+def test_credentials_are_not_blamed_for_a_server_that_fails(
+    status, code, is_upload, store, monkeypatch
+):
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    store.faults = [(status, code)]
+    folder = S3Folder("s3://bucket/out")
+    lease = nullcontext() if is_upload else folder.leased("search", Path("copy"))
+    with pytest.raises(PrivtuneError, match=f"s3://bucket/out: .*{code}") as caught, lease:
+        folder.put("file", Path("file"))
+    assert ("AWS_ACCESS_KEY_ID" in str(caught.value)) == (status == 403)
