@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -125,7 +124,6 @@ def test_the_registered_model_has_the_new_threshold_and_is_registered_once():
     uris = [search.export("out", to=to, recall=0.9, register="shipped").model_uri for to in "ab"]
     assert uris == ["models:/shipped/1"] * 2
 
-    mlflow.set_tracking_uri(os.environ["MLFLOW_TRACKING_URI"])
     rows = pd.DataFrame({"scenes": DATA.vectors["scenes"].array().astype(float).tolist()})
     served = mlflow.pyfunc.load_model(uris[0]).predict(rows)["label"].tolist()
     assert served == search.predict("a", DATA)["label"].tolist()

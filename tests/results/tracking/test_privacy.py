@@ -1,7 +1,6 @@
 """What reaches an MLflow that other people may read. The tests' own store is such a one."""
 
 import dataclasses
-import os
 import re
 import shlex
 import shutil
@@ -152,7 +151,6 @@ def test_the_command_says_how_to_send_the_model_and_that_works(monkeypatch):
     advice = re.search(r"`privtune (.*?)`", done.stderr)[1]
     done = privtune(*shlex.split(advice))
     assert "kept back" not in done.stderr
-    mlflow.set_tracking_uri(os.environ["MLFLOW_TRACKING_URI"])
     model = mlflow.pyfunc.load_model("models:/NAME/1")
     assert model.predict(pd.DataFrame({"tags": [DATA.tags[:1]]}))["label"].tolist() == ["private"]
 
