@@ -43,7 +43,8 @@ def test_the_search_keeps_its_runs_and_its_columns_and_trains_nothing_again():
     assert result.trained == 0
     pd.testing.assert_frame_equal(pd.read_parquet("search/runs.parquet")[runs.columns], runs)
     # Later releases correct the methods behind these columns, so their values may change.
-    corrected = summary.filter(regex="^p_value|within_noise$|^importance_|_boot_").columns
+    pattern = "^p_value|within_noise$|^importance_|(accuracy|recall)_boot_"
+    corrected = summary.filter(regex=pattern).columns
     now = pd.read_csv("search/summary.csv")[summary.columns]
     pd.testing.assert_frame_equal(now.drop(columns=corrected), summary.drop(columns=corrected))
     for low in summary.filter(like="_boot_low"):
